@@ -1,0 +1,1 @@
+//! InfiniBand management: ports, paths and whole subnets.

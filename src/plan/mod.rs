@@ -1,0 +1,94 @@
+//! The test with every default settled against both ends' devices. The client sends it, and reports store it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::spec::{AtomicOperation, Direction, Exchange, Metric, Rate, Role, Stop, Test, Transport, Verb};
+
+/// The effective settings of a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Plan {
+    pub verb: Verb,
+    pub metric: Metric,
+    pub transport: Transport,
+    pub exchange: Exchange,
+    pub direction: Direction,
+    /// Whether sends or writes carry immediate data.
+    pub immediate: bool,
+    pub atomic_operation: Option<AtomicOperation>,
+    pub sizes_bytes: Vec<u32>,
+    /// How many times each size is measured.
+    pub repeat: u32,
+    pub stop: Stop,
+    /// Unmeasured messages on each QP before each size.
+    pub warm_up_messages: u64,
+    pub interval_seconds: f64,
+    /// Pairs of ports.
+    pub rails: u32,
+    /// Workers on each end, over all rails.
+    pub threads: u32,
+    /// QPs on each end, over all workers.
+    pub qps: u32,
+    pub tx_depth: u32,
+    pub rx_depth: u32,
+    /// Every so many requests, one is signalled.
+    pub cq_moderation: u32,
+    /// Requests per post. Null means every free slot.
+    pub post_list: Option<u32>,
+    /// Receives per post. Null means every free slot.
+    pub recv_post_list: Option<u32>,
+    /// The most completions taken by one poll.
+    pub poll_batch: u32,
+    /// Messages up to this size are posted inline. Null means as far as each end's device grants.
+    pub inline_bytes: Option<u32>,
+    pub outstanding_reads: Option<u32>,
+    pub mtu_bytes: u32,
+    pub service_level: u8,
+    /// The IP TOS byte, or the GRH traffic class.
+    pub tos: Option<u8>,
+    /// Dealt to the QPs in turn.
+    pub flow_labels: Vec<u32>,
+    /// The acknowledgement time-out is 4.096 µs times two to this power.
+    pub qp_timeout: u8,
+    pub retry_count: u8,
+    pub srq: bool,
+    pub mr_per_qp: bool,
+    /// Whether workers sleep on completion events.
+    pub events: bool,
+    /// Whether `ibv_post_send` is used even where the device offers `ibv_wr_*`.
+    pub old_post_send: bool,
+    pub rate_limit: Option<Rate>,
+    /// Messages per paced burst. Null means 100 µs' worth.
+    pub burst_messages: Option<u32>,
+    pub latency_gap_us: u64,
+    /// Whether the sender waits for the receiver's credits.
+    pub flow_control: bool,
+    pub verify: bool,
+    /// Whether a ping-pong runs on its own QP beside the stream.
+    pub latency_under_load: bool,
+    /// Whether a TCP stream is measured between the same addresses afterwards.
+    pub tcp_baseline: bool,
+    /// The UD multicast group that messages are sent to.
+    pub multicast_gid: Option<std::net::Ipv6Addr>,
+}
+
+impl Plan {
+    pub fn test(&self) -> Test {
+        Test { verb: self.verb, metric: self.metric }
+    }
+
+    /// Whether `role` posts the requests that the test measures.
+    pub fn initiates(&self, role: Role) -> bool {
+        match self.direction {
+            Direction::ClientToServer => role == Role::Client,
+            Direction::ServerToClient => role == Role::Server,
+            Direction::Both => true,
+        }
+    }
+
+    /// Whether each message uses up a receive at its target.
+    pub fn two_sided(&self) -> bool {
+        self.verb == Verb::Send || self.immediate
+    }
+}

@@ -1,0 +1,5 @@
+//! What was asked for, before any device has been consulted.
+
+mod test;
+
+pub use test::*;

@@ -1,0 +1,1 @@
+//! Stored reports as tables, plots and verdicts.
