@@ -9,6 +9,7 @@ mod output;
 mod plan;
 mod report;
 mod spec;
+mod verdict;
 mod view;
 
 /// Runs the command line of this process and returns its exit code.
