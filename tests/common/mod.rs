@@ -1,0 +1,30 @@
+//! Drives the built binary, in the Soft-RoCE lab or on the null device.
+//!
+//! Commands are shell lines in which `rdmabench` is the binary under test. Every wait has a deadline,
+//! and a failed expectation panics with the command and all that it printed.
+
+// Each test crate uses its own part.
+#![allow(dead_code)]
+
+pub mod job;
+pub mod lab;
+pub mod null;
+
+use std::path::{Path, PathBuf};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_rdmabench");
+
+pub fn script(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("bench-scripts").join(name)
+}
+
+/// A word that no other call gives, in this process or one beside it.
+fn unique_word() -> String {
+    static COUNT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+    format!("{}-{}", std::process::id(), COUNT.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
+}
+
+/// One word of a shell line.
+pub fn quoted(path: impl AsRef<Path>) -> String {
+    format!("'{}'", path.as_ref().to_string_lossy().replace('\'', r"'\''"))
+}

@@ -1,0 +1,6 @@
+//! Tests on real verbs, between the emulated hosts of `bench-scripts/lab`.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod harness;

@@ -1,0 +1,6 @@
+//! Tests on the null device, which counts what it is given and moves no data.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod harness;
