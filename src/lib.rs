@@ -1,5 +1,6 @@
 //! RDMA verbs benchmarks. The product is the `rdmabench` command; this library only starts it.
 
+mod baseline;
 mod cli;
 mod error;
 mod explain;

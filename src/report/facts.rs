@@ -26,14 +26,68 @@ pub struct AdapterFacts {
     /// After line encoding.
     pub link_gbit_per_s: Option<f64>,
     pub numa_node: Option<u32>,
+    pub pcie: Option<Pcie>,
+    pub netdev_mtu_bytes: Option<u32>,
+    /// The TOS that the driver puts on packets whatever a program asks for.
+    pub forced_tos: Option<u8>,
+    /// The TOS of rdma_cm connections that ask for none.
+    pub default_roce_tos: Option<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Pcie {
+    /// Such as `0000:3b:00.0`. For a virtual function, its card's.
+    pub address: String,
+    /// The narrowest link between the card and the CPU.
+    pub link: PcieLink,
+    /// The bridge at which `link` was read, if it is not the card's own.
+    pub narrowed_at: Option<String>,
+    /// The best link that the card supports.
+    pub capable: Option<PcieLink>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PcieLink {
+    pub lanes: u8,
+    pub gigatransfers_per_s: f64,
+}
+
+impl PcieLink {
+    /// In each direction, after line encoding.
+    pub fn gbit_per_s(self) -> f64 {
+        let encoding = match self.gigatransfers_per_s {
+            ..8.0 => 8.0 / 10.0,
+            8.0..64.0 => 128.0 / 130.0,
+            _ => 242.0 / 256.0,
+        };
+        f64::from(self.lanes) * self.gigatransfers_per_s * encoding
+    }
+}
+
+impl std::fmt::Display for PcieLink {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "x{} at {} GT/s", self.lanes, self.gigatransfers_per_s)
+    }
 }
 
 /// How one port's counters moved.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CounterChanges {
-    /// By path under the port's sysfs folder, such as `hw_counters/sent_pkts`. Zeros are left out.
+    /// By path under the port's sysfs folder, such as `hw_counters/sent_pkts`, or as `netdev/NAME` and
+    /// `ethtool/NAME`. Each is in its own unit. Zeros are left out.
     pub changes: BTreeMap<String, u64>,
+    /// What the port sent for all its users, headers included.
+    pub sent_bytes: Option<u64>,
+    pub received_bytes: Option<u64>,
+    /// Counters that have stopped at their highest value.
+    pub saturated: Vec<String>,
+    /// Counters that were cleared between the two readings, so that their change is unknown.
+    pub reset: Vec<String>,
+    /// Whether the kernel caches `hw_counters` for so long that their changes may be incomplete.
+    pub stale: bool,
 }
 
 /// The most payload that the path could carry at this size.
@@ -53,4 +107,6 @@ pub struct TcpBaseline {
     pub bytes: u64,
     pub seconds: f64,
     pub gbit_per_s: f64,
+    /// The quickest of a few exchanges on the idle connection.
+    pub round_trip_us: Option<f64>,
 }
