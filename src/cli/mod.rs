@@ -2,6 +2,7 @@
 
 mod doctor;
 mod fabric;
+mod manuals;
 mod view;
 
 use std::ffi::OsString;
@@ -26,6 +27,8 @@ enum Command {
     Fabric(fabric::Command),
     #[command(flatten)]
     View(view::Command),
+    #[command(flatten)]
+    Manuals(manuals::Command),
 }
 
 /// The whole command tree, for manual pages and completions.
@@ -39,6 +42,7 @@ pub fn run(arguments: Vec<OsString>) -> u8 {
         Command::Doctor(command) => command.run(),
         Command::Fabric(command) => command.run(),
         Command::View(command) => command.run(),
+        Command::Manuals(command) => command.run(),
     };
     outcome.unwrap_or_else(|error| {
         output::warn(format_args!("error: {}", output::printable(&error.message)));
