@@ -2,6 +2,7 @@
 
 mod baseline;
 mod cli;
+mod doctor;
 mod error;
 mod explain;
 mod fabric;

@@ -1,13 +1,41 @@
-//! Subcommands.
+//! `rdmabench doctor`.
 
+use std::path::PathBuf;
+
+use crate::doctor;
 use crate::error::Result;
+use crate::output::{self, Destination};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Check this host's RDMA set-up, with no peer and without changing anything
+    #[command(after_help = "Exits 4 if something needs a fix.")]
+    Doctor {
+        /// Check only these devices
+        #[arg(short = 'd', long = "ib-dev", value_name = "DEV,DEV", value_delimiter = ',')]
+        devices: Vec<String>,
+        /// Check only this port of each
+        #[arg(short = 'i', long = "ib-port", value_name = "PORT")]
+        port: Option<u8>,
+        /// Write the report; with -, to stdout in place of the list
+        #[arg(long, value_name = "PATH")]
+        json: Option<PathBuf>,
+    },
+}
 
 impl Command {
     /// Returns the exit code.
     pub fn run(self) -> Result<u8> {
-        match self {}
+        let Self::Doctor { devices, port, json } = self;
+        let json = json.map(|path| Destination::checked("--json", &path)).transpose()?;
+        let report = doctor::examine(&doctor::Scope { devices, port });
+        if report.error.is_none() && json != Some(Destination::Stdout) {
+            output::print(doctor::render(&report));
+        }
+        if let Some(json) = json {
+            json.write_json(&report)?;
+        }
+        let code = report.exit_code(report.findings.is_empty());
+        report.error.map_or(Ok(code), Err)
     }
 }
