@@ -7,8 +7,8 @@ use crate::host::counter_names::{Meaning, meaning};
 use crate::report::facts::CounterChanges;
 use crate::report::{End, Finding, Rail, Run};
 
-/// A software device that waits for a CPU times out or overruns a queue now and then, on any link.
-const SOFTWARE_NOISE_PER_PACKET: f64 = 0.002;
+/// A software device that waits for a CPU times out now and then, though nothing was lost.
+const SOFTWARE_TIME_OUTS_PER_PACKET: f64 = 0.002;
 /// The length of a tick is the device's choice. Healthy ports wait for far fewer than this.
 const CREDIT_WAIT_TICKS_PER_SECOND: f64 = 1e6;
 
@@ -109,11 +109,11 @@ pub fn findings(run: &Run) -> Vec<Finding> {
 }
 
 fn retransmissions(ports: &[Watched]) -> Option<Finding> {
-    let events = Tally::of(ports, &[Meaning::SequenceError, Meaning::Retry]).total();
+    let [gaps, retries] = [Meaning::SequenceError, Meaning::Retry].map(|meaning| Tally::of(ports, &[meaning]).total());
     // The packets behind a message that found no receive are out of sequence and sent again, though none was lost.
     let mut excused = 2.0 * Tally::of(ports, &[Meaning::ReceiverNotReady]).total();
-    if ports.iter().any(|port| port.rail.adapter.software) {
-        excused += SOFTWARE_NOISE_PER_PACKET * Tally::matching(ports, |path| name(path) == "sent_pkts").total();
+    if gaps == 0.0 && ports.iter().any(|port| port.rail.adapter.software) {
+        excused += SOFTWARE_TIME_OUTS_PER_PACKET * Tally::matching(ports, |path| name(path) == "sent_pkts").total();
     }
     let finding = Tally::of(ports, &[Meaning::SequenceError, Meaning::Retry, Meaning::Duplicate]).finding(
         "retransmissions",
@@ -121,7 +121,7 @@ fn retransmissions(ports: &[Watched]) -> Option<Finding> {
         "look for drops on each switch port of the path; on RoCE, send in a lossless class (-T or --dscp) with PFC \
          or ECN set up; on a long path, raise -u",
     );
-    finding.filter(|_| events > excused)
+    finding.filter(|_| gaps + retries > excused)
 }
 
 fn back_pressure(run: &Run, ports: &[Watched]) -> [Option<Finding>; 3] {

@@ -235,6 +235,17 @@ fn a_starved_receiver_is_not_blamed_on_the_network() {
 }
 
 #[test]
+fn a_software_device_may_time_out_but_not_lose_packets() {
+    let soft = (Tree::empty(), Port { device: "rxe0".into(), ..roce().1 });
+    let mut run = between(&soft, &soft, 1.0);
+    for (path, expected) in [("completer_retry_err", &[][..]), ("rcvd_seq_err", &["retransmissions"])] {
+        let path = format!("hw_counters/{path}");
+        run.results[0].local.counters = counted(&[("hw_counters/sent_pkts", "5000"), (&path, "2")]);
+        assert_codes(&run, expected);
+    }
+}
+
+#[test]
 fn a_saturated_error_counter_is_not_taken_for_a_clean_link() {
     let mut run = edr(97.0);
     let saturated = vec!["counters/symbol_error".into()];
