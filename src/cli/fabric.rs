@@ -1,13 +1,243 @@
-//! Subcommands.
+//! `port`, `path` and `fabric`.
 
-use crate::error::Result;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::value_parser;
+use serde::Serialize;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::error::{Result, bail, error};
+use crate::fabric::{self, Client, Form, Options, Target, path, port, sweep};
+use crate::output::{self, Destination};
+use crate::report::Document;
+
+const OPERATIONS: &str = "\
+Operations:
+  query                   Explain the link and show both ends' counters (the default)
+  enable, disable, reset  Act on the link of a switch port; on and off leave a port alone that is already so
+  down, arm, active       Set the logical state
+  clear                   Set the port's counters to zero
+  speed LIST              From sdr,ddr,qdr; a mask; or all
+  espeed LIST             From fdr,edr,hdr,ndr; a mask; all; or none
+  width LIST              From 1x,2x,4x,8x,12x; a mask; or all
+  fdr10 0|1, mtu BYTES, vls 1-5, lid N, smlid N, lmc 0-7, mkey KEY|ask, mkeylease SECONDS, mkeyprot 0-3
+
+Examples:
+  rdmabench port 13 1                                Why is this host's link slow?
+  rdmabench port -D 0,1 3 speed sdr,ddr,qdr reset    Allow every base speed and train again";
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Explain an InfiniBand link from both ends, or change a port
+    #[command(after_help = OPERATIONS)]
+    Port(PortFlags),
+    /// Walk an InfiniBand route both ways and find the slow or faulty hop
+    Path(PathFlags),
+    /// Sweep the InfiniBand subnet and list what is wrong
+    Fabric(SweepFlags),
+}
+
+#[derive(clap::Args)]
+pub struct PortFlags {
+    /// A LID, or what -G or -D says
+    #[arg(value_name = "DEST")]
+    destination: String,
+    /// The port's number on that node
+    #[arg(value_name = "PORT")]
+    number: String,
+    /// Operations, each followed by its value if it takes one
+    #[arg(value_name = "OP [VALUE]")]
+    operations: Vec<String>,
+    /// Check a change and show it, but do not send it
+    #[arg(long)]
+    dry_run: bool,
+    /// Allow a mask that the peer does not share, or cutting the port that these packets use
+    #[arg(long)]
+    force: bool,
+    /// After reset, enable or on, wait this long for the link to come up
+    #[arg(long, value_name = "SECONDS")]
+    wait: Option<String>,
+    /// Show M_Keys
+    #[arg(short = 'K', long, alias = "show_keys")]
+    show_keys: bool,
+    #[command(flatten)]
+    naming: Naming,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+#[derive(clap::Args)]
+pub struct PathFlags {
+    /// A LID, or what -G or -D says
+    from: String,
+    /// The other end, named in the same way
+    to: String,
+    /// Sample the counters twice, this far apart, and show only what rose
+    #[arg(long, value_name = "SECONDS")]
+    interval: Option<String>,
+    #[command(flatten)]
+    naming: Naming,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+#[derive(clap::Args)]
+pub struct SweepFlags {
+    /// Sample the counters twice, this far apart, and show only what rose
+    #[arg(long, value_name = "SECONDS")]
+    interval: Option<String>,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+// The aliases are ibportstate's long names.
+#[derive(clap::Args)]
+struct Naming {
+    /// Name ports by port GUID
+    #[arg(short = 'G', long, alias = "Guid", conflicts_with = "direct")]
+    guid: bool,
+    /// Name nodes by directed route, such as 0,1,8
+    #[arg(short = 'D', long, alias = "Direct")]
+    direct: bool,
+    /// The LID of the subnet manager to ask for -G
+    #[arg(short = 's', long, alias = "sm_port", value_name = "LID")]
+    sm_lid: Option<String>,
+}
+
+#[derive(clap::Args)]
+struct Shared {
+    /// The local adapter [default: the first with an active port, else with a link]
+    #[arg(short = 'C', long, alias = "Ca", value_name = "DEVICE")]
+    ca: Option<String>,
+    /// The local port [default: the first active, else the first with a link]
+    #[arg(short = 'P', long, alias = "Port", value_name = "N")]
+    ca_port: Option<u8>,
+    /// Milliseconds to wait for each reply
+    #[arg(short = 't', long, alias = "timeout", value_name = "MS", default_value_t = Options::TIMEOUT_MS)]
+    #[arg(value_parser = value_parser!(u32).range(1..=600_000))]
+    timeout_ms: u32,
+    /// How often to repeat a request that gets no reply
+    #[arg(long, value_name = "N", default_value_t = Options::RETRIES)]
+    retries: u8,
+    /// The most requests on their way at once
+    #[arg(long, value_name = "N", default_value_t = Options::IN_FLIGHT)]
+    #[arg(value_parser = value_parser!(u16).range(1..=256))]
+    in_flight: u16,
+    /// The M_Key, or `ask` to read it from stdin
+    #[arg(short = 'y', long, alias = "m_key", value_name = "KEY")]
+    m_key: Option<String>,
+    /// Write the report here; with -, to stdout instead of the text
+    #[arg(long, value_name = "PATH")]
+    json: Option<PathBuf>,
+}
 
 impl Command {
     /// Returns the exit code.
     pub fn run(self) -> Result<u8> {
-        match self {}
+        match self {
+            Self::Port(flags) => flags.shared.report(|document| {
+                // The present key is asked for before a new one.
+                let options = flags.shared.options()?;
+                let job = flags.job()?;
+                port::run(&mut open(options)?, &job, document)
+            }),
+            Self::Path(flags) => flags.shared.report(|document| {
+                let form = flags.naming.form()?;
+                let ends = [Target::parse(form, &flags.from)?, Target::parse(form, &flags.to)?];
+                let interval = seconds("--interval", flags.interval.as_deref())?;
+                path::run(&mut open(flags.shared.options()?)?, ends, interval, document)
+            }),
+            Self::Fabric(flags) => flags.shared.report(|document| {
+                let interval = seconds("--interval", flags.interval.as_deref())?;
+                sweep::run(&mut open(flags.shared.options()?)?, interval, document)
+            }),
+        }
+    }
+}
+
+impl PortFlags {
+    fn job(&self) -> Result<port::Job> {
+        let target = Target::parse(self.naming.form()?, &self.destination)?;
+        let Ok(number @ 0..=254) = u8::try_from(fabric::number("port", &self.number)?) else {
+            bail!(Usage, "port {} is out of range; give 0 to 254", self.number);
+        };
+        let order = port::Order::parse(&self.operations)?;
+        let wait = seconds("--wait", self.wait.as_deref())?;
+        if wait.is_some() && !order.starts_training() {
+            bail!(Usage, "--wait goes with reset, enable or on; add one or drop the flag");
+        }
+        if self.force && order.is_query() {
+            bail!(Usage, "--force goes with a change, and this is a query; add an operation or drop the flag");
+        }
+        let Self { dry_run, force, show_keys, .. } = *self;
+        Ok(port::Job { target, number, order, dry_run, force, show_keys, wait })
+    }
+}
+
+impl Naming {
+    fn form(&self) -> Result<Form> {
+        let sm_lid = self.sm_lid.as_deref().map(|text| fabric::lid("-s", text)).transpose()?;
+        match self {
+            Self { guid: true, .. } => Ok(Form::Guid { sm_lid }),
+            _ if sm_lid.is_some() => bail!(Usage, "-s names the subnet manager that looks up -G; add -G or drop -s"),
+            Self { direct: true, .. } => Ok(Form::Route),
+            _ => Ok(Form::Lid),
+        }
+    }
+}
+
+impl Shared {
+    fn options(&self) -> Result<Options> {
+        Ok(Options {
+            device: self.ca.clone(),
+            port: self.ca_port,
+            timeout: Duration::from_millis(self.timeout_ms.into()),
+            retries: self.retries,
+            in_flight: self.in_flight.into(),
+            m_key: self.m_key.as_deref().map_or(Ok(0), |text| fabric::key("-y", text))?,
+            ..Options::default()
+        })
+    }
+
+    /// Shows and writes whatever `work` got into the document, also when it fails.
+    fn report<Body>(&self, work: impl FnOnce(&mut Document<Body>) -> Result<()>) -> Result<u8>
+    where
+        Body: Default + Display + Serialize,
+    {
+        let json = self.json.as_deref().map(|path| Destination::checked("--json", path)).transpose()?;
+        let mut document = Document::new(Body::default());
+        if let Err(error) = work(&mut document) {
+            document.fail(error);
+        }
+        if json != Some(Destination::Stdout) {
+            document.body.to_string().lines().for_each(output::print);
+            document.findings.iter().for_each(|finding| output::print(format_args!("\n{finding}")));
+        }
+        if let Some(json) = json {
+            json.write_json(&document)?;
+        }
+        match document.error {
+            Some(error) => Err(error),
+            None => Ok(document.exit_code(document.findings.is_empty())),
+        }
+    }
+}
+
+/// Catches signals only now, so that they still end a prompt for a key.
+fn open(options: Options) -> Result<Client> {
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_usize(signal, options.signal.clone(), signal as usize)
+            .map_err(|cause| error!(Other, "cannot catch signals: {cause}"))?;
+    }
+    Client::open(options)
+}
+
+fn seconds(flag: &str, text: Option<&str>) -> Result<Option<Duration>> {
+    let Some(text) = text else { return Ok(None) };
+    match text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
+        Some(time) if !time.is_zero() => Ok(Some(time)),
+        _ => bail!(Usage, "{flag} '{text}' is not a time; give a number of seconds above 0, such as 2.5"),
     }
 }

@@ -1,0 +1,242 @@
+//! Asks many questions at once, and sees each to an answer or a failure.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use super::local::{self, LocalPort};
+use super::umad::Umad;
+use super::wire::{self, Agent, Data, Envelope, Packet, Reply, Request, UNICAST_LIDS};
+use crate::error::{Result, bail};
+
+/// Subnet management travels without flow control, so a node drops what it has no buffer for.
+const IN_FLIGHT_PER_AGENT: usize = 4;
+const MAX_REDIRECTS: u8 = 3;
+/// How often a wait looks for signals and overdue requests.
+const TICK: Duration = Duration::from_millis(50);
+/// The kernel reports time-outs itself. This much later, a request counts as lost without its word.
+const GRACE: Duration = Duration::from_millis(250);
+
+pub trait Transport: Send {
+    fn send(&mut self, to: &Envelope, packet: &Packet, timeout: Duration) -> Result<()>;
+    fn receive(&mut self, wait: Duration) -> Result<Option<Arrival<'_>>>;
+}
+
+pub struct Arrival<'a> {
+    pub packet: &'a [u8],
+    /// The packet is then the request's own header.
+    pub timed_out: bool,
+}
+
+#[derive(Clone)]
+pub struct Options {
+    pub device: Option<String>,
+    pub port: Option<u8>,
+    /// For one attempt.
+    pub timeout: Duration,
+    pub retries: u8,
+    pub in_flight: usize,
+    pub m_key: u64,
+    /// The number of the signal that asked the program to end, or zero.
+    pub signal: Arc<AtomicUsize>,
+}
+
+impl Options {
+    pub const TIMEOUT_MS: u32 = 500;
+    pub const RETRIES: u8 = 7;
+    pub const IN_FLIGHT: u16 = 32;
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            device: None,
+            port: None,
+            timeout: Duration::from_millis(Self::TIMEOUT_MS.into()),
+            retries: Self::RETRIES,
+            in_flight: Self::IN_FLIGHT.into(),
+            m_key: 0,
+            signal: Arc::default(),
+        }
+    }
+}
+
+/// Why one request has no answer. Worded to follow the name of whoever was asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("does not answer")]
+    Silent,
+    #[error("stays busy")]
+    Busy,
+    #[error("rejects the request ({})", status_text(*.0))]
+    Rejected(u16),
+    #[error("sends a reply that does not fit the request")]
+    Malformed,
+    #[error("redirects requests in a circle, or to a GID without a LID")]
+    BadRedirect,
+}
+
+pub type Answer<T = Data> = Result<T, Failure>;
+
+fn status_text(status: u16) -> String {
+    match status >> 2 & 7 {
+        1 => "unsupported version".into(),
+        2 | 3 => "unsupported attribute".into(),
+        7 => "invalid value".into(),
+        _ => format!("status {status:#06x}"),
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Attempt {
+    request: usize,
+    retries: u8,
+    redirects: u8,
+    /// When it may be sent; once sent, when it is overdue.
+    due: Instant,
+}
+
+pub struct Client {
+    transport: Box<dyn Transport>,
+    pub local: LocalPort,
+    pub options: Options,
+    pub packets_sent: u64,
+    redirections: HashMap<(Agent, Option<u8>), Envelope>,
+}
+
+impl Client {
+    pub fn open(options: Options) -> Result<Self> {
+        let umad = Umad::load()?;
+        let local = local::choose(&umad.ports(), options.device.as_deref(), options.port)?.clone();
+        Ok(Self::over(Box::new(umad.open(&local)?), local, options))
+    }
+
+    pub fn over(transport: Box<dyn Transport>, local: LocalPort, options: Options) -> Self {
+        Self { transport, local, options, packets_sent: 0, redirections: HashMap::new() }
+    }
+
+    pub fn ask(&mut self, request: Request) -> Result<Answer> {
+        Ok(self.ask_all(&[request])?.remove(0))
+    }
+
+    /// The answers, in the order of the requests. Only a signal or a fault of the local port fails the whole call.
+    pub fn ask_all(&mut self, requests: &[Request]) -> Result<Vec<Answer>> {
+        let mut answers = vec![Err(Failure::Silent); requests.len()];
+        let mut waiting = interleave(requests);
+        let mut flying: Vec<(u32, Attempt)> = Vec::new();
+        while !(waiting.is_empty() && flying.is_empty()) {
+            if let Err(signal) = self.check_signal() {
+                self.drain(flying.len());
+                return Err(signal);
+            }
+            let now = Instant::now();
+            while flying.len() < self.options.in_flight {
+                let has_room = |attempt: &Attempt| {
+                    let agent = &requests[attempt.request].agent;
+                    let same = flying.iter().filter(|(_, other)| requests[other.request].agent == *agent);
+                    attempt.due <= now && same.count() < IN_FLIGHT_PER_AGENT
+                };
+                let next = waiting.iter().take(self.options.in_flight).position(has_room);
+                let Some(attempt) = next.and_then(|index| waiting.remove(index)) else { break };
+                let transaction = self.send(&requests[attempt.request])?;
+                flying.push((transaction, Attempt { due: Instant::now() + self.options.timeout + GRACE, ..attempt }));
+            }
+            let (landed, reply) = match self.transport.receive(TICK)? {
+                Some(Arrival { packet, timed_out }) => {
+                    let transaction = wire::transaction(packet);
+                    let landed = flying.iter().position(|(id, _)| Some(*id) == transaction);
+                    let request = landed.filter(|_| !timed_out).map(|index| &requests[flying[index].1.request]);
+                    (landed, request.map(|request| request.decode_reply(packet)))
+                }
+                None => (None, None),
+            };
+            let Some(index) = landed.or_else(|| flying.iter().position(|(_, attempt)| attempt.due < now)) else {
+                continue;
+            };
+            let (_, mut attempt) = flying.swap_remove(index);
+            match self.settle(&requests[attempt.request], &mut attempt, reply) {
+                Some(answer) => answers[attempt.request] = answer,
+                None => waiting.push_back(attempt),
+            }
+        }
+        Ok(answers)
+    }
+
+    /// Sleeps, but not through a signal.
+    pub fn pause(&self, time: Duration) -> Result<()> {
+        let start = Instant::now();
+        while let Some(left) = time.checked_sub(start.elapsed()) {
+            self.check_signal()?;
+            std::thread::sleep(left.min(TICK));
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, request: &Request) -> Result<u32> {
+        self.packets_sent += 1;
+        let transaction = self.packets_sent as u32;
+        let redirected = self.redirections.get(&redirection_key(request)).copied();
+        let envelope = redirected.unwrap_or_else(|| request.agent.envelope());
+        self.transport.send(&envelope, &request.encode(transaction, self.options.m_key), self.options.timeout)?;
+        Ok(transaction)
+    }
+
+    /// The final answer, or None if the request is to be sent again.
+    fn settle(&mut self, request: &Request, attempt: &mut Attempt, reply: Option<Reply>) -> Option<Answer> {
+        attempt.due = Instant::now();
+        let failure = match reply {
+            Some(Reply::Data(data)) => return Some(Ok(data)),
+            Some(Reply::Rejected(status)) => return Some(Err(Failure::Rejected(status))),
+            Some(Reply::Redirect(to)) if attempt.redirects < MAX_REDIRECTS && UNICAST_LIDS.contains(&to.lid) => {
+                attempt.redirects += 1;
+                self.redirections.insert(redirection_key(request), to);
+                return None;
+            }
+            Some(Reply::Redirect(_)) => return Some(Err(Failure::BadRedirect)),
+            Some(Reply::Busy) => {
+                attempt.due += TICK;
+                Failure::Busy
+            }
+            Some(Reply::Malformed) => Failure::Malformed,
+            None => Failure::Silent,
+        };
+        if attempt.retries == self.options.retries {
+            return Some(Err(failure));
+        }
+        attempt.retries += 1;
+        None
+    }
+
+    /// Takes in the replies that are on their way, so that the port is not closed under them.
+    fn drain(&mut self, replies: usize) {
+        for _ in 0..replies {
+            if !matches!(self.transport.receive(GRACE), Ok(Some(_))) {
+                break;
+            }
+        }
+    }
+
+    fn check_signal(&self) -> Result<()> {
+        match self.options.signal.load(Ordering::Relaxed) as i32 {
+            0 => Ok(()),
+            libc::SIGTERM => bail!(Terminated, "stopped by SIGTERM"),
+            _ => bail!(Interrupted, "stopped by SIGINT"),
+        }
+    }
+}
+
+/// A performance agent may hand each of its ports, named in the second byte, to a different place.
+fn redirection_key(request: &Request) -> (Agent, Option<u8>) {
+    (request.agent.clone(), request.data.get(1).copied())
+}
+
+/// Orders the requests so that neighbours go to different agents, which can work at the same time.
+fn interleave(requests: &[Request]) -> VecDeque<Attempt> {
+    let mut counts = HashMap::new();
+    let turn = |request| *counts.entry(request).and_modify(|count| *count += 1).or_insert(0);
+    let mut order: Vec<(usize, usize)> = requests.iter().map(|request| &request.agent).map(turn).zip(0..).collect();
+    order.sort_unstable();
+    let due = Instant::now();
+    order.into_iter().map(|(_, request)| Attempt { request, retries: 0, redirects: 0, due }).collect()
+}

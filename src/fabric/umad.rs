@@ -1,0 +1,233 @@
+//! libibumad, loaded at run time so that hosts without InfiniBand need not have it.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char, c_int, c_long, c_uint, c_void};
+use std::time::Duration;
+
+use libloading::Library;
+
+use super::client::{Arrival, Transport};
+use super::local::LocalPort;
+use super::wire::{Class, Envelope, LinkState, PACKET_BYTES, Packet, PhysicalState};
+use crate::error::{Result, bail, error};
+
+const NAME_BYTES: usize = 20;
+const MAX_DEVICES: usize = 512;
+const SM_DISABLED: u32 = 1 << 10;
+const FULL_MEMBER: u16 = 0x8000;
+const DEFAULT_PARTITION: u16 = 0x7fff;
+
+/// `umad_port_t`
+#[repr(C)]
+struct RawPort {
+    device: [u8; NAME_BYTES],
+    number: c_int,
+    base_lid: c_uint,
+    lmc: c_uint,
+    sm_lid: c_uint,
+    sm_sl: c_uint,
+    state: c_uint,
+    physical_state: c_uint,
+    rate: c_uint,
+    capabilities_be: u32,
+    gid_prefix_be: u64,
+    guid_be: u64,
+    p_key_count: c_uint,
+    p_keys: *const u16,
+    link_layer: [u8; NAME_BYTES],
+}
+
+/// `umad_ca_t`
+#[repr(C)]
+struct RawDevice {
+    name: [u8; NAME_BYTES],
+    node_type: c_uint,
+    port_count: c_int,
+    versions: [u8; 80],
+    guids_be: [u64; 2],
+    ports: [*const RawPort; 10],
+}
+
+/// Room for `ib_user_mad` and one packet.
+#[repr(C, align(8))]
+struct Buffer([u8; 128 + PACKET_BYTES]);
+
+macro_rules! functions {
+    ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
+        pub struct Umad {
+            $($name: unsafe extern "C" fn($($argument),*) -> $result,)*
+            _library: Library,
+        }
+
+        impl Umad {
+            fn bind() -> Result<Self, libloading::Error> {
+                // SAFETY: libibumad has no initialiser with requirements, the signatures are those of umad.h, and
+                // the pointers live no longer than the library beside them.
+                unsafe {
+                    let library = Library::new("libibumad.so.3")?;
+                    Ok(Self { $($name: *library.get(stringify!($name).as_bytes())?,)* _library: library })
+                }
+            }
+        }
+    };
+}
+
+functions! {
+    umad_init() -> c_int;
+    umad_get_cas_names(*mut [u8; NAME_BYTES], c_int) -> c_int;
+    umad_get_ca(*const c_char, *mut RawDevice) -> c_int;
+    umad_release_ca(*mut RawDevice) -> c_int;
+    umad_open_port(*const c_char, c_int) -> c_int;
+    umad_close_port(c_int) -> c_int;
+    umad_register(c_int, c_int, c_int, u8, *mut c_long) -> c_int;
+    umad_size() -> usize;
+    umad_status(*mut c_void) -> c_int;
+    umad_set_addr(*mut c_void, c_int, c_int, c_int, c_int) -> c_int;
+    umad_set_pkey(*mut c_void, c_int) -> c_int;
+    umad_send(c_int, c_int, *mut c_void, c_int, c_int, c_int) -> c_int;
+    umad_recv(c_int, *mut c_void, *mut c_int, c_int) -> c_int;
+}
+
+impl Umad {
+    pub fn load() -> Result<Self> {
+        let umad = Self::bind().map_err(|cause| {
+            error!(Resource, "cannot load libibumad ({cause}); install libibumad3 (Debian) or libibumad (Red Hat)")
+        })?;
+        // SAFETY: takes no arguments.
+        if unsafe { (umad.umad_init)() } < 0 {
+            bail!(Path, "libibumad cannot start; load its kernel module with `modprobe ib_umad`");
+        }
+        Ok(umad)
+    }
+
+    pub fn ports(&self) -> Vec<LocalPort> {
+        let mut names = vec![[0; NAME_BYTES]; MAX_DEVICES];
+        // SAFETY: `names` has room for as many names as the call is told.
+        let count = unsafe { (self.umad_get_cas_names)(names.as_mut_ptr(), MAX_DEVICES as c_int) };
+        let names = names.iter().take(count.max(0) as usize).filter_map(|name| CStr::from_bytes_until_nul(name).ok());
+        names.flat_map(|name| self.ports_of(name)).collect()
+    }
+
+    fn ports_of(&self, name: &CStr) -> Vec<LocalPort> {
+        // SAFETY: the struct holds integers and pointers, for which zero is valid.
+        let mut device: RawDevice = unsafe { std::mem::zeroed() };
+        // SAFETY: both pointers are valid. On a host with no device the library lists a made-up name, which fails here.
+        if unsafe { (self.umad_get_ca)(name.as_ptr(), &mut device) } < 0 {
+            return Vec::new();
+        }
+        // SAFETY: each entry is null, or a port that lives until the device is released.
+        let ports = device.ports.iter().filter_map(|port| unsafe { port.as_ref() }).map(|port| LocalPort {
+            device: name.to_string_lossy().into(),
+            number: port.number as u8,
+            infiniband: !port.link_layer.starts_with(b"Ethernet"),
+            manages: u32::from_be(port.capabilities_be) & SM_DISABLED == 0,
+            state: LinkState::from_code(port.state.into()),
+            physical_state: PhysicalState::from_code(port.physical_state.into()),
+            sm_lid: port.sm_lid as u16,
+            sm_sl: port.sm_sl as u8,
+            // SAFETY: the table has that many entries.
+            p_keys: (0..port.p_key_count as usize).map(|index| unsafe { *port.p_keys.add(index) }).collect(),
+        });
+        let ports = ports.collect();
+        // SAFETY: `umad_get_ca` filled it, and nothing borrowed from it remains.
+        unsafe { (self.umad_release_ca)(&mut device) };
+        ports
+    }
+
+    pub fn open(self, local: &LocalPort) -> Result<OpenPort> {
+        let name = CString::new(local.device.as_str()).expect("the name came from a C string");
+        // SAFETY: the name ends in a zero byte.
+        let handle = unsafe { (self.umad_open_port)(name.as_ptr(), local.number.into()) };
+        if handle < 0 {
+            let cause = std::io::Error::last_os_error();
+            if cause.kind() == std::io::ErrorKind::PermissionDenied {
+                bail!(Resource, "no permission to manage {local}; run as root, or get access to /dev/infiniband/umad*");
+            }
+            bail!(Path, "cannot open {local} for management ({cause}); check that ib_umad is loaded");
+        }
+        // SAFETY: takes no arguments. The size is final only once a port is open.
+        let header = unsafe { (self.umad_size)() };
+        let buffer = Box::new(Buffer([0; _]));
+        let mut port = OpenPort { umad: self, handle, header, agents: Vec::new(), local: local.clone(), buffer };
+        for class in Class::ALL {
+            let no_unsolicited_methods = std::ptr::null_mut();
+            // SAFETY: the handle is open, and a null method mask is allowed.
+            let agent = unsafe {
+                (port.umad.umad_register)(handle, class as c_int, class.version().into(), 0, no_unsolicited_methods)
+            };
+            if agent < 0 {
+                let cause = std::io::Error::last_os_error();
+                bail!(Resource, "{local} may not send management packets ({cause}); use a physical function's port");
+            }
+            port.agents.push((class, agent));
+        }
+        Ok(port)
+    }
+}
+
+pub struct OpenPort {
+    umad: Umad,
+    handle: c_int,
+    /// The size of the `ib_user_mad` before each packet.
+    header: usize,
+    agents: Vec<(Class, c_int)>,
+    local: LocalPort,
+    buffer: Box<Buffer>,
+}
+
+impl OpenPort {
+    fn p_key_index(&self, p_key: Option<u16>) -> usize {
+        let partition = p_key.unwrap_or(DEFAULT_PARTITION) & !FULL_MEMBER;
+        let index_of = |key| self.local.p_keys.iter().position(|&entry| entry == key);
+        index_of(partition | FULL_MEMBER).or(index_of(partition)).unwrap_or(0)
+    }
+}
+
+impl Transport for OpenPort {
+    fn send(&mut self, to: &Envelope, packet: &Packet, timeout: Duration) -> Result<()> {
+        let (_, agent) = *self.agents.iter().find(|(class, _)| *class == to.class).expect("every class is registered");
+        let p_key_index = self.p_key_index(to.p_key) as c_int;
+        self.buffer.0[..self.header].fill(0);
+        self.buffer.0[self.header..][..PACKET_BYTES].copy_from_slice(packet);
+        let (umad, buffer) = (&self.umad, self.buffer.0.as_mut_ptr().cast());
+        // SAFETY: the handle is open, and the buffer is aligned and holds a header and a whole packet.
+        let outcome = unsafe {
+            (umad.umad_set_addr)(buffer, to.lid.into(), to.qp as c_int, to.sl.into(), to.q_key as c_int);
+            (umad.umad_set_pkey)(buffer, p_key_index);
+            (umad.umad_send)(self.handle, agent, buffer, PACKET_BYTES as c_int, milliseconds(timeout), 0)
+        };
+        if outcome < 0 {
+            bail!(Transfer, "{} cannot send a management packet: {}", self.local, std::io::Error::last_os_error());
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, wait: Duration) -> Result<Option<Arrival<'_>>> {
+        let buffer = self.buffer.0.as_mut_ptr().cast();
+        let mut length = PACKET_BYTES as c_int;
+        // SAFETY: the handle is open, and the buffer has room for a header and `length` bytes.
+        if unsafe { (self.umad.umad_recv)(self.handle, buffer, &mut length, milliseconds(wait)) } < 0 {
+            let cause = std::io::Error::last_os_error();
+            return match cause.raw_os_error() {
+                Some(libc::ETIMEDOUT | libc::EINTR | libc::EAGAIN) => Ok(None),
+                _ => Err(error!(Transfer, "{} cannot receive management packets: {cause}", self.local)),
+            };
+        }
+        // SAFETY: the header has just been filled.
+        let timed_out = unsafe { (self.umad.umad_status)(buffer) } != 0;
+        let packet = &self.buffer.0[self.header..][..(length as usize).min(PACKET_BYTES)];
+        Ok(Some(Arrival { packet, timed_out }))
+    }
+}
+
+impl Drop for OpenPort {
+    fn drop(&mut self) {
+        // SAFETY: the handle is open and is not used again. Closing it unregisters the agents.
+        unsafe { (self.umad.umad_close_port)(self.handle) };
+    }
+}
+
+/// Never zero, which to libibumad means "expect no reply" or "do not poll".
+fn milliseconds(time: Duration) -> c_int {
+    time.as_millis().clamp(1, c_int::MAX as u128) as c_int
+}

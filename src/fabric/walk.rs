@@ -1,0 +1,191 @@
+//! Moves through the fabric one link at a time.
+//!
+//! Even a LID is reached by reading the forwarding tables over directed routes. That tells which links our own packets
+//! use, finds peers, and never sends a packet that a switch would count as unroutable.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::client::{Client, Failure};
+use super::link::Link;
+use super::node::{Node, Port};
+use super::wire::{Agent, Attribute, NodeInfo, Request, Route};
+use crate::error::{Result, bail, error};
+
+const LIDS_PER_BLOCK: u16 = 64;
+
+/// Why the other end of a link cannot be read.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum NoPeer {
+    #[error("has no link")]
+    Down,
+    #[error("has a link, but the node behind it {0}")]
+    Failed(Failure),
+    #[error("has a link that no directed route from this host crosses")]
+    OutOfReach,
+}
+
+/// Where and why a walk ended early.
+pub struct Stop {
+    pub reason: String,
+    /// A node would not be read, which says nothing on whether it forwards.
+    pub is_opaque: bool,
+}
+
+pub struct Walk {
+    pub hops: Vec<Link>,
+    pub end: Result<Arc<Node>, Stop>,
+}
+
+/// Keeps the first route to each switch, so that routes do not grow as walks go back and forth.
+#[derive(Default)]
+pub struct Walker {
+    switches: HashMap<u64, Arc<Node>>,
+}
+
+pub fn local_node(client: &mut Client) -> Result<Arc<Node>> {
+    Node::read(client, Agent::Directed(Route::default()))?
+        .map_err(|failure| error!(Peer, "{} {failure} about itself; if it has an M_Key, give it with -y", client.local))
+}
+
+impl Walker {
+    /// The port at the other end of `port`'s cable.
+    pub fn cross(&mut self, client: &mut Client, port: &Port) -> Result<Result<Port, NoPeer>> {
+        if !port.info.is_up() {
+            return Ok(Err(NoPeer::Down));
+        }
+        let Some(route) = port.node.route() else { return Ok(Err(NoPeer::OutOfReach)) };
+        let is_entry = port.number == port.node.info.entry;
+        // A host forwards nothing, so its peer can only be read as the node before it.
+        let (next, far_number) = match route.ports().last() {
+            Some(&exit) if is_entry => (route.back(), Some(exit)),
+            _ if is_entry || port.node.info.is_switch => (route.through(port.number), None),
+            _ => (None, None),
+        };
+        let Some(next) = next else { return Ok(Err(NoPeer::OutOfReach)) };
+        let mut node = match Node::read(client, Agent::Directed(next))? {
+            Ok(node) => node,
+            Err(failure) => return Ok(Err(NoPeer::Failed(failure))),
+        };
+        let far_number = far_number.unwrap_or(node.info.entry);
+        if node.info.is_switch {
+            node = self.switches.entry(node.info.guid).or_insert(node).clone();
+        }
+        Ok(node.read_port(client, far_number)?.map_err(NoPeer::Failed))
+    }
+
+    /// Goes where a packet from `start` to `lid` goes.
+    pub fn walk(&mut self, client: &mut Client, start: &Arc<Node>, lid: u16) -> Result<Walk> {
+        let mut hops: Vec<Link> = Vec::new();
+        let mut node = start.clone();
+        let stop = |reason, is_opaque| Stop { reason, is_opaque };
+        let end = loop {
+            let name = &node.name;
+            if node.home.answers_to(lid) {
+                break Ok(node);
+            }
+            if !node.info.is_switch && !hops.is_empty() {
+                break Err(stop(format!("the route ends at {name}, which does not have that LID"), false));
+            }
+            if hops.iter().any(|hop| hop.near.node.info.guid == node.info.guid) {
+                break Err(stop(format!("the forwarding tables loop back to {name}"), false));
+            }
+            let exit = match exit_port(client, &node, lid)? {
+                Ok(Some(exit)) => node.read_port(client, exit)?,
+                Ok(None) => break Err(stop(format!("{name} has no forwarding entry for it"), false)),
+                Err(failure) => Err(failure),
+            };
+            let near = match exit {
+                Ok(near) => near,
+                Err(failure) => break Err(stop(format!("{name} {failure}"), true)),
+            };
+            match self.cross(client, &near)? {
+                Ok(far) => {
+                    node = far.node.clone();
+                    hops.push(Link { near, far });
+                }
+                Err(why) => break Err(stop(format!("{near} {why}"), !matches!(why, NoPeer::Down))),
+            }
+        };
+        Ok(Walk { hops, end })
+    }
+
+    /// The node that has `lid`. It lacks a route only if a switch on the way would not be read.
+    pub fn reach(&mut self, client: &mut Client, lid: u16) -> Result<Arc<Node>> {
+        let local = local_node(client)?;
+        let stop = match self.walk(client, &local, lid)?.end {
+            Ok(node) => return Ok(node),
+            Err(stop) => stop,
+        };
+        if stop.is_opaque {
+            return Node::read(client, Agent::Routed(lid))?.map_err(|failure| {
+                error!(Peer, "LID {lid} {failure}: {}; if it has an M_Key, give it with -y", stop.reason)
+            });
+        }
+        if !client.local.is_active() {
+            bail!(
+                Path,
+                "cannot reach LID {lid}: {}. {} is not active, so no subnet manager may be running; start one, or name \
+                 the port with -D or -G",
+                stop.reason,
+                client.local
+            );
+        }
+        bail!(Path, "cannot reach LID {lid}: {}; check the LID, or name the port with -D or -G", stop.reason)
+    }
+
+    /// The node at the end of `route`. If it is silent, finds the hop at which the route fails.
+    pub fn follow(&mut self, client: &mut Client, route: &Route) -> Result<Arc<Node>> {
+        let failure = match Node::read(client, Agent::Directed(route.clone()))? {
+            Ok(node) => return Ok(node),
+            Err(failure) => failure,
+        };
+        let mut node = local_node(client)?;
+        for (hop, &exit) in route.ports().iter().enumerate() {
+            let (name, info) = (&node.name, node.info);
+            match hop {
+                _ if exit > info.ports => bail!(Path, "route {route} fails: {name} has no port {exit}"),
+                _ if info.is_switch => {}
+                0 if exit == info.entry => {}
+                0 => bail!(Path, "route {route} does not start at {}; add -P {exit}", client.local),
+                _ => bail!(Path, "route {route} fails: {name} is not a switch, so the route must end there"),
+            }
+            let Ok(near) = node.read_port(client, exit)? else { break };
+            node = match self.cross(client, &near)? {
+                Ok(far) => far.node,
+                Err(NoPeer::Down) => bail!(Path, "route {route} fails: {near} is {}", near.state_text()),
+                Err(why) => bail!(Peer, "route {route} fails: {near} {why}; if it has an M_Key, give it with -y"),
+            };
+        }
+        bail!(Peer, "the node at route {route} {failure}; try again with a longer -t")
+    }
+}
+
+/// The port by which `node` sends packets to `lid`, if it has one.
+fn exit_port(client: &mut Client, node: &Node, lid: u16) -> Result<Result<Option<u8>, Failure>> {
+    let Some(switch) = node.switch else { return Ok(Ok(Some(node.info.entry))) };
+    if lid > switch.top_lid {
+        return Ok(Ok(None));
+    }
+    let block = client.ask(Request::get(&node.agent, Attribute::ForwardingTable, lid / LIDS_PER_BLOCK))?;
+    let exit = block.map(|ports| ports[usize::from(lid % LIDS_PER_BLOCK)]);
+    Ok(exit.map(|exit| (1..=node.info.ports).contains(&exit).then_some(exit)))
+}
+
+/// Whether our packets to `port`'s node cross `port`'s link.
+pub fn carries_our_packets(client: &mut Client, port: &Port) -> Result<bool> {
+    if port.number == port.node.info.entry {
+        return Ok(true);
+    }
+    // A typed route can pass through the node before it ends there.
+    let (mut requests, mut exits) = (Vec::new(), Vec::new());
+    let mut route = port.node.route().cloned().unwrap_or_default();
+    while let Some((&exit, before)) = route.ports().last().zip(route.back()) {
+        exits.push(exit);
+        requests.push(Request::get(&Agent::Directed(before.clone()), Attribute::NodeInfo, 0u8));
+        route = before;
+    }
+    let passed = client.ask_all(&requests)?.into_iter().zip(exits);
+    let mut passed = passed.filter_map(|(answer, exit)| Some((NodeInfo::decode(&answer.ok()?), exit)));
+    Ok(passed.any(|(info, exit)| info.guid == port.node.info.guid && [info.entry, exit].contains(&port.number)))
+}
