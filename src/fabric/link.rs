@@ -93,7 +93,20 @@ impl Link {
     /// Why the link is slower than its ends allow.
     pub fn shortfalls(&self) -> Vec<Finding> {
         let Some(rate) = self.rate() else { return Vec::new() };
-        [self.shortfall(rate, rate.speed), self.shortfall(rate, rate.width)].concat()
+        let speed = if self.is_capped() { Vec::new() } else { self.shortfall(rate, rate.speed) };
+        [speed, self.shortfall(rate, rate.width)].concat()
+    }
+
+    /// Explains a link whose ends both stop at the extended speed that it runs at, though they support more. Neither
+    /// end holds the other back, so this is no fault.
+    pub fn agreed_cap(&self) -> Option<Finding> {
+        let rate = self.rate().filter(|_| self.is_capped())?;
+        self.shortfall(rate, rate.speed).pop()
+    }
+
+    fn is_capped(&self) -> bool {
+        let active = self.rate().map(|rate| rate.speed).filter(|&speed| speed >= Speed::Fdr);
+        active.is_some() && self.ends().iter().all(|end| end.speeds().enabled.last().copied() == active)
     }
 
     /// The shortfalls, and settings on which the ends must agree but do not.

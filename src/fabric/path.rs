@@ -60,14 +60,11 @@ pub fn run(
 ) -> Result<()> {
     document.body.local = Some(LocalRecord::from(&client.local));
     let mut path = Path::trace(client, ends)?;
-    // Hops are worth showing even when the route breaks or the wait is interrupted.
+    // The hops are worth showing even if the wait is interrupted.
     path.record(&[], &mut document.body);
-    if let Some(error) = path.broken.take() {
-        return Err(error);
-    }
     let start = Instant::now();
     let (mut counts, mut span) = (path.sample(client)?, Span::Lifetime);
-    if let Some(interval) = interval {
+    if let Some(interval) = interval.filter(|_| path.broken.is_none()) {
         client.pause(interval)?;
         let seconds = start.elapsed().as_secs_f64();
         (counts, span) = (counters::rises(&counts, &path.sample(client)?), Span::Seconds(seconds));
@@ -75,7 +72,7 @@ pub fn run(
     }
     path.record(&counts, &mut document.body);
     document.findings = path.findings(&counts, span);
-    Ok(())
+    path.broken.map_or(Ok(()), Err)
 }
 
 /// Samples the path between a test's two ports before and after the run.

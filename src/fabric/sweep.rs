@@ -23,6 +23,8 @@ pub struct Body {
     pub checked: Option<Checked>,
     /// The master. Null if none answers.
     pub subnet_manager: Option<PortName>,
+    /// Links whose ends agree on an extended speed below the best that they support. Not faults.
+    pub capped_links: Vec<[PortName; 2]>,
     /// The time between the two samples. Null where counters are totals.
     pub interval_seconds: Option<f64>,
 }
@@ -52,11 +54,13 @@ pub fn run(client: &mut Client, interval: Option<Duration>, document: &mut Docum
     findings.extend(judge_states(&subnet, manager.is_some()));
     document.body.subnet_manager = manager.as_ref().map(PortName::from);
     findings.extend(subnet.links.iter().flat_map(link::Link::findings));
+    let capped = subnet.links.iter().filter(|link| link.agreed_cap().is_some());
+    document.body.capped_links = capped.map(|link| link.ends().map(PortName::from)).collect();
 
     let linked = subnet.links.iter().flat_map(|link| [(&link.near, Some(&link.far)), (&link.far, Some(&link.near))]);
     let loose = subnet.loose_ports.iter().map(|port| (port, None));
     let (ports, peers): (Vec<_>, Vec<_>) = loose.chain(linked).unzip();
-    let mut meter = Meter::default();
+    let (mut meter, start) = (Meter::default(), Instant::now());
     // The shortcut over a switch's sum would hide waits, and with them congestion.
     let totals = if interval.is_some() { meter.read(client, &ports)? } else { meter.read_errors(client, &ports)? };
 
@@ -69,7 +73,6 @@ pub fn run(client: &mut Client, interval: Option<Duration>, document: &mut Docum
     }
     let (counts, span) = match interval {
         Some(interval) => {
-            let start = Instant::now();
             client.pause(interval)?;
             let seconds = start.elapsed().as_secs_f64();
             document.body.interval_seconds = Some(seconds);

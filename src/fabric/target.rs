@@ -87,7 +87,7 @@ impl Target {
     /// A host is reached through the very port that is named.
     pub fn locate(&self, walker: &mut Walker, client: &mut Client) -> Result<Arc<Node>> {
         match *self {
-            Self::Route(ref route) => walker.follow(client, route),
+            Self::Route(ref route) => Walker::follow(client, route),
             Self::Lid(lid) => walker.reach(client, lid),
             Self::Guid { guid, sm_lid } => match (ask_administrator(client, guid, sm_lid)?, sm_lid) {
                 (Some(lid), _) => match walker.reach(client, lid)? {

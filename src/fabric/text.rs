@@ -100,9 +100,7 @@ impl Display for port::Body {
             }
             _ => {}
         }
-        // Warnings went to stderr before the change was sent.
-        let mut notes = self.notes.iter().filter(|note| !note.starts_with("Warning"));
-        notes.try_for_each(|note| writeln!(out, "\n{}", printable(note)))
+        self.notes.iter().try_for_each(|note| writeln!(out, "\n{}", printable(note)))
     }
 }
 
@@ -159,12 +157,18 @@ impl Display for sweep::Body {
         let sweep::Checked { switches, hosts, links, unused_ports, ports_with_counters: counted, .. } = checked;
         let ports = counted + checked.ports_without_counters;
         let manager = self.subnet_manager.as_ref().map(|manager| format!("LID {}", or_dash(manager.lid)));
-        let rows = [
+        let mut rows = vec![
             ("Swept from", format!("{} port {}", local.device, local.port)),
             ("Found", format!("{switches} switches, {hosts} hosts, {links} links, {unused_ports} unused ports")),
             ("Counters read", format!("{counted} of {ports} ports")),
             ("Subnet manager", manager.unwrap_or("none".into())),
         ];
-        table(out, &rows.map(|(label, text)| vec![label.into(), text]))
+        if let capped @ 1.. = self.capped_links.len() {
+            rows.push((
+                "Capped links",
+                format!("{capped}, set alike at both ends below their best; --json lists them"),
+            ));
+        }
+        table(out, &rows.into_iter().map(|(label, text)| vec![label.into(), text]).collect::<Vec<_>>())
     }
 }

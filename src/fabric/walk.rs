@@ -134,14 +134,14 @@ impl Walker {
         bail!(Path, "cannot reach LID {lid}: {}; check the LID, or name the port with -D or -G", stop.reason)
     }
 
-    /// The node at the end of `route`. If it is silent, finds the hop at which the route fails.
-    pub fn follow(&mut self, client: &mut Client, route: &Route) -> Result<Arc<Node>> {
-        let failure = match Node::read(client, Agent::Directed(route.clone()))? {
-            Ok(node) => return Ok(node),
-            Err(failure) => failure,
-        };
-        let mut node = local_node(client)?;
+    /// The node at the end of `route`. Goes hop by hop, so that no packet is sent into a port that is down.
+    pub fn follow(client: &mut Client, route: &Route) -> Result<Arc<Node>> {
+        let read = |client: &mut Client, route: &Route| Node::read(client, Agent::Directed(route.clone()));
+        let mut last = client.local.to_string();
+        let mut so_far = Route::default();
         for (hop, &exit) in route.ports().iter().enumerate() {
+            // A node with a key of its own will not be read, but still forwards.
+            let Ok(node) = read(client, &so_far)? else { break };
             let (name, info) = (&node.name, node.info);
             match hop {
                 _ if exit > info.ports => bail!(Path, "route {route} fails: {name} has no port {exit}"),
@@ -150,14 +150,15 @@ impl Walker {
                 0 => bail!(Path, "route {route} does not start at {}; add -P {exit}", client.local),
                 _ => bail!(Path, "route {route} fails: {name} is not a switch, so the route must end there"),
             }
-            let Ok(near) = node.read_port(client, exit)? else { break };
-            node = match self.cross(client, &near)? {
-                Ok(far) => far.node,
-                Err(NoPeer::Down) => bail!(Path, "route {route} fails: {near} is {}", near.state_text()),
-                Err(why) => bail!(Peer, "route {route} fails: {near} {why}; if it has an M_Key, give it with -y"),
-            };
+            match node.read_port(client, exit)? {
+                Ok(port) if !port.info.is_up() => bail!(Path, "route {route} fails: {port} is {}", port.state_text()),
+                _ => last = format!("{name} port {exit}"),
+            }
+            so_far = so_far.through(exit).expect("a part of a route is short enough");
         }
-        bail!(Peer, "the node at route {route} {failure}; try again with a longer -t")
+        read(client, route)?.map_err(|failure| {
+            error!(Peer, "the node at route {route}, beyond {last}, {failure}; if it has an M_Key, give it with -y")
+        })
     }
 }
 

@@ -45,7 +45,7 @@ pub fn run(
     let change = Change { job, before: port, cuts_us_off };
     for warning in risks.into_iter().chain(change.fallback_warnings(link)) {
         output::warn(format_args!("warning: {}", output::printable(&warning)));
-        document.body.notes.push(format!("Warning: {warning}."));
+        document.body.warnings.push(warning);
     }
     let record = ChangeRecord { dry_run: job.dry_run, steps: change.steps(None), reset_needed: false, after: None };
     let record = document.body.change.insert(record);
@@ -291,9 +291,12 @@ impl Change<'_> {
         if self.needs_reset() {
             notes.push(match link.map(|link| Link { near: after.clone(), far: link.far.clone() }) {
                 Some(link) => {
-                    let outlook =
-                        link.enabled_rate().map_or("will not come up".into(), |it| format!("can run at {it}"));
-                    format!("A reset is needed, after which the link {outlook}: {}.", link.retraining())
+                    let outlook = match (link.enabled_rate(), link.best_rate()) {
+                        (Some(rate), Some(best)) if rate != best => format!("allow {rate} of the {best} on offer"),
+                        (Some(rate), _) => format!("allow {rate}"),
+                        (None, _) => "have nothing in common".into(),
+                    };
+                    format!("The two ends now {outlook}. A reset is needed to apply it: {}.", link.retraining())
                 }
                 None => "A reset is needed: reset the switch port of this link.".into(),
             });

@@ -4,6 +4,7 @@ mod change;
 mod guard;
 mod order;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -15,7 +16,7 @@ use super::client::Client;
 use super::counters::Meter;
 use super::errors::{self, Span};
 use super::link::{self, Link};
-use super::node::Port;
+use super::node::{Node, Port};
 use super::rates::LinkRate;
 use super::records::{LocalRecord, PortRecord};
 use super::target::Target;
@@ -45,6 +46,8 @@ pub struct Body {
     pub change: Option<ChangeRecord>,
     /// Remarks that are not faults.
     pub notes: Vec<String>,
+    /// The risks of a change, which also go to stderr before it is sent.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -105,8 +108,8 @@ fn find(client: &mut Client, walker: &mut Walker, job: &Job) -> Result<Port> {
     if number > info.ports {
         bail!(Path, "{name} has no port {number}; its last is port {}", info.ports);
     }
-    let read = |client: &mut Client, node: &std::sync::Arc<_>| {
-        super::node::Node::read_port(node, client, number)?
+    let read = |client: &mut Client, node: &Arc<Node>| {
+        node.read_port(client, number)?
             .map_err(|failure| error!(Peer, "{name} {failure} about port {number}; try again with a longer -t"))
     };
     let port = read(client, &node)?;
@@ -124,7 +127,15 @@ fn find(client: &mut Client, walker: &mut Walker, job: &Job) -> Result<Port> {
 fn explain(client: &mut Client, port: &Port, link: Result<&Link, NoPeer>, document: &mut Document<Body>) -> Result<()> {
     let Document { body, findings, .. } = document;
     match link {
-        Ok(link) => findings.extend(link.not_active().into_iter().chain(link.findings())),
+        Ok(link) => {
+            findings.extend(link.not_active().into_iter().chain(link.findings()));
+            body.notes.extend(link.agreed_cap().map(|cap| {
+                format!(
+                    "Both ends agree on this speed, so it is no fault, but {}. To lift it, {}.",
+                    cap.message, cap.advice
+                )
+            }));
+        }
         Err(NoPeer::Down) if port.is_internal() => {
             body.notes.push("Port 0 is inside the switch and has no link.".into())
         }

@@ -185,7 +185,9 @@ impl Request {
     /// Reads `packet` as the reply to this request.
     pub fn decode_reply(&self, packet: &[u8]) -> Reply {
         let class = self.agent.envelope().class;
-        let Some(body) = packet.get(class.data()) else { return Reply::Malformed };
+        // Only the subnet administrator may end a packet with its record.
+        let end = if class == Class::Administration { packet.len().min(class.data().end) } else { class.data().end };
+        let Some(body) = packet.get(class.data().start..end) else { return Reply::Malformed };
         let header = [BASE_VERSION, CLASS, METHOD].map(|field| field.get(packet));
         if header != [1, class as u64, GET_RESPONSE] {
             return Reply::Malformed;
