@@ -262,7 +262,9 @@ impl Change<'_> {
 
     /// The operations that did not take effect.
     fn ignored(&self, after: &Port, acknowledgement: &Answer<Option<PortInfo>>) -> Vec<&'static str> {
-        let settings = self.settings().filter(|setting| !self.holds(setting, after)).map(|setting| setting.name);
+        // A hidden key reads as zero before and after, which proves nothing.
+        let is_unproven = |setting| is_key(setting) && acknowledgement.is_err() && self.holds(setting, self.before);
+        let settings = self.settings().filter(|it| !self.holds(it, after) || is_unproven(it)).map(|it| it.name);
         let action = self.action().filter(|&action| !self.followed(action, after, acknowledgement));
         settings.chain(action.map(Action::name)).collect()
     }

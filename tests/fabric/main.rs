@@ -1,0 +1,7 @@
+//! `port`, `path` and `fabric` against ibsim and opensm. What ibsim gets wrong is tested in `src/fabric/tests`.
+
+mod path;
+mod port;
+mod simulator;
+mod stock;
+mod sweep;
