@@ -1,13 +1,194 @@
-//! Subcommands.
+//! The subcommands that read stored reports: `report`, `compare` and `schema`.
 
-use crate::error::Result;
+use std::path::{Path, PathBuf};
+
+use clap::builder::PossibleValuesParser;
+
+use crate::error::{CHECK_FAILED, Result, bail};
+use crate::output::{self, Destination, printable};
+use crate::report::Document;
+use crate::verdict::Thresholds;
+use crate::view::compare::{self, Comparison, Rules, WORKLOAD};
+use crate::view::{self, Documents, Format};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Turn JSON reports into a page, plots, tables or verdicts
+    #[command(after_help = "Examples:
+  rdmabench report run.json                     A table and a chart in the terminal
+  rdmabench report old.json new.json -o a.html  Both runs overlaid on one page
+  rdmabench report nightly/ -o all.csv          One row for each result
+  rdmabench report nightly/ --min-gbits 90 --junit verdicts.xml")]
+    Report(Report),
+    /// Compare two reports or folders of reports, and exit 4 on a regression
+    #[command(after_help = "Examples:
+  rdmabench compare before.json after.json
+  rdmabench compare baseline/ nightly/ --tolerance 3 --fail-on-missing --json changes.json
+  rdmabench compare one-qp.json eight-qps.json --ignore qps")]
+    Compare(Compare),
+    /// Print the JSON Schema of a test's report
+    Schema,
+}
+
+#[derive(clap::Args)]
+pub struct Report {
+    /// Reports from --json or perftest's --out_json, folders of them, or - for stdin
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Write this file, in the format of its ending: .html .svg .csv .md .txt .xml (JUnit) .prom. May be repeated
+    #[arg(short, long, value_name = "OUT")]
+    output: Vec<PathBuf>,
+    /// The format, whatever the ending. Without -o it goes to stdout
+    #[arg(long, ignore_case = true, value_parser = PossibleValuesParser::new(Format::ENDINGS))]
+    format: Option<String>,
+    /// The heading of the page, SVG or Markdown
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
+    /// Exit 4 unless every bandwidth result reaches this many Gb/s
+    #[arg(long, value_name = "X", value_parser = amount, help_heading = "Verdicts")]
+    min_gbits: Option<f64>,
+    /// Exit 4 unless every bandwidth result reaches this many million messages a second
+    #[arg(long, value_name = "X", value_parser = amount, help_heading = "Verdicts")]
+    min_mpps: Option<f64>,
+    /// Exit 4 unless every p99 latency is at most this many microseconds
+    #[arg(long, value_name = "X", value_parser = amount, help_heading = "Verdicts")]
+    max_p99_us: Option<f64>,
+    /// Exit 4 unless every bandwidth result reaches this share of the line rate
+    #[arg(long, value_name = "PERCENT", value_parser = percent, help_heading = "Verdicts")]
+    min_line_rate_percent: Option<f64>,
+    /// Also write the verdicts as JUnit XML
+    #[arg(long, value_name = "PATH", help_heading = "Verdicts")]
+    junit: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Compare {
+    /// The baseline: a report, or a folder of reports
+    old: PathBuf,
+    /// The report or folder to judge
+    new: PathBuf,
+    /// How much worse a figure may get
+    #[arg(long, value_name = "PERCENT", default_value_t = 5.0, value_parser = percent, allow_negative_numbers = true)]
+    tolerance: f64,
+    /// How much worse p99 may get [default: the same as --tolerance]
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    tail_tolerance: Option<f64>,
+    /// Match runs even though they differ in these settings
+    #[arg(long, value_name = "SETTING", value_delimiter = ',', value_parser = PossibleValuesParser::new(WORKLOAD))]
+    ignore: Vec<String>,
+    /// Exit 4 as well if NEW lacks a result that OLD has
+    #[arg(long)]
+    fail_on_missing: bool,
+    /// Write the comparison as JSON. With -, stdout holds nothing else
+    #[arg(long, value_name = "PATH")]
+    json: Option<PathBuf>,
+}
+
+fn amount(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
+        .ok_or("give a number of zero or more, such as 2.5")
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    amount(text.strip_suffix('%').unwrap_or(text))
+}
 
 impl Command {
     /// Returns the exit code.
     pub fn run(self) -> Result<u8> {
-        match self {}
+        match self {
+            Self::Report(report) => report.run(),
+            Self::Compare(compare) => compare.run(),
+            Self::Schema => Destination::Stdout.write_json(&view::schema()).map(|()| 0),
+        }
+    }
+}
+
+impl Report {
+    fn run(self) -> Result<u8> {
+        let outputs = self.outputs()?;
+        let mut documents = view::load(&self.files)?;
+        let Self { min_gbits, min_mpps, max_p99_us, min_line_rate_percent, .. } = self;
+        let thresholds = Thresholds { min_gbits, min_mpps, max_p99_us, min_line_rate_percent };
+        let failures = if thresholds.is_empty() { Vec::new() } else { documents.judge(thresholds)? };
+        for (_, destination) in &outputs {
+            refuse_to_replace(destination, documents.runs.iter().map(|run| Path::new(&run.path)))?;
+        }
+        for (format, destination) in &outputs {
+            destination.write(&format.render(&documents, self.title.as_deref())?)?;
+        }
+        if !outputs.contains(&(Format::Text, Destination::Stdout)) {
+            // These must not vanish into a file that has no place for them, such as a CSV.
+            let problems = if thresholds.is_empty() { &documents.troubles() } else { &failures };
+            problems.iter().for_each(|problem| output::warn(printable(problem)));
+        }
+        Ok(if failures.is_empty() { 0 } else { CHECK_FAILED })
+    }
+
+    fn outputs(&self) -> Result<Vec<(Format, Destination)>> {
+        let forced = self.format.as_deref().and_then(Format::named);
+        let mut outputs = Vec::new();
+        for path in &self.output {
+            outputs.push((forced.map_or_else(|| Format::of(path), Ok)?, Destination::checked("-o", path)?));
+        }
+        if outputs.is_empty() && (forced.is_some() || self.junit.as_deref() != Some(Path::new("-"))) {
+            outputs.push((forced.unwrap_or(Format::Text), Destination::Stdout));
+        }
+        if let Some(path) = &self.junit {
+            outputs.push((Format::Junit, Destination::checked("--junit", path)?));
+        }
+        if (1..outputs.len()).any(|at| outputs[..at].iter().any(|earlier| earlier.1 == outputs[at].1)) {
+            bail!(Usage, "two outputs go to the same place; give each a file of its own");
+        }
+        if self.title.is_some() && !outputs.iter().any(|(format, _)| format.has_title()) {
+            bail!(Usage, "--title needs an .html, .svg or .md output; add one with -o");
+        }
+        Ok(outputs)
+    }
+}
+
+impl Compare {
+    fn run(self) -> Result<u8> {
+        let json = self.json.as_deref().map(|path| Destination::checked("--json", path)).transpose()?;
+        let rules = Rules {
+            tolerance_percent: self.tolerance,
+            tail_tolerance_percent: self.tail_tolerance.unwrap_or(self.tolerance),
+            ignored: self.ignore,
+            fail_on_missing: self.fail_on_missing,
+        };
+        let load = |path: &PathBuf| -> Result<Documents> { view::load(std::slice::from_ref(path)) };
+        let mut inputs = vec![self.old.clone(), self.new.clone()];
+        let document = match load(&self.old).and_then(|old| Ok((old, load(&self.new)?))) {
+            Ok((old, new)) => {
+                inputs.extend(old.runs.iter().chain(&new.runs).map(|run| run.path.clone().into()));
+                compare::compare(&old, &new, &rules)
+            }
+            Err(error) => {
+                let mut document = Document::new(Comparison::default());
+                document.fail(error);
+                document
+            }
+        };
+        if let Some(json) = &json {
+            refuse_to_replace(json, inputs.iter().map(PathBuf::as_path))?;
+            json.write_json(&document)?;
+        }
+        if let Some(error) = document.error {
+            return Err(error);
+        }
+        if json != Some(Destination::Stdout) {
+            output::print(compare::to_text(&document));
+        }
+        Ok(document.exit_code(document.body.passed))
+    }
+}
+
+fn refuse_to_replace<'a>(destination: &Destination, mut inputs: impl Iterator<Item = &'a Path>) -> Result<()> {
+    let Destination::File(target) = destination else { return Ok(()) };
+    match inputs.find(|input| input.canonicalize().is_ok_and(|input| input == *target)) {
+        Some(input) => bail!(Usage, "the output would replace the report {}; name another file", input.display()),
+        None => Ok(()),
     }
 }

@@ -2,8 +2,8 @@
 
 /// Four significant digits, or all those before the point.
 pub fn figure(value: f64) -> String {
-    if value == 0.0 {
-        return "0".into();
+    if value == 0.0 || !value.is_finite() {
+        return if value == 0.0 { "0" } else { "-" }.into();
     }
     if !(1e-7..1e15).contains(&value.abs()) {
         return format!("{value:.3e}");

@@ -1,0 +1,36 @@
+//! Everything that one command loaded, and the questions asked of all of it.
+
+use super::stored::Stored;
+use crate::error::{Result, bail};
+use crate::verdict::Thresholds;
+
+/// By kind, each in the order given.
+#[derive(Default)]
+pub struct Documents {
+    pub runs: Vec<Stored>,
+}
+
+impl Documents {
+    /// A line for each run that failed or is incomplete.
+    pub fn troubles(&self) -> Vec<String> {
+        self.runs.iter().filter_map(|run| Some(format!("{}: {}", run.path, run.trouble()?))).collect()
+    }
+
+    /// Holds each run to the thresholds that its test measures. Returns a line for each reason to fail.
+    pub fn judge(&mut self, asked: Thresholds) -> Result<Vec<String>> {
+        let applied: Vec<_> = self.runs.iter_mut().map(|run| run.judge(asked)).collect();
+        let of_rates = |thresholds: &Thresholds| !Thresholds { max_p99_us: None, ..*thresholds }.is_empty();
+        if of_rates(&asked) && !applied.iter().any(of_rates) {
+            bail!(Usage, "no report is of a bandwidth test, so there is no rate to check; use --max-p99-us");
+        }
+        if asked.max_p99_us.is_some() && applied.iter().all(|thresholds| thresholds.max_p99_us.is_none()) {
+            bail!(Usage, "no report holds a latency, so --max-p99-us has nothing to check; give a latency test's");
+        }
+        let mut failures = self.troubles();
+        for run in &self.runs {
+            let missed = run.report.body.verdicts.iter().filter(|verdict| !verdict.passed);
+            failures.extend(missed.map(|verdict| format!("{}: {}", run.path, verdict.message)));
+        }
+        Ok(failures)
+    }
+}
