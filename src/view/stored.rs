@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::facts::{self, Facts};
 use super::thin::thinned;
-use crate::report::{End, Interval, Latency, Outcome, Report, Status};
+use crate::report::{End, Interval, Latency, Measurement, Outcome, Report, Status};
 use crate::verdict::{Thresholds, failure};
 
 /// The settings that make a run another experiment. The rest only tune it.
@@ -38,7 +38,8 @@ pub struct Stored {
 
 impl Stored {
     /// `set_up` holds the file's own `settings`, `local`, `remote` and the like.
-    pub fn new(report: Report, set_up: &Map<String, Value>) -> Self {
+    pub fn new(mut report: Report, set_up: &Map<String, Value>) -> Self {
+        report.body.results.iter_mut().for_each(fill_in_rates);
         let mut facts = Facts::new();
         set_up.iter().for_each(|(name, value)| facts::add(&mut facts, name, value));
         for side in ["local", "remote"] {
@@ -159,6 +160,14 @@ impl Stored {
         run.verdicts.extend(verdicts);
         applied
     }
+}
+
+/// A rate that the file lacks reads as zero, though its count and window define it.
+fn fill_in_rates(outcome: &mut Outcome) {
+    let stated = &mut outcome.measurement;
+    let defined = Measurement::new(outcome.size_bytes, stated.messages, stated.seconds);
+    stated.gbit_per_s = measured(stated.gbit_per_s).unwrap_or(defined.gbit_per_s);
+    stated.mpps = measured(stated.mpps).unwrap_or(defined.mpps);
 }
 
 /// No time or count of a real measurement is zero: a zero stands for a key that the file lacks.

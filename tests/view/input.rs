@@ -7,7 +7,7 @@ use crate::{ENDINGS, failed, minimal, ping_pong, stream};
 
 #[test]
 fn a_report_reads_the_same_however_it_was_saved() {
-    let report = stream(&[(64, 1.5), (65536, 90.0)]);
+    let report = stream(&[(1000, 1.5), (65536, 90.0)]);
     let (folder, clean) = (Null::holding(&[("a.json", &report)]), format!("{report:#}"));
     let expected = folder.rows("a.json");
     assert_eq!(expected[1]["gbit_per_s"], "90");
@@ -17,7 +17,8 @@ fn a_report_reads_the_same_however_it_was_saved() {
     extended["results"][0]["added_later"] = 1.into();
     let mut sorted = report.clone();
     sorted.sort_all_objects();
-    let saved: [Vec<u8>; 6] = [
+    let saved: [Vec<u8>; 7] = [
+        clean.replace("\"gbit_per_s\": 1.5", "\"gbit_per_s\": null").into(),
         format!("\u{feff}{}\r\n", clean.replace('\n', "\r\n")).into(),
         format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         sorted.to_string().into(),

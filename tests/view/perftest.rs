@@ -69,3 +69,19 @@ fn a_cut_or_sizeless_file_is_refused() {
     folder.put("a.json", unquoted("Send_BW_Test", "bw_avg: 92.0,"));
     folder.run("rdmabench report a.json").exits(2).says("without --output");
 }
+
+#[test]
+fn what_the_installed_perftest_writes_is_read() {
+    for unit in ["", "--report_gbits"] {
+        let null = Null::new();
+        let command = format!("ib_write_bw -F -s 4096 -n 5000 -p {} {unit}", null.port);
+        let server = null.spawn(&format!("NULL_VERBS_LID=2 {command}"));
+        null.wait_for_listener();
+        let printed = null.run(&format!("{command} --out_json 127.0.0.1")).ok().stdout;
+        server.wait().ok();
+        let row = printed.lines().find(|line| line.trim_start().starts_with("4096")).unwrap();
+        let mpps: f64 = row.split_whitespace().nth(4).unwrap().parse().unwrap();
+        let read: f64 = null.rows("perftest_out.json")[0]["gbit_per_s"].parse().unwrap();
+        assert!((read / (mpps * 4096.0 * 8e-3) - 1.0).abs() < 0.001, "{read} Gb/s from {row}");
+    }
+}

@@ -1,6 +1,7 @@
 //! The tables and phrases that the page, Markdown and the terminal share.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
 
 use crate::report::{Latency, Outcome};
 use crate::view::facts::{self, Facts};
@@ -25,9 +26,10 @@ pub fn provenance(runs: &[Stored]) -> String {
     let routes: BTreeSet<_> = runs.iter().map(Stored::route).filter(|route| !route.is_empty()).collect();
     let mut parts: Vec<_> =
         if routes.len() > 2 { vec![counted(routes.len(), "path")] } else { routes.into_iter().collect() };
-    let starts: BTreeSet<_> = runs.iter().filter_map(|run| run.report.body.started_at.get(..16)).collect();
-    let mut ends: Vec<_> =
-        starts.first().into_iter().chain(starts.last()).map(|start| start.replace('T', " ")).collect();
+    let starts: BTreeSet<_> =
+        runs.iter().filter_map(|run| humantime::parse_rfc3339_weak(&run.report.body.started_at).ok()).collect();
+    let minute = |start: &SystemTime| humantime::format_rfc3339_seconds(*start).to_string()[..16].replace('T', " ");
+    let mut ends: Vec<_> = starts.first().into_iter().chain(starts.last()).map(minute).collect();
     ends.dedup();
     if !ends.is_empty() {
         parts.push(format!("{} UTC", ends.join(" to ")));
