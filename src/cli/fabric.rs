@@ -16,13 +16,15 @@ use crate::report::Document;
 const OPERATIONS: &str = "\
 Operations:
   query                   Explain the link and show both ends' counters (the default)
-  enable, disable, reset  Act on the link of a switch port; on and off leave a port alone that is already so
+  enable, disable, reset  Act on the link of a switch port
+  on, off                 Enable or disable, unless it is so already
   down, arm, active       Set the logical state
   clear                   Set the port's counters to zero
   speed LIST              From sdr,ddr,qdr; a mask; or all
   espeed LIST             From fdr,edr,hdr,ndr; a mask; all; or none
   width LIST              From 1x,2x,4x,8x,12x; a mask; or all
-  fdr10 0|1, mtu BYTES, vls 1-5, lid N, smlid N, lmc 0-7, mkey KEY|ask, mkeylease SECONDS, mkeyprot 0-3
+  fdr10 0|1, mtu BYTES, vls 1-5, lid N, smlid N, lmc 0-7
+  mkey KEY|ask, mkeylease SECONDS, mkeyprot 0-3
 
 Examples:
   rdmabench port 13 1                                Why is this host's link slow?

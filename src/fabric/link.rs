@@ -148,7 +148,7 @@ impl Link {
 
     pub fn finding(&self, code: &str, message: impl Into<String>, advice: impl Into<String>) -> Finding {
         self.near
-            .finding(code, message, advice)
+            .finding_with(Some(&self.far), code, message.into(), advice.into())
             .with("peer_node", self.far.node.name.as_str())
             .with("peer_node_guid", guid_text(self.far.node.info.guid))
             .with("peer_port", self.far.number)

@@ -203,7 +203,17 @@ impl Port {
 
     /// A finding about this port.
     pub fn finding(&self, code: &str, message: impl Into<String>, advice: impl Into<String>) -> Finding {
-        Finding::new(code, message, advice)
+        self.finding_with(None, code, message.into(), advice.into())
+    }
+
+    /// The message ends in addresses, since nodes often share one factory-set description.
+    pub fn finding_with(&self, peer: Option<&Self>, code: &str, message: String, advice: String) -> Finding {
+        let address = |port: &Self| match port.identity().lid() {
+            Some(lid) => format!("LID {lid}"),
+            None => format!("GUID {}", guid_text(port.node.info.guid)),
+        };
+        let addresses: Vec<_> = std::iter::once(self).chain(peer).map(address).collect();
+        Finding::new(code, format!("{message} [{}]", addresses.join(", ")), advice)
             .with("node", self.node.name.as_str())
             .with("node_guid", guid_text(self.node.info.guid))
             .with("port", self.number)

@@ -159,7 +159,7 @@ impl Display for sweep::Body {
         let manager = self.subnet_manager.as_ref().map(|manager| format!("LID {}", or_dash(manager.lid)));
         let mut rows = vec![
             ("Swept from", format!("{} port {}", local.device, local.port)),
-            ("Found", format!("{switches} switches, {hosts} hosts, {links} links, {unused_ports} unused ports")),
+            ("Found", format!("switches {switches}, hosts {hosts}, links {links}, unused ports {unused_ports}")),
             ("Counters read", format!("{counted} of {ports} ports")),
             ("Subnet manager", manager.unwrap_or("none".into())),
         ];

@@ -85,6 +85,7 @@ functions! {
     umad_set_addr(*mut c_void, c_int, c_int, c_int, c_int) -> c_int;
     umad_set_pkey(*mut c_void, c_int) -> c_int;
     umad_send(c_int, c_int, *mut c_void, c_int, c_int, c_int) -> c_int;
+    umad_poll(c_int, c_int) -> c_int;
     umad_recv(c_int, *mut c_void, *mut c_int, c_int) -> c_int;
 }
 
@@ -203,13 +204,17 @@ impl Transport for OpenPort {
     }
 
     fn receive(&mut self, wait: Duration) -> Result<Option<Arrival<'_>>> {
+        // SAFETY: the handle is open. A wait that is cut short is harmless, since requests have their own deadlines.
+        if unsafe { (self.umad.umad_poll)(self.handle, milliseconds(wait)) } < 0 {
+            return Ok(None);
+        }
         let buffer = self.buffer.0.as_mut_ptr().cast();
         let mut length = PACKET_BYTES as c_int;
         // SAFETY: the handle is open, and the buffer has room for a header and `length` bytes.
-        if unsafe { (self.umad.umad_recv)(self.handle, buffer, &mut length, milliseconds(wait)) } < 0 {
+        if unsafe { (self.umad.umad_recv)(self.handle, buffer, &mut length, 0) } < 0 {
             let cause = std::io::Error::last_os_error();
             return match cause.raw_os_error() {
-                Some(libc::ETIMEDOUT | libc::EINTR | libc::EAGAIN) => Ok(None),
+                Some(libc::EINTR | libc::EAGAIN) => Ok(None),
                 _ => Err(error!(Transfer, "{} cannot receive management packets: {cause}", self.local)),
             };
         }
@@ -227,7 +232,7 @@ impl Drop for OpenPort {
     }
 }
 
-/// Never zero, which to libibumad means "expect no reply" or "do not poll".
+/// Never zero, which to libibumad means "expect no reply".
 fn milliseconds(time: Duration) -> c_int {
     time.as_millis().clamp(1, c_int::MAX as u128) as c_int
 }

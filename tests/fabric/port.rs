@@ -162,3 +162,33 @@ fn saturation_is_reported_and_only_clear_clears() {
     assert_eq!(fabric.json("port 3 2 clear", 0)["change"]["after"]["counters"]["values"]["PortXmitWait"], 0);
     fabric.json("port 3 2", 0);
 }
+
+#[test]
+fn a_second_host_port_and_a_cable_between_hosts_have_peers_too() {
+    let two_ports = r#"Ca 1 "host1"
+[1] "leaf"[1] # lid 11 lmc 0 "leaf" lid 1 4xQDR
+
+Ca 2 "twin"
+[1] "leaf"[2] # lid 12 lmc 0 "leaf" lid 1 4xQDR
+[2] "leaf"[3] # lid 13 lmc 0 "leaf" lid 1 4xSDR
+
+Switch 4 "leaf" # "leaf" base port 0 lid 1 lmc 0
+[1] "host1"[1] # "host1" lid 11 4xQDR
+[2] "twin"[1] # "twin" lid 12 4xQDR
+[3] "twin"[2] # "twin" lid 13 4xSDR
+"#;
+    let fabric = Simulator::managed(two_ports);
+    let report = fabric.json("port 12 2", 4);
+    assert_eq!((findings(&report), &report["peer"]["port"]), (vec!["link_speed_limited twin 2".into()], &json!(3)));
+    let from_the_switch = fabric.finish(fabric.command(RDMABENCH).env("SIM_HOST", "leaf").args(["fabric"])).stdout;
+    assert_has(&from_the_switch, "switches 1, hosts 2, links 3");
+    assert_has(&from_the_switch, "twin port 2 enables only SDR");
+
+    let back_to_back = "Ca 1 \"host1\"\n[1] \"b\"[1] # lid 1 lmc 0 \"b\" lid 2 4xDDR\n\n\
+                        Ca 1 \"b\"\n[1] \"host1\"[1] # lid 2 lmc 0 \"host1\" lid 1 4xQDR\n";
+    let fabric = Simulator::unmanaged(back_to_back);
+    let finding = &fabric.json("port -D 0,1 1", 4)["findings"][1];
+    assert_eq!(finding["evidence"]["limited_by"], json!(["host1 port 1"]));
+    assert_has(finding["advice"].as_str().unwrap(), "replugging its cable");
+    assert_eq!(fabric.json("fabric", 4)["checked"]["links"], 1);
+}

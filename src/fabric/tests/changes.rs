@@ -27,7 +27,9 @@ fn a_mask_waits_for_a_reset_and_the_limiting_end_is_named() {
     let client = &mut trained(3, 5, 7).client(0);
     let query = port(client, HOST_LID, 1, "");
     assert_eq!(codes(&query), ["link_speed_limited"]);
-    assert!(query.findings[0].message.ends_with("both ends support QDR: leaf port 2 enables only SDR,DDR"));
+    assert!(
+        query.findings[0].message.ends_with("both ends support QDR: leaf port 2 enables only SDR,DDR [LID 3, LID 1]")
+    );
     assert!(query.findings[0].advice.starts_with("run `rdmabench port 1 2 speed sdr,ddr,qdr`, then reset"));
 
     let change = port(client, SWITCH_LID, 2, "speed sdr,ddr,qdr").body.change.unwrap();
@@ -42,7 +44,7 @@ fn a_mask_waits_for_a_reset_and_the_limiting_end_is_named() {
 fn with_both_ends_willing_the_cable_is_blamed() {
     let report = sweep(&mut trained(7, 5, 1).client(0));
     assert_eq!(codes(&report), ["link_speed_training_failed"]);
-    assert!(report.findings[0].message.ends_with("both ends enable QDR: training at QDR failed"));
+    assert!(report.findings[0].message.contains("both ends enable QDR: training at QDR failed"));
     assert!(report.findings[0].advice.contains("cable") && report.findings[0].advice.contains("firmware"));
 }
 

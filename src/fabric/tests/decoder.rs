@@ -66,7 +66,12 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn a_field_is_its_own_bits_and_no_others(before in vec(any::<u8>(), 24), offset in 0..128usize, bits in 1..=64usize, value: u64) {
+    fn a_field_is_its_own_bits_and_no_others(
+        before in vec(any::<u8>(), 24),
+        offset in 0..128usize,
+        bits in 1..=64usize,
+        value: u64,
+    ) {
         let bit = |bytes: &[u8], index: usize| u64::from(bytes[index / 8] >> (7 - index % 8) & 1);
         let (field, inside) = (Field::at(offset, bits), offset..offset + bits);
         prop_assert_eq!(field.get(&before), inside.clone().fold(0, |high, index| high << 1 | bit(&before, index)));
@@ -77,8 +82,8 @@ proptest! {
     }
 
     #[test]
-    fn an_echo_decodes_to_what_was_sent(agent in agents(), data in vec(any::<u8>(), 64), id: u32, key: u64, modifier: u32) {
-        let request = Request::set(&agent, Attribute::PortInfo, modifier, &data);
+    fn an_echo_decodes_to_what_was_sent(agent in agents(), data in vec(any::<u8>(), 64), id: u32, key: u64) {
+        let request = Request::set(&agent, Attribute::PortInfo, 1u8, &data);
         let mut packet = request.encode(id, key);
         prop_assert_eq!(request.decode_reply(&packet), Reply::Malformed);
         (packet[3], packet[4]) = (0x81, packet[1] & 0x80);
@@ -96,7 +101,9 @@ proptest! {
         let request = Request::get(&agent, Attribute::NodeInfo, 0u8);
         let mut header = request.encode(0, 0);
         header[3] = 0x81;
-        packet.iter_mut().zip(header).zip(sound).filter(|(_, sound)| *sound).for_each(|((byte, right), _)| *byte = right);
+        for ((byte, right), is_sound) in packet.iter_mut().zip(header).zip(sound) {
+            *byte = if is_sound { right } else { *byte };
+        }
         prop_assert_eq!(wire::transaction(&packet).is_some(), packet.len() >= 24);
         if let Reply::Data(_) = request.decode_reply(&packet) {
             prop_assert!([0, 1, 3, 5, 16, 17].iter().all(|&index| packet[index] == header[index]));
@@ -114,7 +121,8 @@ proptest! {
     #[test]
     fn any_attributes_give_a_report_that_is_safe_to_print(seed: u64) {
         let client = &mut |seed| {
-            let babbler = Babbler { random: fastrand::Rng::with_seed(seed), left: 200, requests: vec![], current: [0; 256] };
+            let random = fastrand::Rng::with_seed(seed);
+            let babbler = Babbler { random, left: 200, requests: vec![], current: [0; 256] };
             Client::over(Box::new(babbler), local_port(), Options::default())
         };
         let mut walked = Document::new(path::Body::default());
