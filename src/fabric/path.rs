@@ -91,15 +91,18 @@ impl PathWatch {
                 bail!(Path, "the two ports have LIDs {from_lid} and {to_lid}, and only InfiniBand paths can be walked");
             }
             let (device, port) = (Some(adapter.unwrap_or(device).into()), adapter.is_none().then_some(port));
-            let mut client = Client::open(Options { device, port, ..Options::default() })?;
-            let mut path = Path::trace(&mut client, [from_lid, to_lid].map(Target::Lid))?;
-            if let Some(error) = path.broken.take() {
-                return Err(error);
-            }
-            let started = Instant::now();
-            Ok(Self { first: path.sample(&mut client)?, client, path, started })
+            Self::over(Client::open(Options { device, port, ..Options::default() })?, from_lid, to_lid)
         };
         start().map_err(|cause| Error::new(cause.kind, format!("cannot watch the path: {cause}")))
+    }
+
+    pub(super) fn over(mut client: Client, from_lid: u16, to_lid: u16) -> Result<Self> {
+        let mut path = Path::trace(&mut client, [from_lid, to_lid].map(Target::Lid))?;
+        if let Some(error) = path.broken.take() {
+            return Err(error);
+        }
+        let started = Instant::now();
+        Ok(Self { first: path.sample(&mut client)?, client, path, started })
     }
 
     /// The bottleneck, links that fall short, and what rose since the start.

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::model::{Fabric, HOST, HOST_LID, SWITCH, SWITCH_LID, US};
 use super::{codes, port, sweep};
+use crate::fabric::PathWatch;
 
 /// The attribute and the port of each performance request to `lid`.
 fn asked(fabric: &Fabric, lid: u16) -> Vec<(u8, u8)> {
@@ -95,4 +96,22 @@ fn two_nodes_with_one_guid_are_not_taken_for_one() {
     let fabric = Fabric::new();
     fabric.model().nodes[HOST].guid = 0xb0;
     assert_eq!(codes(&sweep(&mut fabric.client(0))), ["duplicate_guid"]);
+}
+
+#[test]
+fn a_watch_reports_the_bottleneck_and_what_moved_meanwhile() {
+    let fabric = Fabric::new();
+    fabric.model().cable = 1;
+    fabric.model().train(HOST);
+    fabric.model().nodes.iter_mut().for_each(|node| node.symbol_errors = 10);
+    let watch = PathWatch::over(fabric.client(0), 2, HOST_LID).unwrap();
+    fabric.model().nodes[US].symbol_errors = 0;
+    fabric.model().nodes[HOST].symbol_errors = 17;
+    let findings = watch.finish().unwrap();
+    let codes: Vec<_> = findings.iter().map(|finding| finding.code.as_str()).collect();
+    assert_eq!(codes, ["path_bottleneck", "link_speed_training_failed", "counters_cleared", "port_errors_rose"]);
+    assert_eq!(findings[3].evidence["counters"], json!({"SymbolErrorCounter": 7}));
+
+    let on_ethernet = PathWatch::start("rxe0", 1, None, 0, 0).err().unwrap();
+    assert!(on_ethernet.message.ends_with("only InfiniBand paths can be walked"));
 }
