@@ -173,10 +173,11 @@ fn parse(text: &str) -> Result<Loaded, Refusal> {
 
 /// Documents do not name their kind, so a key that only one command writes tells.
 fn other_command(outline: &Map<String, Value>) -> Option<&'static str> {
-    const SIGNS: [(&str, &str); 5] = [
+    const SIGNS: [(&str, &str); 6] = [
         ("flows", "rdmabench cluster"),
         ("changes", "rdmabench compare"),
         ("checks", "rdmabench doctor"),
+        ("peer", "rdmabench port"),
         ("forward", "rdmabench path"),
         ("subnet_manager", "rdmabench fabric"),
     ];
@@ -184,7 +185,7 @@ fn other_command(outline: &Map<String, Value>) -> Option<&'static str> {
         return None;
     }
     let sign = SIGNS.iter().find(|(key, _)| outline.contains_key(*key));
-    Some(sign.map_or("rdmabench port or another command", |(_, command)| command))
+    Some(sign.map_or("another rdmabench command", |(_, command)| command))
 }
 
 /// Reads the body apart from the shared keys: serde would buffer the whole of a flattened one.

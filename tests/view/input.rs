@@ -78,6 +78,7 @@ fn a_bad_file_is_refused_by_name_and_cause_and_the_old_output_stays() {
         ("[1, 2]".into(), "is not a report"),
         ("bytes,gbit_per_s\n".into(), "is not a report"),
         (other("checks"), "was written by rdmabench doctor"),
+        (other("peer"), "was written by rdmabench port"),
         (other("subnet_manager"), "was written by rdmabench fabric"),
     ] {
         folder.put("bad.json", content);

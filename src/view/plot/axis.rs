@@ -111,7 +111,11 @@ fn linear(most: f64) -> Span {
 }
 
 fn logarithmic(least: f64, most: f64) -> Span {
-    let digits: &[f64] = if most - least < 2.5 { &[1.0, 2.0, 5.0] } else { &[1.0] };
+    let digits: &[f64] = match most - least {
+        ..0.6 => &[1.0, 1.2, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0],
+        ..2.5 => &[1.0, 2.0, 5.0],
+        _ => &[1.0],
+    };
     let powers = least.floor() as i32 - 1..=most.ceil() as i32 + 1;
     let marks: Vec<_> = powers.flat_map(|power| digits.iter().map(move |digit| digit * 10f64.powi(power))).collect();
     let first = marks.iter().rposition(|mark| mark.log10() < least).unwrap_or(0);
