@@ -54,7 +54,7 @@ pub struct Report {
     #[arg(long, value_name = "X", value_parser = amount, help_heading = "Verdicts")]
     max_p99_us: Option<f64>,
     /// Exit 4 unless every bandwidth result reaches this share of the line rate
-    #[arg(long, value_name = "PERCENT", value_parser = percent, help_heading = "Verdicts")]
+    #[arg(long = "min-line-rate", value_name = "PERCENT", value_parser = percent, help_heading = "Verdicts")]
     min_line_rate_percent: Option<f64>,
     /// Also write the verdicts as JUnit XML
     #[arg(long, value_name = "PATH", help_heading = "Verdicts")]

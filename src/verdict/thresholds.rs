@@ -35,7 +35,7 @@ const MESSAGE_RATE: Check = Check {
 };
 const TAIL: Check = Check { flag: "max-p99-us", figure: "p99 latency", unit: "us", is_minimum: false, measure: p99 };
 const LINE_RATE: Check = Check {
-    flag: "min-line-rate-percent",
+    flag: "min-line-rate",
     figure: "share of line rate",
     unit: "%",
     is_minimum: true,

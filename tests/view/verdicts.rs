@@ -27,7 +27,7 @@ fn each_stored_report_is_held_to_the_thresholds_of_its_kind() {
     assert_eq!(sample(&metrics, &["latency_seconds", "quantile=\"0.99\""]), 3e-6);
     assert_eq!(metrics.matches("# TYPE rdmabench_success ").count(), 1);
 
-    folder.run("rdmabench report d --min-line-rate-percent 1").exits(4).says("line rate at 64 bytes is unknown");
+    folder.run("rdmabench report d --min-line-rate 1").exits(4).says("line rate at 64 bytes is unknown");
     folder.run("rdmabench report d/bw.json --max-p99-us 3").exits(2).says("nothing to check");
     folder.run("rdmabench report d/lat.json --min-mpps 3").exits(2).says("no rate to check");
 }
