@@ -2,17 +2,28 @@
 
 mod baseline;
 mod cli;
+mod connect;
+mod control;
 mod doctor;
+mod engine;
 mod error;
 mod explain;
 mod fabric;
 mod host;
+mod measure;
+mod memory;
 mod output;
+mod perftest;
 mod plan;
 mod report;
+mod session;
 mod spec;
+mod sys;
+mod terminal;
+mod verbs;
 mod verdict;
 mod view;
+mod wait;
 
 /// Runs the command line of this process and returns its exit code.
 pub fn main() -> std::process::ExitCode {

@@ -2,25 +2,38 @@
 
 mod doctor;
 mod fabric;
+mod foreign;
 mod manuals;
+mod results;
+mod serve;
+mod site;
+mod test;
+mod values;
 mod view;
+mod workload;
 
 use std::ffi::OsString;
 
-use clap::Parser;
+use clap::{FromArgMatches, Subcommand};
 
+use crate::error::{Result, error};
 use crate::output;
+use crate::spec::Test;
 
-/// RDMA verbs benchmarks that run on the path you name and explain their numbers
-#[derive(Parser)]
-#[command(name = "rdmabench", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
+const ABOUT: &str = "RDMA verbs benchmarks that run on the path you name and explain their numbers";
+const EXAMPLES: &str = "Examples:
+  rdmabench devices                               what this host has
+  rdmabench write-bw -d mlx5_0                    a server for one run
+  rdmabench write-bw -d mlx5_0 -D 10 HOST         its client
+  rdmabench send-lat --loopback --json run.json   both ends here
+  rdmabench report run.json -o run.html           plots
+
+Exit codes: 0 success, 1 the run failed, 2 bad usage, 3 no such path, 4 a check failed.";
 
 #[derive(clap::Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Serve(serve::Command),
     #[command(flatten)]
     Doctor(doctor::Command),
     #[command(flatten)]
@@ -31,20 +44,34 @@ enum Command {
     Manuals(manuals::Command),
 }
 
-/// The whole command tree, for manual pages and completions.
+/// The whole command tree, for manual pages and completions too.
 fn command() -> clap::Command {
-    <Cli as clap::CommandFactory>::command()
+    let root = clap::Command::new("rdmabench").subcommands(Test::all().map(test::command));
+    let root = Command::augment_subcommands(root).version(env!("CARGO_PKG_VERSION"));
+    root.about(ABOUT).long_about(None).after_help(EXAMPLES).subcommand_required(true).arg_required_else_help(true)
 }
 
-/// Returns the exit code.
-pub fn run(arguments: Vec<OsString>) -> u8 {
-    let outcome = match Cli::parse_from(arguments).command {
+fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
+    if let Some(test) = arguments.get(1).and_then(|name| Test::named(name.to_str()?)) {
+        foreign::spell_out(&mut arguments, &test::command(test));
+    }
+    let matches = command().get_matches_from(arguments);
+    if let Some((test, matches)) = matches.subcommand().and_then(|(name, matches)| Some((Test::named(name)?, matches)))
+    {
+        return test::run(test, matches);
+    }
+    match Command::from_arg_matches(&matches).map_err(|cause| error!(Usage, "{cause}"))? {
+        Command::Serve(command) => command.run(),
         Command::Doctor(command) => command.run(),
         Command::Fabric(command) => command.run(),
         Command::View(command) => command.run(),
         Command::Manuals(command) => command.run(),
-    };
-    outcome.unwrap_or_else(|error| {
+    }
+}
+
+/// Returns the exit code.
+pub fn run(arguments: Vec<OsString>) -> u8 {
+    dispatch(arguments).unwrap_or_else(|error| {
         output::warn(format_args!("error: {}", output::printable(&error.message)));
         error.exit_code()
     })

@@ -1,9 +1,44 @@
-//! Reads the host's ports from verbs.
+//! Reads the host's ports from verbs, and joins them to their netdevs and addresses.
 
-use super::Port;
+use super::sysfs::Folder;
+use super::{Port, route};
 use crate::error::{Result, bail};
+use crate::verbs;
 
 /// Every port of every device that opens. Fails if there is none.
 pub fn ports() -> Result<Vec<Port>> {
-    bail!(Path, "this host has no RDMA device")
+    let interfaces = route::interfaces();
+    let (mut ports, mut unusable) = (Vec::new(), Vec::new());
+    for (name, context) in verbs::devices(|_| true) {
+        let found = context.and_then(|context| {
+            context.port_numbers().map(|number| context.port(number, route::interface_name)).collect()
+        });
+        match found {
+            Ok::<Vec<Port>, _>(found) => ports.extend(found),
+            Err(cause) => unusable.push(format!("{name} ({cause})")),
+        }
+    }
+    for port in &mut ports {
+        port.netdev = port.gids.iter().find_map(|gid| gid.netdev.clone()).or_else(|| netdev_in_sysfs(port));
+        let own = interfaces.iter().filter(|interface| Some(&interface.name) == port.netdev.as_ref());
+        port.addresses = own.map(|interface| interface.address).collect();
+    }
+    if ports.is_empty() && !unusable.is_empty() {
+        bail!(Path, "no RDMA device would open: {}; check the permissions of /dev/infiniband", unusable.join(", "));
+    }
+    if ports.is_empty() {
+        bail!(
+            Path,
+            "this host has no RDMA device. With an adapter, load its driver and ib_uverbs, install ibverbs-providers \
+             and run `rdmabench doctor`. Without one, bench-scripts/quickstart runs the tests in a Soft-RoCE lab"
+        );
+    }
+    Ok(ports)
+}
+
+/// An InfiniBand port's IPoIB interface, or an iWARP port's netdev. A parent's name is shorter than its children's.
+fn netdev_in_sysfs(port: &Port) -> Option<String> {
+    let folder = Folder::sysfs().device(port).join("device/net");
+    let is_own = |netdev: &String| folder.join(netdev).number("dev_port") == Some(port.number - 1);
+    folder.entries().into_iter().filter(is_own).min_by_key(String::len)
 }

@@ -65,6 +65,8 @@ pub struct Limits {
     pub reads_as_initiator: u32,
     pub reads_as_target: u32,
     pub atomics: bool,
+    pub datagrams: bool,
+    pub events: bool,
     pub pkeys: u16,
 }
 

@@ -1,7 +1,15 @@
 //! The test with every default settled against both ends' devices. The client sends it, and reports store it.
 
+mod check;
+mod draft;
+mod layout;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+pub use check::{MOST_PAYLOAD_WORDS, MOST_QPS, MOST_RAILS, MOST_SECONDS, MOST_THREADS};
+pub use draft::{Draft, Sizes};
+pub use layout::{GRH_BYTES, Layout};
 
 use crate::spec::{AtomicOperation, Direction, Exchange, Metric, Rate, Role, Stop, Test, Transport, Verb};
 
@@ -34,17 +42,20 @@ pub struct Plan {
     pub rx_depth: u32,
     /// Every so many requests, one is signalled.
     pub cq_moderation: u32,
+    /// In a sweep, messages above this size are all signalled.
+    pub signal_all_above_bytes: Option<u32>,
     /// Requests per post. Null means every free slot.
     pub post_list: Option<u32>,
     /// Receives per post. Null means every free slot.
     pub recv_post_list: Option<u32>,
     /// The most completions taken by one poll.
     pub poll_batch: u32,
-    /// Messages up to this size are posted inline. Null means as far as each end's device grants.
+    /// Messages up to this size are posted inline. Null leaves it to each end; see its features.
     pub inline_bytes: Option<u32>,
     pub outstanding_reads: Option<u32>,
     pub mtu_bytes: u32,
     pub service_level: u8,
+    pub pkey_index: u16,
     /// The IP TOS byte, or the GRH traffic class.
     pub tos: Option<u8>,
     /// Dealt to the QPs in turn.
@@ -65,6 +76,8 @@ pub struct Plan {
     /// Whether the sender waits for the receiver's credits.
     pub flow_control: bool,
     pub verify: bool,
+    /// Little-endian words that payloads repeat. Without any, payloads are pseudo-random.
+    pub payload_words: Vec<u32>,
     /// Whether a ping-pong runs on its own QP beside the stream.
     pub latency_under_load: bool,
     /// Whether a TCP stream is measured between the same addresses afterwards.
@@ -90,5 +103,67 @@ impl Plan {
     /// Whether each message uses up a receive at its target.
     pub fn two_sided(&self) -> bool {
         self.verb == Verb::Send || self.immediate
+    }
+
+    pub fn is_reliable(&self) -> bool {
+        self.transport == Transport::Rc
+    }
+
+    /// Whether the target answers each message with one of its own.
+    pub fn ping_pongs(&self) -> bool {
+        self.metric == Metric::Latency && matches!(self.verb, Verb::Send | Verb::Write)
+    }
+
+    /// Whether `role` posts anything: requests or answers.
+    pub fn sends(&self, role: Role) -> bool {
+        self.initiates(role) || self.ping_pongs()
+    }
+
+    /// Whether `role` posts receives.
+    pub fn receives(&self, role: Role) -> bool {
+        self.two_sided() && self.sends(role.other())
+    }
+
+    /// Whether `role` needs running workers. A passive target has none.
+    pub fn works(&self, role: Role) -> bool {
+        self.sends(role) || self.receives(role)
+    }
+
+    /// Whether arrivals are found by watching a buffer's last byte.
+    pub fn polls_memory(&self) -> bool {
+        self.ping_pongs() && !self.two_sided()
+    }
+
+    pub fn largest_size(&self) -> u32 {
+        self.sizes_bytes.iter().copied().max().unwrap_or(1)
+    }
+
+    pub fn moderation_at(&self, size_bytes: u32) -> u32 {
+        if self.signal_all_above_bytes.is_some_and(|limit| size_bytes > limit) { 1 } else { self.cq_moderation }
+    }
+
+    /// The QPs of one worker. The first workers take what does not divide.
+    pub fn qps_of(&self, thread: u32) -> u32 {
+        self.qps / self.threads + u32::from(thread < self.qps % self.threads)
+    }
+
+    /// The ping-pong that runs beside a stream.
+    pub fn probe(&self) -> Self {
+        Self {
+            verb: Verb::Send,
+            metric: Metric::Latency,
+            direction: if self.direction == Direction::Both { Direction::ClientToServer } else { self.direction },
+            sizes_bytes: vec![8],
+            rails: 1,
+            threads: 1,
+            qps: 1,
+            tx_depth: 16,
+            rx_depth: 16,
+            cq_moderation: 1,
+            poll_batch: 16,
+            events: self.events,
+            old_post_send: self.old_post_send,
+            ..Self::default()
+        }
     }
 }

@@ -1,0 +1,77 @@
+//! perftest's flags that we refuse by name, and its rule for abbreviations.
+
+use std::ffi::OsString;
+
+use clap::{Arg, ArgMatches, Command};
+
+use crate::error::{Result, bail};
+
+/// Why, and the flags that it applies to. A flag's short form follows a slash.
+pub const REFUSED: [(&str, &str); 7] = [
+    (
+        "raw Ethernet is not supported",
+        "source_mac/B dest_mac/E source_ip/j dest_ip/J source_port/k dest_port/K local_mac remote_mac local_ip remote_ip \
+         local_port remote_port server/Z client/P hop_limit/L mac_fwd/v ethertype vlan_pcp tcp vlan_en raw_ipv6 raw_mcast \
+         promiscuous sniffer flows flows_burst reply_every use_rss typical_pkt_size",
+    ),
+    (
+        "of accelerators, only NVIDIA device memory is supported, with --use_cuda",
+        "cuda_mem_type gpu_touch use_cuda_pcie_mapping use_data_direct use_rocm use_rocm_dmabuf use_neuron \
+         use_neuron_dmabuf use_hl use_mlu use_mlu_dmabuf use_musa use_musa_bus_id use_musa_dmabuf use_musa_pcie_mapping \
+         use_opencl opencl_platform_id use_ib_dm_dmabuf",
+    ),
+    (
+        "vendors' own extensions are not supported",
+        "aes_xts encrypt_on_tx sig_before sig_offload aes_block_size data_enc_keys_number kek_path credentials_path \
+         data_enc_key_app_path log_dci_streams log_active_dci_streams use_ooo no_enhanced_reorder congest_type \
+         unsolicited_write inline_recv no_ddp",
+    ),
+    ("null regions and PCIe processing hints are not supported", "use-null-mr ph tph_mem cpu_id"),
+    ("every run needs its control channel", "connectionless"),
+    ("the first exchange is how a peer is recognised", "dont_xchg_versions"),
+    ("--verify names the first bad byte by itself", "data_validation_debug"),
+];
+
+/// Long flags that perftest lacks. They never make an abbreviation of one of its flags ambiguous.
+const ADDED: &str = "bind dscp flow-control interval json json-lines junit label latency-under-load loopback max-p99-us \
+    min-gbits min-line-rate min-mpps prometheus ready-file repeat report-histogrm secret-file tcp-baseline threads timeout \
+    verify wait-for-client watch-path";
+
+fn refused() -> impl Iterator<Item = (&'static str, Option<char>, &'static str)> {
+    REFUSED.iter().flat_map(|(reason, flags)| {
+        flags.split(' ').map(|flag| {
+            flag.split_once('/').map_or((flag, None, *reason), |(long, short)| (long, short.chars().next(), *reason))
+        })
+    })
+}
+
+/// Makes clap accept the refused flags, so that [`refuse`] can explain them.
+pub fn with_refused(command: Command) -> Command {
+    command.args(refused().map(|(long, short, _)| Arg::new(long).long(long).short(short).num_args(0..=1).hide(true)))
+}
+
+pub fn refuse(matches: &ArgMatches) -> Result<()> {
+    match refused().find(|(long, ..)| matches.contains_id(long)) {
+        Some((long, _, reason)) => bail!(Usage, "--{long} is refused: {reason}"),
+        None => Ok(()),
+    }
+}
+
+/// Spells out each long flag that abbreviates exactly one of perftest's, or failing that one of ours.
+pub fn spell_out(arguments: &mut [OsString], test: &Command) {
+    let longs: Vec<&str> = test
+        .get_arguments()
+        .flat_map(|flag| flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default()))
+        .collect();
+    for argument in arguments.iter_mut().take_while(|argument| *argument != "--") {
+        let Some(flag) = argument.to_str().and_then(|text| text.strip_prefix("--")) else { continue };
+        let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
+        let (ours, theirs): (Vec<&str>, Vec<&str>) = longs
+            .iter()
+            .filter(|long| long.starts_with(name))
+            .partition(|long| ADDED.split(' ').any(|added| added == **long));
+        if let (false, [long], _) | (false, [], [long]) = (longs.contains(&name), &theirs[..], &ours[..]) {
+            *argument = format!("--{long}{value}").into();
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! `rdmabench serve` and `rdmabench devices`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::site::SiteFlags;
+use super::values::*;
+use crate::error::Result;
+use crate::host::{Port, inventory};
+use crate::output::{self, Destination};
+use crate::plan::{MOST_QPS, MOST_THREADS};
+use crate::report::Document;
+use crate::session::{self, Caps, Deaf, Job};
+use crate::terminal::{Live, devices};
+use crate::wait;
+
+const CAPS: &str = "Caps on each client";
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// A server that stays up and takes any test, on TCP and rdma_cm at once
+    #[command(
+        after_help = "Example:\n  rdmabench serve -d mlx5_0 --bind 192.0.2.2 --secret-file /etc/rdmabench/secret"
+    )]
+    Serve(Box<Serve>),
+    /// Devices, ports, GIDs, addresses and netdevs in one table
+    Devices {
+        /// Write them as JSON; with -, to stdout in place of the table
+        #[arg(long, value_name = "PATH")]
+        json: Option<PathBuf>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// Tests that may run at once, as for incast; the rest wait their turn
+    #[arg(long, value_name = "N", default_value = "1", value_parser = whole::<usize>(1..=4096))]
+    parallel: usize,
+    /// Write the port to this file once it is listening
+    #[arg(long, value_name = "PATH")]
+    ready_file: Option<PathBuf>,
+    /// Buffers and queues
+    #[arg(long, value_name = "BYTES", default_value = "4G", value_parser = size::<u64>(1..=1 << 50), help_heading = CAPS)]
+    max_memory: u64,
+    /// Queue pairs
+    #[arg(long, value_name = "N", default_value = "16384", value_parser = whole::<u32>(1..=MOST_QPS.into()), help_heading = CAPS)]
+    max_qps: u32,
+    /// Worker threads
+    #[arg(long, value_name = "N", default_value = "64", value_parser = whole::<u32>(1..=MOST_THREADS.into()), help_heading = CAPS)]
+    max_threads: u32,
+    /// Time from its turn to its goodbye
+    #[arg(long, value_name = "SECONDS", default_value = "3600", value_parser = seconds(1.0), help_heading = CAPS)]
+    max_duration: Duration,
+    /// One control frame
+    #[arg(long, value_name = "BYTES", default_value = "8M", value_parser = size::<usize>(4096..=1 << 30), help_heading = CAPS)]
+    max_frame: usize,
+    /// Clients that may wait for their turn
+    #[arg(long, value_name = "N", default_value = "64", value_parser = whole::<usize>(0..=4096), help_heading = CAPS)]
+    max_waiting: usize,
+    #[command(flatten)]
+    site: SiteFlags,
+}
+
+#[derive(Default, Serialize)]
+struct Devices {
+    ports: Vec<Port>,
+}
+
+impl Command {
+    /// Returns the exit code.
+    pub fn run(self) -> Result<u8> {
+        match self {
+            Self::Serve(serve) => serve.run(),
+            Self::Devices { json } => list_devices(json),
+        }
+        .map(|()| 0)
+    }
+}
+
+impl Serve {
+    fn run(self) -> Result<()> {
+        let caps = Caps {
+            memory_bytes: self.max_memory,
+            qps: self.max_qps,
+            threads: self.max_threads,
+            duration: Some(self.max_duration),
+            frame_bytes: self.max_frame,
+        };
+        let (job, mut deaf) = (Job { site: self.site.site()?, caps, ..Job::default() }, Deaf);
+        let mut live = Live::new(&mut deaf);
+        live.ready_file = self.ready_file.map(|path| Destination::checked("--ready-file", &path)).transpose()?;
+        wait::catch_signals();
+        session::serve(&job, self.parallel, self.max_waiting, &mut live)
+    }
+}
+
+fn list_devices(json: Option<PathBuf>) -> Result<()> {
+    let json = json.map(|path| Destination::checked("--json", &path)).transpose()?;
+    let mut document = Document::new(Devices::default());
+    match inventory::ports() {
+        Ok(ports) => document.body.ports = ports,
+        Err(cause) => document.fail(cause),
+    }
+    if document.error.is_none() && json != Some(Destination::Stdout) {
+        output::print(devices::render(&document.body.ports));
+    }
+    json.map_or(Ok(()), |json| json.write_json(&document))?;
+    document.error.map_or(Ok(()), Err)
+}

@@ -1,0 +1,234 @@
+//! Bytes to and from the peer. Nothing here blocks without a deadline.
+
+use std::collections::VecDeque;
+use std::io::{ErrorKind, Read};
+use std::net::{Shutdown, SocketAddr};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+use socket2::Socket;
+
+use super::cm_link::CmLink;
+use super::frame;
+use crate::error::{Error, Result, bail, error};
+use crate::spec::Role;
+use crate::verbs::cm::Binding;
+use crate::wait;
+
+/// How long a last message may take to leave, and the peer to hang up.
+const PARTING: Duration = Duration::from_secs(1);
+pub(super) const CLOSED: &str =
+    "closed the connection without a word: its process was killed or has crashed. See its output";
+
+pub(super) enum Link {
+    Stream(Socket),
+    Cm(Box<CmLink>),
+}
+
+pub struct Channel {
+    link: Link,
+    pub(super) inbox: Vec<u8>,
+    outbox: VecDeque<Vec<u8>>,
+    /// Why nothing more will arrive. It is reported once the inbox is used up.
+    ended: Option<String>,
+    /// The role of the other end.
+    pub peer: Role,
+    pub local_address: SocketAddr,
+    pub peer_address: SocketAddr,
+    pub timeout: Duration,
+    pub frame_cap: usize,
+    /// When a server's cap on duration ends the session, and that cap.
+    pub expiry: Option<(Instant, Duration)>,
+    pub heard_at: Instant,
+    pub(super) beat_at: Instant,
+    /// Whether the peer already knows that the session has failed.
+    pub(super) peer_failed: bool,
+}
+
+impl Channel {
+    pub(super) fn new(link: Link, peer: Role, addresses: [SocketAddr; 2], timeout: Duration) -> Self {
+        let [local_address, peer_address] = addresses.map(|mut address| {
+            address.set_ip(address.ip().to_canonical());
+            address
+        });
+        Self {
+            link,
+            inbox: Vec::new(),
+            outbox: VecDeque::new(),
+            ended: None,
+            peer,
+            local_address,
+            peer_address,
+            timeout,
+            frame_cap: frame::DEFAULT_CAP_BYTES,
+            expiry: None,
+            heard_at: Instant::now(),
+            beat_at: Instant::now(),
+            peer_failed: false,
+        }
+    }
+
+    pub(super) fn over_tcp(socket: Socket, peer: Role, timeout: Duration) -> std::io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        socket.set_tcp_nodelay(true)?;
+        let address = |address: socket2::SockAddr| address.as_socket().ok_or(ErrorKind::InvalidInput);
+        let addresses = [address(socket.local_addr()?)?, address(socket.peer_addr()?)?];
+        Ok(Self::new(Link::Stream(socket), peer, addresses, timeout))
+    }
+
+    /// A client's and a server's channel, joined inside this process.
+    pub fn pair(timeout: Duration) -> Result<(Self, Self)> {
+        let kind = socket2::Type::STREAM.nonblocking();
+        let (client, server) = Socket::pair(socket2::Domain::UNIX, kind, None)
+            .map_err(|cause| error!(Resource, "cannot make a socket pair: {cause}"))?;
+        let here = [SocketAddr::from(([127, 0, 0, 1], 0)); 2];
+        let end = |socket, peer| Self::new(Link::Stream(socket), peer, here, timeout);
+        Ok((end(client, Role::Server), end(server, Role::Client)))
+    }
+
+    /// The device that carries the channel, if rdma_cm does.
+    pub fn binding(&self) -> Option<Binding> {
+        match &self.link {
+            Link::Cm(link) => link.id.binding(),
+            Link::Stream(_) => None,
+        }
+    }
+
+    /// Packets that the channel itself has brought to an RDMA port.
+    pub fn rdma_packets(&self) -> u64 {
+        match &self.link {
+            Link::Cm(link) => link.completions,
+            Link::Stream(_) => 0,
+        }
+    }
+
+    /// Queues bytes, to leave in one write or one SEND if they fit. A failure shows at the next read.
+    pub fn write(&mut self, bytes: Vec<u8>) {
+        self.outbox.push_back(bytes);
+        self.pump();
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.outbox.is_empty() && !matches!(&self.link, Link::Cm(link) if link.is_sending())
+    }
+
+    pub fn has_unread(&self) -> bool {
+        !self.inbox.is_empty()
+    }
+
+    /// Moves what can be moved, both ways, without waiting.
+    pub fn pump(&mut self) {
+        if self.ended.is_some() {
+            return;
+        }
+        let (before, room) = (self.inbox.len(), self.frame_cap + frame::HEADER_BYTES);
+        let outcome = match &mut self.link {
+            Link::Stream(socket) => pump_stream(socket, &mut self.outbox, &mut self.inbox, room),
+            Link::Cm(link) => link.pump(&mut self.outbox, &mut self.inbox, room),
+        };
+        self.ended = outcome.err();
+        if self.inbox.len() > before {
+            self.heard_at = Instant::now();
+        }
+    }
+
+    /// What to sleep on until [`Self::pump`] has work.
+    pub fn poll_fds(&self) -> Vec<PollFd<'_>> {
+        match &self.link {
+            _ if self.ended.is_some() => Vec::new(),
+            Link::Cm(link) => link.fds().map(wait::for_reading).into(),
+            Link::Stream(socket) => {
+                let mut wanted = PollFlags::empty();
+                wanted.set(PollFlags::IN, self.inbox.len() < self.frame_cap + frame::HEADER_BYTES);
+                wanted.set(PollFlags::OUT, !self.outbox.is_empty());
+                vec![PollFd::from_borrowed_fd(socket.as_fd(), wanted)]
+            }
+        }
+    }
+
+    pub fn sleep(&mut self, longest: Duration) {
+        wait::any(&mut self.poll_fds(), longest);
+        self.pump();
+    }
+
+    /// Fails if the peer has hung up, or this end has had a signal or run out its time.
+    pub fn check(&self) -> Result<()> {
+        wait::check_signals()?;
+        if let Some((_, cap)) = self.expiry.filter(|(at, _)| *at < Instant::now()) {
+            bail!(Refused, "the run has lasted the {} s that this server allows (--max-duration)", cap.as_secs());
+        }
+        self.ended.as_ref().map_or(Ok(()), |how| Err(error!(Peer, "{} {how}", self.peer_name())))
+    }
+
+    pub fn peer_name(&self) -> String {
+        format!("the {} at {}", self.peer, self.peer_address.ip())
+    }
+
+    pub fn silence(&self) -> Error {
+        error!(
+            Peer,
+            "{} has been silent for {} s: its process is stopped, or the link to it is down. \
+             Check both, or raise --timeout",
+            self.peer_name(),
+            self.timeout.as_secs_f64()
+        )
+    }
+
+    /// Waits for `least` bytes, and takes as many as have come, up to `most`.
+    pub fn read(&mut self, least: usize, most: usize) -> Result<Vec<u8>> {
+        let deadline = Instant::now() + self.timeout;
+        while self.inbox.len() < least {
+            self.check()?;
+            self.sleep(wait::until(deadline).ok_or_else(|| self.silence())?);
+        }
+        Ok(self.inbox.drain(..most.min(self.inbox.len())).collect())
+    }
+
+    /// Waits briefly for what was written to leave.
+    pub fn flush(&mut self) {
+        self.linger(Self::is_flushed);
+    }
+
+    fn linger(&mut self, done: impl Fn(&Self) -> bool) {
+        let deadline = Instant::now() + PARTING;
+        while let Some(left) = wait::until(deadline).filter(|_| self.ended.is_none() && !done(self)) {
+            // A peer that has long been silent will not answer now.
+            if self.heard_at.elapsed() > self.timeout && self.peer_failed {
+                break;
+            }
+            self.sleep(left);
+        }
+    }
+
+    /// Sees the last bytes off, and lets the peer hang up too, so that no reset overtakes them.
+    pub fn close(mut self) {
+        self.flush();
+        if matches!(&self.link, Link::Stream(socket) if socket.shutdown(Shutdown::Write).is_ok()) {
+            self.linger(|channel| channel.inbox.len() >= channel.frame_cap);
+        }
+    }
+}
+
+fn pump_stream(
+    socket: &mut Socket,
+    outbox: &mut VecDeque<Vec<u8>>,
+    inbox: &mut Vec<u8>,
+    room: usize,
+) -> Result<(), String> {
+    while let Some(bytes) = outbox.front_mut() {
+        match socket.send_with_flags(bytes, libc::MSG_NOSIGNAL) {
+            Ok(sent) if sent < bytes.len() => drop(bytes.drain(..sent)),
+            Err(cause) if cause.kind() == ErrorKind::WouldBlock => break,
+            // The peer's last words may still be unread, so the read below reports a failure.
+            _ => drop(outbox.pop_front()),
+        }
+    }
+    let wanted = room.saturating_sub(inbox.len());
+    match socket.take(wanted as u64).read_to_end(inbox) {
+        Ok(read) if read == wanted => Ok(()),
+        Err(cause) if cause.kind() == ErrorKind::WouldBlock => Ok(()),
+        Err(cause) if cause.kind() != ErrorKind::ConnectionReset => Err(format!("can no longer be reached: {cause}")),
+        _ => Err(CLOSED.into()),
+    }
+}

@@ -1,0 +1,150 @@
+//! Messages over a channel, with heartbeats and the peer's failures handled in one place.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use super::{Channel, Message, Progress, frame};
+use crate::error::{Error, Kind, Result, error};
+use crate::wait;
+
+const BEAT: Duration = Duration::from_millis(250);
+/// A peer that shows life may take this many time-outs over one step, such as registering much memory.
+const BUSY_TIMEOUTS: u32 = 60;
+const LONGEST_PEER_MESSAGE: usize = 2000;
+
+/// Receives one message, which must match the pattern.
+macro_rules! receive_as {
+    ($channel:expr, $pattern:pat => $value:expr) => {
+        $channel.receive().and_then(|message| match message {
+            $pattern => Ok($value),
+            other => Err($channel.unexpected(&other)),
+        })
+    };
+}
+pub(crate) use receive_as;
+
+impl Channel {
+    pub fn send(&mut self, message: &Message) {
+        self.write(frame::encode(message));
+    }
+
+    /// Sends a sign of life, if one is due.
+    pub fn beat(&mut self, message: &Message) {
+        if self.beat_at.elapsed() >= BEAT.min(self.timeout / 4) && self.is_flushed() {
+            self.beat_at = Instant::now();
+            self.send(message);
+        }
+    }
+
+    /// Whether a whole frame has arrived.
+    pub fn has_message(&self) -> bool {
+        self.inbox.split_first_chunk().is_some_and(|(header, rest)| u32::from_be_bytes(*header) as usize <= rest.len())
+    }
+
+    /// The next message if it has arrived. The peer's report of its own failure is an error.
+    pub fn poll_message(&mut self) -> Result<Option<Message>> {
+        let Some((message, length)) = frame::decode(&self.inbox, self.frame_cap)? else {
+            return self.check().map(|()| None);
+        };
+        self.inbox.drain(..length);
+        match message {
+            Message::Failed(cause) => Err(self.failure_of_peer(&cause)),
+            message => Ok(Some(message)),
+        }
+    }
+
+    fn failure_of_peer(&mut self, cause: &Error) -> Error {
+        self.peer_failed = true;
+        let (name, words) = (self.peer_name(), &cause.message);
+        match cause.kind {
+            _ if cause.is_signal() => error!(Peer, "{name} was {words:.LONGEST_PEER_MESSAGE$}"),
+            Kind::Refused => error!(Refused, "{name} refused: {words:.LONGEST_PEER_MESSAGE$}"),
+            kind => Error::new(kind, format!("{name} reports: {words:.LONGEST_PEER_MESSAGE$}")),
+        }
+    }
+
+    /// The next message other than a heartbeat.
+    pub fn receive(&mut self) -> Result<Message> {
+        self.receive_within(self.timeout * BUSY_TIMEOUTS)
+    }
+
+    /// As [`Self::receive`], but heartbeats buy no time.
+    pub fn receive_promptly(&mut self) -> Result<Message> {
+        self.receive_within(self.timeout)
+    }
+
+    fn receive_within(&mut self, longest: Duration) -> Result<Message> {
+        let started = Instant::now();
+        loop {
+            match self.poll_message()? {
+                Some(Message::Beat(_)) => {}
+                Some(message) => return Ok(message),
+                None => {
+                    self.sleep(wait::SLICE);
+                    self.beat(&Message::Beat(Progress::default()));
+                    if self.heard_at.max(started).elapsed() > self.timeout {
+                        return Err(self.silence());
+                    }
+                }
+            }
+            if started.elapsed() > longest {
+                return Err(error!(
+                    Peer,
+                    "{} has not answered in {} s; raise --timeout",
+                    self.peer_name(),
+                    longest.as_secs()
+                ));
+            }
+        }
+    }
+
+    pub fn unexpected(&self, message: &Message) -> Error {
+        error!(Protocol, "{} sent {} out of turn; check that both ends run rdmabench", self.peer_name(), message.name())
+    }
+
+    /// Runs `work` on another thread, and shows the peer meanwhile that this end is alive.
+    pub fn while_beating<Outcome: Send>(&mut self, work: impl FnOnce() -> Result<Outcome> + Send) -> Result<Outcome> {
+        let (done, working) = std::io::pipe().map_err(|cause| error!(Resource, "cannot make a pipe: {cause}"))?;
+        std::thread::scope(|scope| {
+            let worker = scope.spawn(move || (work(), drop(working)).0);
+            loop {
+                let mut fds = [wait::for_reading(done.as_fd())];
+                wait::any(&mut fds, wait::SLICE);
+                if !fds[0].revents().is_empty() {
+                    break worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                }
+                self.pump();
+                self.beat(&Message::Beat(Progress::default()));
+            }
+        })
+    }
+
+    /// An error on this end is often the echo of one on the other. Returns that one, if it shows within `patience`.
+    pub fn root_cause(&mut self, own: Error, patience: Duration) -> Error {
+        let deadline = Instant::now() + patience;
+        self.pump();
+        while !self.peer_failed && !own.is_signal() {
+            match (self.poll_message(), wait::until(deadline)) {
+                (Err(cause), _) if self.peer_failed || cause.kind == Kind::Peer => return cause,
+                (Ok(Some(_)), _) => {}
+                (Ok(None), Some(left)) => self.sleep(left),
+                _ => break,
+            }
+        }
+        own
+    }
+
+    /// Tells the peer of a failure, unless it knows of one.
+    pub fn confess(&mut self, failure: &Error) {
+        if !std::mem::replace(&mut self.peer_failed, true) {
+            self.send(&Message::Failed(failure.clone()));
+            self.flush();
+        }
+    }
+
+    /// Tells the peer how the session ended, if it failed here, and hangs up.
+    pub fn part(mut self, failure: Option<&Error>) {
+        failure.into_iter().for_each(|failure| self.confess(failure));
+        self.close();
+    }
+}

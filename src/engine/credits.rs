@@ -1,0 +1,77 @@
+//! Flow control for transports that drop a send when no receive is posted.
+//!
+//! The receiver writes a record per queue into the sender's memory, over a reliable QP of its own:
+//! receives posted, receives used, and how often it has found itself idle. A lost message uses no
+//! receive, so a sender whose peer stays idle writes off what is unaccounted for.
+
+use super::Fault;
+use super::pump::{Open, Pump, posted};
+use super::window::{Rules, Window};
+use crate::connect::{CREDIT_RECORD_BYTES, CreditLink};
+use crate::measure::clock;
+use crate::verbs::{Opcode, Post, Sends, Shape, Slots};
+
+const IDLE_SECONDS: f64 = 0.1;
+
+/// What a sender remembers about one queue.
+#[derive(Clone, Copy, Default)]
+pub struct Account {
+    written_off: u32,
+    /// The sender's count and the receiver's idle count when the first last changed.
+    sent: u32,
+    idle_count: u32,
+}
+
+pub struct Spender<'a> {
+    pub link: &'a CreditLink,
+    pub accounts: &'a mut [Account],
+    pub lossy: bool,
+}
+
+impl Spender<'_> {
+    pub fn allowance(&mut self, queue: u32, window: &Window) -> u32 {
+        let record = self.link.wire.incoming.offset + queue as usize * CREDIT_RECORD_BYTES;
+        let [offered, used, idle_count] = [0, 4, 8].map(|field| self.link.buffer.word(record + field));
+        let (account, sent) = (&mut self.accounts[queue as usize], window.posted as u32);
+        if account.sent != sent || window.in_flight > 0 {
+            (account.sent, account.idle_count) = (sent, idle_count);
+        } else if self.lossy && idle_count.wrapping_sub(account.idle_count) >= 2 {
+            account.written_off = sent.wrapping_sub(used);
+        }
+        (offered.wrapping_sub(sent).wrapping_add(account.written_off) as i32).max(0) as u32
+    }
+}
+
+pub struct Granter<'a> {
+    link: &'a CreditLink,
+    /// Writes all the records at once, one write at a time.
+    pub pump: Pump<'a, Sends, Open>,
+    pub changed: bool,
+    quiet_since: u64,
+}
+
+impl<'a> Granter<'a> {
+    pub fn new(link: &'a CreditLink, window: Window, queues: usize) -> Self {
+        let bytes = (queues * CREDIT_RECORD_BYTES) as u32;
+        let shape = Shape { opcode: Opcode::Write, bytes, inline: false, slots: Slots::ONE, moderation: 1, chain: 1 };
+        let sends = Sends::new(shape, [(&link.wire.qp, link.wire.outgoing, link.wire.remote())]);
+        let cq = std::slice::from_ref(&link.wire.qp.request.send_cq);
+        let pump = Pump::new((sends, Open), cq, &[window], Rules { depth: 1, moderation: 1, list: 1 }, None, 1);
+        Self { link, pump, changed: true, quiet_since: 0 }
+    }
+
+    pub fn grant(&mut self, windows: &[Window]) -> Result<(), Fault> {
+        self.pump.reap()?;
+        let now = clock::ticks();
+        let idle = !self.changed && now.saturating_sub(self.quiet_since) > clock::ticks_in(IDLE_SECONDS);
+        let Some(batch) = (self.changed || idle).then(|| self.pump.stage(true)).flatten() else { return Ok(()) };
+        let (buffer, start) = (&self.link.buffer, self.link.wire.outgoing.offset);
+        let idle_count = buffer.word(start + 8).wrapping_add(idle.into());
+        for (window, record) in windows.iter().zip((start..).step_by(CREDIT_RECORD_BYTES)) {
+            let fields = [window.posted as u32, window.completed() as u32, idle_count];
+            buffer.write(record, fields.map(u32::to_le_bytes).as_flattened());
+        }
+        (self.changed, self.quiet_since) = (false, now);
+        posted(self.pump.poster.post(0, batch))
+    }
+}

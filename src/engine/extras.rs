@@ -1,0 +1,70 @@
+//! The gate of a stream that is paced, flow-controlled or verified.
+
+use std::ops::Range;
+
+use super::Fault;
+use super::credits::{Granter, Spender};
+use super::pacer::Pacer;
+use super::pump::Gate;
+use super::verify::Verifier;
+use super::window::Window;
+use crate::measure::clock;
+use crate::verbs::{Batch, Post};
+
+#[derive(Default)]
+pub struct Extras<'a> {
+    pub pacer: Option<Pacer>,
+    pub spender: Option<Spender<'a>>,
+    pub granter: Option<Granter<'a>>,
+    pub filler: Option<Verifier<'a>>,
+    pub checker: Option<Verifier<'a>>,
+    /// Makes each compare-and-swap count up its slot, of which there are this many.
+    pub counting_slots: Option<u32>,
+}
+
+impl Gate for Extras<'_> {
+    const LIMITS: bool = true;
+
+    fn allowance(&mut self, queue: u32, window: &Window) -> u32 {
+        let due = self.pacer.as_mut().map_or(u32::MAX, |pacer| {
+            let now = clock::ticks();
+            if pacer.started_at == 0 {
+                pacer.started_at = now;
+            }
+            pacer.due(now)
+        });
+        let credit = self.spender.as_mut().map_or(u32::MAX, |spender| spender.allowance(queue, window));
+        // One batch has one set of operands, so it must not span two laps.
+        let lap = self.counting_slots.map_or(u32::MAX, |slots| slots - (window.posted % u64::from(slots)) as u32);
+        due.min(credit).min(lap)
+    }
+
+    fn before_post(&mut self, queue: u32, batch: Batch, poster: &mut impl Post) {
+        if let Some(pacer) = &mut self.pacer {
+            pacer.sent += u64::from(batch.count);
+        }
+        if let Some(granter) = &mut self.granter {
+            granter.changed = true;
+        }
+        if let Some(filler) = &mut self.filler {
+            (batch.sequence..).take(batch.count as usize).for_each(|sequence| filler.fill(queue, sequence));
+        }
+        if let Some(slots) = self.counting_slots {
+            let lap = batch.sequence / u64::from(slots);
+            poster.set_operands(lap, lap + 1);
+        }
+    }
+
+    fn after_completion(&mut self, queue: u32, mut sequences: Range<u64>) -> Result<(), Fault> {
+        if let Some(granter) = &mut self.granter {
+            granter.changed = true;
+        }
+        self.checker
+            .as_mut()
+            .map_or(Ok(()), |checker| sequences.try_for_each(|sequence| checker.check(queue, sequence)))
+    }
+
+    fn after_refill(&mut self, windows: &[Window]) -> Result<(), Fault> {
+        self.granter.as_mut().map_or(Ok(()), |granter| granter.grant(windows))
+    }
+}

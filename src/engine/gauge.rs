@@ -1,0 +1,69 @@
+//! What a worker shares with the control thread: counts going out, a command coming in.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+
+use crossbeam::utils::CachePadded;
+
+use super::Fault;
+
+/// Commands only ever rise.
+pub const HOLD: u8 = 0;
+pub const RUN: u8 = 1;
+/// Post no more, and see out what is in flight.
+pub const WIND_DOWN: u8 = 2;
+pub const STOP: u8 = 3;
+
+#[derive(Default)]
+pub struct Slot {
+    pub command: CachePadded<AtomicU8>,
+    pub sent: CachePadded<Gauge>,
+    pub received: CachePadded<Gauge>,
+    pub fault: OnceLock<Fault>,
+}
+
+/// One flow's progress. A busy worker stores only the count; it reads the clock when it has time to spare.
+#[derive(Default)]
+pub struct Gauge {
+    count: AtomicU64,
+    stamped_count: AtomicU64,
+    stamp: AtomicU64,
+    longest_wait: AtomicU64,
+    /// Zero until the worker starts.
+    pub started_at: AtomicU64,
+    pub finished: AtomicBool,
+}
+
+impl Gauge {
+    #[inline(always)]
+    pub fn publish(&self, count: u64) {
+        self.count.store(count, Release);
+    }
+
+    /// Records that `count` was reached at `ticks`.
+    #[inline(always)]
+    pub fn stamp(&self, count: u64, ticks: u64) {
+        self.publish(count);
+        self.stamp.store(ticks, Release);
+        self.stamped_count.store(count, Release);
+    }
+
+    #[inline(always)]
+    pub fn note_wait(&self, ticks: u64) {
+        if ticks > self.longest_wait.load(Relaxed) {
+            self.longest_wait.store(ticks, Relaxed);
+        }
+    }
+
+    /// The count, and when it was reached unless the worker is busy.
+    pub fn read(&self) -> (u64, Option<u64>) {
+        let (stamped_count, stamp) = (self.stamped_count.load(Acquire), self.stamp.load(Acquire));
+        let count = self.count.load(Acquire);
+        (count, (count == stamped_count).then_some(stamp))
+    }
+
+    pub fn take_longest_wait(&self) -> u64 {
+        self.longest_wait.swap(0, Relaxed)
+    }
+}

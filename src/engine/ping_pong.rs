@@ -1,0 +1,203 @@
+//! The latency loop. The timed span holds one post, the wait, and one reading of the clock.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::Fault;
+use super::extras::Extras;
+use super::gauge::{RUN, STOP, Slot};
+use super::idle::Idler;
+use super::pump::{Gate, Open, Pump, posted};
+use crate::measure::{Recorder, clock};
+use crate::verbs::{Batch, Post, Receives, Sends};
+
+/// On a lossy transport, a ping is given up after this long, or ten times the slowest answer so far.
+const LEAST_PATIENCE_SECONDS: f64 = 0.1;
+
+/// The last byte of the outgoing and of the incoming message. An answer echoes its ping's.
+#[derive(Clone, Copy)]
+pub struct Markers<'a> {
+    pub outgoing: &'a AtomicU8,
+    pub incoming: &'a AtomicU8,
+}
+
+pub struct PingPong<'a> {
+    pub sends: Pump<'a, Sends, Open>,
+    pub receives: Option<Pump<'a, Receives, Open>>,
+    /// With neither receives nor markers, a request's own completion is its answer.
+    pub markers: Option<Markers<'a>>,
+    pub verification: Extras<'a>,
+    /// Whether a ping without an answer is given up.
+    pub lossy: bool,
+    pub quota: u64,
+    pub gap_ticks: u64,
+    /// Round trips that start in this span of ticks since the start are recorded.
+    pub recorded: Range<u64>,
+    pub recorder: Recorder,
+    pub slot: &'a Slot,
+    pub idler: Idler<'a>,
+    pub clock: quanta::Clock,
+    /// Messages posted in this round.
+    pub sent: u64,
+}
+
+/// What ended a wait.
+enum Arrival {
+    /// At these ticks, with this many completions still to retire.
+    At(u64, i32),
+    GivenUp,
+    Stopped,
+}
+
+impl PingPong<'_> {
+    /// Sends each ping and times its answer.
+    pub fn lead(&mut self, started_at: u64) -> Result<(), Fault> {
+        let (mut answered, mut slowest, mut previous) = (0, 0, started_at);
+        let least_patience = clock::ticks_in(LEAST_PATIENCE_SECONDS);
+        while self.sent < self.quota && self.pause() {
+            let marker = (self.sent + 1) as u8;
+            let Some(batch) = self.prepare(marker)? else { break };
+            let patience = if self.lossy { least_patience.max(10 * slowest) } else { u64::MAX };
+            let start = self.clock.raw();
+            posted(self.sends.poster.post(0, batch))?;
+            match self.wait(|found| found == marker, start.saturating_add(patience))? {
+                Arrival::At(end, polled) => {
+                    self.absorb(polled, batch.sequence)?;
+                    answered += 1;
+                    slowest = slowest.max(end.saturating_sub(start));
+                    self.record(started_at, start, end);
+                    self.slot.sent.note_wait(end.saturating_sub(std::mem::replace(&mut previous, end)));
+                    self.slot.sent.stamp(answered, end);
+                }
+                // Nothing has answered yet, so the path may only be slow.
+                Arrival::GivenUp if answered == 0 => slowest = (slowest + patience / 5).min(least_patience * 2),
+                Arrival::GivenUp => {}
+                Arrival::Stopped => return Ok(()),
+            }
+            self.tidy()?;
+        }
+        self.drain()
+    }
+
+    /// Answers each ping at once, and does its chores afterwards. It times from one answer to the next.
+    pub fn follow(&mut self, started_at: u64) -> Result<(), Fault> {
+        let (mut seen, mut previous) = (0, None);
+        while self.sent < self.quota && self.slot.command.load(Relaxed) != STOP {
+            let Arrival::At(arrived, polled) = self.wait(|found| found != seen, u64::MAX)? else { return Ok(()) };
+            seen = self.markers.map_or(0, |markers| markers.incoming.load(Relaxed));
+            self.absorb(polled, self.sends.windows[0].posted)?;
+            let Some(batch) = self.prepare(seen)? else { return Ok(()) };
+            posted(self.sends.poster.post(0, batch))?;
+            if let Some(start) = previous.replace(arrived) {
+                self.record(started_at, start, arrived);
+            }
+            self.slot.received.stamp(self.sent, arrived);
+            self.tidy()?;
+        }
+        self.drain()
+    }
+
+    /// Waits out the gap. False once the round is to end.
+    fn pause(&mut self) -> bool {
+        let until = if self.gap_ticks == 0 { 0 } else { self.clock.raw() + self.gap_ticks };
+        while self.slot.command.load(Relaxed) == RUN {
+            if until == 0 || self.clock.raw() >= until {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Readies the next message. None if told to stop while its queue is full.
+    #[inline(always)]
+    fn prepare(&mut self, marker: u8) -> Result<Option<Batch>, Fault> {
+        let batch = loop {
+            match self.sends.stage(self.sent + 1 == self.quota) {
+                Some(batch) => break batch,
+                None if self.reap_sends()? => {}
+                None => return Ok(None),
+            }
+        };
+        self.verification.before_post(0, batch, &mut self.sends.poster);
+        if let Some(markers) = self.markers {
+            markers.outgoing.store(marker, Release);
+        }
+        self.sent += 1;
+        Ok(Some(batch))
+    }
+
+    /// Waits for a message whose marker, if there are markers, is `wanted`.
+    #[inline(always)]
+    fn wait(&mut self, wanted: impl Fn(u8) -> bool, deadline: u64) -> Result<Arrival, Fault> {
+        for spins in 1u64.. {
+            let polled = match (&mut self.receives, self.markers) {
+                (Some(receives), _) => receives.poll(),
+                (None, None) => self.sends.poll(),
+                (None, Some(_)) => 0,
+            };
+            let signalled = polled != 0 || (self.receives.is_none() && self.markers.is_some());
+            if signalled && self.markers.is_none_or(|markers| wanted(markers.incoming.load(Acquire))) {
+                return Ok(Arrival::At(self.clock.raw(), polled));
+            }
+            if polled != 0 {
+                // A late answer to a ping that was given up, or an error.
+                self.receives.as_mut().map_or(Ok(()), |receives| receives.retire(polled))?;
+                self.tidy()?;
+            } else if self.slot.command.load(Relaxed) == STOP {
+                break;
+            } else if deadline != u64::MAX && self.clock.raw() > deadline {
+                return Ok(Arrival::GivenUp);
+            } else {
+                if spins % 4096 == 0 || self.idler.sleeps() {
+                    // A failed send shows only in its own CQ.
+                    self.tidy()?;
+                }
+                self.idler.wait()?;
+            }
+        }
+        Ok(Arrival::Stopped)
+    }
+
+    /// Checks what [`Self::wait`] polled.
+    #[inline(always)]
+    fn absorb(&mut self, polled: i32, sequence: u64) -> Result<(), Fault> {
+        match &mut self.receives {
+            Some(receives) => receives.retire(polled)?,
+            None => self.sends.retire(polled)?,
+        }
+        self.verification.after_completion(0, sequence..sequence + 1)
+    }
+
+    #[inline(always)]
+    fn record(&mut self, started_at: u64, start: u64, end: u64) {
+        if self.recorded.contains(&start.saturating_sub(started_at)) {
+            self.recorder.record(end.saturating_sub(start));
+        }
+    }
+
+    /// Reposts receives and retires sends, where those are not the answers.
+    fn tidy(&mut self) -> Result<(), Fault> {
+        if let Some(receives) = &mut self.receives {
+            receives.refill()?;
+        }
+        if self.receives.is_some() || self.markers.is_some() {
+            self.sends.reap()?;
+        }
+        Ok(())
+    }
+
+    /// One try for send completions. False once told to stop.
+    fn reap_sends(&mut self) -> Result<bool, Fault> {
+        if !self.sends.reap()? {
+            self.idler.wait()?;
+        }
+        Ok(self.slot.command.load(Relaxed) != STOP)
+    }
+
+    /// Sees the last message off, so that teardown cannot cut it short.
+    fn drain(&mut self) -> Result<(), Fault> {
+        while self.sends.windows[0].in_flight > self.sends.windows[0].unsignalled && self.reap_sends()? {}
+        Ok(())
+    }
+}

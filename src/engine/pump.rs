@@ -1,0 +1,182 @@
+//! The hot loop's body: take completions, then refill the queues that they freed.
+
+use std::sync::Arc;
+
+use super::Fault;
+use super::window::{Rules, Window};
+use crate::verbs::{Batch, Completions, Cq, Post};
+
+/// What pacing, flow control and verification add to a pump. [`Open`] adds no instruction.
+pub trait Gate {
+    /// Whether `allowance` can hold requests back.
+    const LIMITS: bool;
+
+    fn allowance(&mut self, _queue: u32, _window: &Window) -> u32 {
+        u32::MAX
+    }
+
+    fn before_post(&mut self, _queue: u32, _batch: Batch, _poster: &mut impl Post) {}
+
+    /// `sequences` have completed, and their slots are not yet used again.
+    fn after_completion(&mut self, _queue: u32, _sequences: std::ops::Range<u64>) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn after_refill(&mut self, _windows: &[Window]) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+pub struct Open;
+
+impl Gate for Open {
+    const LIMITS: bool = false;
+}
+
+pub struct Pump<'a, Poster, G> {
+    pub poster: Poster,
+    pub gate: G,
+    pub windows: Box<[Window]>,
+    pub cqs: &'a [Arc<Cq>],
+    /// Requests retired in this round.
+    pub completed: u64,
+    /// The round is over at this many.
+    pub goal: u64,
+    rules: Rules,
+    /// The queues with free slots. It never outgrows its first capacity.
+    to_refill: Vec<u32>,
+    completions: Completions,
+}
+
+impl<'a, Poster: Post, G: Gate> Pump<'a, Poster, G> {
+    /// Each queue is to complete its `quota`, counting requests that it already holds. None is endless.
+    pub fn new(
+        (poster, gate): (Poster, G),
+        cqs: &'a [Arc<Cq>],
+        windows: &[Window],
+        rules: Rules,
+        quota: Option<u64>,
+        poll_batch: u32,
+    ) -> Self {
+        let start = |window: &Window| {
+            let remaining = quota.map_or(u64::MAX, |quota| quota.saturating_sub(window.in_flight.into()));
+            Window { remaining, listed: true, ..*window }
+        };
+        Self {
+            poster,
+            gate,
+            windows: windows.iter().map(start).collect(),
+            cqs,
+            completed: 0,
+            goal: quota.map_or(u64::MAX, |quota| quota * windows.len() as u64),
+            rules,
+            to_refill: (0..windows.len() as u32).collect(),
+            completions: Completions::new(poll_batch),
+        }
+    }
+
+    /// Polls each CQ once. Returns whether anything completed.
+    #[inline(always)]
+    pub fn reap(&mut self) -> Result<bool, Fault> {
+        let mut any = false;
+        for cq in self.cqs {
+            let count = cq.poll(&mut self.completions);
+            if count != 0 {
+                self.retire(count)?;
+                any = true;
+            }
+        }
+        Ok(any)
+    }
+
+    /// Polls the first CQ and no more, so that a caller can read the clock before [`Self::retire`].
+    #[inline(always)]
+    pub fn poll(&mut self) -> i32 {
+        self.cqs[0].poll(&mut self.completions)
+    }
+
+    /// Checks the status of each completion polled. Neighbours with one id are accounted for together.
+    #[inline(always)]
+    pub fn retire(&mut self, count: i32) -> Result<(), Fault> {
+        let count = usize::try_from(count).map_err(|_| Fault::BrokenCq)?;
+        let mut rest = self.completions.first(count);
+        while let [first, ..] = rest {
+            let id = first.wr_id;
+            let alike = rest.iter().take_while(|completion| completion.wr_id == id && completion.status == 0).count();
+            if alike == 0 {
+                return Err(Fault::Completion { status: first.status, vendor_error: first.vendor_err });
+            }
+            rest = &rest[alike..];
+            let (queue, retired) = (id as u32, (id >> 32) as u32 * alike as u32);
+            let window = &mut self.windows[queue as usize];
+            let before = window.completed();
+            self.gate.after_completion(queue, before..before + u64::from(retired))?;
+            window.in_flight -= retired;
+            self.completed += u64::from(retired);
+            if !window.listed {
+                window.listed = true;
+                self.to_refill.push(queue);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether anything was posted.
+    #[inline(always)]
+    pub fn refill(&mut self) -> Result<bool, Fault> {
+        let (rules, mut any) = (self.rules, false);
+        for &queue in &self.to_refill {
+            let window = &mut self.windows[queue as usize];
+            loop {
+                let count = window.next_count(rules, self.gate.allowance(queue, window));
+                if count == 0 {
+                    break;
+                }
+                // A gate may stay shut for long, so nothing is left waiting for a later signal.
+                let batch = window.take(count, rules, G::LIMITS);
+                self.gate.before_post(queue, batch, &mut self.poster);
+                posted(self.poster.post(queue, batch))?;
+                any = true;
+                if rules.list == 1 {
+                    break;
+                }
+            }
+            window.listed = G::LIMITS && window.next_count(rules, u32::MAX) > 0;
+        }
+        if G::LIMITS {
+            self.to_refill.retain(|&queue| self.windows[queue as usize].listed);
+            if any && !self.to_refill.is_empty() {
+                self.to_refill.rotate_left(1);
+            }
+        } else {
+            self.to_refill.clear();
+        }
+        self.gate.after_refill(&self.windows)?;
+        Ok(any)
+    }
+
+    /// Accounts for one request on the first queue, for the caller to post. None while the queue is full.
+    #[inline(always)]
+    pub fn stage(&mut self, flush: bool) -> Option<Batch> {
+        let window = &mut self.windows[0];
+        (window.in_flight < self.rules.depth).then(|| window.take(1, self.rules, flush))
+    }
+
+    /// Stops posting, and makes the goal what is then in flight.
+    #[cold]
+    pub fn wind_down(&mut self) {
+        self.goal = self.completed;
+        for (window, queue) in self.windows.iter_mut().zip(0..) {
+            window.wind_down();
+            self.goal += u64::from(window.in_flight) + window.remaining;
+            if !std::mem::replace(&mut window.listed, true) {
+                self.to_refill.push(queue);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+pub fn posted(status: i32) -> Result<(), Fault> {
+    if status == 0 { Ok(()) } else { Err(Fault::Post { errno: status }) }
+}

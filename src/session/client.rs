@@ -1,0 +1,133 @@
+//! The client's end: reach a server, and send it tests.
+
+use super::{Deaf, Job, Observer, Session};
+use crate::connect::check_inline_limit;
+use crate::control::{self, Channel, Greeting, Message, TestRequest, secret};
+use crate::error::{Result, bail};
+use crate::host::route::Route;
+use crate::host::select::Choice;
+use crate::perftest;
+use crate::plan::{Draft, Plan};
+use crate::report::Report;
+use crate::spec::{Exchange, Role};
+
+/// Runs the job's test against the server on `host`.
+pub fn client(job: &Job, host: &str, observer: &mut dyn Observer) -> Report {
+    let mut session = Session::new(job, Role::Client, observer);
+    let ending = session.reach(host).and_then(|(channel, greeting, rails)| match greeting {
+        Greeting::Native => Client::enter(&mut session, channel, rails)?.run_once(&mut session),
+        Greeting::Stock(version) => perftest::converse(&mut session, channel, version),
+    });
+    session.finish(ending)
+}
+
+/// Runs both ends in this process, through the device.
+pub fn loopback(job: &Job, observer: &mut dyn Observer) -> Report {
+    let mut session = Session::new(job, Role::Client, observer);
+    let ending = session.preflight(None).and_then(|rails| {
+        let (to_server, to_client) = Channel::pair(job.site.timeout)?;
+        std::thread::scope(|scope| {
+            scope.spawn(|| Session::new(job, Role::Server, &mut Deaf).attend(to_client));
+            Client::enter(&mut session, to_server, rails)?.run_once(&mut session)
+        })
+    });
+    session.finish(ending)
+}
+
+fn settle(draft: &Draft, own: &[Choice], peers: &[Choice]) -> Result<Plan> {
+    let [own, peers] = [own, peers].map(|rails| rails.iter().map(|rail| &rail.port).collect::<Vec<_>>());
+    draft.settle(&own, &peers)
+}
+
+impl Session<'_> {
+    /// Refuses what this host alone rules out, before any peer is troubled.
+    pub(super) fn preflight(&mut self, route: Option<Route>) -> Result<Vec<Choice>> {
+        let rails = self.choose(route, &[])?;
+        let plan = settle(&self.job.draft, &rails, &[])?;
+        crate::connect::check_site(&plan, &self.job.site, &rails)?;
+        rails.iter().try_for_each(|rail| check_inline_limit(&plan, &rail.port.device))?;
+        Ok(rails)
+    }
+
+    /// Returns the greeted channel, and the rails that the route suggests.
+    pub fn reach(&mut self, host: &str) -> Result<(Channel, Greeting, Vec<Choice>)> {
+        let site = &self.job.site;
+        if site.control_port == 0 {
+            bail!(Usage, "-p 0 lets a server pick a port; give the client the one that it printed");
+        }
+        let addresses = control::resolve(host, site)?;
+        let bound = site.bind_address.map(|source| Route::from(source, addresses[0].ip()));
+        let rails = self.preflight(bound.or_else(|| Route::to(addresses[0])))?;
+        if let Some(source) =
+            site.bind_address.filter(|&source| site.exchange != Exchange::Tcp && rails[0].address != Some(source))
+        {
+            bail!(
+                Path,
+                "--bind_source_ip {source} is not the address of {}, and rdma_cm binds only one; leave one out",
+                rails[0]
+            );
+        }
+        let dialled = control::dial(&addresses, site, &rails[0]);
+        let (channel, greeting) = dialled.map_err(|error| self.with_route_advice(error, &rails[0]))?;
+        Ok((channel, greeting, rails))
+    }
+}
+
+/// A connection to a server of ours, which takes any number of tests.
+pub struct Client {
+    channel: Channel,
+    rails: Vec<Choice>,
+    peer_rails: Vec<Choice>,
+}
+
+impl Client {
+    /// Passes the server's secret and its queue, and agrees on the rails.
+    pub fn enter(session: &mut Session, channel: Channel, rails: Vec<Choice>) -> Result<Self> {
+        let mut client = Self { channel, rails, peer_rails: Vec::new() };
+        match client.agree(session) {
+            Ok(()) => Ok(client),
+            Err(error) => client.leave(Err(error.clone())).and(Err(error)),
+        }
+    }
+
+    fn agree(&mut self, session: &mut Session) -> Result<()> {
+        secret::enter(&mut self.channel, session.job.site.secret.as_ref())?;
+        self.channel.send(&Message::Offer(self.rails.clone()));
+        self.peer_rails = loop {
+            match self.channel.receive()? {
+                Message::Queued(_) => session.note("the server is busy with another test; waiting in its queue".into()),
+                Message::Offer(rails) if rails.len() == self.rails.len() => break rails,
+                other => return Err(self.channel.unexpected(&other)),
+            }
+        };
+        // The server may have been told another rail or GID than the route suggested. What is unnamed here follows it.
+        self.rails = session.choose_on(&self.channel, &self.peer_rails)?;
+        session.check_pairs(&self.rails, &self.peer_rails)
+    }
+
+    /// The plan for both ends' devices. A refusal leaves the connection usable.
+    pub fn settle(&self, draft: &Draft) -> Result<Plan> {
+        settle(draft, &self.rails, &self.peer_rails)
+    }
+
+    /// Runs one plan. Its results replace those in the session's report.
+    pub fn run(&mut self, session: &mut Session, plan: &Plan) -> Result<()> {
+        let request = TestRequest { plan: plan.clone(), rails: self.rails.clone(), given: session.job.given.clone() };
+        self.channel.send(&Message::Test(Box::new(request)));
+        session.trial(&mut self.channel, plan, [&self.rails, &self.peer_rails])
+    }
+
+    /// Tells the server how it all ended, and passes that on.
+    pub fn leave(mut self, ending: Result<()>) -> Result<()> {
+        if ending.is_ok() {
+            self.channel.send(&Message::Bye);
+        }
+        self.channel.part(ending.as_ref().err());
+        ending
+    }
+
+    fn run_once(mut self, session: &mut Session) -> Result<()> {
+        let ending = self.settle(&session.job.draft).and_then(|plan| self.run(session, &plan));
+        self.leave(ending)
+    }
+}

@@ -1,0 +1,133 @@
+//! The orchestrator: the phases of a run on each end, from choosing a port to the finished report.
+
+mod bench;
+mod caps;
+mod choose;
+mod client;
+mod monitor;
+mod outcome;
+mod serve;
+mod server;
+mod trial;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+pub use bench::{Bench, Schedule, Stage};
+pub use caps::Caps;
+pub use client::{Client, client, loopback};
+pub use outcome::outcome;
+pub use serve::serve;
+pub use server::server;
+
+use crate::connect::Keys;
+use crate::error::Result;
+use crate::explain;
+use crate::host::Port;
+use crate::host::route::Route;
+use crate::plan::Draft;
+use crate::report::{Interval, Outcome, Report, Run};
+use crate::spec::{Role, Site};
+
+/// Everything that one end was asked to do.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    pub draft: Draft,
+    pub site: Site,
+    pub caps: Caps,
+    /// The test flags as typed, by name.
+    pub given: BTreeMap<String, String>,
+    pub command: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+    /// What the command line already had to say.
+    pub notes: Vec<String>,
+    /// How many latency samples to keep in order.
+    pub keep_samples: usize,
+    /// Whether to watch the InfiniBand path's counters, and through which adapter if not the test's.
+    pub watch_path: Option<Option<String>>,
+    /// How long a one-run server waits for its client. None is until a signal.
+    pub wait_for_client: Option<Duration>,
+}
+
+/// How far a round has come.
+#[derive(Clone, Copy, Debug)]
+pub struct Pulse {
+    pub size_bytes: u32,
+    pub messages: u64,
+    pub seconds: f64,
+    /// From 0 to 1, if the round has an end.
+    pub share_done: Option<f64>,
+}
+
+/// Hears of a run as it goes.
+pub trait Observer {
+    fn listening(&mut self, _port: u16) -> Result<()> {
+        Ok(())
+    }
+    fn note(&mut self, _text: &str) {}
+    /// The settings and both ends are known. The keys are this end's, then the peer's.
+    fn connected(&mut self, _run: &Run, _keys: [&[Keys]; 2]) {}
+    /// Comes before each measured round, and may block. The peer is kept waiting meanwhile.
+    fn before_traffic(&mut self, _keep_alive: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        Ok(())
+    }
+    fn pulse(&mut self, _pulse: Pulse) {}
+    fn interval(&mut self, _size_bytes: u32, _interval: Interval) {}
+    /// `samples_us` holds the kept latency samples.
+    fn result(&mut self, _run: &Run, _outcome: &Outcome, _samples_us: &[f64]) {}
+}
+
+/// Hears nothing.
+pub struct Deaf;
+
+impl Observer for Deaf {}
+
+/// One end's run, as its report grows.
+pub struct Session<'a> {
+    pub job: &'a Job,
+    pub role: Role,
+    pub observer: &'a mut dyn Observer,
+    pub report: Report,
+    pub ports: Vec<Port>,
+    /// What the routing table says about the peer, for explaining a path that does not work.
+    route: Option<Route>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(job: &'a Job, role: Role, observer: &'a mut dyn Observer) -> Self {
+        let run = Run {
+            test: Some(job.draft.plan.test().to_string()),
+            role,
+            command: job.command.clone(),
+            started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            labels: job.labels.clone(),
+            ..Run::default()
+        };
+        let mut session = Self { job, role, observer, report: Report::new(run), ports: Vec::new(), route: None };
+        job.notes.iter().for_each(|note| session.note(note.clone()));
+        session
+    }
+
+    /// Says something once, and keeps it in the report.
+    pub fn note(&mut self, text: String) {
+        if !self.report.body.notes.contains(&text) {
+            self.observer.note(&text);
+            self.report.body.notes.push(text);
+        }
+    }
+
+    pub fn record(&mut self, mut outcome: Outcome, samples_us: &[f64]) {
+        outcome.ceiling = explain::ceiling(&self.report.body, &outcome);
+        self.observer.result(&self.report.body, &outcome, samples_us);
+        self.report.body.results.push(outcome);
+    }
+
+    pub fn finish(mut self, ending: Result<()>) -> Report {
+        self.report.findings.splice(0..0, explain::findings(&self.report.body));
+        if let Err(error) = ending {
+            self.report.fail(error);
+        }
+        self.report
+    }
+}

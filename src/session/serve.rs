@@ -1,0 +1,150 @@
+//! The server that stays up: it queues its clients, and logs a line for each.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use super::{Deaf, Job, Observer, Session};
+use crate::control::{Channel, Greeting, Listener, Message};
+use crate::error::{Result, bail};
+use crate::output::{self, printable};
+use crate::report::{Report, Status};
+use crate::spec::{Exchange, Role};
+use crate::wait;
+
+/// Callers that may be proving themselves at once, beside those admitted.
+const MOST_STRANGERS: usize = 64;
+
+/// Admitted clients in order of arrival. The first `parallel` of them run.
+struct Queue {
+    tickets: Mutex<VecDeque<u64>>,
+    moved: Condvar,
+    parallel: usize,
+    most_waiting: usize,
+}
+
+struct Place<'a>(&'a Queue, u64);
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.0.lock().retain(|&ticket| ticket != self.1);
+        self.0.moved.notify_all();
+    }
+}
+
+impl Queue {
+    fn lock(&self) -> MutexGuard<'_, VecDeque<u64>> {
+        self.tickets.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn wait_for_turn(&self, ticket: u64, channel: &mut Channel) -> Result<Place<'_>> {
+        let mut tickets = self.lock();
+        if tickets.len() >= self.parallel + self.most_waiting {
+            bail!(
+                Refused,
+                "this server is busy and lets only {} clients wait (--max-waiting); try again later",
+                self.most_waiting
+            );
+        }
+        tickets.push_back(ticket);
+        drop(tickets);
+        let place = Place(self, ticket);
+        loop {
+            let ahead = |tickets: &VecDeque<u64>| tickets.iter().take_while(|&&other| other != ticket).count();
+            let waited =
+                self.moved.wait_timeout_while(self.lock(), wait::SLICE, |tickets| ahead(tickets) >= self.parallel);
+            let ahead = ahead(&waited.unwrap_or_else(PoisonError::into_inner).0);
+            if ahead < self.parallel {
+                return Ok(place);
+            }
+            channel.pump();
+            while channel.poll_message()?.is_some() {}
+            channel.beat(&Message::Queued(ahead as u32));
+            if channel.heard_at.elapsed() > channel.timeout {
+                return Err(channel.silence());
+            }
+        }
+    }
+}
+
+/// Serves until a signal, which is the only way that it ends well.
+pub fn serve(job: &Job, parallel: usize, most_waiting: usize, observer: &mut dyn Observer) -> Result<()> {
+    Session::new(job, Role::Server, &mut Deaf).check_own_site()?;
+    let mut listener = Listener::new(&job.site);
+    listener.open_tcp()?;
+    match listener.open_cm() {
+        Err(cause) if job.site.exchange == Exchange::Tcp => observer.note(&format!("serving on TCP only: {cause}")),
+        opened => opened?,
+    }
+    observer.listening(listener.port)?;
+    let queue = &Queue { tickets: Mutex::default(), moved: Condvar::new(), parallel, most_waiting };
+    let visitors = &AtomicUsize::new(0);
+    std::thread::scope(|scope| {
+        for ticket in 0.. {
+            let Some((channel, greeting)) = listener.poll(|dropped| observer.note(&dropped.message))? else { continue };
+            let from = channel.peer_address.ip();
+            if greeting != Greeting::Native {
+                observer.note(&format!(
+                    "dropped a stock perftest client from {from}, which cannot send its test; use ib_* or a test's name"
+                ));
+            } else if visitors.load(Ordering::Relaxed) >= parallel + most_waiting + MOST_STRANGERS {
+                observer.note(&format!("dropped a caller from {from}: too many at once"));
+            } else {
+                visitors.fetch_add(1, Ordering::Relaxed);
+                let visit = move || {
+                    let report =
+                        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| visit(job, queue, ticket, channel)));
+                    report.iter().for_each(|report| output::print(log_line(from, report)));
+                    visitors.fetch_sub(1, Ordering::Relaxed);
+                };
+                if let Err(cause) = std::thread::Builder::new().spawn_scoped(scope, visit) {
+                    visitors.fetch_sub(1, Ordering::Relaxed);
+                    observer.note(&format!("dropped a caller from {from}: {cause}"));
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+fn visit(job: &Job, queue: &Queue, ticket: u64, mut channel: Channel) -> Report {
+    let mut job = job.clone();
+    job.site.exchange = if channel.binding().is_some() { Exchange::RdmaCm } else { Exchange::Tcp };
+    let mut deaf = Deaf;
+    let mut session = Session::new(&job, Role::Server, &mut deaf);
+    session.report.body.test = None;
+    let admitted =
+        session.receive_offer(&mut channel).and_then(|offer| Ok((offer, queue.wait_for_turn(ticket, &mut channel)?)));
+    let ending = match admitted {
+        Ok((offer, _place)) => session.host(channel, offer),
+        Err(cause) => {
+            channel.part(Some(&cause));
+            Err(cause)
+        }
+    };
+    session.finish(ending)
+}
+
+fn log_line(from: IpAddr, report: &Report) -> String {
+    let run = &report.body;
+    let status = match report.status {
+        Status::Ok => "ok",
+        Status::Failed => "failed",
+        Status::Interrupted => "interrupted",
+    };
+    let mut line = format!("{} {from} {} {status}", run.started_at, run.test.as_deref().unwrap_or("-"));
+    if let Some((device, remote)) = run.local.as_ref().and_then(|end| end.path.device.as_ref()).zip(run.remote.as_ref())
+    {
+        line += &format!(" host={:.64} device={device}", remote.host);
+    }
+    if let Some(last) = run.results.last() {
+        line +=
+            &format!(" sizes={} bytes={} messages={}", run.results.len(), last.size_bytes, last.measurement.messages);
+        line += &match &last.latency_us {
+            Some(latency) => format!(" p50_us={:.3}", latency.p50),
+            None => format!(" gbit_per_s={:.6}", last.measurement.gbit_per_s),
+        };
+    }
+    printable(&report.error.iter().fold(line, |line, error| format!("{line}: {error}")))
+}

@@ -1,0 +1,121 @@
+//! The server's end of one client's visit.
+
+use std::time::Instant;
+
+use super::{Job, Observer, Session};
+use crate::control::{Channel, Greeting, Listener, Message, TestRequest, secret};
+use crate::error::{Result, bail, error};
+use crate::host::select::Choice;
+use crate::perftest;
+use crate::plan::MOST_RAILS;
+use crate::report::Report;
+use crate::spec::{Exchange, Role};
+
+/// Serves one client. Callers that never become clients are dropped.
+pub fn server(job: &Job, observer: &mut dyn Observer) -> Report {
+    let mut session = Session::new(job, Role::Server, observer);
+    let ending = session.serve_one();
+    session.finish(ending)
+}
+
+impl Session<'_> {
+    /// Finds a bad device or placement now, and not when a client has come.
+    pub(super) fn check_own_site(&mut self) -> Result<()> {
+        let rails = self.choose(None, &[])?;
+        self.ports.clear();
+        crate::connect::check_host(&self.job.site, &rails)
+    }
+
+    fn serve_one(&mut self) -> Result<()> {
+        self.check_own_site()?;
+        let site = &self.job.site;
+        let mut listener = Listener::new(site);
+        if site.exchange == Exchange::Tcp { listener.open_tcp() } else { listener.open_cm() }?;
+        self.observer.listening(listener.port)?;
+        let since = Instant::now();
+        while self.job.wait_for_client.is_none_or(|longest| since.elapsed() < longest) {
+            match listener.poll(|dropped| self.observer.note(&dropped.message))? {
+                None => {}
+                Some((_, Greeting::Stock(_))) if site.secret.is_some() => {
+                    self.observer.note("dropped a stock perftest client, which cannot prove the shared secret");
+                }
+                Some((channel, Greeting::Stock(version))) => {
+                    drop(listener);
+                    return perftest::converse(self, channel, version);
+                }
+                Some((mut channel, Greeting::Native)) => match self.receive_offer(&mut channel) {
+                    Ok(offer) => {
+                        drop(listener);
+                        return self.host(channel, offer);
+                    }
+                    Err(cause) => {
+                        self.observer.note(&format!("dropped a caller from {}: {cause}", channel.peer_address.ip()));
+                        channel.part(Some(&cause));
+                    }
+                },
+            }
+        }
+        bail!(
+            Peer,
+            "no client came within --wait-for-client; check that it uses port {} and the same -R",
+            listener.port
+        )
+    }
+
+    /// Admits the caller, before anything is allocated for it, and hears its rails.
+    pub(super) fn receive_offer(&self, channel: &mut Channel) -> Result<Vec<Choice>> {
+        channel.frame_cap = self.job.caps.frame_bytes;
+        secret::admit(channel, self.job.site.secret.as_ref())?;
+        match channel.receive_promptly()? {
+            Message::Offer(rails) if (1..=MOST_RAILS as usize).contains(&rails.len()) => Ok(rails),
+            other => Err(channel.unexpected(&other)),
+        }
+    }
+
+    pub(super) fn attend(&mut self, mut channel: Channel) -> Result<()> {
+        let offer = self.receive_offer(&mut channel)?;
+        self.host(channel, offer)
+    }
+
+    /// Runs the client's tests until it says goodbye.
+    pub(super) fn host(&mut self, mut channel: Channel, offer: Vec<Choice>) -> Result<()> {
+        channel.expiry = self.job.caps.duration.map(|cap| (Instant::now() + cap, cap));
+        let mut converse = || {
+            let rails = self.choose_on(&channel, &offer)?;
+            channel.send(&Message::Offer(rails.clone()));
+            loop {
+                match channel.receive()? {
+                    Message::Test(request) => {
+                        self.accept(&request, &rails)?;
+                        self.trial(&mut channel, &request.plan, [&rails, &request.rails])?;
+                    }
+                    Message::Bye => return Ok(()),
+                    other => return Err(channel.unexpected(&other)),
+                }
+            }
+        };
+        let ending = converse();
+        channel.part(ending.as_ref().err());
+        ending
+    }
+
+    fn accept(&mut self, request: &TestRequest, rails: &[Choice]) -> Result<()> {
+        let plan = &request.plan;
+        self.report.body.test = Some(plan.test().to_string());
+        plan.check().map_err(|cause| error!(Refused, "{cause}"))?;
+        self.job.caps.admit(plan)?;
+        if [plan.rails as usize, request.rails.len()] != [rails.len(); 2] {
+            bail!(Protocol, "the test has {} rails where {} were agreed", plan.rails, rails.len());
+        }
+        rails.iter().try_for_each(|rail| plan.fit(&rail.port, "the server"))?;
+        self.check_pairs(rails, &request.rails)?;
+        for (flag, own) in &self.job.given {
+            match request.given.get(flag) {
+                Some(theirs) if theirs == own => {}
+                Some(theirs) => self.note(format!("the client's `{theirs:.200}` wins over this server's `{own}`")),
+                None => self.note(format!("the client's test wins: it has no `{own}`")),
+            }
+        }
+        Ok(())
+    }
+}

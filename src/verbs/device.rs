@@ -1,0 +1,230 @@
+//! Opening devices and asking about their ports.
+
+use std::ffi::CStr;
+use std::io;
+use std::net::Ipv6Addr;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::{created, succeeded, words};
+use crate::host::{Gid, Limits, Port, PortState};
+use crate::report::{GidType, LinkLayer};
+use crate::spec::{Transport, Verb};
+use crate::sys::{self, Zeroed, extended};
+
+pub struct Context {
+    pub(super) raw: NonNull<sys::ibv_context>,
+    pub name: String,
+    attributes: sys::ibv_device_attr,
+}
+
+// SAFETY: libibverbs lets any thread use a context.
+unsafe impl Send for Context {}
+// SAFETY: as above, also at once.
+unsafe impl Sync for Context {}
+
+/// Opens each device whose name is `wanted`. One that will not open is listed with the cause.
+pub fn devices(wanted: impl Fn(&str) -> bool) -> Vec<(String, io::Result<Arc<Context>>)> {
+    let mut count = 0;
+    // SAFETY: the list holds `count` devices, with terminated names, until it is freed here.
+    unsafe {
+        let list = sys::ibv_get_device_list(&mut count);
+        if list.is_null() {
+            return Vec::new();
+        }
+        let named = std::slice::from_raw_parts(list, count as usize).iter().map(|&device| (name_of(device), device));
+        let opened = named.filter(|(name, _)| wanted(name)).map(|(name, device)| (name, open(device))).collect();
+        sys::ibv_free_device_list(list);
+        opened
+    }
+}
+
+/// # Safety
+/// `device` is valid.
+pub(super) unsafe fn name_of(device: *mut sys::ibv_device) -> String {
+    // SAFETY: the name is a terminated string inside the device.
+    unsafe { CStr::from_ptr((*device).name.as_ptr()) }.to_string_lossy().into_owned()
+}
+
+/// # Safety
+/// `device` belongs to a list that is not yet freed.
+unsafe fn open(device: *mut sys::ibv_device) -> io::Result<Arc<Context>> {
+    // SAFETY: the caller's promise; `Context` closes what is opened.
+    unsafe {
+        let raw = created(sys::ibv_open_device(device))?;
+        let mut context = Context { raw, name: name_of(device), attributes: Zeroed::zeroed() };
+        succeeded(sys::ibv_query_device(raw.as_ptr(), &mut context.attributes))?;
+        rustix::io::ioctl_fionbio(context.event_fd(), true)?;
+        Ok(Arc::new(context))
+    }
+}
+
+impl Context {
+    pub fn open(name: &str) -> io::Result<Arc<Self>> {
+        devices(|found| found == name).pop().map_or(Err(io::ErrorKind::NotFound.into()), |(_, context)| context)
+    }
+
+    pub fn port_numbers(&self) -> std::ops::RangeInclusive<u8> {
+        1..=self.attributes.phys_port_cnt
+    }
+
+    /// The port as verbs know it. `netdev_of` names an interface index.
+    pub fn port(&self, number: u8, netdev_of: impl Fn(u32) -> Option<String>) -> io::Result<Port> {
+        let mut answer = sys::PortAttributes::zeroed();
+        // SAFETY: both calls fill at most the size of `answer`, which is plain data under either view.
+        let (port, speed_ex, iwarp) = unsafe {
+            let (context, out) = (self.raw.as_ptr(), &raw mut answer);
+            succeeded(match extended!(context, query_port) {
+                Some(query) => query(context, number, out.cast(), size_of_val(&answer)),
+                None => sys::ibv_query_port(context, number, out.cast()),
+            })?;
+            let iwarp = (*(*context).device).transport_type == sys::ibv_transport_type::IBV_TRANSPORT_IWARP;
+            (&*answer.known, answer.words[sys::ACTIVE_SPEED_EX_WORD], iwarp)
+        };
+        let ethernet = port.link_layer == sys::LINK_LAYER_ETHERNET;
+        let indexes = (0..=u8::MAX).take(port.gid_tbl_len as usize);
+        let firmware = self.attributes.fw_ver.iter().take_while(|&&byte| byte != 0).map(|&byte| byte as u8 as char);
+        Ok(Port {
+            device: self.name.clone(),
+            number,
+            state: match port.state {
+                sys::ibv_port_state::IBV_PORT_INIT => PortState::Initialize,
+                sys::ibv_port_state::IBV_PORT_ARMED => PortState::Armed,
+                sys::ibv_port_state::IBV_PORT_ACTIVE => PortState::Active,
+                _ => PortState::Down,
+            },
+            physical_state: port.phys_state,
+            link_layer: if ethernet { LinkLayer::Ethernet } else { LinkLayer::Infiniband },
+            iwarp,
+            lid: port.lid,
+            sm_lid: port.sm_lid,
+            grh_required: port.flags & sys::PORT_GRH_REQUIRED != 0,
+            active_mtu_bytes: 128 << port.active_mtu,
+            max_mtu_bytes: 128 << port.max_mtu,
+            active_width: port.active_width,
+            active_speed: if speed_ex == 0 { port.active_speed.into() } else { speed_ex },
+            firmware: firmware.collect(),
+            node_guid: u64::from_be(self.attributes.node_guid),
+            netdev: None,
+            addresses: Vec::new(),
+            gids: indexes.filter_map(|index| self.gid(number, index, &netdev_of)).collect(),
+            limits: self.limits(port),
+        })
+    }
+
+    fn gid(&self, port: u8, index: u8, netdev_of: impl Fn(u32) -> Option<String>) -> Option<Gid> {
+        let mut entry = sys::ibv_gid_entry::zeroed();
+        // SAFETY: the call fills `entry`, whose GID is sixteen bytes under either view.
+        let value = unsafe {
+            let size = size_of_val(&entry);
+            succeeded(sys::_ibv_query_gid_ex(self.raw.as_ptr(), port.into(), index.into(), &mut entry, 0, size))
+                .ok()?;
+            Ipv6Addr::from(entry.gid.raw)
+        };
+        let kind = match entry.gid_type {
+            sys::IBV_GID_TYPE_ROCE_V1 => GidType::RoceV1,
+            sys::IBV_GID_TYPE_ROCE_V2 => GidType::RoceV2,
+            _ => GidType::Infiniband,
+        };
+        // An unused InfiniBand entry keeps the subnet prefix.
+        let empty = value.is_unspecified() || (kind == GidType::Infiniband && index > 0 && value.to_bits() as u64 == 0);
+        (!empty).then(|| Gid { index, value, kind, netdev: netdev_of(entry.ndev_ifindex) })
+    }
+
+    fn limits(&self, port: &sys::ibv_port_attr) -> Limits {
+        let device = &self.attributes;
+        Limits {
+            message_bytes: port.max_msg_sz,
+            qps: device.max_qp as u32,
+            queue_depth: device.max_qp_wr as u32,
+            cq_entries: device.max_cqe as u32,
+            srq_depth: device.max_srq_wr as u32,
+            reads_as_initiator: device.max_qp_init_rd_atom as u32,
+            reads_as_target: device.max_qp_rd_atom as u32,
+            atomics: device.atomic_cap != sys::ibv_atomic_cap::IBV_ATOMIC_NONE,
+            datagrams: device.max_ah > 0,
+            // SAFETY: the context is open.
+            events: unsafe { self.raw.as_ref() }.ops.req_notify_cq.is_some(),
+            pkeys: port.pkey_tbl_len,
+        }
+    }
+
+    /// Whether pages may be left unpinned for this kind of traffic.
+    pub fn pages_on_demand(&self, transport: Transport, verb: Verb) -> bool {
+        use sys::ibv_odp_transport_cap_bits as Can;
+        let mut all = sys::ibv_device_attr_ex::zeroed();
+        // SAFETY: the call fills at most the size given. On failure the capabilities stay zero.
+        unsafe {
+            if let Some(query) = extended!(self.raw.as_ptr(), query_device_ex) {
+                query(self.raw.as_ptr(), std::ptr::null(), &mut all, size_of::<sys::ibv_device_attr_ex>());
+            }
+        }
+        let caps = &all.odp_caps.per_transport_caps;
+        let granted = match transport {
+            Transport::Rc => caps.rc_odp_caps,
+            Transport::Uc => caps.uc_odp_caps,
+            Transport::Ud => caps.ud_odp_caps,
+        };
+        let needed = match verb {
+            Verb::Send => Can::IBV_ODP_SUPPORT_SEND | Can::IBV_ODP_SUPPORT_RECV,
+            Verb::Write => Can::IBV_ODP_SUPPORT_WRITE,
+            Verb::Read => Can::IBV_ODP_SUPPORT_READ,
+            Verb::Atomic => Can::IBV_ODP_SUPPORT_ATOMIC,
+        };
+        granted & needed.0 == needed.0
+    }
+
+    pub(super) fn is_extended(&self) -> bool {
+        // SAFETY: the context is open.
+        unsafe { self.raw.as_ref() }.abi_compat as usize == usize::MAX
+    }
+
+    /// Soft-RoCE, which has no vendor.
+    pub(super) fn is_rxe(&self) -> bool {
+        self.attributes.vendor_id == 0xff_ffff
+    }
+
+    pub fn completion_vectors(&self) -> u32 {
+        // SAFETY: the context is open.
+        unsafe { self.raw.as_ref() }.num_comp_vectors as u32
+    }
+
+    /// Readable when [`Self::next_fault`] has something to read.
+    pub fn event_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor lives as long as the context.
+        unsafe { BorrowedFd::borrow_raw(self.raw.as_ref().async_fd) }
+    }
+
+    /// The next asynchronous event that ends a run on `port`, in words.
+    pub fn next_fault(&self, port: u8) -> Option<&'static str> {
+        /// `ibv_async_event` with its type as an integer, since kernels add types that the enum lacks.
+        #[repr(C, align(8))]
+        struct Event {
+            element: [i32; 2],
+            kind: u32,
+        }
+        loop {
+            let mut event = Event { element: [0; 2], kind: 0 };
+            // SAFETY: `Event` has the C struct's size and layout, and each event read is acknowledged once.
+            unsafe {
+                if sys::ibv_get_async_event(self.raw.as_ptr(), (&raw mut event).cast()) != 0 {
+                    return None;
+                }
+                sys::ibv_ack_async_event((&raw mut event).cast());
+            }
+            let elsewhere =
+                event.kind == sys::ibv_event_type::IBV_EVENT_PORT_ERR as u32 && event.element[0] != i32::from(port);
+            if let Some(fault) = words::device_fault(event.kind).filter(|_| !elsewhere) {
+                return Some(fault);
+            }
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: everything made from the context holds an `Arc` to it, so it is gone.
+        unsafe { sys::ibv_close_device(self.raw.as_ptr()) };
+    }
+}

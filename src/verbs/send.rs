@@ -1,0 +1,394 @@
+//! Posting to send queues. This and the engine's pump are the whole sending data path.
+
+use std::ptr::null_mut;
+
+use super::{AddressHandle, Area, Qp};
+use crate::sys::{self, Zeroed, ibv_wr_opcode as Raw};
+
+const SIGNALLED: u32 = sys::ibv_send_flags::IBV_SEND_SIGNALED.0;
+const INLINE: u32 = sys::ibv_send_flags::IBV_SEND_INLINE.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Opcode {
+    Send,
+    SendImmediate,
+    Write,
+    WriteImmediate,
+    Read,
+    FetchAndAdd,
+    CompareAndSwap,
+}
+
+impl Opcode {
+    pub(super) fn to_raw(self) -> u32 {
+        match self {
+            Self::Send => Raw::IBV_WR_SEND,
+            Self::SendImmediate => Raw::IBV_WR_SEND_WITH_IMM,
+            Self::Write => Raw::IBV_WR_RDMA_WRITE,
+            Self::WriteImmediate => Raw::IBV_WR_RDMA_WRITE_WITH_IMM,
+            Self::Read => Raw::IBV_WR_RDMA_READ,
+            Self::FetchAndAdd => Raw::IBV_WR_ATOMIC_FETCH_AND_ADD,
+            Self::CompareAndSwap => Raw::IBV_WR_ATOMIC_CMP_AND_SWP,
+        }
+    }
+}
+
+/// The places that messages take in turn, since an adapter serialises accesses to one cache line.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Slots {
+    /// A power of two.
+    pub count: u32,
+    pub step: u32,
+}
+
+impl Slots {
+    pub const ONE: Self = Self { count: 1, step: 0 };
+
+    /// The offset of the message with this sequence number.
+    #[inline(always)]
+    pub fn offset(self, sequence: u64) -> usize {
+        (sequence as usize & (self.count as usize - 1)) * self.step as usize
+    }
+
+    pub fn extent(self, message_bytes: u32) -> usize {
+        self.offset(u64::MAX) + message_bytes as usize
+    }
+}
+
+/// Consecutive requests for one queue.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Batch {
+    /// The number of requests that the queue took before these.
+    pub sequence: u64,
+    pub count: u32,
+    /// Counting from 1, the first request that moderation signals. It may lie past the batch.
+    pub first_signal: u32,
+    /// If not zero, the last request is signalled out of turn and retires this many.
+    pub tail: u32,
+}
+
+/// A request's id: its queue, and how many requests its completion retires.
+#[inline(always)]
+pub(super) fn request_id(queue: u32, retires: u32) -> u64 {
+    u64::from(queue) | u64::from(retires) << 32
+}
+
+pub trait Post {
+    /// Posts the batch to the queue with this index. Returns zero or an errno.
+    fn post(&mut self, queue: u32, batch: Batch) -> i32;
+
+    /// Sets the operands of the compare-and-swap requests that follow.
+    fn set_operands(&mut self, _compare: u64, _swap: u64) {}
+}
+
+/// What every request has in common.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub opcode: Opcode,
+    pub bytes: u32,
+    pub inline: bool,
+    pub slots: Slots,
+    pub moderation: u32,
+    /// The longest chain. With 1, each request of a batch is a call of its own.
+    pub chain: u32,
+}
+
+pub enum Remote<'a> {
+    /// For sends on a connected QP, any values do.
+    Memory {
+        address: u64,
+        key: u32,
+    },
+    Datagram {
+        handle: &'a AddressHandle,
+        qp: u32,
+        qkey: u32,
+    },
+}
+
+/// One QP's ends. The QP, region and address handle must outlive it.
+#[derive(Clone, Copy)]
+pub struct Route {
+    qp: *mut sys::ibv_qp,
+    local: u64,
+    /// The remote address, or the address handle.
+    remote: u64,
+    local_key: u32,
+    /// The remote key, or the remote QP.
+    remote_key: u32,
+}
+
+type PostSend = unsafe extern "C" fn(*mut sys::ibv_qp, *mut sys::ibv_send_wr, *mut *mut sys::ibv_send_wr) -> i32;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    Chains,
+    Singles,
+    Builder,
+}
+
+/// A request beside its one scatter entry.
+#[repr(C)]
+struct Request {
+    work: sys::ibv_send_wr,
+    data: sys::ibv_sge,
+}
+
+/// The send queues of one worker. All share one set of requests, which therefore stays in cache.
+pub struct Sends {
+    routes: Box<[Route]>,
+    /// Linked once. Entry `n` uses slot `n` modulo the slot count, so a chain can start at any slot.
+    requests: Box<[Request]>,
+    shape: Shape,
+    method: Method,
+    post_send: PostSend,
+    flags: u32,
+    qkey: Option<u32>,
+    /// Zero for datagrams, whose "remote address" is a handle and must not step.
+    remote_stepping: u64,
+}
+
+// SAFETY: the pointers lead to its own requests and to queues that move with their lane.
+unsafe impl Send for Sends {}
+
+impl Sends {
+    /// # Panics
+    /// Without a QP, or if an area is too small for the slots.
+    pub fn new<'a>(shape: Shape, ends: impl IntoIterator<Item = (&'a Qp, Area, Remote<'a>)>) -> Self {
+        let (mut qkey, mut extended, mut routes) = (None, false, Vec::new());
+        for (qp, area, remote) in ends {
+            assert!(shape.slots.extent(shape.bytes) <= area.bytes);
+            extended = qp.request.extended == Some(shape.opcode);
+            let (remote, remote_key) = match remote {
+                Remote::Memory { address, key } => (address, key),
+                Remote::Datagram { handle, qp, qkey: key } => {
+                    qkey = Some(key);
+                    (handle.raw.as_ptr() as u64, qp)
+                }
+            };
+            routes.push(Route {
+                qp: qp.raw.as_ptr(),
+                local: area.address,
+                remote,
+                local_key: area.local_key,
+                remote_key,
+            });
+        }
+        let method = match (extended, shape.chain) {
+            (true, _) => Method::Builder,
+            (false, 1) => Method::Singles,
+            (false, _) => Method::Chains,
+        };
+        let length = if method == Method::Chains { shape.slots.count + shape.chain } else { 1 };
+        let mut sends = Self {
+            // SAFETY: the QP is alive, and so is its context.
+            post_send: unsafe { (*(*routes[0].qp).context).ops.post_send }.expect("every provider can send"),
+            routes: routes.into(),
+            requests: (0..length).map(|_| Request { work: Zeroed::zeroed(), data: Zeroed::zeroed() }).collect(),
+            flags: if shape.inline { INLINE } else { 0 } | if shape.moderation == 1 { SIGNALLED } else { 0 },
+            remote_stepping: if qkey.is_some() { 0 } else { u64::MAX },
+            shape,
+            method,
+            qkey,
+        };
+        sends.link();
+        sends
+    }
+
+    fn link(&mut self) {
+        let (first, length) = (self.requests.as_mut_ptr(), self.requests.len());
+        for index in 0..length {
+            // SAFETY: both indexes lie in the array, which never moves. The union's members are plain data.
+            unsafe {
+                let request = first.add(index);
+                let work = &mut (*request).work;
+                work.next = if index + 1 < length { request.add(1).cast() } else { null_mut() };
+                (work.sg_list, work.num_sge) = (&raw mut (*request).data, 1);
+                (work.opcode, work.send_flags) = (self.shape.opcode.to_raw(), self.flags);
+                (*request).data.length = self.shape.bytes;
+                if let Some(qkey) = self.qkey {
+                    work.wr.ud.remote_qkey = qkey;
+                } else if self.shape.opcode == Opcode::FetchAndAdd {
+                    work.wr.atomic.compare_add = 1;
+                }
+            }
+        }
+        self.aim(0, 0, length);
+    }
+
+    /// Points `count` requests, from `start`, at a queue's memory.
+    #[inline(always)]
+    fn aim(&mut self, queue: u32, start: usize, count: usize) {
+        let (route, id) = (self.routes[queue as usize], request_id(queue, self.shape.moderation));
+        let (slots, stepping) = (self.shape.slots, self.remote_stepping);
+        let atomic = matches!(self.shape.opcode, Opcode::FetchAndAdd | Opcode::CompareAndSwap);
+        for (request, sequence) in self.requests[start..start + count].iter_mut().zip(start as u64..) {
+            let offset = slots.offset(sequence) as u64;
+            (request.data.addr, request.data.lkey) = (route.local + offset, route.local_key);
+            request.work.wr_id = id;
+            // A datagram's handle and QP lie where a write's address and key do.
+            request.work.wr.rdma.remote_addr = route.remote.wrapping_add(offset & stepping);
+            if atomic {
+                request.work.wr.atomic.rkey = route.remote_key;
+            } else {
+                request.work.wr.rdma.rkey = route.remote_key;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn post_chain(&mut self, queue: u32, batch: Batch) -> i32 {
+        let start = batch.sequence as usize & (self.shape.slots.count as usize - 1);
+        let (count, every) = (batch.count as usize, self.shape.moderation as usize);
+        if self.routes.len() > 1 {
+            self.aim(queue, start, count);
+        }
+        let (qp, flags) = (self.routes[queue as usize].qp, self.flags);
+        let chain = self.requests[start..=start + count].as_mut_ptr();
+        // SAFETY: the slice above bounds every index. The provider copies the requests, so the chain
+        // is cut and marked for this call only.
+        unsafe {
+            let mark = |flags| {
+                let mut position = batch.first_signal as usize;
+                while every > 1 && position <= count {
+                    (*chain.add(position - 1)).work.send_flags = flags;
+                    position += every;
+                }
+            };
+            let last = &raw mut (*chain.add(count - 1)).work;
+            let id = (*last).wr_id;
+            mark(flags | SIGNALLED);
+            if batch.tail != 0 {
+                ((*last).wr_id, (*last).send_flags) = (request_id(queue, batch.tail), flags | SIGNALLED);
+            }
+            (*last).next = null_mut();
+            let mut refused = std::mem::MaybeUninit::uninit();
+            let status = (self.post_send)(qp, chain.cast(), refused.as_mut_ptr());
+            ((*last).next, (*last).wr_id, (*last).send_flags) = (chain.add(count).cast(), id, flags);
+            mark(flags);
+            status
+        }
+    }
+
+    /// Rewrites one request's two addresses for each call, which costs less than walking cold ones.
+    #[inline(never)]
+    fn post_singles(&mut self, queue: u32, batch: Batch) -> i32 {
+        if self.routes.len() > 1 {
+            self.aim(queue, 0, 1);
+        }
+        let (route, request) = (self.routes[queue as usize], self.requests.as_mut_ptr());
+        let (post_send, slots, stepping) = (self.post_send, self.shape.slots, self.remote_stepping);
+        let mut refused = std::mem::MaybeUninit::uninit();
+        self.each_run(queue, batch, |sequences, id, flags| {
+            // SAFETY: there is always one request, and the offsets lie in the areas, as `new` checked.
+            unsafe {
+                ((*request).work.wr_id, (*request).work.send_flags) = (id, flags);
+                for sequence in sequences {
+                    let offset = slots.offset(sequence) as u64;
+                    (*request).data.addr = route.local + offset;
+                    (*request).work.wr.rdma.remote_addr = route.remote.wrapping_add(offset & stepping);
+                    match post_send(route.qp, request.cast(), refused.as_mut_ptr()) {
+                        0 => {}
+                        errno => return errno,
+                    }
+                }
+            }
+            0
+        })
+    }
+
+    #[inline(never)]
+    fn post_built(&mut self, queue: u32, batch: Batch) -> i32 {
+        let key = self.routes[queue as usize].remote_key;
+        // SAFETY: `build` passes a QP that was made with this opcode, between its start and completion.
+        unsafe {
+            let sys::atomic_t { compare_add, swap, .. } = self.requests[0].work.wr.atomic;
+            match self.shape.opcode {
+                Opcode::Send => self.build(queue, batch, |qp, _| sys::ibv_wr_send(qp)),
+                Opcode::SendImmediate => self.build(queue, batch, |qp, _| sys::ibv_wr_send_imm(qp, 0)),
+                Opcode::Write => self.build(queue, batch, |qp, at| sys::ibv_wr_rdma_write(qp, key, at)),
+                Opcode::WriteImmediate => self.build(queue, batch, |qp, at| sys::ibv_wr_rdma_write_imm(qp, key, at, 0)),
+                Opcode::Read => self.build(queue, batch, |qp, at| sys::ibv_wr_rdma_read(qp, key, at)),
+                Opcode::FetchAndAdd => self.build(queue, batch, |qp, at| sys::ibv_wr_atomic_fetch_add(qp, key, at, 1)),
+                Opcode::CompareAndSwap => {
+                    self.build(queue, batch, |qp, at| sys::ibv_wr_atomic_cmp_swp(qp, key, at, compare_add, swap))
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn build(&self, queue: u32, batch: Batch, begin: impl Fn(*mut sys::ibv_qp_ex, u64)) -> i32 {
+        let (route, Shape { slots, bytes, inline, chain, .. }) = (self.routes[queue as usize], self.shape);
+        let (qp, last) = (route.qp.cast::<sys::ibv_qp_ex>(), batch.sequence + u64::from(batch.count) - 1);
+        self.each_run(queue, batch, |sequences, id, flags| {
+            for sequence in sequences {
+                let offset = slots.offset(sequence) as u64;
+                // SAFETY: an extended QP begins with its plain one. The offset lies in the area, as `new`
+                // checked, and the last request completes what the first one started.
+                unsafe {
+                    if chain == 1 || sequence == batch.sequence {
+                        sys::ibv_wr_start(qp);
+                    }
+                    ((*qp).wr_id, (*qp).wr_flags) = (id, flags);
+                    begin(qp, route.remote.wrapping_add(offset));
+                    if let Some(qkey) = self.qkey {
+                        sys::ibv_wr_set_ud_addr(qp, route.remote as *mut _, route.remote_key, qkey);
+                    }
+                    if inline {
+                        sys::ibv_wr_set_inline_data(qp, (route.local + offset) as *mut _, bytes as usize);
+                    } else {
+                        sys::ibv_wr_set_sge(qp, route.local_key, route.local + offset, bytes);
+                    }
+                    if chain == 1 || sequence == last {
+                        match sys::ibv_wr_complete(qp) {
+                            0 => {}
+                            errno => return errno,
+                        }
+                    }
+                }
+            }
+            0
+        })
+    }
+
+    /// Splits a batch into runs with one id and one set of flags, so that no request tests for a signal.
+    #[inline(always)]
+    fn each_run(&self, queue: u32, batch: Batch, mut post: impl FnMut(std::ops::Range<u64>, u64, u32) -> i32) -> i32 {
+        let (every, end) = (self.shape.moderation, batch.sequence + u64::from(batch.count));
+        if every == 1 {
+            return post(batch.sequence..end, request_id(queue, 1), self.flags);
+        }
+        let (mut next, mut signal) = (batch.sequence, batch.sequence + u64::from(batch.first_signal));
+        while next < end {
+            let (stop, retires) = if signal <= end { (signal, every) } else { (end, batch.tail) };
+            let quiet_end = stop - u64::from(retires != 0);
+            let mut status = post(next..quiet_end, request_id(queue, 0), self.flags);
+            if status == 0 {
+                status = post(quiet_end..stop, request_id(queue, retires), self.flags | SIGNALLED);
+            }
+            if status != 0 {
+                return status;
+            }
+            (next, signal) = (stop, stop + u64::from(every));
+        }
+        0
+    }
+}
+
+impl Post for Sends {
+    #[inline(always)]
+    fn post(&mut self, queue: u32, batch: Batch) -> i32 {
+        match self.method {
+            Method::Chains => self.post_chain(queue, batch),
+            Method::Singles => self.post_singles(queue, batch),
+            Method::Builder => self.post_built(queue, batch),
+        }
+    }
+
+    fn set_operands(&mut self, compare: u64, swap: u64) {
+        for request in &mut self.requests {
+            (request.work.wr.atomic.compare_add, request.work.wr.atomic.swap) = (compare, swap);
+        }
+    }
+}
