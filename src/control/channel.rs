@@ -18,6 +18,10 @@ use crate::wait;
 
 /// How long a last message may take to leave, and the peer to hang up.
 const PARTING: Duration = Duration::from_secs(1);
+/// Reading far ahead would make each small frame move all that lies behind it.
+const READ_AHEAD_BYTES: usize = 64 << 10;
+/// Ends take turns, so only a peer that does not read lets this many writes pile up.
+const MOST_UNSENT: usize = 256;
 pub(super) const CLOSED: &str =
     "closed the connection without a word: its process was killed or has crashed. See its output";
 
@@ -105,6 +109,10 @@ impl Channel {
 
     /// Queues bytes, to leave in one write or one SEND if they fit. A failure shows at the next read.
     pub fn write(&mut self, bytes: Vec<u8>) {
+        if self.outbox.len() == MOST_UNSENT {
+            self.ended.get_or_insert("does not read what it is sent; check that it is rdmabench".into());
+            return;
+        }
         self.outbox.push_back(bytes);
         self.pump();
     }
@@ -117,12 +125,18 @@ impl Channel {
         !self.inbox.is_empty()
     }
 
+    /// How much the inbox may hold: the frame at its head, if that is within the cap.
+    fn room(&self) -> usize {
+        let announced = self.inbox.first_chunk().map_or(0, |header| u32::from_be_bytes(*header) as usize);
+        announced.max(READ_AHEAD_BYTES).min(self.frame_cap) + frame::HEADER_BYTES
+    }
+
     /// Moves what can be moved, both ways, without waiting.
     pub fn pump(&mut self) {
         if self.ended.is_some() {
             return;
         }
-        let (before, room) = (self.inbox.len(), self.frame_cap + frame::HEADER_BYTES);
+        let (before, room) = (self.inbox.len(), self.room());
         let outcome = match &mut self.link {
             Link::Stream(socket) => pump_stream(socket, &mut self.outbox, &mut self.inbox, room),
             Link::Cm(link) => link.pump(&mut self.outbox, &mut self.inbox, room),
@@ -140,7 +154,7 @@ impl Channel {
             Link::Cm(link) => link.fds().map(wait::for_reading).into(),
             Link::Stream(socket) => {
                 let mut wanted = PollFlags::empty();
-                wanted.set(PollFlags::IN, self.inbox.len() < self.frame_cap + frame::HEADER_BYTES);
+                wanted.set(PollFlags::IN, self.inbox.len() < self.room());
                 wanted.set(PollFlags::OUT, !self.outbox.is_empty());
                 vec![PollFd::from_borrowed_fd(socket.as_fd(), wanted)]
             }
@@ -205,7 +219,7 @@ impl Channel {
     pub fn close(mut self) {
         self.flush();
         if matches!(&self.link, Link::Stream(socket) if socket.shutdown(Shutdown::Write).is_ok()) {
-            self.linger(|channel| channel.inbox.len() >= channel.frame_cap);
+            self.linger(|channel| channel.inbox.len() >= channel.room());
         }
     }
 }

@@ -18,6 +18,12 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     frame
 }
 
+/// Parsed, a `{}` can take a hundred times its bytes. So the cap also bounds a frame's objects and values.
+fn is_too_dense(body: &[u8], cap: usize) -> bool {
+    let (room, count) = (cap.max(64 << 10), |marks: &[u8]| body.iter().filter(|byte| marks.contains(byte)).count());
+    count(b"{") > room / 64 || count(b"{[,") > room / 16
+}
+
 /// The first frame's message and its length with the header, or None if it has not all arrived.
 /// A length past `cap` is refused from the header alone.
 pub fn decode<Message: DeserializeOwned>(bytes: &[u8], cap: usize) -> Result<Option<(Message, usize)>> {
@@ -32,6 +38,9 @@ pub fn decode<Message: DeserializeOwned>(bytes: &[u8], cap: usize) -> Result<Opt
         );
     }
     let Some(body) = rest.get(..length) else { return Ok(None) };
+    if is_too_dense(body, cap) {
+        bail!(Protocol, "a control frame holds more values than a cap of {} allows (--max-frame)", Bytes(cap as u64));
+    }
     let message = serde_json::from_slice(body).map_err(|cause| {
         error!(
             Protocol,

@@ -95,7 +95,15 @@ impl Listener {
         wait::check_signals()?;
         // No more are taken at once than can wait, so that each has a chance to speak.
         for _ in 0..MOST_UNGREETED / 2 {
-            let Some(Ok((socket, _))) = self.tcp.as_ref().map(Socket::accept) else { break };
+            let socket = match self.tcp.as_ref().map(Socket::accept) {
+                Some(Ok((socket, _))) => socket,
+                // Without a descriptor for the caller the door stays readable, and a poll would not sleep.
+                Some(Err(cause)) if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                    wait::sleep(wait::SLICE)?;
+                    break;
+                }
+                _ => break,
+            };
             Channel::over_tcp(socket, Role::Client, self.timeout).into_iter().for_each(|channel| self.admit(channel));
         }
         if let Some(EventKind::Request { id, .. }) =

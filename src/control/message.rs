@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::connect::{CmPort, Keys};
-use crate::error::Error;
+use crate::error::{Error, Result, bail, error};
 use crate::host::select::Choice;
 use crate::plan::Plan;
 use crate::report::facts::TcpBaseline;
@@ -47,11 +48,40 @@ pub enum Message {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TestRequest {
-    pub plan: Plan,
+    /// Kept as it came, so that [`Self::plan`] can see what this version would leave out.
+    pub plan: Value,
     /// The client's ports, now that it knows the server's.
     pub rails: Vec<Choice>,
     /// The test flags that the client was given, for the server to compare with its own.
     pub given: BTreeMap<String, String>,
+}
+
+impl TestRequest {
+    /// The plan, if it is sound and this version knows every setting that it turns on.
+    pub fn plan(&self) -> Result<Plan> {
+        let (version, fix) = (env!("CARGO_PKG_VERSION"), "leave that setting out, or upgrade the server");
+        let plan = Plan::deserialize(&self.plan).map_err(|cause| {
+            error!(
+                Refused,
+                "this server's rdmabench {version} cannot read the test ({:.200}); {fix}",
+                cause.to_string()
+            )
+        })?;
+        if let Some(name) = unknown_setting(&self.plan, &json!(plan)) {
+            bail!(Refused, "this server's rdmabench {version} does not know the test's `{name:.64}`; {fix}");
+        }
+        plan.check().map_err(|cause| error!(Refused, "{cause}"))?;
+        Ok(plan)
+    }
+}
+
+/// The first key of `sent` that `understood` lacks, unless its value means "off".
+fn unknown_setting<'a>(sent: &'a Value, understood: &Value) -> Option<&'a str> {
+    let is_off = |value: &Value| [Value::Null, json!(false), json!([])].contains(value);
+    sent.as_object()?.iter().find_map(|(name, value)| match understood.get(name) {
+        Some(understood) => unknown_setting(value, understood),
+        None => (!is_off(value)).then_some(name),
+    })
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

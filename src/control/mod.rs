@@ -1,5 +1,6 @@
 //! How two ends talk: a greeting, then size-capped frames under deadlines, over TCP or an rdma_cm QP.
 
+mod bounds;
 mod channel;
 mod cm_link;
 mod dial;

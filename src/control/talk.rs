@@ -49,7 +49,7 @@ impl Channel {
         self.inbox.drain(..length);
         match message {
             Message::Failed(cause) => Err(self.failure_of_peer(&cause)),
-            message => Ok(Some(message)),
+            message => message.check().map(|()| Some(message)),
         }
     }
 

@@ -5,7 +5,7 @@ use crate::error::{Result, bail};
 use crate::host::Port;
 use crate::report::LinkLayer;
 use crate::spec::{
-    AtomicOperation, Direction, Exchange, LARGEST_MESSAGE_BYTES, MOST_SIZES, Metric, Rate, Stop, Transport, Verb,
+    AtomicOperation, Direction, Exchange, LARGEST_MESSAGE_BYTES, MOST_SIZES, Metric, Rate, Role, Stop, Transport, Verb,
 };
 
 pub const MOST_QPS: u32 = 65536;
@@ -14,6 +14,8 @@ pub const MOST_RAILS: u32 = 64;
 pub const MOST_PAYLOAD_WORDS: usize = 65536;
 /// A year.
 pub const MOST_SECONDS: f64 = 365.0 * 86400.0;
+/// Keeps every offset into a buffer far from overflowing.
+const MOST_MEMORY_BYTES: u64 = 1 << 57;
 
 macro_rules! refuse_if {
     ($condition:expr, $($text:tt)+) => {
@@ -38,6 +40,11 @@ impl Plan {
         );
         let needed = list + receive_list - 1;
         refuse_if!(self.flow_control && needed > rx, "with flow control, these lists need -r {needed} or more");
+        let memory = self.memory_bytes(Role::Client).max(self.memory_bytes(Role::Server));
+        refuse_if!(
+            memory > MOST_MEMORY_BYTES,
+            "the test needs more memory than a host can address; lower -s, -q or -t"
+        );
         Ok(())
     }
 

@@ -11,6 +11,16 @@ pub const GRH_BYTES: u32 = 40;
 const CYCLE_BYTES: u32 = 4096;
 /// Regions start on a multiple of the largest page size in use.
 const REGION_ALIGNMENT: u64 = 64 << 10;
+/// A queue entry without its inline data, and a completion. Neither is larger on mlx5 or Soft-RoCE.
+const WQE_BYTES: u32 = 192;
+const CQE_BYTES: u32 = 128;
+const USUAL_INLINE_BYTES: u32 = 256;
+/// A QP's own state, its regions, and the rounding of its queues to pages.
+const QP_BYTES: u64 = 16 << 10;
+/// A worker's stack, histogram and copies of the plan, and the rounding of its buffer to a huge page.
+const WORKER_BYTES: u64 = 4 << 20;
+/// The intervals and quantiles of one result. A rail's counters take a quarter as much.
+const RESULT_BYTES: u64 = 1 << 20;
 
 /// A buffer is each QP's outgoing area, then each QP's incoming area. Only the second kind is offered to the peer.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,13 +75,38 @@ impl Plan {
         }
     }
 
-    /// What `role` allocates: its buffers, and an estimate for its queues. Saturates, since a peer chose the numbers.
+    /// A bound on what `role` allocates. It saturates, since a peer may have chosen the numbers.
     pub fn memory_bytes(&self, role: Role) -> u64 {
-        const BYTES_PER_QUEUE_ENTRY: u64 = 256;
+        let [qps, threads, rails] = [self.qps, self.threads, self.rails].map(u64::from);
+        // Both ends' accounts are kept for each size, and for each repeat of the size in hand.
+        let results = self.sizes_bytes.len() as u64 + u64::from(self.repeat);
+        let result_bytes = RESULT_BYTES + rails * RESULT_BYTES / 4 + threads * 256 + qps * 64;
+        let probe_bytes = if self.latency_under_load { self.probe().memory_bytes(role) } else { 0 };
+        let others = threads * self.worker_bytes(role) + results * result_bytes + probe_bytes;
+        qps.saturating_mul(self.qp_bytes(role)).saturating_add(others)
+    }
+
+    fn qp_bytes(&self, role: Role) -> u64 {
         let layout = self.layout(role, 1, CYCLE_BYTES as usize);
-        let entries = u64::from(self.sends(role)) * u64::from(self.tx_depth)
-            + u64::from(self.receives(role)) * u64::from(self.rx_depth);
-        (layout.outgoing_bytes + layout.incoming_bytes + entries * BYTES_PER_QUEUE_ENTRY)
-            .saturating_mul(self.qps.into())
+        // Providers round both a queue's depth and its entries up to a power of two.
+        let queue = |exists: bool, depth: u32, entry: u32| {
+            u64::from(exists) * u64::from(depth.next_power_of_two()) * u64::from(entry.next_power_of_two() + CQE_BYTES)
+        };
+        let sends = queue(self.sends(role), self.tx_depth, WQE_BYTES + self.inline_bytes.unwrap_or(USUAL_INLINE_BYTES));
+        let receives = queue(self.receives(role), self.rx_depth, WQE_BYTES) / u64::from(self.qps_per_receive_queue());
+        layout.outgoing_bytes + layout.incoming_bytes + sends + receives + QP_BYTES
+    }
+
+    fn qps_per_receive_queue(&self) -> u32 {
+        if self.srq { self.qps / self.threads } else { 1 }
+    }
+
+    fn worker_bytes(&self, role: Role) -> u64 {
+        let slots = self.sizes_bytes.iter().map(|&size| self.slots(size).count).max().unwrap_or(1);
+        let requests = |exists: bool, depth: u32| u64::from(exists) * u64::from(slots + depth + self.poll_batch);
+        let requests = requests(self.sends(role), self.tx_depth) + requests(self.receives(role), self.rx_depth);
+        // A filler and a checker each work on two copies of a message.
+        let scratch = if self.verify { 4 * u64::from(self.largest_size()) } else { 0 };
+        WORKER_BYTES + requests * u64::from(WQE_BYTES) * 2 + scratch
     }
 }

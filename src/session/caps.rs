@@ -51,11 +51,11 @@ impl Caps {
             );
         }
         let each = match plan.stop {
-            Stop::Count { .. } => 0.0,
+            // These are ended when their time is up.
+            Stop::Count { .. } | Stop::Never => 0.0,
             Stop::Time { warm_up_seconds, window_seconds, cool_down_seconds } => {
                 warm_up_seconds + window_seconds + cool_down_seconds
             }
-            Stop::Never => f64::INFINITY,
         };
         let seconds = each * plan.sizes_bytes.len() as f64 * f64::from(plan.repeat);
         if let Some(most) = self.duration.filter(|most| seconds > most.as_secs_f64()) {

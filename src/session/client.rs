@@ -112,7 +112,8 @@ impl Client {
 
     /// Runs one plan. Its results replace those in the session's report.
     pub fn run(&mut self, session: &mut Session, plan: &Plan) -> Result<()> {
-        let request = TestRequest { plan: plan.clone(), rails: self.rails.clone(), given: session.job.given.clone() };
+        let (rails, given) = (self.rails.clone(), session.job.given.clone());
+        let request = TestRequest { plan: serde_json::json!(plan), rails, given };
         self.channel.send(&Message::Test(Box::new(request)));
         session.trial(&mut self.channel, plan, [&self.rails, &self.peer_rails])
     }

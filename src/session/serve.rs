@@ -2,12 +2,15 @@
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use super::{Deaf, Job, Observer, Session};
 use crate::control::{Channel, Greeting, Listener, Message};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 use crate::output::{self, printable};
 use crate::report::{Report, Status};
 use crate::spec::{Exchange, Role};
@@ -72,30 +75,36 @@ impl Queue {
 pub fn serve(job: &Job, parallel: usize, most_waiting: usize, observer: &mut dyn Observer) -> Result<()> {
     Session::new(job, Role::Server, &mut Deaf).check_own_site()?;
     let mut listener = Listener::new(&job.site);
-    listener.open_tcp()?;
-    match listener.open_cm() {
-        Err(cause) if job.site.exchange == Exchange::Tcp => observer.note(&format!("serving on TCP only: {cause}")),
-        opened => opened?,
+    if job.site.exchange == Exchange::Tcp {
+        listener.open_tcp()?;
+        listener.open_cm().unwrap_or_else(|cause| observer.note(&format!("serving on TCP only: {cause}")));
+    } else {
+        listener.open_cm()?;
     }
+    // Waiting callers alone can hold more descriptors than the usual soft limit.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     observer.listening(listener.port)?;
     let queue = &Queue { tickets: Mutex::default(), moved: Condvar::new(), parallel, most_waiting };
     let visitors = &AtomicUsize::new(0);
     std::thread::scope(|scope| {
         for ticket in 0.. {
-            let Some((channel, greeting)) = listener.poll(|dropped| observer.note(&dropped.message))? else { continue };
+            let Some((mut channel, greeting)) = listener.poll(|dropped| observer.note(&dropped.message))? else {
+                continue;
+            };
             let from = channel.peer_address.ip();
             if greeting != Greeting::Native {
                 observer.note(&format!(
                     "dropped a stock perftest client from {from}, which cannot send its test; use ib_* or a test's name"
                 ));
             } else if visitors.load(Ordering::Relaxed) >= parallel + most_waiting + MOST_STRANGERS {
+                channel.send(&Message::Failed(error!(Refused, "too many are calling at once; try again later")));
                 observer.note(&format!("dropped a caller from {from}: too many at once"));
             } else {
                 visitors.fetch_add(1, Ordering::Relaxed);
                 let visit = move || {
-                    let report =
-                        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| visit(job, queue, ticket, channel)));
-                    report.iter().for_each(|report| output::print(log_line(from, report)));
+                    let report = catch_unwind(AssertUnwindSafe(|| visit(job, queue, ticket, channel)));
+                    output::print(log_line(from, &report.unwrap_or_else(|_| panicked(job))));
                     visitors.fetch_sub(1, Ordering::Relaxed);
                 };
                 if let Err(cause) = std::thread::Builder::new().spawn_scoped(scope, visit) {
@@ -126,6 +135,13 @@ fn visit(job: &Job, queue: &Queue, ticket: u64, mut channel: Channel) -> Report 
     session.finish(ending)
 }
 
+fn panicked(job: &Job) -> Report {
+    let cause = error!(Other, "the run panicked; please report this, with the lines on stderr");
+    let mut report = Session::new(job, Role::Server, &mut Deaf).finish(Err(cause));
+    report.body.test = None;
+    report
+}
+
 fn log_line(from: IpAddr, report: &Report) -> String {
     let run = &report.body;
     let status = match report.status {
@@ -136,7 +152,9 @@ fn log_line(from: IpAddr, report: &Report) -> String {
     let mut line = format!("{} {from} {} {status}", run.started_at, run.test.as_deref().unwrap_or("-"));
     if let Some((device, remote)) = run.local.as_ref().and_then(|end| end.path.device.as_ref()).zip(run.remote.as_ref())
     {
-        line += &format!(" host={:.64} device={device}", remote.host);
+        // The client's own word, which must not pass for further fields.
+        let host = remote.host.replace(|mark: char| mark.is_whitespace() || "=:".contains(mark), "_");
+        line += &format!(" host={host:.64} device={device}");
     }
     if let Some(last) = run.results.last() {
         line +=

@@ -4,12 +4,15 @@ use std::time::Instant;
 
 use super::{Job, Observer, Session};
 use crate::control::{Channel, Greeting, Listener, Message, TestRequest, secret};
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
 use crate::host::select::Choice;
 use crate::perftest;
-use crate::plan::MOST_RAILS;
+use crate::plan::Plan;
 use crate::report::Report;
 use crate::spec::{Exchange, Role};
+
+/// The longest frame that is read from a client before its turn, since many may wait at once.
+const WAITING_CAP_BYTES: usize = 1 << 20;
 
 /// Serves one client. Callers that never become clients are dropped.
 pub fn server(job: &Job, observer: &mut dyn Observer) -> Report {
@@ -64,10 +67,10 @@ impl Session<'_> {
 
     /// Admits the caller, before anything is allocated for it, and hears its rails.
     pub(super) fn receive_offer(&self, channel: &mut Channel) -> Result<Vec<Choice>> {
-        channel.frame_cap = self.job.caps.frame_bytes;
+        channel.frame_cap = self.job.caps.frame_bytes.min(WAITING_CAP_BYTES);
         secret::admit(channel, self.job.site.secret.as_ref())?;
         match channel.receive_promptly()? {
-            Message::Offer(rails) if (1..=MOST_RAILS as usize).contains(&rails.len()) => Ok(rails),
+            Message::Offer(rails) => Ok(rails),
             other => Err(channel.unexpected(&other)),
         }
     }
@@ -79,6 +82,7 @@ impl Session<'_> {
 
     /// Runs the client's tests until it says goodbye.
     pub(super) fn host(&mut self, mut channel: Channel, offer: Vec<Choice>) -> Result<()> {
+        channel.frame_cap = self.job.caps.frame_bytes;
         channel.expiry = self.job.caps.duration.map(|cap| (Instant::now() + cap, cap));
         let mut converse = || {
             let rails = self.choose_on(&channel, &offer)?;
@@ -86,8 +90,8 @@ impl Session<'_> {
             loop {
                 match channel.receive()? {
                     Message::Test(request) => {
-                        self.accept(&request, &rails)?;
-                        self.trial(&mut channel, &request.plan, [&rails, &request.rails])?;
+                        let plan = self.accept(&request, &rails)?;
+                        self.trial(&mut channel, &plan, [&rails, &request.rails])?;
                     }
                     Message::Bye => return Ok(()),
                     other => return Err(channel.unexpected(&other)),
@@ -99,11 +103,10 @@ impl Session<'_> {
         ending
     }
 
-    fn accept(&mut self, request: &TestRequest, rails: &[Choice]) -> Result<()> {
-        let plan = &request.plan;
+    fn accept(&mut self, request: &TestRequest, rails: &[Choice]) -> Result<Plan> {
+        let plan = request.plan()?;
         self.report.body.test = Some(plan.test().to_string());
-        plan.check().map_err(|cause| error!(Refused, "{cause}"))?;
-        self.job.caps.admit(plan)?;
+        self.job.caps.admit(&plan)?;
         if [plan.rails as usize, request.rails.len()] != [rails.len(); 2] {
             bail!(Protocol, "the test has {} rails where {} were agreed", plan.rails, rails.len());
         }
@@ -116,6 +119,6 @@ impl Session<'_> {
                 None => self.note(format!("the client's test wins: it has no `{own}`")),
             }
         }
-        Ok(())
+        Ok(plan)
     }
 }

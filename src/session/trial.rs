@@ -116,7 +116,8 @@ impl Session<'_> {
         let rounds = stages(plan, size, self.job.keep_samples);
         let ending = rounds.iter().cycle().take(rounds.len() * plan.repeat as usize).try_for_each(|stage| {
             let (mut own, peer) = self.round(channel, bench, stage);
-            verified += own.seen.verified.saturating_add(peer.as_ref().map_or(0, |seen| seen.verified));
+            verified = own.seen.verified.saturating_add(verified);
+            verified = verified.saturating_add(peer.as_ref().map_or(0, |seen| seen.verified));
             if stage.measured {
                 let remote = peer.clone().unwrap_or_else(|_| own.last_word_of_peer(size));
                 let mut result = outcome(plan, self.role, size, own.seen, remote, peer.is_err());
@@ -159,10 +160,10 @@ impl Session<'_> {
         };
         let mut own = bench.measure(self, channel, stage, barrier);
         let peer = own.error.take().map_or(Ok(()), Err).and_then(|()| {
-            own.seen.verified += check_atomics(bench, own.peer_total)?;
+            own.seen.verified = own.seen.verified.saturating_add(check_atomics(bench, own.peer_total)?);
             channel.send(&Message::Seen(Box::new(own.seen.clone())));
             match own.early_message.take().map_or_else(|| channel.receive(), Ok)? {
-                Message::Seen(seen) => Ok(*seen),
+                Message::Seen(seen) => seen.check(&bench.endpoint.plan).map(|()| *seen),
                 other => Err(channel.unexpected(&other)),
             }
         });

@@ -1,0 +1,74 @@
+//! How much a peer may say about itself. An end keeps these accounts and copies their words into each result.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Message, Seen};
+use crate::error::{Result, bail};
+use crate::plan::{MOST_RAILS, MOST_THREADS, Plan};
+use crate::report::Measurement;
+use crate::report::facts::CounterChanges;
+
+const LONGEST_TEXT_BYTES: usize = 1024;
+const LONGEST_COUNTER_NAME_BYTES: usize = 128;
+const MOST_COUNTERS: usize = 512;
+const MOST_INTERVALS: usize = 4096;
+const MOST_QUANTILES: usize = 1024;
+
+fn longest_text(value: &Value) -> usize {
+    match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(longest_text).max().unwrap_or(0),
+        Value::Object(fields) => fields.values().map(longest_text).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+fn is_brief(account: &impl Serialize) -> bool {
+    serde_json::to_value(account).is_ok_and(|value| longest_text(&value) <= LONGEST_TEXT_BYTES)
+}
+
+fn refuse_unless(bounded: bool, what: &str) -> Result<()> {
+    if !bounded {
+        bail!(Protocol, "the peer's account of its {what} is past the protocol's limits; check that it is rdmabench");
+    }
+    Ok(())
+}
+
+impl Message {
+    /// The limits that hold whatever the test.
+    pub fn check(&self) -> Result<()> {
+        let rails = match self {
+            Self::Offer(rails) => rails,
+            Self::Test(request) => &request.rails,
+            Self::Connected(end) => {
+                let few = end.rails.len() <= MOST_RAILS as usize && end.workers.len() <= MOST_THREADS as usize + 1;
+                return refuse_unless(few && is_brief(end), "host");
+            }
+            _ => return Ok(()),
+        };
+        refuse_unless((1..=MOST_RAILS as usize).contains(&rails.len()) && rails.iter().all(is_brief), "ports")
+    }
+}
+
+impl Seen {
+    /// Whether it is no larger than `plan` calls for. [`Plan::memory_bytes`] counts on that.
+    pub fn check(&self, plan: &Plan) -> Result<()> {
+        let measurement_fits = |measured: &Measurement| {
+            measured.intervals.len() <= MOST_INTERVALS
+                && measured.threads.len() <= plan.threads as usize
+                && measured.rails.len() <= plan.rails as usize
+                && measured.qp_messages.len() <= plan.qps as usize
+        };
+        let counters_fit = |port: &CounterChanges| {
+            let names = || port.changes.keys().chain(&port.saturated).chain(&port.reset);
+            names().count() <= MOST_COUNTERS && names().all(|name| name.len() <= LONGEST_COUNTER_NAME_BYTES)
+        };
+        let (outcome, mut latencies) = (&self.outcome, self.latency.iter().chain(&self.loaded_latency));
+        let fits = outcome.sent.iter().chain(&outcome.received).all(measurement_fits)
+            && outcome.counters.len() <= plan.rails as usize
+            && outcome.counters.iter().all(counters_fit)
+            && latencies.all(|latency| latency.distribution.len() <= MOST_QUANTILES);
+        refuse_unless(fits, "measurement")
+    }
+}
