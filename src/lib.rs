@@ -20,6 +20,7 @@ mod session;
 mod spec;
 mod sys;
 mod terminal;
+mod tune;
 mod verbs;
 mod verdict;
 mod view;

@@ -8,6 +8,7 @@ mod results;
 mod serve;
 mod site;
 mod test;
+mod tune;
 mod values;
 mod view;
 mod workload;
@@ -47,18 +48,22 @@ enum Command {
 /// The whole command tree, for manual pages and completions too.
 fn command() -> clap::Command {
     let root = clap::Command::new("rdmabench").subcommands(Test::all().map(test::command));
+    let root = root.subcommand(tune::command());
     let root = Command::augment_subcommands(root).version(env!("CARGO_PKG_VERSION"));
     root.about(ABOUT).long_about(None).after_help(EXAMPLES).subcommand_required(true).arg_required_else_help(true)
 }
 
 fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
-    if let Some(test) = arguments.get(1).and_then(|name| Test::named(name.to_str()?)) {
+    let tunes = arguments.get(1).is_some_and(|name| name == "tune");
+    if let Some(test) = arguments.get(1 + usize::from(tunes)).and_then(|name| Test::named(name.to_str()?)) {
         foreign::spell_out(&mut arguments, &test::command(test));
     }
     let matches = command().get_matches_from(arguments);
-    if let Some((test, matches)) = matches.subcommand().and_then(|(name, matches)| Some((Test::named(name)?, matches)))
-    {
+    if let Some((test, matches)) = test::chosen(&matches) {
         return test::run(test, matches);
+    }
+    if let Some(matches) = matches.subcommand_matches("tune") {
+        return tune::run(matches);
     }
     match Command::from_arg_matches(&matches).map_err(|cause| error!(Usage, "{cause}"))? {
         Command::Serve(command) => command.run(),

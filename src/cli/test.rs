@@ -62,6 +62,11 @@ pub fn command(test: Test) -> Command {
     foreign::with_refused(command).args_override_self(true).version(env!("CARGO_PKG_VERSION"))
 }
 
+/// The test that is the subcommand, with its flags.
+pub fn chosen(matches: &ArgMatches) -> Option<(Test, &ArgMatches)> {
+    matches.subcommand().and_then(|(name, matches)| Some((Test::named(name)?, matches)))
+}
+
 /// The test's name and flags as typed, for a server to compare with its client's.
 fn given(test: Test, matches: &ArgMatches) -> BTreeMap<String, String> {
     let flags = WorkloadFlags::augment_args(Command::new("flags"));
@@ -134,6 +139,19 @@ impl Invocation {
         report.body.verdicts = thresholds.judge(&report.body);
         Ok(report)
     }
+
+    /// Writes the documents, and returns the exit code.
+    pub fn conclude(&self, report: Report) -> Result<u8> {
+        let written = self.documents.write(&report);
+        let code = report.exit_code(report.body.verdicts.iter().all(|verdict| verdict.passed));
+        match report.error {
+            Some(cause) => Err(written
+                .err()
+                .iter()
+                .fold(cause, |cause, also| Error::new(cause.kind, format!("{cause}; and {also}")))),
+            None => written.map(|()| code),
+        }
+    }
 }
 
 impl TestFlags {
@@ -150,12 +168,5 @@ pub fn run(test: Test, matches: &ArgMatches) -> Result<u8> {
     if !invocation.documents.take_stdout {
         table.close(&report);
     }
-    let written = invocation.documents.write(&report);
-    let code = report.exit_code(report.body.verdicts.iter().all(|verdict| verdict.passed));
-    match report.error {
-        Some(cause) => {
-            Err(written.err().iter().fold(cause, |cause, also| Error::new(cause.kind, format!("{cause}; and {also}"))))
-        }
-        None => written.map(|()| code),
-    }
+    invocation.conclude(report)
 }

@@ -314,11 +314,7 @@ impl WorkloadFlags {
                 window_seconds: seconds - 2.0 * margin,
                 cool_down_seconds: margin,
             }),
-            None => Ok(Stop::Time {
-                warm_up_seconds: (seconds / 10.0).min(0.5),
-                window_seconds: seconds,
-                cool_down_seconds: 0.0,
-            }),
+            None => Ok(Stop::after_warm_up(seconds)),
         }
     }
 

@@ -28,6 +28,10 @@ pub enum Message {
     /// The sender's ports, one per rail.
     Offer(Vec<Choice>),
     Test(Box<TestRequest>),
+    /// A candidate of `tune`, which either end may decline without ending the session.
+    Attempt(Box<TestRequest>),
+    /// Each end's answer to an attempt: null once it has allocated, or else why it cannot.
+    Declined(Option<Error>),
     Keys {
         keys: Vec<Keys>,
         cm_ports: Vec<CmPort>,

@@ -4,12 +4,14 @@ pub mod cluster;
 pub mod facts;
 mod outcome;
 mod run;
+mod tuning;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use outcome::*;
 pub use run::*;
+pub use tuning::*;
 
 use crate::error::{CHECK_FAILED, Error};
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::facts::{AdapterFacts, HostFacts, TcpBaseline};
-use super::{Document, Outcome};
+use super::{Document, Outcome, Tuning};
 use crate::plan::Plan;
 use crate::spec::Role;
 
@@ -30,6 +30,9 @@ pub struct Run {
     /// One entry per size.
     pub results: Vec<Outcome>,
     pub tcp_baseline: Option<TcpBaseline>,
+    /// Only from `tune`, whose results are the winner's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<Tuning>,
     pub verdicts: Vec<Verdict>,
     /// Choices that the tool made, and what it left out.
     pub notes: Vec<String>,

@@ -8,7 +8,7 @@ use crate::host::route::Route;
 use crate::host::select::Choice;
 use crate::perftest;
 use crate::plan::{Draft, Plan};
-use crate::report::Report;
+use crate::report::{Outcome, Report};
 use crate::spec::{Exchange, Role};
 
 /// Runs the job's test against the server on `host`.
@@ -24,13 +24,7 @@ pub fn client(job: &Job, host: &str, observer: &mut dyn Observer) -> Report {
 /// Runs both ends in this process, through the device.
 pub fn loopback(job: &Job, observer: &mut dyn Observer) -> Report {
     let mut session = Session::new(job, Role::Client, observer);
-    let ending = session.preflight(None).and_then(|rails| {
-        let (to_server, to_client) = Channel::pair(job.site.timeout)?;
-        std::thread::scope(|scope| {
-            scope.spawn(|| Session::new(job, Role::Server, &mut Deaf).attend(to_client));
-            Client::enter(&mut session, to_server, rails)?.run_once(&mut session)
-        })
-    });
+    let ending = session.with_own_server(|session, client| client.run_once(session));
     session.finish(ending)
 }
 
@@ -40,6 +34,16 @@ fn settle(draft: &Draft, own: &[Choice], peers: &[Choice]) -> Result<Plan> {
 }
 
 impl Session<'_> {
+    /// Starts a server in this process, and hands `converse` the connection to it.
+    pub fn with_own_server(&mut self, converse: impl FnOnce(&mut Session, Client) -> Result<()>) -> Result<()> {
+        let (job, rails) = (self.job, self.preflight(None)?);
+        let (to_server, to_client) = Channel::pair(job.site.timeout)?;
+        std::thread::scope(|scope| {
+            scope.spawn(|| Session::new(job, Role::Server, &mut Deaf).attend(to_client));
+            Client::enter(self, to_server, rails).and_then(|client| converse(self, client))
+        })
+    }
+
     /// Refuses what this host alone rules out, before any peer is troubled.
     pub(super) fn preflight(&mut self, route: Option<Route>) -> Result<Vec<Choice>> {
         let rails = self.choose(route, &[])?;
@@ -116,6 +120,13 @@ impl Client {
         let request = TestRequest { plan: serde_json::json!(plan), rails, given };
         self.channel.send(&Message::Test(Box::new(request)));
         session.trial(&mut self.channel, plan, [&self.rails, &self.peer_rails])
+    }
+
+    /// Runs a plan of one size, unseen by the observer. The inner error is a refusal, which leaves the connection usable.
+    pub fn attempt(&mut self, session: &mut Session, plan: &Plan) -> Result<Result<Outcome>> {
+        let request = TestRequest { plan: plan.clone(), rails: self.rails.clone(), given: Default::default() };
+        self.channel.send(&Message::Attempt(Box::new(request)));
+        session.attempt(&mut self.channel, plan, [&self.rails, &self.peer_rails], |_| Ok(()))
     }
 
     /// Tells the server how it all ended, and passes that on.

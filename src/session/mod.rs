@@ -1,5 +1,6 @@
 //! The orchestrator: the phases of a run on each end, from choosing a port to the finished report.
 
+mod attempt;
 mod bench;
 mod caps;
 mod choose;

@@ -93,6 +93,11 @@ impl Session<'_> {
                         let plan = self.accept(&request, &rails)?;
                         self.trial(&mut channel, &plan, [&rails, &request.rails])?;
                     }
+                    Message::Attempt(request) => {
+                        self.note("the client is tuning; only its winner is shown and reported here".into());
+                        let admit = |aside: &mut Session| aside.accept(&request, &rails);
+                        let _ = self.attempt(&mut channel, &request.plan, [&rails, &request.rails], admit)?;
+                    }
                     Message::Bye => return Ok(()),
                     other => return Err(channel.unexpected(&other)),
                 }

@@ -48,12 +48,21 @@ fn stages(plan: &Plan, size_bytes: u32, keep_samples: usize) -> Vec<Stage> {
 
 impl Session<'_> {
     pub(super) fn trial(&mut self, channel: &mut Channel, plan: &Plan, rails: [&[Choice]; 2]) -> Result<()> {
+        let endpoint = self.allocate(channel, plan, rails)?;
+        self.connect_and_measure(channel, endpoint)
+    }
+
+    pub(super) fn allocate(&mut self, channel: &mut Channel, plan: &Plan, rails: [&[Choice]; 2]) -> Result<Endpoint> {
         let run = &mut self.report.body;
         (run.test, run.settings, run.results) = (Some(plan.test().to_string()), Some(plan.clone()), Vec::new());
         let (role, site, mut notes) = (self.role, &self.job.site, Vec::new());
         let endpoint = channel.while_beating(|| Endpoint::open(plan, role, site, rails, &mut notes));
         notes.into_iter().for_each(|note| self.note(note));
-        let mut bench = Bench::new(endpoint?);
+        endpoint
+    }
+
+    pub(super) fn connect_and_measure(&mut self, channel: &mut Channel, endpoint: Endpoint) -> Result<()> {
+        let mut bench = Bench::new(endpoint);
         let ending = self.connect(channel, &mut bench.endpoint).and_then(|()| self.measure_all(channel, &mut bench));
         if let Err(cause) = &ending {
             // The peer hears the cause before it sees its queues die.

@@ -167,3 +167,10 @@ impl Rate {
         }
     }
 }
+
+impl Stop {
+    /// What `-D` means without `-f`.
+    pub fn after_warm_up(window_seconds: f64) -> Self {
+        Self::Time { warm_up_seconds: (window_seconds / 10.0).min(0.5), window_seconds, cool_down_seconds: 0.0 }
+    }
+}

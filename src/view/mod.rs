@@ -5,13 +5,13 @@ mod documents;
 mod facts;
 mod histogram;
 mod load;
-mod number;
+pub mod number;
 mod perftest;
 mod plot;
 mod render;
 mod schema;
 mod stored;
-mod table;
+pub mod table;
 mod thin;
 
 pub use documents::Documents;

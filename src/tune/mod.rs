@@ -1,0 +1,131 @@
+//! `rdmabench tune`: search for the fastest settings over one connection, then run the winner as any test runs.
+
+mod search;
+mod space;
+mod text;
+
+use std::time::{Duration, Instant};
+
+use search::{Rig, Search};
+use space::Space;
+
+use crate::control::Greeting;
+use crate::error::{Result, bail, error};
+use crate::host::cores::TOPOLOGY;
+use crate::plan::{Draft, MOST_THREADS, Plan};
+use crate::report::{Candidate, Knobs, Report, Tuning};
+use crate::session::{Client, Job, Observer, Pulse, Session};
+use crate::spec::{Role, Stop};
+
+/// Enough for two passes over every axis, and the finals.
+const WINDOWS_IN_BUDGET: f64 = 110.0;
+const SHORTEST_WINDOW_SECONDS: f64 = 0.02;
+/// The share of the budget that is kept for the winner's own run.
+pub const WINNERS_SHARE: f64 = 0.1;
+
+pub struct Request<'a> {
+    /// The starting point, and all that the winner's run has besides its knobs.
+    pub job: &'a Job,
+    /// None runs both ends in this process.
+    pub host: Option<&'a str>,
+    pub budget: Duration,
+    /// The shell line that runs some settings.
+    pub command: &'a dyn Fn(Knobs) -> String,
+    /// Hears the table, before the winner runs.
+    pub show: &'a dyn Fn(String),
+}
+
+/// The report of the winner's run, with the search that led to it.
+pub fn tune(request: &Request, observer: &mut dyn Observer) -> Report {
+    let mut session = Session::new(request.job, Role::Client, observer);
+    let converse = |session: &mut Session, mut client: Client| {
+        let ending = request.search(session, &mut client).and_then(|winner| {
+            let plan = client.settle(&winner.applied_to(&request.job.draft))?;
+            client.run(session, &plan)
+        });
+        client.leave(ending)
+    };
+    let ending = match request.host {
+        None => session.with_own_server(converse),
+        Some(host) => session.reach(host).and_then(|(channel, greeting, rails)| {
+            if greeting != Greeting::Native {
+                bail!(Peer, "{host} runs perftest, which takes one fixed test; start `rdmabench serve` there");
+            }
+            Client::enter(&mut session, channel, rails).and_then(|client| converse(&mut session, client))
+        }),
+    };
+    session.finish(ending)
+}
+
+impl Request<'_> {
+    /// Leaves what it found in the report, however it ends.
+    fn search(&self, session: &mut Session, client: &mut Client) -> Result<Knobs> {
+        let (site, given, budget_seconds) = (&self.job.site, &self.job.draft, self.budget.as_secs_f64());
+        let window_seconds = (budget_seconds / WINDOWS_IN_BUDGET).max(SHORTEST_WINDOW_SECONDS);
+        let stop = Stop::Time { warm_up_seconds: window_seconds / 5.0, window_seconds, cool_down_seconds: 0.0 };
+        let plan = Plan { stop, repeat: 1, warm_up_messages: 0, tcp_baseline: false, ..given.plan.clone() };
+        let draft = Draft { plan, ..given.clone() };
+        let start = client.settle(&draft)?;
+        let defaults = Plan { post_list: None, inline_bytes: None, ..draft.plan.clone() };
+        let defaults =
+            client.settle(&Draft { plan: defaults, tx_depth: None, cq_moderation: None, ..draft.clone() })?;
+        let cores = site.cores.as_ref().map_or(TOPOLOGY.cores.len(), Vec::len) as u32;
+        let mut search = Search::new(Space::new(&start, cores.min(MOST_THREADS), site.memory.is_gpu()), window_seconds);
+
+        let seconds = budget_seconds * (1.0 - WINNERS_SHARE);
+        let mut rig = Connection { session, client, draft, started: Instant::now(), seconds, best_mpps: 0.0 };
+        let ending = search.run(&mut rig, [Knobs::of(&start), Knobs::of(&defaults)], seconds);
+        let (winner, size_bytes) = (search.winner(), start.largest_size());
+        let with_rates = |candidate: Candidate| Candidate {
+            mpps: candidate.rate(),
+            gbit_per_s: candidate.rate().map(|mpps| mpps * f64::from(size_bytes) * 8.0 / 1e3),
+            ..candidate
+        };
+        let tuning = Tuning {
+            budget_seconds,
+            seconds: rig.seconds(),
+            window_seconds,
+            winner,
+            command: winner.map(self.command),
+            candidates: search.candidates.into_iter().map(with_rates).collect(),
+        };
+        session.note(text::summary(&tuning));
+        (self.show)(text::table(&tuning));
+        session.report.body.tuning = Some(tuning);
+        ending?;
+        winner.ok_or_else(|| error!(Refused, "every setting that ran once was later refused; see the table"))
+    }
+}
+
+struct Connection<'a, 'b> {
+    session: &'a mut Session<'b>,
+    client: &'a mut Client,
+    draft: Draft,
+    started: Instant,
+    seconds: f64,
+    best_mpps: f64,
+}
+
+impl Rig for Connection<'_, '_> {
+    fn measure(&mut self, knobs: Knobs) -> Result<Result<f64>> {
+        crate::wait::check_signals()?;
+        let attempt = match self.client.settle(&knobs.applied_to(&self.draft)) {
+            Ok(plan) => self.client.attempt(self.session, &plan)?,
+            Err(refusal) => Err(refusal),
+        };
+        Ok(attempt.map(|outcome| {
+            // A UC or UD sender could win by flooding its receiver.
+            let messages = outcome.delivered_messages.unwrap_or(outcome.measurement.messages);
+            let mpps = outcome.measurement.mpps * messages as f64 / outcome.measurement.messages.max(1) as f64;
+            self.best_mpps = self.best_mpps.max(mpps);
+            let seconds = self.seconds();
+            let (messages, share_done) = ((self.best_mpps * 1e6 * seconds) as u64, Some(seconds / self.seconds));
+            self.session.observer.pulse(Pulse { size_bytes: outcome.size_bytes, messages, seconds, share_done });
+            mpps
+        }))
+    }
+
+    fn seconds(&self) -> f64 {
+        self.started.elapsed().as_secs_f64()
+    }
+}

@@ -1,0 +1,244 @@
+//! The search: climb one axis at a time, then measure the best few again in turns.
+
+use super::space::{Axis, Space};
+use crate::error::{Error, Result};
+use crate::report::{Candidate, Knobs};
+
+/// Rates closer than this are a tie, which the cheaper settings win.
+const TIE: f64 = 1.02;
+const FINALISTS: usize = 4;
+const FINAL_ROUNDS: usize = 5;
+/// The share of the time that the climb may take.
+const CLIMB_SHARE: f64 = 0.72;
+
+pub trait Rig {
+    /// One window's rate in Mpps, or why these settings cannot run. The outer error ends the search.
+    fn measure(&mut self, knobs: Knobs) -> Result<Result<f64>>;
+    /// Since the search began.
+    fn seconds(&self) -> f64;
+}
+
+pub struct Search {
+    pub candidates: Vec<Candidate>,
+    space: Space,
+    window_seconds: f64,
+    /// The settings that the climb has reached, by index.
+    leader: Option<usize>,
+    /// What the leader's last window took, with its set-up.
+    trial_seconds: f64,
+    first_refusal: Option<Error>,
+}
+
+impl Candidate {
+    /// Noise only slows a window, so the climb goes by the best. The finals go by the median, or the worse of two.
+    pub fn rate(&self) -> Option<f64> {
+        let mut finals = self.finals_mpps.clone();
+        finals.sort_by(|one, other| other.total_cmp(one));
+        finals.get(finals.len() / 2).copied().or(self.search_mpps.iter().copied().reduce(f64::max))
+    }
+}
+
+impl Search {
+    pub fn new(space: Space, window_seconds: f64) -> Self {
+        Self { candidates: Vec::new(), space, window_seconds, leader: None, trial_seconds: 0.0, first_refusal: None }
+    }
+
+    /// Starts from the best of `starts`, and ends within `seconds` or when nothing gains any more.
+    pub fn run(&mut self, rig: &mut impl Rig, starts: [Knobs; 2], seconds: f64) -> Result<()> {
+        starts.into_iter().try_for_each(|knobs| self.consider(rig, knobs, 1))?;
+        if self.leader.is_none() {
+            self.consider(rig, self.space.smallest(), 1)?;
+        }
+        if let (None, Some(refusal)) = (self.leader, &self.first_refusal) {
+            return Err(refusal.clone());
+        }
+        // Once a pass gains nothing, the near misses get a second window, in case noise hid one.
+        for windows in [1, 2] {
+            while self.pass(rig, windows, seconds * CLIMB_SHARE)? {}
+        }
+        self.finals(rig, seconds)
+    }
+
+    /// Tries every axis once. Returns whether the leader changed.
+    fn pass(&mut self, rig: &mut impl Rig, windows: usize, until: f64) -> Result<bool> {
+        let before = self.leader;
+        for axis in Axis::ALL {
+            let Some(leader) = self.leader else { break };
+            for knobs in self.space.moves(axis, self.candidates[leader].knobs) {
+                if rig.seconds() + self.trial_seconds > until {
+                    return Ok(false);
+                }
+                if self.drains_in_time(knobs, leader) {
+                    self.consider(rig, knobs, windows)?;
+                }
+            }
+        }
+        Ok(self.leader != before)
+    }
+
+    fn rate(&self, index: usize) -> f64 {
+        self.candidates[index].rate().unwrap_or(0.0)
+    }
+
+    /// Queues that hold more than a window's traffic cannot be what limits the rate, and would take long to empty.
+    fn drains_in_time(&self, knobs: Knobs, leader: usize) -> bool {
+        let per_window = (self.rate(leader) * 1e6 * self.window_seconds) as u64;
+        knobs.in_flight() <= per_window.max(self.candidates[leader].knobs.in_flight())
+    }
+
+    /// Measures `knobs` unless they have had their `windows`, and lets them lead if they deserve to.
+    fn consider(&mut self, rig: &mut impl Rig, knobs: Knobs, windows: usize) -> Result<()> {
+        let known = self.candidates.iter().position(|candidate| candidate.knobs == knobs);
+        let to_beat = self.leader.map_or(0.0, |leader| self.rate(leader));
+        let due = known
+            .is_none_or(|index| self.candidates[index].search_mpps.len() < windows && self.rate(index) > to_beat / 2.0);
+        let (index, started) = (known.unwrap_or(self.candidates.len()), rig.seconds());
+        if due {
+            let measured = rig.measure(knobs)?;
+            self.candidates.extend(known.is_none().then(|| Candidate { knobs, ..Candidate::default() }));
+            self.record(index, measured, |candidate| &mut candidate.search_mpps);
+        }
+        let Candidate { refusal: None, .. } = self.candidates[index] else { return Ok(()) };
+        if self.leader.is_none() || self.rate(index) > to_beat * TIE {
+            self.leader = Some(index);
+        }
+        if due && self.leader == Some(index) {
+            self.trial_seconds = rig.seconds() - started;
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, index: usize, measured: Result<f64>, list: fn(&mut Candidate) -> &mut Vec<f64>) {
+        match measured {
+            Ok(mpps) => list(&mut self.candidates[index]).push(mpps),
+            Err(refusal) => {
+                self.candidates[index].refusal = Some(refusal.message.clone());
+                self.first_refusal.get_or_insert(refusal);
+            }
+        }
+    }
+
+    /// The candidates that can run, fastest first.
+    fn ranking(&self) -> Vec<usize> {
+        let mut ranking =
+            Vec::from_iter((0..self.candidates.len()).filter(|&at| self.candidates[at].refusal.is_none()));
+        ranking.sort_by(|&one, &other| self.rate(other).total_cmp(&self.rate(one)));
+        ranking
+    }
+
+    /// The best first windows are partly luck, so they count for nothing here. Taking turns spreads any drift.
+    fn finals(&mut self, rig: &mut impl Rig, until: f64) -> Result<()> {
+        let trials_left = |search: &Self, now: f64| ((until - now) / search.trial_seconds) as usize;
+        let places = (trials_left(self, rig.seconds()) / 3).clamp(2, FINALISTS);
+        let mut finalists = Vec::from_iter(self.cheapest_of_the_best(self.ranking()));
+        let others: Vec<usize> = self.ranking().into_iter().filter(|index| !finalists.contains(index)).collect();
+        finalists.extend(others.into_iter().take(places - 1));
+        for round in 0..FINAL_ROUNDS {
+            if round > 0 && trials_left(self, rig.seconds()) < finalists.len() {
+                break;
+            }
+            for &index in &finalists {
+                let measured = rig.measure(self.candidates[index].knobs)?;
+                self.record(index, measured, |candidate| &mut candidate.finals_mpps);
+            }
+        }
+        Ok(())
+    }
+
+    fn cheapest_of_the_best(&self, ranking: Vec<usize>) -> Option<usize> {
+        let best = self.rate(*ranking.first()?);
+        let tied = ranking.into_iter().filter(|&index| self.rate(index) * TIE >= best);
+        tied.min_by_key(|&index| self.candidates[index].knobs.cost())
+    }
+
+    /// The best so far, at any point of the search.
+    pub fn winner(&self) -> Option<Knobs> {
+        let is_finalist = |index: &usize| !self.candidates[*index].finals_mpps.is_empty();
+        let finalists = self.ranking().into_iter().filter(is_finalist).collect();
+        let index = self.cheapest_of_the_best(finalists).or_else(|| self.cheapest_of_the_best(self.ranking()))?;
+        Some(self.candidates[index].knobs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::error;
+
+    const WINDOW: f64 = 0.2;
+    const SLOW: Knobs =
+        Knobs { threads: 1, qps: 1, tx_depth: 128, post_list: Some(1), cq_moderation: 1, inline_bytes: Some(0) };
+
+    /// Takes a window for each measurement, and then the time to empty the queues.
+    struct Model<Rate>(Rate, f64);
+
+    impl<Rate: FnMut(Knobs) -> Result<f64>> Rig for Model<Rate> {
+        fn measure(&mut self, knobs: Knobs) -> Result<Result<f64>> {
+            assert!(knobs.cq_moderation.max(knobs.post_list.unwrap_or(1)) <= knobs.tx_depth, "{knobs:?}");
+            assert!(knobs.cq_moderation >= 1 && knobs.qps >= knobs.threads, "{knobs:?}");
+            let rate = self.0(knobs);
+            self.1 += rate.as_ref().map_or(0.0, |mpps| WINDOW + knobs.in_flight() as f64 / mpps / 1e6);
+            Ok(rate)
+        }
+
+        fn seconds(&self) -> f64 {
+            self.1
+        }
+    }
+
+    fn search(start: Knobs, rate: impl FnMut(Knobs) -> Result<f64>) -> Result<Knobs> {
+        let mut search = Search::new(Space { rails: 1, cores: 24, inline_bytes: Some(8) }, WINDOW);
+        let mut model = Model(rate, 0.0);
+        search.run(&mut model, [start; 2], 18.0)?;
+        assert!(model.1 <= 18.0, "took {} s", model.1);
+        Ok(search.winner().unwrap())
+    }
+
+    /// An adapter of 200 Mpps with 12 for each QP, a round trip of 8 µs, and costs for doorbells and completions.
+    fn adapter(knobs: Knobs) -> f64 {
+        let (moderation, qps) = (f64::from(knobs.cq_moderation), f64::from(knobs.qps));
+        let fetch = if knobs.inline_bytes == Some(0) { 10.0 } else { 0.0 };
+        let nanoseconds = 15.0 + fetch + 90.0 / knobs.post_list.map_or(moderation, f64::from) + 40.0 / moderation;
+        let in_flight = qps * (f64::from(knobs.tx_depth) - moderation / 2.0);
+        (f64::from(knobs.threads) * 1e3 / nanoseconds).min(qps * 12.0).min(in_flight / 8.0).min(200.0)
+    }
+
+    #[test]
+    fn a_slow_start_reaches_the_adapters_limit_through_noise() {
+        for seed in 0..50 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut noise = || if random.u8(..10) == 0 { 0.6 } else { 0.97 + 0.06 * random.f64() };
+            let winner = search(SLOW, |knobs| Ok(adapter(knobs) * noise())).unwrap();
+            assert!(adapter(winner) >= 180.0, "seed {seed}: {winner:?}");
+        }
+    }
+
+    #[test]
+    fn one_lucky_window_does_not_win() {
+        let mut luck = Some(1000.0);
+        let rate = |knobs: Knobs| Ok(if knobs.tx_depth == 16 { luck.take().unwrap_or(1.0) } else { 10.0 });
+        let unlucky = |knobs: Knobs| if knobs.tx_depth == 16 { 1.0 } else { 10.0 };
+        let mut search = Search::new(Space { rails: 1, cores: 1, inline_bytes: None }, WINDOW);
+        search.run(&mut Model(rate, 0.0), [SLOW; 2], 18.0).unwrap();
+        assert_eq!(unlucky(search.winner().unwrap()), 10.0);
+    }
+
+    #[test]
+    fn at_line_rate_the_cheapest_settings_win() {
+        let winner = search(SLOW, |knobs| Ok(0.7 + f64::from(knobs.threads) * 1e-4)).unwrap();
+        assert_eq!(winner.cost(), [1, 1, 16]);
+    }
+
+    #[test]
+    fn a_slow_link_is_not_given_queues_that_would_outlast_the_budget() {
+        assert!(search(SLOW, |_| Ok(0.0002)).unwrap().in_flight() <= 128);
+    }
+
+    #[test]
+    fn refusals_narrow_the_search_and_end_it_only_if_nothing_runs() {
+        let capped =
+            |knobs: Knobs| if knobs.qps > 4 { Err(error!(Refused, "-q {}", knobs.qps)) } else { Ok(adapter(knobs)) };
+        assert_eq!(search(Knobs { qps: 64, ..SLOW }, capped).unwrap().qps, 4);
+        assert_eq!(search(SLOW, |knobs| Err(error!(Refused, "-t {}", knobs.tx_depth))).unwrap_err().message, "-t 128");
+    }
+}
