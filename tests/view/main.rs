@@ -7,6 +7,7 @@ mod compare;
 mod formats;
 mod input;
 mod perftest;
+mod runs;
 mod schema;
 mod verdicts;
 
@@ -54,6 +55,14 @@ fn failed(mut report: Value) -> Value {
     report["status"] = "failed".into();
     report["error"] = json!({"kind": "peer", "message": "b closed the connection"});
     report
+}
+
+/// The value of the one sample whose line holds all of `parts`.
+#[track_caller]
+fn sample(metrics: &str, parts: &[&str]) -> f64 {
+    let lines = metrics.lines().filter(|line| !line.starts_with('#') && parts.iter().all(|part| line.contains(part)));
+    let [line] = lines.collect::<Vec<_>>()[..] else { panic!("not one sample with {parts:?} in:\n{metrics}") };
+    line.rsplit(' ').next().unwrap().parse().unwrap()
 }
 
 impl Null {

@@ -1,15 +1,7 @@
 //! Thresholds, JUnit and Prometheus.
 
 use crate::common::null::Null;
-use crate::{failed, ping_pong, stream};
-
-/// The value of the one sample whose line holds all of `parts`.
-#[track_caller]
-fn sample(metrics: &str, parts: &[&str]) -> f64 {
-    let lines = metrics.lines().filter(|line| !line.starts_with('#') && parts.iter().all(|part| line.contains(part)));
-    let [line] = lines.collect::<Vec<_>>()[..] else { panic!("not one sample with {parts:?} in:\n{metrics}") };
-    line.rsplit(' ').next().unwrap().parse().unwrap()
-}
+use crate::{failed, ping_pong, sample, stream};
 
 #[test]
 fn each_stored_report_is_held_to_the_thresholds_of_its_kind() {
