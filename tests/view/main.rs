@@ -9,6 +9,7 @@ mod input;
 mod perftest;
 mod runs;
 mod schema;
+mod stored;
 mod verdicts;
 
 use std::collections::HashMap;
