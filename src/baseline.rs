@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use socket2::{Domain, Socket, Type};
 
 use crate::error::{Error, Result, error};
+use crate::host::route;
 use crate::report::facts::TcpBaseline;
 
 /// Left out of the measurement, for slow start.
@@ -27,7 +28,7 @@ impl Receiver {
     /// Listens on a port of the kernel's choice.
     pub fn bind(local: IpAddr) -> Result<Self> {
         let listen = || {
-            let listener = TcpListener::bind(scoped(local))?;
+            let listener = TcpListener::bind(any_port_of(local))?;
             listener.set_nonblocking(true)?;
             io::Result::Ok(Self { port: listener.local_addr()?.port(), listener })
         };
@@ -97,9 +98,9 @@ pub fn send(local: IpAddr, to: SocketAddr, timeout: Duration) -> Result<()> {
 }
 
 fn connect(local: IpAddr, to: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
-    let to = SocketAddr::new(to.ip().to_canonical(), to.port());
+    let to = route::scoped(to.ip().to_canonical(), to.port(), local);
     let socket = Socket::new(Domain::for_address(to), Type::STREAM, None)?;
-    socket.bind(&scoped(local).into())?;
+    socket.bind(&any_port_of(local).into())?;
     socket.connect_timeout(&to.into(), timeout)?;
     Ok(socket.into())
 }
@@ -128,16 +129,8 @@ fn prepare(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
     stream.set_write_timeout(Some(timeout))
 }
 
-/// A link-local address can be bound only with the index of its interface.
-fn scoped(local: IpAddr) -> SocketAddr {
-    let mut address = SocketAddr::new(local.to_canonical(), 0);
-    if let SocketAddr::V6(address) = &mut address
-        && address.ip().is_unicast_link_local()
-    {
-        let owner = if_addrs::get_if_addrs().into_iter().flatten().find(|interface| interface.ip() == local);
-        address.set_scope_id(owner.and_then(|interface| interface.index).unwrap_or(0));
-    }
-    address
+fn any_port_of(local: IpAddr) -> SocketAddr {
+    route::scoped(local.to_canonical(), 0, local)
 }
 
 fn failure(between: std::fmt::Arguments, cause: &io::Error) -> Error {

@@ -2,10 +2,10 @@
 //! so a peer's packets for one adapter arrive at another.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use super::{Answer, Answers, Host, Scope};
-use crate::host::Port;
+use crate::host::{Port, route};
 use crate::report::Finding;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,12 +27,12 @@ impl Prefix {
 
 /// Every IPv4 address, with its netdev.
 pub fn addresses() -> Vec<(String, Prefix)> {
-    let entry = |interface: if_addrs::Interface| {
-        let if_addrs::IfAddr::V4(v4) = interface.addr else { return None };
+    let entry = |interface: route::Interface| {
+        let IpAddr::V4(address) = interface.address else { return None };
         // An address can carry a label such as `eth0:1`.
-        Some((interface.name.split(':').next()?.into(), Prefix { address: v4.ip, bits: v4.prefixlen }))
+        Some((interface.name.split(':').next()?.into(), Prefix { address, bits: interface.prefix_bits }))
     };
-    if_addrs::get_if_addrs().into_iter().flatten().filter_map(entry).collect()
+    route::interfaces().into_iter().filter_map(entry).collect()
 }
 
 /// The netdevs in one subnet, each with an address there.

@@ -264,6 +264,16 @@ fn the_ports_byte_count_is_held_against_the_runs() {
 }
 
 #[test]
+fn resent_packets_are_not_taken_for_other_traffic() {
+    let mut run = edr(75.0);
+    let files = [("counters/port_rcv_data", "15000000000"), ("counters/port_xmit_data", "9")];
+    for (gaps, expected) in [("5000", &["retransmissions"][..]), ("1", &["retransmissions", "port_shared"])] {
+        run.results[0].remote.counters = counted(&[files[0], files[1], ("hw_counters/out_of_sequence", gaps)]);
+        assert_codes(&run, expected);
+    }
+}
+
+#[test]
 fn placement_and_mtu_faults_are_named() {
     let mut run = edr(97.0);
     local(&mut run).rails[0].active_mtu_bytes = Some(1024);

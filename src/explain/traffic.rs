@@ -1,7 +1,7 @@
 //! Holds the run's own byte count against each port's.
 
 use super::counters::{Tally, Watched, watched};
-use super::{figure, port_name, sides, wire};
+use super::{Side, figure, port_name, rate, sides, wire};
 use crate::host::counter_names::Meaning;
 use crate::plan::Plan;
 use crate::report::{Finding, Run};
@@ -16,24 +16,23 @@ const SETTLED_SECONDS: f64 = 3.0;
 pub fn findings(run: &Run) -> Vec<Finding> {
     let Some(plan) = &run.settings else { return Vec::new() };
     let ports = watched(run);
-    let resent = [Meaning::SequenceError, Meaning::Retry, Meaning::ReceiverNotReady];
+    let resends = Tally::of(&ports, &[Meaning::SequenceError, Meaning::Retry, Meaning::ReceiverNotReady]).total();
     // Only if the run's own count covers all that it sent.
     let comparable = sides(run).filter(|side| side.end.features.is_some()).count() == 2
         && !plan.latency_under_load
-        && run.results.iter().all(|outcome| !outcome.partial)
-        && Tally::of(&ports, &resent).total() == 0.0;
+        && run.results.iter().all(|outcome| !outcome.partial);
     if !comparable {
         return Vec::new();
     }
-    let of_end = |side: super::Side| {
+    let of_end = |side: Side| {
         let ports: Vec<_> = ports.iter().filter(|port| std::ptr::eq(port.end, side.end)).collect();
-        cross_check(run, plan, &ports)
+        cross_check(run, plan, &ports, resends)
     };
     sides(run).filter_map(of_end).collect()
 }
 
 /// Messages are not counted by rail outside the window, so an end's ports are taken together.
-fn cross_check(run: &Run, plan: &Plan, ports: &[&Watched]) -> Option<Finding> {
+fn cross_check(run: &Run, plan: &Plan, ports: &[&Watched], resends: f64) -> Option<Finding> {
     let mut counted = 0.0;
     for reading in ports.iter().flat_map(|port| &port.readings) {
         counted += reading.sent_bytes? as f64 + reading.received_bytes? as f64;
@@ -45,7 +44,9 @@ fn cross_check(run: &Run, plan: &Plan, ports: &[&Watched]) -> Option<Finding> {
         payload += messages * f64::from(outcome.size_bytes);
         // Each message may be acknowledged, and with flow control earn a credit that is acknowledged in turn.
         let replies = if plan.flow_control { 3.0 } else { 1.0 };
-        most += messages * (wire.out_bytes + wire.back_bytes + replies * wire.acknowledgement_bytes);
+        // Each resend can repeat a whole window.
+        let on_wire = messages + resends * rate::window(plan);
+        most += on_wire * (wire.out_bytes + wire.back_bytes + replies * wire.acknowledgement_bytes);
         seconds += outcome.measurement.seconds;
     }
     // On one host, a port may count traffic once in each direction, or not at all.
