@@ -36,7 +36,7 @@ impl Endpoint {
     /// Allocates each lane on its own core. Nothing is connected yet.
     pub fn open(plan: &Plan, role: Role, site: &Site, rails: [&[Choice]; 2], notes: &mut Vec<String>) -> Result<Self> {
         let [rails, peer_rails] = rails;
-        check_site(plan, site, rails)?;
+        check_site(plan, role, site, rails)?;
         let contexts = rails.iter().map(open_context).collect::<Result<Vec<_>>>()?;
         let probe_site = Site { memory: Memory::Host, on_demand_paging: false, ..site.clone() };
         let workers =

@@ -8,11 +8,11 @@ use crate::host::cores::TOPOLOGY;
 use crate::host::select::Choice;
 use crate::memory;
 use crate::plan::Plan;
-use crate::spec::{Exchange, Memory, Metric, Site, Verb};
+use crate::spec::{Exchange, Memory, Metric, Role, Site, Verb};
 use crate::verbs::Context;
 
 /// Whether this host's memory and options can carry the plan.
-pub fn check_site(plan: &Plan, site: &Site, rails: &[Choice]) -> Result<()> {
+pub fn check_site(plan: &Plan, role: Role, site: &Site, rails: &[Choice]) -> Result<()> {
     if site.memory.is_gpu() {
         let touches = [
             (plan.verify, "--verify reads every payload"),
@@ -25,7 +25,8 @@ pub fn check_site(plan: &Plan, site: &Site, rails: &[Choice]) -> Result<()> {
             bail!(Usage, "the CPU never touches GPU memory, and {reason}; change that, or leave out --use_cuda");
         }
     }
-    if !plan.payload_words.is_empty() && !matches!(site.memory, Memory::Host | Memory::HugePages) {
+    let supplies_payload = if plan.verb == Verb::Read { plan.initiates(role.other()) } else { plan.sends(role) };
+    if supplies_payload && !plan.payload_words.is_empty() && !matches!(site.memory, Memory::Host | Memory::HugePages) {
         bail!(Usage, "--payload_file_path fills host memory, not a GPU's or a file's; leave one of them out");
     }
     if plan.verify && plan.verb == Verb::Atomic && matches!(site.memory, Memory::File { .. }) {

@@ -9,6 +9,7 @@ use super::channel::CLOSED;
 use crate::connect::resource_error;
 use crate::error::Result;
 use crate::memory::Buffer;
+use crate::plan::Slots;
 use crate::spec::{Memory, Transport};
 use crate::verbs::cm::{EventKind, Id};
 use crate::verbs::*;
@@ -61,7 +62,7 @@ impl ControlQp {
 
     fn post_receive(&self, sequence: u64) -> io::Result<()> {
         let area = self.region.area(0..INCOMING_BYTES).after(SLOTS.offset(sequence));
-        succeeded(Receives::new(SLOTS.step, Slots::ONE, 1, [(Inlet::Qp(&self.qp), area)]).post(0, ONE_REQUEST))
+        succeeded(Receives::new(SLOTS.step, Slots::ONE, (1, 1), [(Inlet::Qp(&self.qp), area)]).post(0, ONE_REQUEST))
     }
 
     fn post_send(&self, bytes: &[u8]) -> io::Result<()> {
@@ -72,7 +73,8 @@ impl ControlQp {
             inline: false,
             slots: Slots::ONE,
             moderation: 1,
-            chain: 1,
+            list: 1,
+            depth: 1,
         };
         let ends = [(&self.qp, self.region.area(INCOMING_BYTES..ALL_BYTES), Remote::Memory { address: 0, key: 0 })];
         succeeded(Sends::new(shape, ends).post(0, ONE_REQUEST))

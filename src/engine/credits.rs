@@ -9,7 +9,8 @@ use super::pump::{Open, Pump, posted};
 use super::window::{Rules, Window};
 use crate::connect::{CREDIT_RECORD_BYTES, CreditLink};
 use crate::measure::clock;
-use crate::verbs::{Opcode, Post, Sends, Shape, Slots};
+use crate::plan::Slots;
+use crate::verbs::{Opcode, Post, Sends, Shape};
 
 const IDLE_SECONDS: f64 = 0.1;
 
@@ -53,7 +54,8 @@ pub struct Granter<'a> {
 impl<'a> Granter<'a> {
     pub fn new(link: &'a CreditLink, window: Window, queues: usize) -> Self {
         let bytes = (queues * CREDIT_RECORD_BYTES) as u32;
-        let shape = Shape { opcode: Opcode::Write, bytes, inline: false, slots: Slots::ONE, moderation: 1, chain: 1 };
+        let shape =
+            Shape { opcode: Opcode::Write, bytes, inline: false, slots: Slots::ONE, moderation: 1, list: 1, depth: 1 };
         let sends = Sends::new(shape, [(&link.wire.qp, link.wire.outgoing, link.wire.remote())]);
         let cq = std::slice::from_ref(&link.wire.qp.request.send_cq);
         let pump = Pump::new((sends, Open), cq, &[window], Rules { depth: 1, moderation: 1, list: 1 }, None, 1);

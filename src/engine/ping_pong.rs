@@ -10,7 +10,7 @@ use super::gauge::{RUN, STOP, Slot};
 use super::idle::Idler;
 use super::pump::{Gate, Open, Pump, posted};
 use crate::measure::{Recorder, clock};
-use crate::verbs::{Batch, Post, Receives, Sends};
+use crate::verbs::{Batch, Receives, Sends};
 
 /// On a lossy transport, a ping is given up after this long, or ten times the slowest answer so far.
 const LEAST_PATIENCE_SECONDS: f64 = 0.1;
@@ -37,7 +37,7 @@ pub struct PingPong<'a> {
     pub recorder: Recorder,
     pub slot: &'a Slot,
     pub idler: Idler<'a>,
-    pub clock: quanta::Clock,
+    pub clock: clock::Clock,
     /// Messages posted in this round.
     pub sent: u64,
 }
@@ -60,7 +60,7 @@ impl PingPong<'_> {
             let Some(batch) = self.prepare(marker)? else { break };
             let patience = if self.lossy { least_patience.max(10 * slowest) } else { u64::MAX };
             let start = self.clock.raw();
-            posted(self.sends.poster.post(0, batch))?;
+            posted(self.sends.poster.post_prepared(batch))?;
             match self.wait(|found| found == marker, start.saturating_add(patience))? {
                 Arrival::At(end, polled) => {
                     self.absorb(polled, batch.sequence)?;
@@ -88,7 +88,7 @@ impl PingPong<'_> {
             seen = self.markers.map_or(0, |markers| markers.incoming.load(Relaxed));
             self.absorb(polled, self.sends.windows[0].posted)?;
             let Some(batch) = self.prepare(seen)? else { return Ok(()) };
-            posted(self.sends.poster.post(0, batch))?;
+            posted(self.sends.poster.post_prepared(batch))?;
             if let Some(start) = previous.replace(arrived) {
                 self.record(started_at, start, arrived);
             }
@@ -123,6 +123,7 @@ impl PingPong<'_> {
         if let Some(markers) = self.markers {
             markers.outgoing.store(marker, Release);
         }
+        self.sends.poster.prepare_one(batch);
         self.sent += 1;
         Ok(Some(batch))
     }

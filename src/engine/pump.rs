@@ -127,19 +127,13 @@ impl<'a, Poster: Post, G: Gate> Pump<'a, Poster, G> {
         let (rules, mut any) = (self.rules, false);
         for &queue in &self.to_refill {
             let window = &mut self.windows[queue as usize];
-            loop {
-                let count = window.next_count(rules, self.gate.allowance(queue, window));
-                if count == 0 {
-                    break;
-                }
+            let count = window.next_count(rules, self.gate.allowance(queue, window));
+            if count != 0 {
                 // A gate may stay shut for long, so nothing is left waiting for a later signal.
                 let batch = window.take(count, rules, G::LIMITS);
                 self.gate.before_post(queue, batch, &mut self.poster);
                 posted(self.poster.post(queue, batch))?;
                 any = true;
-                if rules.list == 1 {
-                    break;
-                }
             }
             window.listed = G::LIMITS && window.next_count(rules, u32::MAX) > 0;
         }

@@ -6,6 +6,7 @@ use super::Fault;
 use super::gauge::{Gauge, RUN, Slot, WIND_DOWN};
 use super::idle::Idler;
 use super::pump::{Gate, Pump};
+use crate::measure::clock::Clock;
 use crate::verbs::{Post, Receives, Sends};
 
 /// A pump with the gauge that it reports to.
@@ -29,16 +30,19 @@ impl<'a, Poster: Post, G: Gate> Metered<'a, Poster, G> {
         Some(100.0 * span.saturating_sub(self.waited_ticks) as f64 / span as f64)
     }
 
-    /// One refill and one poll. Returns whether anything completed.
+    /// One refill and one poll, as a [`Pass`].
     #[inline(always)]
-    fn step(&mut self, clock: &quanta::Clock, finished: &dyn Fn()) -> Result<bool, Fault> {
+    fn step(&mut self, clock: &Clock, finished: &dyn Fn()) -> Result<Option<bool>, Fault> {
+        if !self.running {
+            return Ok(None);
+        }
         self.pump.refill()?;
         if !self.pump.reap()? {
             if self.waiting_since == 0 {
                 self.waiting_since = clock.raw();
                 self.gauge.stamp(self.pump.completed, self.waiting_since);
             }
-            return Ok(false);
+            return Ok(Some(false));
         }
         self.gauge.publish(self.pump.completed);
         if self.waiting_since != 0 {
@@ -47,11 +51,11 @@ impl<'a, Poster: Post, G: Gate> Metered<'a, Poster, G> {
             self.gauge.note_wait(waited);
         }
         self.finish_if_done(clock, finished);
-        Ok(true)
+        Ok(Some(true))
     }
 
     #[inline(always)]
-    fn finish_if_done(&mut self, clock: &quanta::Clock, finished: &dyn Fn()) {
+    fn finish_if_done(&mut self, clock: &Clock, finished: &dyn Fn()) {
         if self.pump.completed >= self.pump.goal {
             self.stamp(clock);
             self.running = false;
@@ -60,7 +64,7 @@ impl<'a, Poster: Post, G: Gate> Metered<'a, Poster, G> {
         }
     }
 
-    fn stamp(&mut self, clock: &quanta::Clock) {
+    fn stamp(&mut self, clock: &Clock) {
         if self.running && self.waiting_since == 0 {
             self.gauge.stamp(self.pump.completed, clock.raw());
         }
@@ -72,57 +76,81 @@ pub struct Streams<'a, G> {
     pub receiver: Option<Metered<'a, Receives, G>>,
 }
 
+/// What one pass of the loop does.
+trait Pass {
+    /// Whether anything completed, or None once there is nothing left to do.
+    fn pass(&mut self, clock: &Clock, finished: &dyn Fn()) -> Result<Option<bool>, Fault>;
+
+    fn wind_down(&mut self, _clock: &Clock, _finished: &dyn Fn()) {}
+}
+
+impl<G: Gate> Pass for Metered<'_, Sends, G> {
+    #[inline(always)]
+    fn pass(&mut self, clock: &Clock, finished: &dyn Fn()) -> Result<Option<bool>, Fault> {
+        self.step(clock, finished)
+    }
+
+    fn wind_down(&mut self, clock: &Clock, finished: &dyn Fn()) {
+        if self.running {
+            self.pump.wind_down();
+            self.finish_if_done(clock, finished);
+        }
+    }
+}
+
+impl<G: Gate> Pass for Metered<'_, Receives, G> {
+    #[inline(always)]
+    fn pass(&mut self, clock: &Clock, finished: &dyn Fn()) -> Result<Option<bool>, Fault> {
+        self.step(clock, finished)
+    }
+}
+
+impl<Sender: Pass, Receiver: Pass> Pass for (&mut Sender, &mut Receiver) {
+    #[inline(always)]
+    fn pass(&mut self, clock: &Clock, finished: &dyn Fn()) -> Result<Option<bool>, Fault> {
+        // Any pump that is running outranks one that has finished, and a busy one an idle one.
+        Ok(self.0.pass(clock, finished)?.max(self.1.pass(clock, finished)?))
+    }
+
+    fn wind_down(&mut self, clock: &Clock, finished: &dyn Fn()) {
+        self.0.wind_down(clock, finished);
+    }
+}
+
 impl<G: Gate> Streams<'_, G> {
     /// Runs until each pump reaches its goal or the command is to stop. `finished` is called as each does.
-    #[inline(never)]
-    pub fn run(
-        &mut self,
-        slot: &Slot,
-        idler: &mut Idler,
-        clock: &quanta::Clock,
-        finished: &dyn Fn(),
-    ) -> Result<(), Fault> {
-        let outcome = self.turn(slot, idler, clock, finished);
+    pub fn run(&mut self, slot: &Slot, idler: &mut Idler, clock: &Clock, finished: &dyn Fn()) -> Result<(), Fault> {
+        let outcome = match (&mut self.sender, &mut self.receiver) {
+            (Some(sender), Some(receiver)) => turn(&mut (sender, receiver), slot, idler, clock, finished),
+            (Some(sender), None) => turn(sender, slot, idler, clock, finished),
+            (None, Some(receiver)) => turn(receiver, slot, idler, clock, finished),
+            (None, None) => Ok(()),
+        };
         self.sender.iter_mut().for_each(|sender| sender.stamp(clock));
         self.receiver.iter_mut().for_each(|receiver| receiver.stamp(clock));
         outcome
     }
+}
 
-    #[inline(always)]
-    fn turn(
-        &mut self,
-        slot: &Slot,
-        idler: &mut Idler,
-        clock: &quanta::Clock,
-        finished: &dyn Fn(),
-    ) -> Result<(), Fault> {
-        let mut obeyed = RUN;
-        loop {
-            let sender = self.sender.as_mut().filter(|sender| sender.running);
-            let receiver = self.receiver.as_mut().filter(|receiver| receiver.running);
-            let command = slot.command.load(Relaxed);
-            if command != obeyed {
-                match (command, sender) {
-                    (WIND_DOWN, Some(sender)) => {
-                        sender.pump.wind_down();
-                        sender.finish_if_done(clock, finished);
-                    }
-                    (WIND_DOWN, None) => {}
-                    _ => return Ok(()),
-                }
-                obeyed = command;
-                continue;
-            }
-            let busy = match (sender, receiver) {
-                (None, None) => return Ok(()),
-                (sender, receiver) => {
-                    sender.map_or(Ok(false), |sender| sender.step(clock, finished))?
-                        | receiver.map_or(Ok(false), |receiver| receiver.step(clock, finished))?
-                }
-            };
-            if !busy {
-                idler.wait()?;
+#[inline(never)]
+fn turn(
+    pumps: &mut impl Pass,
+    slot: &Slot,
+    idler: &mut Idler,
+    clock: &Clock,
+    finished: &dyn Fn(),
+) -> Result<(), Fault> {
+    for command in [RUN, WIND_DOWN] {
+        while slot.command.load(Relaxed) == command {
+            match pumps.pass(clock, finished)? {
+                Some(true) => {}
+                Some(false) => idler.wait()?,
+                None => return Ok(()),
             }
         }
+        if slot.command.load(Relaxed) == WIND_DOWN {
+            pumps.wind_down(clock, finished);
+        }
     }
+    Ok(())
 }

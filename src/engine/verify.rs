@@ -2,7 +2,7 @@
 
 use super::Fault;
 use crate::memory::Buffer;
-use crate::verbs::Slots;
+use crate::plan::Slots;
 
 /// A prime, so that a slot's tag changes with every lap. No tag equals [`POISON`].
 const TAGS: u64 = 251;

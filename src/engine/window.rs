@@ -6,7 +6,7 @@ use crate::verbs::Batch;
 pub struct Rules {
     pub depth: u32,
     pub moderation: u32,
-    /// Requests go in lists of exactly this many, the last one aside. With 1, any number go at once.
+    /// Requests go in lists of exactly this many, the last one aside. A batch may hold several.
     pub list: u32,
 }
 
@@ -28,12 +28,14 @@ impl Window {
         self.posted - u64::from(self.in_flight)
     }
 
-    /// How many requests to post next, of at most `allowed`.
+    /// How many requests to post next, of at most `allowed`: whole lists, or all that remain.
     #[inline(always)]
     pub fn next_count(&self, rules: Rules, allowed: u32) -> u32 {
-        let room = (rules.depth - self.in_flight).min(allowed);
-        let wanted = self.remaining.min(if rules.list == 1 { room } else { rules.list }.into()) as u32;
-        if wanted <= room { wanted } else { 0 }
+        match (rules.depth - self.in_flight).min(allowed) {
+            room if self.remaining <= room.into() => self.remaining as u32,
+            room if rules.list == 1 => room,
+            room => room - room % rules.list,
+        }
     }
 
     /// Accounts for `count` requests. The last is signalled if `flush` is set, if it ends the round, or if
@@ -79,7 +81,7 @@ mod tests {
             }
             let count = window.next_count(rules, u32::MAX);
             if count > 0 && (signalled.is_empty() || random.bool()) {
-                assert!(rules.list == 1 || count == rules.list || u64::from(count) == window.remaining);
+                assert!(count.is_multiple_of(rules.list) || u64::from(count) == window.remaining);
                 let batch = window.take(count, rules, random.u8(..16) == 0);
                 let regular = (batch.first_signal..=count).step_by(rules.moderation as usize);
                 signalled.extend(regular.map(|position| (batch.sequence + u64::from(position), rules.moderation)));

@@ -199,7 +199,8 @@ impl<'a> Worker<'a> {
             inline: bytes <= lane.inline_bytes(),
             slots: plan.slots(bytes),
             moderation: rules.moderation,
-            chain: if plan.metric == Metric::Latency { 1 } else { plan.post_list.unwrap_or(plan.tx_depth) },
+            list: if plan.metric == Metric::Latency { 1 } else { plan.post_list.unwrap_or(plan.tx_depth) },
+            depth: plan.tx_depth,
         };
         let sends = Sends::new(shape, lane.wires.iter().map(|wire| (&wire.qp, wire.outgoing, wire.remote())));
         Pump::new((sends, gate), &lane.send_cqs, windows, rules, quota, plan.poll_batch)
@@ -214,7 +215,12 @@ impl<'a> Worker<'a> {
             (inlet, wire.incoming.after((plan.payload_offset() - header) as usize))
         });
         let rules = Rules { depth: plan.rx_depth, moderation: 1, list: plan.recv_post_list.unwrap_or(1) };
-        let receives = Receives::new(bytes, plan.slots(self.round.size_bytes), plan.rx_depth, inlets);
+        let receives = Receives::new(
+            bytes,
+            plan.slots(self.round.size_bytes),
+            (plan.recv_post_list.unwrap_or(plan.rx_depth), plan.rx_depth),
+            inlets,
+        );
         let quota = self.round.quota.filter(|_| plan.metric == Metric::Bandwidth);
         let quota = quota.map(|quota| quota * (lane.wires.len() / windows.len()) as u64);
         // A ping-pong answers each arrival by itself.

@@ -1,8 +1,7 @@
 //! Where messages lie in a worker's buffer.
 
-use super::Plan;
+use super::{Plan, Slots};
 use crate::spec::{Metric, Role, Transport, Verb};
-use crate::verbs::Slots;
 
 pub const CACHE_LINE: u32 = 64;
 /// What a UD receive holds before its payload.

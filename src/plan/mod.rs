@@ -3,6 +3,7 @@
 mod check;
 mod draft;
 mod layout;
+mod slots;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use check::{MOST_PAYLOAD_WORDS, MOST_QPS, MOST_RAILS, MOST_SECONDS, MOST_THREADS};
 pub use draft::{Draft, Sizes};
 pub use layout::{GRH_BYTES, Layout};
+pub use slots::Slots;
 
 use crate::spec::{AtomicOperation, Direction, Exchange, Metric, Rate, Role, Stop, Test, Transport, Verb};
 

@@ -12,15 +12,14 @@ impl Session<'_> {
     pub(super) fn attempt(
         &mut self,
         channel: &mut Channel,
-        plan: &Plan,
         rails: [&[Choice]; 2],
-        admit: impl FnOnce(&mut Session) -> Result<()>,
+        admit: impl FnOnce(&mut Session) -> Result<Plan>,
     ) -> Result<Result<Outcome>> {
         let (mut job, mut deaf) = (Job { watch_path: None, ..self.job.clone() }, Deaf);
         job.site.pause_before_teardown = Default::default();
         let mut aside = Session::new(&job, self.role, &mut deaf);
         (aside.ports, aside.route) = (self.ports.clone(), self.route.clone());
-        let allocated = admit(&mut aside).and_then(|()| aside.allocate(channel, plan, rails));
+        let allocated = admit(&mut aside).and_then(|plan| aside.allocate(channel, &plan, rails));
         crate::wait::check_signals()?;
         channel.send(&Message::Declined(allocated.as_ref().err().cloned()));
         let peers_refusal = receive_as!(channel, Message::Declined(cause) => cause)?;

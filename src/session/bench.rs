@@ -100,6 +100,8 @@ impl Bench {
                 .collect::<Vec<_>>()
         };
         let (counters_before, mut cpu_before) = (counters(), None);
+        // The first reading calibrates the clock, which must not happen after the start.
+        clock::ticks();
         cores::avoid(&busy);
         let ran = engine::run(lanes, &mut self.ledgers, &stage.round, |crew| {
             cpu_before = CpuTime::read();

@@ -48,7 +48,7 @@ impl Session<'_> {
     pub(super) fn preflight(&mut self, route: Option<Route>) -> Result<Vec<Choice>> {
         let rails = self.choose(route, &[])?;
         let plan = settle(&self.job.draft, &rails, &[])?;
-        crate::connect::check_site(&plan, &self.job.site, &rails)?;
+        crate::connect::check_site(&plan, self.role, &self.job.site, &rails)?;
         rails.iter().try_for_each(|rail| check_inline_limit(&plan, &rail.port.device))?;
         Ok(rails)
     }
@@ -124,9 +124,10 @@ impl Client {
 
     /// Runs a plan of one size, unseen by the observer. The inner error is a refusal, which leaves the connection usable.
     pub fn attempt(&mut self, session: &mut Session, plan: &Plan) -> Result<Result<Outcome>> {
-        let request = TestRequest { plan: plan.clone(), rails: self.rails.clone(), given: Default::default() };
+        let request =
+            TestRequest { plan: serde_json::json!(plan), rails: self.rails.clone(), given: Default::default() };
         self.channel.send(&Message::Attempt(Box::new(request)));
-        session.attempt(&mut self.channel, plan, [&self.rails, &self.peer_rails], |_| Ok(()))
+        session.attempt(&mut self.channel, [&self.rails, &self.peer_rails], |_| Ok(plan.clone()))
     }
 
     /// Tells the server how it all ended, and passes that on.

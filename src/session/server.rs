@@ -96,7 +96,7 @@ impl Session<'_> {
                     Message::Attempt(request) => {
                         self.note("the client is tuning; only its winner is shown and reported here".into());
                         let admit = |aside: &mut Session| aside.accept(&request, &rails);
-                        let _ = self.attempt(&mut channel, &request.plan, [&rails, &request.rails], admit)?;
+                        let _ = self.attempt(&mut channel, [&rails, &request.rails], admit)?;
                     }
                     Message::Bye => return Ok(()),
                     other => return Err(channel.unexpected(&other)),

@@ -1,6 +1,8 @@
 //! rdma-sys, with what it lacks or gets wrong. No other module imports it.
 #![allow(unsafe_code)]
 
+pub mod cycles;
+
 use std::ffi::c_int;
 use std::mem::{offset_of, size_of};
 

@@ -1,6 +1,7 @@
 //! Owning wrappers around libibverbs and librdmacm. Each object keeps alive what it was made from.
 #![allow(unsafe_code)]
 
+mod batch;
 pub mod cm;
 mod cq;
 mod device;
@@ -14,12 +15,13 @@ pub mod words;
 use std::io;
 use std::ptr::NonNull;
 
+pub use batch::{Batch, Post};
 pub use cq::{CompletionChannel, Completions, Cq, CqRequest};
 pub use device::{Context, devices};
 pub use domain::{Access, Address, AddressHandle, Area, Domain, Region};
 pub use qp::{Qp, QpRequest, Srq};
 pub use receive::{Inlet, Receives};
-pub use send::{Batch, Opcode, Post, Remote, Sends, Shape, Slots};
+pub use send::{Opcode, Remote, Sends, Shape};
 pub use transition::Connection;
 
 /// A constructor's result: null means that errno holds the cause.

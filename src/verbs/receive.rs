@@ -1,9 +1,11 @@
 //! Posting to receive queues.
 
+use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
-use super::send::request_id;
-use super::{Area, Batch, Post, Qp, Slots, Srq};
+use super::batch::{post_in_lists, request_id};
+use super::{Area, Batch, Post, Qp, Srq};
+use crate::plan::Slots;
 use crate::sys::{self, Zeroed};
 
 /// A QP's receive queue or a shared one. The queue must outlive the [`Receives`] made from it.
@@ -30,14 +32,21 @@ pub struct Receives {
     queues: Box<[(Queue, Area)]>,
     requests: Box<[Request]>,
     slots: Slots,
+    list: usize,
 }
 
 // SAFETY: the pointers lead to its own requests and to queues that move with their lane.
 unsafe impl Send for Receives {}
 
 impl Receives {
-    /// Each receive takes `bytes`; with none it takes only immediate data. No batch may exceed `chain`.
-    pub fn new<'a>(bytes: u32, slots: Slots, chain: u32, inlets: impl IntoIterator<Item = (Inlet<'a>, Area)>) -> Self {
+    /// Each receive takes `bytes`; with none it takes only immediate data.
+    /// A call posts at most `list`, and a batch holds at most `depth`.
+    pub fn new<'a>(
+        bytes: u32,
+        slots: Slots,
+        (list, depth): (u32, u32),
+        inlets: impl IntoIterator<Item = (Inlet<'a>, Area)>,
+    ) -> Self {
         let queues = inlets.into_iter().map(|(inlet, area)| {
             assert!(slots.extent(bytes) <= area.bytes);
             match inlet {
@@ -45,9 +54,9 @@ impl Receives {
                 Inlet::Shared(srq) => (Queue::Shared(srq.raw.as_ptr()), area),
             }
         });
-        let length = (slots.count + chain) as usize;
+        let length = (slots.count + depth) as usize;
         let requests = (0..length).map(|_| Request { work: Zeroed::zeroed(), data: Zeroed::zeroed() }).collect();
-        let mut receives = Self { queues: queues.collect(), requests, slots };
+        let mut receives = Self { queues: queues.collect(), requests, slots, list: list as usize };
         let first = receives.requests.as_mut_ptr();
         for index in 0..length {
             // SAFETY: both indexes lie in the array, which never moves.
@@ -80,17 +89,19 @@ impl Post for Receives {
             self.aim(queue, start, count);
         }
         let chain = self.requests[start..=start + count].as_mut_ptr();
-        let mut refused = null_mut();
-        // SAFETY: the slice above bounds both indexes. The provider copies the requests, so the chain
-        // is cut for this call only.
+        let (inlet, mut refused) = (self.queues[queue as usize].0, MaybeUninit::uninit());
+        // SAFETY: the slice above holds the linked requests and one more, and the queue is alive.
         unsafe {
-            (*chain.add(count - 1)).work.next = null_mut();
-            let status = match self.queues[queue as usize].0 {
-                Queue::Qp(qp) => sys::ibv_post_recv(qp, chain.cast(), &mut refused),
-                Queue::Shared(srq) => sys::ibv_post_srq_recv(srq, chain.cast(), &mut refused),
-            };
-            (*chain.add(count - 1)).work.next = chain.add(count).cast();
-            status
+            post_in_lists(
+                chain,
+                count,
+                self.list,
+                |request| &raw mut (*request).work.next,
+                |first| match inlet {
+                    Queue::Qp(qp) => sys::ibv_post_recv(qp, first.cast(), refused.as_mut_ptr()),
+                    Queue::Shared(srq) => sys::ibv_post_srq_recv(srq, first.cast(), refused.as_mut_ptr()),
+                },
+            )
         }
     }
 }

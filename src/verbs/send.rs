@@ -1,8 +1,12 @@
 //! Posting to send queues. This and the engine's pump are the whole sending data path.
 
+use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr::null_mut;
 
-use super::{AddressHandle, Area, Qp};
+use super::batch::{post_in_lists, request_id};
+use super::{AddressHandle, Area, Batch, Post, Qp};
+use crate::plan::Slots;
 use crate::sys::{self, Zeroed, ibv_wr_opcode as Raw};
 
 const SIGNALLED: u32 = sys::ibv_send_flags::IBV_SEND_SIGNALED.0;
@@ -33,54 +37,6 @@ impl Opcode {
     }
 }
 
-/// The places that messages take in turn, since an adapter serialises accesses to one cache line.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Slots {
-    /// A power of two.
-    pub count: u32,
-    pub step: u32,
-}
-
-impl Slots {
-    pub const ONE: Self = Self { count: 1, step: 0 };
-
-    /// The offset of the message with this sequence number.
-    #[inline(always)]
-    pub fn offset(self, sequence: u64) -> usize {
-        (sequence as usize & (self.count as usize - 1)) * self.step as usize
-    }
-
-    pub fn extent(self, message_bytes: u32) -> usize {
-        self.offset(u64::MAX) + message_bytes as usize
-    }
-}
-
-/// Consecutive requests for one queue.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Batch {
-    /// The number of requests that the queue took before these.
-    pub sequence: u64,
-    pub count: u32,
-    /// Counting from 1, the first request that moderation signals. It may lie past the batch.
-    pub first_signal: u32,
-    /// If not zero, the last request is signalled out of turn and retires this many.
-    pub tail: u32,
-}
-
-/// A request's id: its queue, and how many requests its completion retires.
-#[inline(always)]
-pub(super) fn request_id(queue: u32, retires: u32) -> u64 {
-    u64::from(queue) | u64::from(retires) << 32
-}
-
-pub trait Post {
-    /// Posts the batch to the queue with this index. Returns zero or an errno.
-    fn post(&mut self, queue: u32, batch: Batch) -> i32;
-
-    /// Sets the operands of the compare-and-swap requests that follow.
-    fn set_operands(&mut self, _compare: u64, _swap: u64) {}
-}
-
 /// What every request has in common.
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -89,8 +45,10 @@ pub struct Shape {
     pub inline: bool,
     pub slots: Slots,
     pub moderation: u32,
-    /// The longest chain. With 1, each request of a batch is a call of its own.
-    pub chain: u32,
+    /// The most requests in one call.
+    pub list: u32,
+    /// The most requests in one batch.
+    pub depth: u32,
 }
 
 pub enum Remote<'a> {
@@ -174,12 +132,12 @@ impl Sends {
                 remote_key,
             });
         }
-        let method = match (extended, shape.chain) {
+        let method = match (extended, shape.list) {
             (true, _) => Method::Builder,
             (false, 1) => Method::Singles,
             (false, _) => Method::Chains,
         };
-        let length = if method == Method::Chains { shape.slots.count + shape.chain } else { 1 };
+        let length = if method == Method::Chains { shape.slots.count + shape.depth } else { 1 };
         let mut sends = Self {
             // SAFETY: the QP is alive, and so is its context.
             post_send: unsafe { (*(*routes[0].qp).context).ops.post_send }.expect("every provider can send"),
@@ -255,46 +213,73 @@ impl Sends {
                     position += every;
                 }
             };
+            let mut refused = MaybeUninit::uninit();
             let last = &raw mut (*chain.add(count - 1)).work;
             let id = (*last).wr_id;
             mark(flags | SIGNALLED);
             if batch.tail != 0 {
                 ((*last).wr_id, (*last).send_flags) = (request_id(queue, batch.tail), flags | SIGNALLED);
             }
-            (*last).next = null_mut();
-            let mut refused = std::mem::MaybeUninit::uninit();
-            let status = (self.post_send)(qp, chain.cast(), refused.as_mut_ptr());
-            ((*last).next, (*last).wr_id, (*last).send_flags) = (chain.add(count).cast(), id, flags);
+            let status = post_in_lists(
+                chain,
+                count,
+                self.shape.list as usize,
+                |request| &raw mut (*request).work.next,
+                |first| (self.post_send)(qp, first.cast(), refused.as_mut_ptr()),
+            );
+            ((*last).wr_id, (*last).send_flags) = (id, flags);
             mark(flags);
             status
         }
     }
 
-    /// Rewrites one request's two addresses for each call, which costs less than walking cold ones.
+    /// Steps one request's two addresses from call to call, which costs less than walking many requests.
     #[inline(never)]
     fn post_singles(&mut self, queue: u32, batch: Batch) -> i32 {
         if self.routes.len() > 1 {
             self.aim(queue, 0, 1);
         }
-        let (route, request) = (self.routes[queue as usize], self.requests.as_mut_ptr());
-        let (post_send, slots, stepping) = (self.post_send, self.shape.slots, self.remote_stepping);
-        let mut refused = std::mem::MaybeUninit::uninit();
-        self.each_run(queue, batch, |sequences, id, flags| {
-            // SAFETY: there is always one request, and the offsets lie in the areas, as `new` checked.
-            unsafe {
-                ((*request).work.wr_id, (*request).work.send_flags) = (id, flags);
-                for sequence in sequences {
-                    let offset = slots.offset(sequence) as u64;
+        let (route, request, slots) = (self.routes[queue as usize], self.requests.as_mut_ptr(), self.shape.slots);
+        let step = if slots.count > 1 { slots.step.into() } else { 0 };
+        self.each_run(queue, batch, |Range { mut start, end }, id, flags| {
+            while start < end {
+                let lap_end = if step == 0 { end } else { end.min((start | u64::from(slots.count - 1)) + 1) };
+                let offset = slots.offset(start) as u64;
+                // SAFETY: there is always one request, and within a lap the offsets lie in the areas, as `new` checked.
+                let status = unsafe {
+                    ((*request).work.wr_id, (*request).work.send_flags) = (id, flags);
                     (*request).data.addr = route.local + offset;
-                    (*request).work.wr.rdma.remote_addr = route.remote.wrapping_add(offset & stepping);
-                    match post_send(route.qp, request.cast(), refused.as_mut_ptr()) {
-                        0 => {}
-                        errno => return errno,
-                    }
+                    (*request).work.wr.rdma.remote_addr = route.remote.wrapping_add(offset & self.remote_stepping);
+                    post_stepping(self.post_send, route.qp, request, lap_end - start, step, step & self.remote_stepping)
+                };
+                if status != 0 {
+                    return status;
                 }
+                start = lap_end;
             }
             0
         })
+    }
+
+    /// Does ahead of a timed span all that can be done for a batch of one on the first queue.
+    #[inline(always)]
+    pub fn prepare_one(&mut self, batch: Batch) {
+        let retires = if batch.first_signal == 1 { self.shape.moderation } else { batch.tail };
+        let work = &mut self.requests[0].work;
+        (work.wr_id, work.send_flags) = (request_id(0, retires), self.flags | if retires > 0 { SIGNALLED } else { 0 });
+    }
+
+    /// Posts what [`Self::prepare_one`] was given, from the first slot.
+    #[inline(always)]
+    pub fn post_prepared(&mut self, batch: Batch) -> i32 {
+        let mut refused = MaybeUninit::uninit();
+        match self.method {
+            // SAFETY: there is always one route and one request, which this method never links to another.
+            Method::Singles => unsafe {
+                (self.post_send)(self.routes[0].qp, self.requests.as_mut_ptr().cast(), refused.as_mut_ptr())
+            },
+            _ => self.post(0, batch),
+        }
     }
 
     #[inline(never)]
@@ -319,15 +304,16 @@ impl Sends {
 
     #[inline(always)]
     fn build(&self, queue: u32, batch: Batch, begin: impl Fn(*mut sys::ibv_qp_ex, u64)) -> i32 {
-        let (route, Shape { slots, bytes, inline, chain, .. }) = (self.routes[queue as usize], self.shape);
+        let (route, Shape { slots, bytes, inline, list, .. }) = (self.routes[queue as usize], self.shape);
         let (qp, last) = (route.qp.cast::<sys::ibv_qp_ex>(), batch.sequence + u64::from(batch.count) - 1);
+        let mut listed = 0;
         self.each_run(queue, batch, |sequences, id, flags| {
             for sequence in sequences {
                 let offset = slots.offset(sequence) as u64;
                 // SAFETY: an extended QP begins with its plain one. The offset lies in the area, as `new`
                 // checked, and the last request completes what the first one started.
                 unsafe {
-                    if chain == 1 || sequence == batch.sequence {
+                    if listed == 0 {
                         sys::ibv_wr_start(qp);
                     }
                     ((*qp).wr_id, (*qp).wr_flags) = (id, flags);
@@ -340,7 +326,9 @@ impl Sends {
                     } else {
                         sys::ibv_wr_set_sge(qp, route.local_key, route.local + offset, bytes);
                     }
-                    if chain == 1 || sequence == last {
+                    listed += 1;
+                    if listed == list || sequence == last {
+                        listed = 0;
                         match sys::ibv_wr_complete(qp) {
                             0 => {}
                             errno => return errno,
@@ -354,7 +342,7 @@ impl Sends {
 
     /// Splits a batch into runs with one id and one set of flags, so that no request tests for a signal.
     #[inline(always)]
-    fn each_run(&self, queue: u32, batch: Batch, mut post: impl FnMut(std::ops::Range<u64>, u64, u32) -> i32) -> i32 {
+    fn each_run(&self, queue: u32, batch: Batch, mut post: impl FnMut(Range<u64>, u64, u32) -> i32) -> i32 {
         let (every, end) = (self.shape.moderation, batch.sequence + u64::from(batch.count));
         if every == 1 {
             return post(batch.sequence..end, request_id(queue, 1), self.flags);
@@ -374,6 +362,34 @@ impl Sends {
         }
         0
     }
+}
+
+/// Posts one request `count` times. It stands alone so that all that it needs stays in registers.
+///
+/// # Safety
+/// The request is valid for the QP at each of the addresses that the steps lead to.
+#[inline(never)]
+unsafe fn post_stepping(
+    post: PostSend,
+    qp: *mut sys::ibv_qp,
+    request: *mut Request,
+    count: u64,
+    step: u64,
+    remote_step: u64,
+) -> i32 {
+    let mut refused = MaybeUninit::uninit();
+    for _ in 0..count {
+        // SAFETY: the caller's promise. The provider copies the request before it returns.
+        unsafe {
+            match post(qp, request.cast(), refused.as_mut_ptr()) {
+                0 => {}
+                errno => return errno,
+            }
+            (*request).data.addr += step;
+            (*request).work.wr.rdma.remote_addr = (*request).work.wr.rdma.remote_addr.wrapping_add(remote_step);
+        }
+    }
+    0
 }
 
 impl Post for Sends {
