@@ -6,6 +6,7 @@
 // Each test crate uses its own part.
 #![allow(dead_code)]
 
+pub mod figures;
 pub mod job;
 pub mod lab;
 pub mod null;

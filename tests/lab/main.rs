@@ -5,3 +5,6 @@ mod common;
 
 mod explain;
 mod harness;
+mod honesty;
+mod paths;
+mod suite;
