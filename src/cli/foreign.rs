@@ -7,10 +7,11 @@ use clap::{Arg, ArgMatches, Command};
 use crate::error::{Result, bail};
 
 /// Why, and the flags that it applies to. A flag's short form follows a slash.
-pub const REFUSED: [(&str, &str); 7] = [
+const REFUSED: [(&str, &str); 8] = [
+    ("it is for raw Ethernet, and binds nothing in perftest either; use --bind_source_ip", "source_ip/j"),
     (
         "raw Ethernet is not supported",
-        "source_mac/B dest_mac/E source_ip/j dest_ip/J source_port/k dest_port/K local_mac remote_mac local_ip remote_ip \
+        "source_mac/B dest_mac/E dest_ip/J source_port/k dest_port/K local_mac remote_mac local_ip remote_ip \
          local_port remote_port server/Z client/P hop_limit/L mac_fwd/v ethertype vlan_pcp tcp vlan_en raw_ipv6 raw_mcast \
          promiscuous sniffer flows flows_burst reply_every use_rss typical_pkt_size",
     ),
@@ -32,10 +33,16 @@ pub const REFUSED: [(&str, &str); 7] = [
     ("--verify names the first bad byte by itself", "data_validation_debug"),
 ];
 
-/// Long flags that perftest lacks. They never make an abbreviation of one of its flags ambiguous.
-const ADDED: &str = "bind dscp flow-control interval json json-lines junit label latency-under-load loopback max-p99-us \
-    min-gbits min-line-rate min-mpps prometheus ready-file repeat report-histogrm secret-file tcp-baseline threads timeout \
-    verify wait-for-client watch-path";
+/// The rest of perftest's long flags. No flag of our own makes an abbreviation of one of them ambiguous.
+const SUPPORTED: &str = "CPU-freq MGID all atomic_type bidirectional bind_source_ip burst_size comm_rdma_cm connection \
+    cpu_util cq-mod cqe_poll data_validation disable_dynamic_polling disable_numa disable_pcie_relaxed dlid dualport \
+    duration events flow_label force-link gid-index help ib-dev ib-port inline_size ipv6 ipv6-addr iters latency_gap \
+    limit_bw limit_msgrate margin mcg mmap mmap-offset mr_per_qp mtu noPeak no_lock numa_node odp out_json out_json_file \
+    output outs payload_file_path perform_warm_up pin_cores pkey_index port post_list qp qp-timeout rate_limit \
+    rate_limit_type rate_units rdma_cm recv_post_list report-both report-counters report-cycles report-histogrm \
+    report-per-port report-unsorted report_gbits retry_count reversed run_infinitely rx-depth send_with_imm size sl tclass \
+    tos tx-depth use-srq use_cuda use_cuda_bus_id use_cuda_dmabuf use_hugepages use_old_post_send vector version \
+    wait_destroy write_with_imm";
 
 fn refused() -> impl Iterator<Item = (&'static str, Option<char>, &'static str)> {
     REFUSED.iter().flat_map(|(reason, flags)| {
@@ -59,18 +66,17 @@ pub fn refuse(matches: &ArgMatches) -> Result<()> {
 
 /// Spells out each long flag that abbreviates exactly one of perftest's, or failing that one of ours.
 pub fn spell_out(arguments: &mut [OsString], test: &Command) {
-    let longs: Vec<&str> = test
+    let theirs: Vec<&str> = SUPPORTED.split(' ').chain(refused().map(|(long, ..)| long)).collect();
+    let ours: Vec<&str> = test
         .get_arguments()
         .flat_map(|flag| flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default()))
         .collect();
     for argument in arguments.iter_mut().take_while(|argument| *argument != "--") {
         let Some(flag) = argument.to_str().and_then(|text| text.strip_prefix("--")) else { continue };
         let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
-        let (ours, theirs): (Vec<&str>, Vec<&str>) = longs
-            .iter()
-            .filter(|long| long.starts_with(name))
-            .partition(|long| ADDED.split(' ').any(|added| added == **long));
-        if let (false, [long], _) | (false, [], [long]) = (longs.contains(&name), &theirs[..], &ours[..]) {
+        let [of_theirs, of_ours] =
+            [&theirs, &ours].map(|longs| longs.iter().filter(|long| long.starts_with(name)).collect::<Vec<_>>());
+        if let (false, [long], _) | (false, [], [long]) = (ours.contains(&name), &of_theirs[..], &of_ours[..]) {
             *argument = format!("--{long}{value}").into();
         }
     }

@@ -4,6 +4,7 @@ mod doctor;
 mod fabric;
 mod foreign;
 mod manuals;
+mod perftest;
 mod results;
 mod serve;
 mod site;
@@ -42,6 +43,8 @@ enum Command {
     #[command(flatten)]
     View(view::Command),
     #[command(flatten)]
+    Links(perftest::Command),
+    #[command(flatten)]
     Manuals(manuals::Command),
 }
 
@@ -70,12 +73,16 @@ fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
         Command::Doctor(command) => command.run(),
         Command::Fabric(command) => command.run(),
         Command::View(command) => command.run(),
+        Command::Links(command) => command.run(),
         Command::Manuals(command) => command.run(),
     }
 }
 
 /// Returns the exit code.
 pub fn run(arguments: Vec<OsString>) -> u8 {
+    if let Some(test) = arguments.first().and_then(|program| crate::perftest::test_of(program)) {
+        return perftest::run(test, arguments);
+    }
     dispatch(arguments).unwrap_or_else(|error| {
         output::warn(format_args!("error: {}", output::printable(&error.message)));
         error.exit_code()

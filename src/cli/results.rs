@@ -8,6 +8,7 @@ use crate::error::{Result, bail, error};
 use crate::host::inventory;
 use crate::host::sysfs::Folder;
 use crate::output::Destination;
+use crate::perftest::{Look, OutJson, Unit};
 use crate::report::Report;
 use crate::spec::{Metric, Test};
 use crate::terminal::{Figure, Presentation};
@@ -24,6 +25,12 @@ pub struct ResultFlags {
     /// Append a line of JSON as each interval ends; - is stdout
     #[arg(long, value_name = "PATH", help_heading = OUTPUT)]
     json_lines: Option<PathBuf>,
+    /// Write the last result as perftest's JSON, to perftest_out.json
+    #[arg(long = "out_json", help_heading = OUTPUT)]
+    out_json: bool,
+    /// Write that JSON to this file
+    #[arg(long = "out_json_file", value_name = "PATH", help_heading = OUTPUT)]
+    out_json_file: Option<PathBuf>,
     /// Write the results in the Prometheus text format
     #[arg(long, value_name = "PATH", help_heading = OUTPUT)]
     prometheus: Option<PathBuf>,
@@ -63,13 +70,13 @@ pub struct ResultFlags {
     pub per_port: bool,
     /// Not needed: the peak costs nothing
     #[arg(short = 'N', long = "noPeak", help_heading = OUTPUT)]
-    pub no_peak: bool,
+    _no_peak: bool,
     /// Not needed: time does not depend on the CPU's frequency
     #[arg(short = 'F', long = "CPU-freq", help_heading = OUTPUT)]
     _any_frequency: bool,
     /// Not needed: the poll batch is fixed
     #[arg(long = "disable_dynamic_polling", help_heading = OUTPUT)]
-    pub fixed_polling: bool,
+    _fixed_polling: bool,
 
     /// The least bandwidth, in Gb/s
     #[arg(long, value_name = "X", value_parser = decimal(0.0..=1e12), help_heading = VERDICTS)]
@@ -99,6 +106,7 @@ pub struct Documents {
     json: Option<Destination>,
     junit: Option<Destination>,
     prometheus: Option<Destination>,
+    pub out_json: Option<OutJson>,
     /// Whether one of them has stdout to itself.
     pub take_stdout: bool,
 }
@@ -153,7 +161,8 @@ impl ResultFlags {
     }
 
     pub fn documents(&self) -> Result<Documents> {
-        let paths = [&self.json, &self.junit, &self.prometheus, &self.json_lines].map(Option::as_deref);
+        let out_json = self.out_json_file.clone().or(self.out_json.then(|| "perftest_out.json".into()));
+        let paths = [&self.json, &self.junit, &self.prometheus, &self.json_lines, &out_json].map(Option::as_deref);
         let named: Vec<_> = paths.iter().flatten().collect();
         if let Some((_, twice)) = named.iter().enumerate().find(|(index, path)| named[..*index].contains(path)) {
             bail!(Usage, "two outputs go to '{}'; give each its own path", twice.display());
@@ -164,6 +173,14 @@ impl ResultFlags {
             json: checked("--json", &self.json)?,
             junit: checked("--junit", &self.junit)?,
             prometheus: checked("--prometheus", &self.prometheus)?,
+            out_json: checked("--out_json_file", &out_json)?.map(|destination| {
+                let show = Presentation { only: self.output, cycles: self.cycles, cpu: self.cpu, ..Default::default() };
+                OutJson {
+                    destination,
+                    look: Look { show, unit: Unit::Gigabits, ..Look::default() },
+                    completion_vector: 0,
+                }
+            }),
             take_stdout: named.iter().any(|path| path.as_os_str() == "-"),
         })
     }
@@ -187,6 +204,7 @@ impl Documents {
             self.json.as_ref().map(|file| file.write_json(report)),
             self.junit.as_ref().map(|file| file.write(&verdict::junit(report)?)),
             self.prometheus.as_ref().map(|file| file.write(&verdict::prometheus(report))),
+            self.out_json.as_ref().map(|file| file.write_last(&report.body)),
         ];
         written.into_iter().flatten().collect()
     }

@@ -14,6 +14,7 @@ use super::values::seconds;
 use super::workload::{Style, WorkloadFlags};
 use crate::error::{Error, Result, error};
 use crate::output::Destination;
+use crate::perftest::Unit;
 use crate::report::Report;
 use crate::session::{self, Deaf, Job, Observer, Session};
 use crate::spec::{Metric, Role, Test};
@@ -93,13 +94,15 @@ impl Invocation {
     /// A refusal is also written to the documents, if those can be.
     pub fn new(test: Test, style: Style, matches: &ArgMatches) -> Result<Self> {
         let flags = TestFlags::from_arg_matches(matches).map_err(|cause| error!(Usage, "{cause}"))?;
-        let documents = flags.results.documents()?;
+        let mut documents = flags.results.documents()?;
+        documents.out_json.iter_mut().for_each(|file| file.completion_vector = flags.site.vector.unwrap_or(0));
         let mut job = Job {
             given: given(test, matches),
             command: std::env::args_os().map(|argument| argument.to_string_lossy().into()).collect(),
             labels: flags.results.labels.iter().cloned().collect(),
             watch_path: flags.results.watch_path.clone(),
             wait_for_client: flags.wait_for_client,
+            perftest_unit: if flags.results.gbits { Unit::Gigabits } else { Unit::Mebibytes },
             ..Job::default()
         };
         (job.draft.plan.verb, job.draft.plan.metric) = (test.verb, test.metric);

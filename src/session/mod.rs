@@ -49,6 +49,8 @@ pub struct Job {
     pub watch_path: Option<Option<String>>,
     /// How long a one-run server waits for its client. None is until a signal.
     pub wait_for_client: Option<Duration>,
+    /// The unit that perftest would use with these flags, which a stock peer expects.
+    pub perftest_unit: crate::perftest::Unit,
 }
 
 /// How far a round has come.
