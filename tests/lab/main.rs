@@ -7,4 +7,5 @@ mod explain;
 mod harness;
 mod honesty;
 mod paths;
+mod serve;
 mod suite;

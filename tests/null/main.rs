@@ -5,4 +5,6 @@ mod common;
 
 mod harness;
 mod posting;
+mod serve;
+mod signals;
 mod usage;
