@@ -9,6 +9,9 @@ mod engine;
 mod error;
 mod explain;
 mod fabric;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod host;
 mod measure;
 mod memory;

@@ -7,6 +7,8 @@ mod client;
 mod counters;
 mod discover;
 mod errors;
+#[cfg(any(test, feature = "fuzzing"))]
+mod fuzz;
 mod link;
 mod local;
 mod node;
@@ -24,5 +26,7 @@ mod walk;
 mod wire;
 
 pub use client::{Client, Options};
+#[cfg(any(test, feature = "fuzzing"))]
+pub use fuzz::fuzz;
 pub use path::PathWatch;
 pub use target::{Form, Target, key, lid, number};

@@ -21,6 +21,8 @@ pub use client::{Client, client, loopback};
 pub use outcome::outcome;
 pub use serve::serve;
 pub use server::server;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use {outcome::median_of, serve::log_line};
 
 use crate::connect::Keys;
 use crate::error::Result;

@@ -142,7 +142,7 @@ fn panicked(job: &Job) -> Report {
     report
 }
 
-fn log_line(from: IpAddr, report: &Report) -> String {
+pub fn log_line(from: IpAddr, report: &Report) -> String {
     let run = &report.body;
     let status = match report.status {
         Status::Ok => "ok",

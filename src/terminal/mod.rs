@@ -2,7 +2,7 @@
 
 pub mod devices;
 mod live;
-mod summary;
+pub mod summary;
 mod table;
 
 pub use live::Live;
