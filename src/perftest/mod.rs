@@ -5,11 +5,14 @@ mod figures;
 mod names;
 mod out_json;
 mod printer;
+mod wire;
 
 pub use figures::{Look, Unit};
 pub use names::{exit_code, make_links, program_name, test_of};
 pub use out_json::OutJson;
 pub use printer::Printer;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use wire::fuzz;
 
 use crate::control::Channel;
 use crate::error::{Result, bail};
