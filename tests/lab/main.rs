@@ -9,3 +9,4 @@ mod honesty;
 mod paths;
 mod serve;
 mod suite;
+mod two_hosts;
