@@ -63,13 +63,18 @@ impl Destination {
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        self.write_with(|out| out.write_all(bytes))
+    }
+
+    /// For a document too large to hold in memory.
+    pub fn write_with(&self, fill: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<()> {
         let (path, outcome) = match self {
             Self::Stdout => {
-                let _ = std::io::stdout().write_all(bytes);
+                let _ = fill(&mut std::io::stdout());
                 return Ok(());
             }
-            Self::Stream(path) => (path, std::fs::write(path, bytes)),
-            Self::File(path) => (path, replace(path, bytes)),
+            Self::Stream(path) => (path, std::fs::File::create(path).and_then(|mut stream| fill(&mut stream))),
+            Self::File(path) => (path, replace(path, fill)),
         };
         outcome.map_err(|cause| error!(Other, "cannot write {}: {cause}", path.display()))
     }
@@ -86,9 +91,9 @@ fn draft_beside(path: &Path) -> std::io::Result<tempfile::NamedTempFile> {
     tempfile::Builder::new().prefix(".rdmabench").permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> std::io::Result<()> {
     let mut draft = draft_beside(path)?;
-    draft.write_all(bytes)?;
+    fill(&mut draft)?;
     draft.as_file().sync_data()?;
     draft.persist(path)?;
     Ok(())

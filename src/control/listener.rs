@@ -94,7 +94,10 @@ impl Listener {
     pub fn poll(&mut self, mut dropped: impl FnMut(Error)) -> Result<Option<(Channel, Greeting)>> {
         wait::check_signals()?;
         // No more are taken at once than can wait, so that each has a chance to speak.
-        for _ in 0..MOST_UNGREETED / 2 {
+        // None is taken while one that has spoken waits, or a crowd would push it out.
+        self.ungreeted.iter_mut().for_each(|(channel, _)| channel.pump());
+        let has_spoken = self.ungreeted.iter().any(|(channel, _)| channel.inbox.len() >= GREETING_BYTES);
+        for _ in 0..if has_spoken { 0 } else { MOST_UNGREETED / 2 } {
             let socket = match self.tcp.as_ref().map(Socket::accept) {
                 Some(Ok((socket, _))) => socket,
                 // Without a descriptor for the caller the door stays readable, and a poll would not sleep.

@@ -41,15 +41,21 @@ impl Channel {
         self.inbox.split_first_chunk().is_some_and(|(header, rest)| u32::from_be_bytes(*header) as usize <= rest.len())
     }
 
-    /// The next message if it has arrived. The peer's report of its own failure is an error.
-    pub fn poll_message(&mut self) -> Result<Option<Message>> {
-        let Some((message, length)) = frame::decode(&self.inbox, self.frame_cap)? else {
+    /// The next frame, of any protocol, if it has arrived.
+    pub fn poll_frame<Frame: serde::de::DeserializeOwned>(&mut self) -> Result<Option<Frame>> {
+        let Some((frame, length)) = frame::decode(&self.inbox, self.frame_cap)? else {
             return self.check().map(|()| None);
         };
         self.inbox.drain(..length);
-        match message {
-            Message::Failed(cause) => Err(self.failure_of_peer(&cause)),
-            message => message.check().map(|()| Some(message)),
+        Ok(Some(frame))
+    }
+
+    /// The next message if it has arrived. The peer's report of its own failure is an error.
+    pub fn poll_message(&mut self) -> Result<Option<Message>> {
+        match self.poll_frame()? {
+            Some(Message::Failed(cause)) => Err(self.failure_of_peer(&cause)),
+            Some(message) => message.check().map(|()| Some(message)),
+            None => Ok(None),
         }
     }
 

@@ -45,7 +45,7 @@ impl Session<'_> {
     }
 
     /// Refuses what this host alone rules out, before any peer is troubled.
-    pub(super) fn preflight(&mut self, route: Option<Route>) -> Result<Vec<Choice>> {
+    pub fn preflight(&mut self, route: Option<Route>) -> Result<Vec<Choice>> {
         let rails = self.choose(route, &[])?;
         let plan = settle(&self.job.draft, &rails, &[])?;
         crate::connect::check_site(&plan, self.role, &self.job.site, &rails)?;

@@ -75,7 +75,7 @@ impl Session<'_> {
         }
     }
 
-    pub(super) fn attend(&mut self, mut channel: Channel) -> Result<()> {
+    pub fn attend(&mut self, mut channel: Channel) -> Result<()> {
         let offer = self.receive_offer(&mut channel)?;
         self.host(channel, offer)
     }
