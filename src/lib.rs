@@ -2,6 +2,7 @@
 
 mod baseline;
 mod cli;
+mod cluster;
 mod connect;
 mod control;
 mod doctor;

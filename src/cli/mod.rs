@@ -1,5 +1,6 @@
 //! The command line. Nothing outside this module imports clap.
 
+mod cluster;
 mod doctor;
 mod fabric;
 mod foreign;
@@ -37,6 +38,8 @@ enum Command {
     #[command(flatten)]
     Serve(serve::Command),
     #[command(flatten)]
+    Cluster(cluster::Command),
+    #[command(flatten)]
     Doctor(doctor::Command),
     #[command(flatten)]
     Fabric(fabric::Command),
@@ -70,6 +73,7 @@ fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
     }
     match Command::from_arg_matches(&matches).map_err(|cause| error!(Usage, "{cause}"))? {
         Command::Serve(command) => command.run(),
+        Command::Cluster(command) => command.run(),
         Command::Doctor(command) => command.run(),
         Command::Fabric(command) => command.run(),
         Command::View(command) => command.run(),

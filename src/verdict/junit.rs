@@ -76,7 +76,7 @@ fn cases(report: &Report) -> Vec<TestCase> {
     cases
 }
 
-fn status(trouble: Option<NonSuccessKind>, message: &str) -> TestCaseStatus {
+pub fn status(trouble: Option<NonSuccessKind>, message: &str) -> TestCaseStatus {
     let Some(kind) = trouble else { return TestCaseStatus::success() };
     let mut status = TestCaseStatus::non_success(kind);
     status.set_message(printable(message)).set_description(printable(message));

@@ -4,8 +4,8 @@ mod junit;
 mod prometheus;
 mod thresholds;
 
-pub use junit::{junit, junit_of_many};
-pub use prometheus::{prometheus, prometheus_of_many};
+pub use junit::{junit, junit_of_many, status as junit_status};
+pub use prometheus::{Metrics, label, prometheus, prometheus_of_many};
 pub use thresholds::Thresholds;
 
 use crate::report::{Report, Status};

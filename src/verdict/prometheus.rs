@@ -18,22 +18,26 @@ pub fn prometheus_of_many<'a>(reports: impl IntoIterator<Item = (&'a str, &'a Re
     for (name, report) in reports {
         metrics.add_report(&run_labels(name, &report.body), report);
     }
-    metrics.families.into_values().collect::<String>().into_bytes()
+    metrics.into_bytes()
 }
 
 /// The format wants all samples of one metric together, under one heading.
 #[derive(Default)]
-struct Metrics {
+pub struct Metrics {
     families: BTreeMap<&'static str, String>,
 }
 
 impl Metrics {
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.families.into_values().collect::<String>().into_bytes()
+    }
+
     fn family(&mut self, name: &'static str, kind: &str, help: &str) -> &mut String {
         let heading = || format!("# HELP rdmabench_{name} {help}\n# TYPE rdmabench_{name} {kind}\n");
         self.families.entry(name).or_insert_with(heading)
     }
 
-    fn gauge(&mut self, name: &'static str, help: &str, labels: &str, value: impl Into<Option<f64>>) {
+    pub fn gauge(&mut self, name: &'static str, help: &str, labels: &str, value: impl Into<Option<f64>>) {
         if let Some(value) = value.into() {
             let _ = writeln!(self.family(name, "gauge", help), "rdmabench_{name}{{{labels}}} {value}");
         }
@@ -131,7 +135,7 @@ fn run_labels(name: &str, run: &Run) -> String {
     labels.iter().map(|(name, value)| label(name, value)).collect::<Vec<_>>().join(",")
 }
 
-fn label(name: &str, value: &str) -> String {
+pub fn label(name: &str, value: &str) -> String {
     let lines: Vec<_> =
         value.split('\n').map(|line| printable(line).replace('\\', r"\\").replace('"', "\\\"")).collect();
     format!("{name}=\"{}\"", lines.join(r"\n"))

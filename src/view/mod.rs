@@ -1,5 +1,6 @@
 //! Stored reports as tables, plots and verdicts.
 
+pub mod cluster;
 pub mod compare;
 mod documents;
 mod facts;

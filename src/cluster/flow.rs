@@ -1,0 +1,103 @@
+//! One flow, as its client: the two-host test, held at the cluster's barrier.
+
+use std::time::Instant;
+
+use crossbeam::channel::{Receiver, RecvTimeoutError};
+
+use super::message::{Account, Order};
+use super::window;
+use crate::error::{Result, bail};
+use crate::report::Report;
+use crate::report::cluster::Flow;
+use crate::session::{self, Job, Observer, Pulse};
+use crate::spec::{Direction, Metric, Verb};
+use crate::wait;
+
+struct Barrier<'a> {
+    announce: &'a dyn Fn(),
+    /// Brings the moment at which `Go` reached this rank.
+    go: Receiver<Instant>,
+    released_at: Instant,
+    /// Seconds from then to the opening of the window.
+    opened_at: Option<f64>,
+}
+
+impl Observer for Barrier<'_> {
+    /// The wait ends with the rank, whose link to the coordinator has the deadline.
+    fn before_traffic(&mut self, keep_alive: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        (self.announce)();
+        loop {
+            match self.go.recv_timeout(wait::SLICE / 4) {
+                Ok(at) => {
+                    (self.released_at, self.opened_at) = (at, None);
+                    return Ok(());
+                }
+                Err(RecvTimeoutError::Timeout) => keep_alive()?,
+                Err(RecvTimeoutError::Disconnected) => bail!(Peer, "the cluster run has ended"),
+            }
+        }
+    }
+
+    /// A pulse is late by however long ago its last completion was, so the earliest estimate is the best.
+    fn pulse(&mut self, pulse: Pulse) {
+        let estimate = self.released_at.elapsed().as_secs_f64() - pulse.seconds;
+        self.opened_at = Some(self.opened_at.map_or(estimate, |earlier| earlier.min(estimate)));
+    }
+}
+
+/// A read's client is the end that the data travels to.
+pub fn client_receives(job: &Job) -> bool {
+    job.draft.plan.verb == Verb::Read
+}
+
+/// `announce` tells the coordinator that the flow waits for `go`.
+pub fn run(mut job: Job, order: Order, announce: &dyn Fn(), go: Receiver<Instant>) -> Account {
+    job.site.control_port = order.server.port();
+    let host = match order.server {
+        std::net::SocketAddr::V6(server) if server.scope_id() != 0 => format!("{}%{}", server.ip(), server.scope_id()),
+        server => server.ip().to_string(),
+    };
+    let mut barrier = Barrier { announce, go, released_at: Instant::now(), opened_at: None };
+    let report = session::client(&job, &host, &mut barrier);
+    account(&job, report, barrier.opened_at, order.describe)
+}
+
+fn account(job: &Job, report: Report, opened_at: Option<f64>, describe: bool) -> Account {
+    let (run, plan) = (report.body, &job.draft.plan);
+    let mut codes: Vec<String> = report.findings.iter().map(|finding| finding.code.clone()).collect();
+    codes.dedup();
+    let mut flow = Flow { error: report.error, findings: codes, ..Flow::default() };
+    let mut timeline = Vec::new();
+    if let Some(outcome) = run.results.first() {
+        let (measured, is_stream) = (&outcome.measurement, plan.metric == Metric::Bandwidth);
+        let latency = outcome.latency_us.as_ref().or(outcome.loaded_latency_us.as_ref());
+        let backward = if client_receives(job) { &outcome.local } else { &outcome.remote };
+        let backward = backward.sent.as_ref().filter(|_| plan.direction == Direction::Both);
+        flow = Flow {
+            size_bytes: Some(outcome.size_bytes),
+            messages: Some(measured.messages),
+            seconds: Some(measured.seconds),
+            gbit_per_s: is_stream.then_some(measured.gbit_per_s),
+            mpps: is_stream.then_some(measured.mpps),
+            reverse_gbit_per_s: backward.map(|sent| sent.gbit_per_s),
+            line_rate_percent: outcome.ceiling.as_ref().and_then(|ceiling| ceiling.reached_percent),
+            lost_messages: outcome.lost_messages,
+            p50_us: latency.map(|latency| latency.p50),
+            p99_us: latency.map(|latency| latency.p99),
+            ..flow
+        };
+        // Each flow reports its own median repeat, and those did not run together.
+        if let Some(opened_at) = opened_at.filter(|_| is_stream && plan.repeat == 1 && flow.error.is_none()) {
+            timeline = window::timeline(measured, outcome.size_bytes, opened_at);
+        }
+    }
+    Account {
+        flow,
+        timeline,
+        findings: report.findings,
+        notes: run.notes,
+        hosts: [&run.local, &run.remote].map(|end| end.as_ref().map(|end| end.host.clone()).unwrap_or_default()),
+        settings: run.settings.filter(|_| describe),
+        ends: run.local.zip(run.remote).filter(|_| describe).map(Into::into),
+    }
+}
