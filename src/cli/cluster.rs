@@ -45,7 +45,10 @@ const REFUSED: [(&str, &[&str]); 8] = [
     ("it suits one pair of hosts, not many", &["mcg", "dlid", "mmap"]),
     ("give the ports as rails, with -i 1,2", &["dual_port"]),
     ("run the TCP baseline on the pair in question", &["tcp_baseline"]),
-    ("--json holds each flow's figures", &["json_lines", "output", "histogram", "unsorted", "cycles", "cpu", "counters"]),
+    (
+        "--json holds each flow's figures",
+        &["json_lines", "output", "histogram", "unsorted", "cycles", "cpu", "counters"],
+    ),
 ];
 
 #[derive(clap::Subcommand)]
@@ -134,7 +137,8 @@ fn read_list(flag: &str, path: &Path) -> Result<String> {
 
 fn hosts(given: &str) -> Result<Vec<String>> {
     let hosts = if given.contains('/') || Path::new(given).is_file() {
-        names::hosts(&read_list("--hosts", given.as_ref())?).map_err(|cause| error!(Usage, "--hosts {given} {cause}"))?
+        names::hosts(&read_list("--hosts", given.as_ref())?)
+            .map_err(|cause| error!(Usage, "--hosts {given} {cause}"))?
     } else {
         names::hosts(given).map_err(|cause| error!(Usage, "--hosts {cause}"))?
     };
@@ -202,9 +206,11 @@ impl Workload {
     /// For ranks that get the secret itself, and so need no file.
     fn words_without_secret_file(&self) -> Vec<String> {
         let before = std::iter::once("").chain(self.words.iter().map(String::as_str));
-        let kept = self.words.iter().zip(before).filter(|(word, before)| {
-            word.split('=').next() != Some("--secret-file") && *before != "--secret-file"
-        });
+        let kept = self
+            .words
+            .iter()
+            .zip(before)
+            .filter(|(word, before)| word.split('=').next() != Some("--secret-file") && *before != "--secret-file");
         kept.map(|(word, _)| word.clone()).collect()
     }
 
@@ -235,7 +241,8 @@ impl Command {
 
 fn run_briefed() -> Result<()> {
     let Briefing { rank, size, coordinator, port, flow_port, join_timeout, secret, test } = Briefing::receive()?;
-    let coordinator = coordinator.ok_or_else(|| error!(Usage, "sshd did not set SSH_CONNECTION; give --coordinator"))?;
+    let coordinator =
+        coordinator.ok_or_else(|| error!(Usage, "sshd did not set SSH_CONNECTION; give --coordinator"))?;
     let mut job = Workload::new(&test)?.job;
     (job.site.control_port, job.site.secret) = (port, Some(Secret(secret)));
     Member { job, rank, size, coordinator: vec![coordinator], join_timeout, flow_port }.run()
@@ -246,7 +253,9 @@ impl ClusterFlags {
         let mut workload = Workload::new(&self.test)?;
         let site = &mut workload.job.site;
         if let Some((_, Some(port))) = self.coordinator {
-            if workload.matches.value_source("control_port") == Some(ValueSource::CommandLine) && site.control_port != port {
+            if workload.matches.value_source("control_port") == Some(ValueSource::CommandLine)
+                && site.control_port != port
+            {
                 bail!(Usage, "--coordinator and -p name different ports; leave one out");
             }
             site.control_port = port;
@@ -268,7 +277,10 @@ impl ClusterFlags {
         let [json, junit, prometheus] = self.outputs(&workload.matches)?;
         let read_pairs = |path: &PathBuf| -> Result<_> {
             let pairs = names::pairs(&read_list("--pairs", path)?);
-            Ok((path.display().to_string(), pairs.map_err(|cause| error!(Usage, "--pairs {} {cause}", path.display()))?))
+            Ok((
+                path.display().to_string(),
+                pairs.map_err(|cause| error!(Usage, "--pairs {} {cause}", path.display()))?,
+            ))
         };
         let pairs = self.pairs.as_ref().map(read_pairs).transpose()?;
         let host = |rank: u32| seat.hosts.get(rank as usize).map(|host| names::without_user(host).into());
@@ -285,7 +297,8 @@ impl ClusterFlags {
             ..Cluster::default()
         });
         let is_quiet = [&json, &junit, &prometheus].contains(&&Some(Destination::Stdout));
-        let agenda = Agenda { job: workload.job, schedule, root: self.root, pairs, retests: self.retests, join_timeout, json };
+        let agenda =
+            Agenda { job: workload.job, schedule, root: self.root, pairs, retests: self.retests, join_timeout, json };
         let mut written = Ok(());
         cluster::coordinate(&agenda, crew, &mut report, &mut |report| {
             if !is_quiet && report.body.summary.is_some() {
@@ -308,22 +321,33 @@ impl ClusterFlags {
             ((pattern == Pattern::Pairs) != self.pairs.is_some(), "--pattern pairs and --pairs PATH go together"),
             (self.root.is_some() && !has_root, "--root is for --pattern incast or outcast"),
             (self.rails.is_some() && rails < 2, "--rails needs several devices; give the test -d DEV,DEV"),
-            (self.both_ways && pattern == Pattern::AllToAll, "all-to-all already runs both ways; leave out --both-ways"),
+            (
+                self.both_ways && pattern == Pattern::AllToAll,
+                "all-to-all already runs both ways; leave out --both-ways",
+            ),
         ];
         if let Some((_, message)) = unsuited.iter().find(|(applies, _)| *applies) {
             bail!(Usage, "{message}");
         }
-        Ok(Schedule { pattern, rails, rail_order: self.rails.unwrap_or_default(), both_ways: self.both_ways, ..Schedule::default() })
+        Ok(Schedule {
+            pattern,
+            rails,
+            rail_order: self.rails.unwrap_or_default(),
+            both_ways: self.both_ways,
+            ..Schedule::default()
+        })
     }
 
     fn launched(&self, workload: &Workload, join_timeout: Duration) -> Result<(Seat, Crew)> {
-        let told = Told { rank: self.rank, size: self.ranks, coordinator: self.coordinator.clone().map(|(host, _)| host) };
+        let told =
+            Told { rank: self.rank, size: self.ranks, coordinator: self.coordinator.clone().map(|(host, _)| host) };
         let seat = launcher::seat(&told, |name| std::env::var(name).ok())?;
         if workload.job.site.control_port == 0 {
             bail!(Usage, "-p 0 works only with --hosts, which can tell the ranks the port; give a free port");
         }
         let Seat { rank, size, coordinator, .. } = seat.clone();
-        let member = Member { job: workload.job.clone(), rank, size, coordinator, join_timeout, flow_port: self.flow_port };
+        let member =
+            Member { job: workload.job.clone(), rank, size, coordinator, join_timeout, flow_port: self.flow_port };
         Ok((seat, Crew::Launched(Box::new(member))))
     }
 
@@ -334,10 +358,19 @@ impl ClusterFlags {
         }
         let own_path = || std::env::current_exe().map(|path| path.to_string_lossy().into());
         let program = self.remote_program.clone().map_or_else(own_path, Ok);
-        let program = program.map_err(|cause| error!(Usage, "cannot find this program: {cause}; give --remote-program"))?;
+        let program =
+            program.map_err(|cause| error!(Usage, "cannot find this program: {cause}; give --remote-program"))?;
         let secret = site.secret.get_or_insert(Secret(cluster::random_key()?.into())).0.clone();
         let (size, coordinator) = (hosts.len() as u32, self.coordinator.clone().map(|(host, _)| host));
-        let briefing = Briefing { size, coordinator, flow_port: self.flow_port, join_timeout, secret, test, ..Briefing::default() };
+        let briefing = Briefing {
+            size,
+            coordinator,
+            flow_port: self.flow_port,
+            join_timeout,
+            secret,
+            test,
+            ..Briefing::default()
+        };
         let seat = Seat { launcher: "ssh", size, hosts: hosts.clone(), ..Seat::default() };
         Ok((seat, Crew::Ssh(Launch::new(hosts, program, briefing))))
     }

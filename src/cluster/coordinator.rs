@@ -66,7 +66,8 @@ impl Agenda {
                 format!("left out pairs with a host that did not join, such as {from} {to} on line {line} of {path}")
             }));
         }
-        if let (Pattern::Bisection, 1, Some(last)) = (schedule.pattern, schedule.ranks.len() % 2, schedule.ranks.last()) {
+        if let (Pattern::Bisection, 1, Some(last)) = (schedule.pattern, schedule.ranks.len() % 2, schedule.ranks.last())
+        {
             notes.push(format!("rank {last} sits out, since bisection needs an even count"));
         }
         Ok((schedule, notes))
@@ -77,7 +78,8 @@ impl Agenda {
 /// straight to `--json`. `conclude` has it before the ranks are let go, since a launcher may then end the job.
 pub fn coordinate(agenda: &Agenda, crew: Crew, report: &mut ClusterReport, conclude: &mut dyn FnMut(&ClusterReport)) {
     let size = report.body.ranks.len();
-    let checked = check_files(size, matches!(crew, Crew::Ssh(_))).and_then(|()| agenda.schedule(&report.body.ranks, |_| true));
+    let checked =
+        check_files(size, matches!(crew, Crew::Ssh(_))).and_then(|()| agenda.schedule(&report.body.ranks, |_| true));
     let hub = match checked.and_then(|_| Hub::open(&agenda.job.site, size as u32)) {
         Ok(hub) => hub,
         Err(cause) => {
@@ -129,7 +131,8 @@ impl Coordinator<'_> {
     }
 
     fn measure(&mut self) -> Result<()> {
-        let (schedule, notes) = self.agenda.schedule(&self.report.body.ranks, |rank| rank.state == RankState::Present)?;
+        let (schedule, notes) =
+            self.agenda.schedule(&self.report.body.ranks, |rank| rank.state == RankState::Present)?;
         notes.into_iter().for_each(|note| self.note(note));
         if schedule.ranks.len() < 2 {
             let unfit = self.report.body.ranks.iter().find(|rank| rank.state == RankState::Unfit);

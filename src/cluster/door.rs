@@ -14,7 +14,9 @@ pub fn keep(mut listener: Listener, visit: impl Fn(Channel) + Send + Sync + 'sta
     let doorman = move || {
         while let Ok(caller) = listener.poll(drop) {
             // Each visitor holds a reference, so this counts them.
-            if let Some((channel, Greeting::Native)) = caller.filter(|_| Arc::strong_count(&visit) <= 2 * MOST_FLOWS_OF_A_RANK) {
+            if let Some((channel, Greeting::Native)) =
+                caller.filter(|_| Arc::strong_count(&visit) <= 2 * MOST_FLOWS_OF_A_RANK)
+            {
                 let visit = visit.clone();
                 let _ = std::thread::Builder::new().spawn(move || visit(channel));
             }

@@ -39,7 +39,10 @@ impl Coordinator<'_> {
             if moved_at.elapsed() > patience {
                 let cause = error!(Peer, "nothing came from it within {} s of the last rank", patience.as_secs_f64());
                 let is_started = |rank: &u32| launch.as_ref().is_none_or(|launch| launch.has_started(*rank));
-                awaited.into_iter().filter(is_started).for_each(|rank| self.give_up(rank, RankState::Absent, cause.clone()));
+                awaited
+                    .into_iter()
+                    .filter(is_started)
+                    .for_each(|rank| self.give_up(rank, RankState::Absent, cause.clone()));
             }
             while let Ok((channel, join)) = self.hub.arrivals.try_recv() {
                 match self.check_place(&join) {
@@ -58,14 +61,21 @@ impl Coordinator<'_> {
 
     pub fn turn_away_latecomers(&mut self) {
         for (channel, join) in self.hub.arrivals.try_iter() {
-            turn_away(channel, &error!(Refused, "rank {} came after the run had begun; raise --join-timeout", join.rank));
+            turn_away(
+                channel,
+                &error!(Refused, "rank {} came after the run had begun; raise --join-timeout", join.rank),
+            );
         }
     }
 
     fn check_place(&self, &Join { rank, size, .. }: &Join) -> Result<()> {
         let ranks = &self.report.body.ranks;
         match ranks.get(rank as usize).filter(|_| size as usize == ranks.len()) {
-            None => bail!(Refused, "rank {rank} of {size} is not of this run of {}; give each run its own port", ranks.len()),
+            None => bail!(
+                Refused,
+                "rank {rank} of {size} is not of this run of {}; give each run its own port",
+                ranks.len()
+            ),
             Some(taken) if taken.state != RankState::Absent || taken.error.is_some() => {
                 bail!(Refused, "rank {rank} is taken or given up; give each process its own, and each run its own port")
             }

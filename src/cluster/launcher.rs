@@ -33,7 +33,8 @@ const LAUNCHERS: [(&str, &str, &[&str]); 4] = [
 
 pub fn seat(told: &Told, variable: impl Fn(&str) -> Option<String>) -> Result<Seat> {
     let number = |name: &str| {
-        let parse = |text: String| text.trim().parse::<u32>().map_err(|_| error!(Usage, "{name} is '{text}', not a number"));
+        let parse =
+            |text: String| text.trim().parse::<u32>().map_err(|_| error!(Usage, "{name} is '{text}', not a number"));
         variable(name).map(parse).transpose()
     };
     // srun --mpi=pmi2 sets MPICH's variables too, but not its count of local ranks.

@@ -41,9 +41,13 @@ impl Coordinator<'_> {
         }
         let witness = |rail: u8| {
             let others = (0..self.doors.len() as u32).filter(|&rank| ![link.from.0, link.to.0].contains(&rank));
-            others.filter(|&rank| self.is_present(rank)).map(|rank| (rank, rail)).min_by_key(|&end| judgement.bad_flows(end))
+            others
+                .filter(|&rank| self.is_present(rank))
+                .map(|rank| (rank, rail))
+                .min_by_key(|&end| judgement.bad_flows(end))
         };
-        let checks = [witness(link.to.1).map(|to| Link { to, ..link }), witness(link.from.1).map(|from| Link { from, ..link })];
+        let checks =
+            [witness(link.to.1).map(|to| Link { to, ..link }), witness(link.from.1).map(|from| Link { from, ..link })];
         for check in checks.into_iter().flatten() {
             let is_same = |done: &Retest| done.purpose == Purpose::CrossCheck && done.flow.link() == check;
             if !self.report.body.retests.iter().any(is_same) {
@@ -59,7 +63,9 @@ impl Coordinator<'_> {
         }
         let Some(account) = self.round(&[link], None)?.1.pop() else { return Ok(None) };
         let cluster = &mut self.report.body;
-        let result = cluster.figure(&account.flow).map_or("failed".into(), |found| format!("{} {}", figure(found), cluster.unit()));
+        let result = cluster
+            .figure(&account.flow)
+            .map_or("failed".into(), |found| format!("{} {}", figure(found), cluster.unit()));
         let word = ["retest", "cross-check", "control"][purpose as usize];
         output::warn(printable(&format!("{word} of {} alone: {result}", cluster.link_name(link))));
         cluster.retests.push(Retest { purpose, flow: account.flow.clone(), findings: account.findings });

@@ -52,7 +52,8 @@ impl Coordinator<'_> {
 
         let mut round = Round { round: number.unwrap_or(0), flows: links.len() as u32, ..Round::default() };
         let timed = |account: &Account| !account.timeline.is_empty();
-        let timelines: Vec<_> = accounts.iter().filter(|account| timed(account)).map(|account| &account.timeline).collect();
+        let timelines: Vec<_> =
+            accounts.iter().filter(|account| timed(account)).map(|account| &account.timeline).collect();
         if let Some((seconds, rates)) = window::common(&timelines) {
             for (account, &rate) in accounts.iter_mut().filter(|account| timed(account)).zip(&rates) {
                 account.flow.common_gbit_per_s = Some(rate);
@@ -70,7 +71,8 @@ impl Coordinator<'_> {
         let (mut orders, mut entries) = (BTreeMap::<u32, Vec<Order>>::new(), Vec::new());
         let cluster = &self.report.body;
         for (&link, index) in links.iter().zip(0..) {
-            let ends = if flow::client_receives(&self.agenda.job) { [link.to, link.from] } else { [link.from, link.to] };
+            let ends =
+                if flow::client_receives(&self.agenda.job) { [link.to, link.from] } else { [link.from, link.to] };
             let mut entry = Entry { link, ends, stage: Stage::Connecting, released_at: 0.0 };
             let door = |end: (u32, u8)| {
                 let door = self.doors[end.0 as usize][usize::from(end.1)].clone();
@@ -78,7 +80,8 @@ impl Coordinator<'_> {
             };
             match door(ends[0]).and(door(ends[1])) {
                 Ok(server) => {
-                    let is_new = |&(rank, rail): &(u32, u8)| cluster.ranks[rank as usize].rails[usize::from(rail)].is_none();
+                    let is_new =
+                        |&(rank, rail): &(u32, u8)| cluster.ranks[rank as usize].rails[usize::from(rail)].is_none();
                     let (id, describe) = (first_id.wrapping_add(index), ends.iter().any(is_new));
                     orders.entry(ends[0].0).or_default().push(Order { id, rail: ends[0].1, server, describe });
                 }
@@ -101,7 +104,9 @@ impl Coordinator<'_> {
             let any = |is: fn(&Stage) -> bool| entries.iter().any(|entry| is(&entry.stage));
             if any(|stage| matches!(stage, Stage::Waiting)) {
                 let waited: Duration = waiting_since.get_or_insert_with(Instant::now).elapsed();
-                if !any(|stage| matches!(stage, Stage::Connecting | Stage::Running)) || waited > timeout * BARRIER_TIMEOUTS {
+                if !any(|stage| matches!(stage, Stage::Connecting | Stage::Running))
+                    || waited > timeout * BARRIER_TIMEOUTS
+                {
                     self.release(entries, started);
                     waiting_since = None;
                 }
@@ -109,7 +114,10 @@ impl Coordinator<'_> {
             let stuck = entries.iter().find(|entry| matches!(entry.stage, Stage::Connecting));
             if let Some(entry) = stuck.filter(|_| started.elapsed() > timeout * STUCK_TIMEOUTS) {
                 let seconds = started.elapsed().as_secs();
-                self.hub.drop_rank(entry.ends[0].0, error!(Peer, "it spent {seconds} s setting up one flow; see its dmesg"));
+                self.hub.drop_rank(
+                    entry.ends[0].0,
+                    error!(Peer, "it spent {seconds} s setting up one flow; see its dmesg"),
+                );
             }
         }
         Ok(())
@@ -158,8 +166,13 @@ impl Coordinator<'_> {
             (rank.system, rank.rails[usize::from(rail)]) = (Some(end.system), end.rails.into_iter().next());
         }
         for finding in &account.findings {
-            let mut concerned: BTreeSet<u32> =
-                entry.ends.iter().zip(&account.hosts).filter(|(_, host)| names(finding, host)).map(|(end, _)| end.0).collect();
+            let mut concerned: BTreeSet<u32> = entry
+                .ends
+                .iter()
+                .zip(&account.hosts)
+                .filter(|(_, host)| names(finding, host))
+                .map(|(end, _)| end.0)
+                .collect();
             if concerned.is_empty() {
                 concerned.insert(from_rank);
             }

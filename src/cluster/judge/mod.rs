@@ -199,7 +199,8 @@ impl Judgement {
         for index in 0..cluster.retests.len() {
             cluster.retests[index].flow.verdict = Some(self.yardstick.alone(cluster, &cluster.retests[index].flow));
         }
-        let judged = |(_, flow): &(f64, Flow)| Flow { verdict: Some(self.yardstick.verdict(cluster, flow)), ..flow.clone() };
+        let judged =
+            |(_, flow): &(f64, Flow)| Flow { verdict: Some(self.yardstick.verdict(cluster, flow)), ..flow.clone() };
         let (median_gbit_per_s, median_p50_us) = in_unit(self.yardstick.median.map(|speed| cluster.speed(speed)));
         let (verdicts, worst) = (self.verdicts.clone(), self.worst.flows.iter().map(judged).collect());
         cluster.summary = Some(Summary { passed, median_gbit_per_s, median_p50_us, verdicts, worst });

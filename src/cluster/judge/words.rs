@@ -19,14 +19,19 @@ pub fn findings(cluster: &Cluster, judgement: &Judgement) -> Vec<Finding> {
         if blamed.len() == rails {
             found.extend(words.host(rank, None, ports));
         } else {
-            found.extend(blamed.into_iter().filter_map(|(port, rail)| words.host(rank, Some(rail), std::slice::from_ref(port))));
+            found.extend(
+                blamed.into_iter().filter_map(|(port, rail)| words.host(rank, Some(rail), std::slice::from_ref(port))),
+            );
         }
     }
     found.extend(judgement.paths.flows.iter().map(|(_, flow)| words.path(flow)));
     let unlisted = judgement.paths.offered - judgement.paths.flows.len() as u64;
     if unlisted > 0 {
         let message = format!("{unlisted} more paths are bad, and no one host or rail explains them");
-        found.push(Finding::new("more_bad_paths", message, "look for blocks in the heat map of `rdmabench report`").with("flows", unlisted));
+        found.push(
+            Finding::new("more_bad_paths", message, "look for blocks in the heat map of `rdmabench report`")
+                .with("flows", unlisted),
+        );
     }
     found.extend(words.only_together());
     found.extend(words.threshold());
@@ -37,12 +42,16 @@ pub fn findings(cluster: &Cluster, judgement: &Judgement) -> Vec<Finding> {
 pub fn absence(cluster: &Cluster, rank: u32) -> Finding {
     let entry = &cluster.ranks[rank as usize];
     let (code, what, advice) = match entry.state {
-        RankState::Absent => ("rank_absent", "never joined", "check that it was started, and can reach the coordinator's port"),
+        RankState::Absent => {
+            ("rank_absent", "never joined", "check that it was started, and can reach the coordinator's port")
+        }
         RankState::Unfit => ("rank_unfit", "cannot run the test", "run `rdmabench doctor` on it"),
         _ => ("rank_lost", "was lost", "read its output and its host's kernel log"),
     };
     let cause = entry.error.as_ref().map_or(String::new(), |cause| format!(": {:.2000}", cause.message));
-    Finding::new(code, format!("{} {what}{cause}", cluster.name(rank)), advice).with("rank", rank).with("host", cluster.host(rank))
+    Finding::new(code, format!("{} {what}{cause}", cluster.name(rank)), advice)
+        .with("rank", rank)
+        .with("host", cluster.host(rank))
 }
 
 struct Words<'a> {
@@ -55,9 +64,13 @@ impl Words<'_> {
     fn result(&self, flow: &Flow) -> String {
         let (cluster, median) = (self.cluster, self.judgement.yardstick.median);
         let Some(found) = cluster.figure(flow) else {
-            return flow.error.as_ref().map_or("gave no figure".into(), |cause| format!("failed: {:.2000}", cause.message));
+            return flow
+                .error
+                .as_ref()
+                .map_or("gave no figure".into(), |cause| format!("failed: {:.2000}", cause.message));
         };
-        let mut text = format!("{} {} {}", if cluster.is_latency() { "took" } else { "reached" }, figure(found), cluster.unit());
+        let mut text =
+            format!("{} {} {}", if cluster.is_latency() { "took" } else { "reached" }, figure(found), cluster.unit());
         text.extend(flow.reverse_gbit_per_s.map(|back| format!(" ({} of it backward)", figure(back))));
         text.extend(median.map(|median| format!(", where the median is {}", figure(cluster.speed(median)))));
         text.extend(missed(cluster, flow).map(|flag| format!(", and missed {flag}")));
@@ -65,7 +78,10 @@ impl Words<'_> {
     }
 
     fn repeat_of(&self, flow: &Flow) -> Option<&Retest> {
-        self.cluster.retests.iter().find(|retest| retest.purpose == Purpose::Repeat && retest.flow.link() == flow.link())
+        self.cluster
+            .retests
+            .iter()
+            .find(|retest| retest.purpose == Purpose::Repeat && retest.flow.link() == flow.link())
     }
 
     fn result_with_retest(&self, flow: &Flow) -> String {
@@ -94,14 +110,16 @@ impl Words<'_> {
         let sum = |count: fn(&Port) -> u64| ports.iter().map(count).sum::<u64>();
         let (sent, received) = (sum(|port| port.sent.flows), sum(|port| port.received.flows));
         let (bad_sent, bad_received) = (sum(|port| port.sent.bad), sum(|port| port.received.bad));
-        let (code, name) = rail.map_or(("bad_host", cluster.name(rank)), |rail| ("bad_rail", cluster.end_name((rank, rail))));
+        let (code, name) =
+            rail.map_or(("bad_host", cluster.name(rank)), |rail| ("bad_rail", cluster.end_name((rank, rail))));
         let message = format!(
             "{name} is bad whatever its peer: in {bad_sent} of {} from it, and {bad_received} of {received} to it. The worst {}",
             counted(sent as usize, "flow"),
             self.result_with_retest(&worst.1)
         );
         let advice = "run `rdmabench doctor` on it, and check its cable, switch port and PCIe slot";
-        let finding = Finding::new(code, message, advice).with("rank", rank).with("host", cluster.host(rank)).with("rail", rail);
+        let finding =
+            Finding::new(code, message, advice).with("rank", rank).with("host", cluster.host(rank)).with("rail", rail);
         Some(Self::explained(finding, &cluster.ranks[rank as usize].findings))
     }
 
@@ -114,7 +132,11 @@ impl Words<'_> {
         let (bad, all, result) = (plane.bad.offered, plane.flows, self.result_with_retest(worst));
         let message = format!("{rails} is bad across the cluster: in {bad} of {all} flows. The worst {result}");
         let advice = "check its switches and routes, and that -d names the same network on every host";
-        Some(Finding::new("bad_network", message, advice).with("from_rail", worst.from_rail).with("to_rail", worst.to_rail))
+        Some(
+            Finding::new("bad_network", message, advice)
+                .with("from_rail", worst.from_rail)
+                .with("to_rail", worst.to_rail),
+        )
     }
 
     fn path(&self, flow: &Flow) -> Finding {
@@ -131,7 +153,8 @@ impl Words<'_> {
             ". Too few other flows ran to rule out either host"
         };
         let advice = "trace it with `rdmabench path`, and read the error counters of the switch ports on the way";
-        let finding = Finding::new("bad_path", message, advice).with("from_rank", flow.from_rank).with("to_rank", flow.to_rank);
+        let finding =
+            Finding::new("bad_path", message, advice).with("from_rank", flow.from_rank).with("to_rank", flow.to_rank);
         let finding = finding.with("from_rail", flow.from_rail).with("to_rail", flow.to_rail);
         Self::explained(finding, self.repeat_of(flow).map_or(&[], |retest| &retest.findings))
     }

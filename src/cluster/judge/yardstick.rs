@@ -71,8 +71,10 @@ impl Yardstick {
     }
 
     pub fn learn_from_retests(&mut self, cluster: &Cluster) {
-        let those = |purpose| cluster.retests.iter().filter(move |retest| retest.purpose == purpose).map(|retest| &retest.flow);
-        self.alone = those(Purpose::Control).filter_map(|flow| speed(cluster, flow)).chain(self.median).reduce(f64::max);
+        let those =
+            |purpose| cluster.retests.iter().filter(move |retest| retest.purpose == purpose).map(|retest| &retest.flow);
+        self.alone =
+            those(Purpose::Control).filter_map(|flow| speed(cluster, flow)).chain(self.median).reduce(f64::max);
         let judged = those(Purpose::Repeat).map(|flow| (flow.link(), self.alone(cluster, flow) == Standing::Ok));
         self.repeated = judged.collect();
     }
@@ -82,7 +84,9 @@ impl Yardstick {
         match speed(cluster, flow) {
             None if is_gone(flow.from_rank) || is_gone(flow.to_rank) => Standing::Abandoned,
             None => Standing::Failed,
-            Some(speed) if speed < usual.unwrap_or(0.0) * (1.0 - cluster.criteria.tolerance_percent / 100.0) => Standing::Slow,
+            Some(speed) if speed < usual.unwrap_or(0.0) * (1.0 - cluster.criteria.tolerance_percent / 100.0) => {
+                Standing::Slow
+            }
             Some(_) if missed(cluster, flow).is_some() => Standing::MissedThreshold,
             Some(_) => Standing::Ok,
         }
@@ -112,6 +116,7 @@ impl Yardstick {
 
     /// Whether a verdict sets its flow apart from the others.
     pub fn stands_out(&self, verdict: Standing) -> bool {
-        matches!(verdict, Standing::Slow | Standing::Failed) || (verdict == Standing::MissedThreshold && !self.typical_misses)
+        matches!(verdict, Standing::Slow | Standing::Failed)
+            || (verdict == Standing::MissedThreshold && !self.typical_misses)
     }
 }

@@ -43,14 +43,31 @@ pub fn junit(reports: &[(&str, &ClusterReport)]) -> Result<Vec<u8>> {
 /// Each report comes with a name, which tells its series apart in the label `run`.
 pub fn prometheus(reports: &[(&str, &ClusterReport)]) -> Vec<u8> {
     let mut metrics = Metrics::default();
-    let (bits, seconds) = (|gbits: Option<f64>| gbits.map(|gbits| gbits * 1e9), |us: Option<f64>| us.map(|us| us / 1e6));
+    let (bits, seconds) =
+        (|gbits: Option<f64>| gbits.map(|gbits| gbits * 1e9), |us: Option<f64>| us.map(|us| us / 1e6));
     for (name, report) in reports {
         let cluster = &report.body;
-        let run = [label("run", name), label("test", &cluster.test), label("pattern", &cluster.pattern.to_string())].join(",");
-        metrics.gauge("cluster_passed", "1 if the run was whole and found nothing.", &run, f64::from(tables::passed(report)));
+        let run = [label("run", name), label("test", &cluster.test), label("pattern", &cluster.pattern.to_string())]
+            .join(",");
+        metrics.gauge(
+            "cluster_passed",
+            "1 if the run was whole and found nothing.",
+            &run,
+            f64::from(tables::passed(report)),
+        );
         for summary in cluster.summary.iter() {
-            metrics.gauge("cluster_median_bits_per_second", "The median flow's rate.", &run, bits(summary.median_gbit_per_s));
-            metrics.gauge("cluster_median_latency_seconds", "The median flow's p50.", &run, seconds(summary.median_p50_us));
+            metrics.gauge(
+                "cluster_median_bits_per_second",
+                "The median flow's rate.",
+                &run,
+                bits(summary.median_gbit_per_s),
+            );
+            metrics.gauge(
+                "cluster_median_latency_seconds",
+                "The median flow's p50.",
+                &run,
+                seconds(summary.median_p50_us),
+            );
             for (verdict, &count) in &summary.verdicts {
                 let labels = format!("{run},verdict={}", serde_json::json!(verdict));
                 metrics.gauge("cluster_flows", "Flows with this verdict.", &labels, count as f64);
@@ -60,8 +77,18 @@ pub fn prometheus(reports: &[(&str, &ClusterReport)]) -> Vec<u8> {
             let labels = format!("{run},rank=\"{}\",{}", rank.rank, label("host", rank.host.as_deref().unwrap_or("")));
             let is_blamed = report.findings.iter().any(|finding| is_about(finding, rank));
             metrics.gauge("cluster_host_blamed", "1 if the host is bad or missing.", &labels, f64::from(is_blamed));
-            metrics.gauge("cluster_host_bits_per_second", "The mean of its flows.", &labels, bits(rank.mean_gbit_per_s));
-            metrics.gauge("cluster_host_latency_seconds", "The mean p50 of its flows.", &labels, seconds(rank.mean_p50_us));
+            metrics.gauge(
+                "cluster_host_bits_per_second",
+                "The mean of its flows.",
+                &labels,
+                bits(rank.mean_gbit_per_s),
+            );
+            metrics.gauge(
+                "cluster_host_latency_seconds",
+                "The mean p50 of its flows.",
+                &labels,
+                seconds(rank.mean_p50_us),
+            );
         }
     }
     metrics.into_bytes()

@@ -14,7 +14,9 @@ pub fn title(cluster: &Cluster) -> String {
 
 pub fn software_warning(cluster: &Cluster) -> Option<&'static str> {
     let mut rails = cluster.ranks.iter().flat_map(|rank| rank.rails.iter().flatten());
-    rails.any(|rail| rail.adapter.software).then_some("Measured on a software device: these are not an adapter's figures.")
+    rails
+        .any(|rail| rail.adapter.software)
+        .then_some("Measured on a software device: these are not an adapter's figures.")
 }
 
 pub fn count(cluster: &Cluster, verdicts: &[Standing]) -> u64 {
@@ -85,7 +87,8 @@ pub fn mean(rank: &Rank) -> Option<f64> {
 
 /// Worst first.
 pub fn ranks(cluster: &Cluster, most: usize) -> Table {
-    let speed = |rank: &Rank| mean(rank).filter(|_| rank.state == RankState::Present).map_or(-1.0, |mean| cluster.speed(mean));
+    let speed =
+        |rank: &Rank| mean(rank).filter(|_| rank.state == RankState::Present).map_or(-1.0, |mean| cluster.speed(mean));
     let mut ranks: Vec<&Rank> = cluster.ranks.iter().collect();
     ranks.sort_by(|one, other| speed(one).total_cmp(&speed(other)));
     ranks.truncate(most);
@@ -108,8 +111,8 @@ pub fn remarks(cluster: &Cluster) -> Vec<String> {
     for finding in cluster.ranks.iter().flat_map(|rank| &rank.findings) {
         by_code.entry(&finding.code).or_insert((finding, 0)).1 += 1;
     }
-    let seen = by_code.into_iter().map(|(code, (first, count))| {
-        format!("{code} on {}, such as: {}", counted(count, "rank"), first.message)
-    });
+    let seen = by_code
+        .into_iter()
+        .map(|(code, (first, count))| format!("{code} on {}, such as: {}", counted(count, "rank"), first.message));
     seen.chain(cluster.notes.iter().cloned()).collect()
 }

@@ -21,7 +21,8 @@ fn unlisted(report: &ClusterReport) -> Option<String> {
 }
 
 fn joined(blocks: Vec<String>) -> String {
-    blocks.iter().map(|block| block.trim_end()).filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"
+    blocks.iter().map(|block| block.trim_end()).filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n\n")
+        + "\n"
 }
 
 /// The verdict comes last, where the eye lands.
@@ -47,7 +48,8 @@ pub fn markdown(title: &str, report: &ClusterReport) -> String {
         format!("- **{code}**: {message}\n  - Try: {advice}\n")
     });
     let remarks = tables::remarks(cluster).into_iter().chain(unlisted(report));
-    blocks.push(problem.chain(findings).chain(remarks.map(|remark| format!("- Note: {}\n", escaped(&remark)))).collect());
+    blocks
+        .push(problem.chain(findings).chain(remarks.map(|remark| format!("- Note: {}\n", escaped(&remark)))).collect());
     blocks.extend(sections(report).map(|(heading, table)| format!("## {heading}\n\n{}", table.to_markdown())));
     joined(blocks)
 }
