@@ -101,6 +101,8 @@ pub struct Sends {
     method: Method,
     post_send: PostSend,
     flags: u32,
+    /// The span of requests whose signals are set. In a steady stream it never moves.
+    marked: (usize, usize),
     qkey: Option<u32>,
     /// Zero for datagrams, whose "remote address" is a handle and must not step.
     remote_stepping: u64,
@@ -145,6 +147,7 @@ impl Sends {
             requests: (0..length).map(|_| Request { work: Zeroed::zeroed(), data: Zeroed::zeroed() }).collect(),
             flags: if shape.inline { INLINE } else { 0 } | if shape.moderation == 1 { SIGNALLED } else { 0 },
             remote_stepping: if qkey.is_some() { 0 } else { u64::MAX },
+            marked: (0, 0),
             shape,
             method,
             qkey,
@@ -197,39 +200,53 @@ impl Sends {
     #[inline(always)]
     fn post_chain(&mut self, queue: u32, batch: Batch) -> i32 {
         let start = batch.sequence as usize & (self.shape.slots.count as usize - 1);
-        let (count, every) = (batch.count as usize, self.shape.moderation as usize);
+        let end = start + batch.count as usize;
         if self.routes.len() > 1 {
-            self.aim(queue, start, count);
+            self.aim(queue, start, batch.count as usize);
         }
-        let (qp, flags) = (self.routes[queue as usize].qp, self.flags);
-        let chain = self.requests[start..=start + count].as_mut_ptr();
-        // SAFETY: the slice above bounds every index. The provider copies the requests, so the chain
-        // is cut and marked for this call only.
-        unsafe {
-            let mark = |flags| {
-                let mut position = batch.first_signal as usize;
-                while every > 1 && position <= count {
-                    (*chain.add(position - 1)).work.send_flags = flags;
-                    position += every;
-                }
-            };
-            let mut refused = MaybeUninit::uninit();
-            let last = &raw mut (*chain.add(count - 1)).work;
-            let id = (*last).wr_id;
-            mark(flags | SIGNALLED);
-            if batch.tail != 0 {
-                ((*last).wr_id, (*last).send_flags) = (request_id(queue, batch.tail), flags | SIGNALLED);
+        let signals = (start + batch.first_signal as usize - 1, end);
+        if self.marked != signals {
+            self.move_marks(signals);
+        }
+        if batch.tail != 0 {
+            self.post_with_tail(queue, start, end, batch.tail)
+        } else {
+            self.post_linked(queue, start, end)
+        }
+    }
+
+    /// Signals every so many requests from the first index up to the second, and no others.
+    #[inline(never)]
+    fn move_marks(&mut self, to: (usize, usize)) {
+        let every = self.shape.moderation as usize;
+        let from = std::mem::replace(&mut self.marked, to);
+        for ((mut index, end), flags) in [(from, self.flags), (to, self.flags | SIGNALLED)] {
+            while every > 1 && index < end {
+                self.requests[index].work.send_flags = flags;
+                index += every;
             }
-            let status = post_in_lists(
-                chain,
-                count,
-                self.shape.list as usize,
-                |request| &raw mut (*request).work.next,
-                |first| (self.post_send)(qp, first.cast(), refused.as_mut_ptr()),
-            );
-            ((*last).wr_id, (*last).send_flags) = (id, flags);
-            mark(flags);
-            status
+        }
+    }
+
+    #[inline(never)]
+    fn post_with_tail(&mut self, queue: u32, start: usize, end: usize, retires: u32) -> i32 {
+        let last = &mut self.requests[end - 1].work;
+        let usual = (last.wr_id, last.send_flags);
+        (last.wr_id, last.send_flags) = (request_id(queue, retires), self.flags | SIGNALLED);
+        let status = self.post_linked(queue, start, end);
+        let last = &mut self.requests[end - 1].work;
+        (last.wr_id, last.send_flags) = usual;
+        status
+    }
+
+    #[inline(always)]
+    fn post_linked(&mut self, queue: u32, start: usize, end: usize) -> i32 {
+        let (qp, post_send, mut refused) = (self.routes[queue as usize].qp, self.post_send, MaybeUninit::uninit());
+        let (chain, list) = (self.requests[start..end + 1].as_mut_ptr(), self.shape.list as usize);
+        // SAFETY: the slice above holds the linked requests and one more, and the QP is alive.
+        unsafe {
+            let link = |request: *mut Request| &raw mut (*request).work.next;
+            post_in_lists(chain, end - start, list, link, |first| post_send(qp, first.cast(), refused.as_mut_ptr()))
         }
     }
 
