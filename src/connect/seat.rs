@@ -36,7 +36,7 @@ pub fn assign(site: &Site, workers: &[(Option<u32>, bool)], notes: &mut Vec<Stri
         };
         seats.push(Seat { core, node, shared, _claim: claim });
     }
-    let cores = site.cores.as_ref().map_or(TOPOLOGY.cores.len(), Vec::len);
+    let cores = TOPOLOGY.candidates(site.cores.as_deref(), site.numa, None)?.len();
     if busy > cores {
         notes.push(format!("warning: {busy} threads are more than the {cores} cores available, so they share cores and the rate may be low"));
     } else if doubled > 0 {

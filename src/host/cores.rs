@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
+use super::sysfs::Folder;
 use crate::error::{Result, bail};
 use crate::spec::{self, Numa};
 
@@ -29,7 +30,7 @@ pub struct Topology {
 pub static TOPOLOGY: LazyLock<Topology> = LazyLock::new(|| {
     let allowed = sched_getaffinity(Some(rustix::process::getpid())).unwrap_or_default();
     Topology::read(
-        Path::new("/sys/devices/system"),
+        Folder::sysfs().join("devices/system").path(),
         (0..CpuSet::MAX_CPU).filter(|&id| allowed.is_set(id)).map(|id| id as u32),
     )
 });
@@ -66,6 +67,9 @@ impl Topology {
         if let Numa::Node(node) = numa
             && !self.nodes.contains(&node)
         {
+            if self.nodes.is_empty() {
+                bail!(Usage, "this kernel shows no NUMA nodes; leave out --numa_node");
+            }
             bail!(
                 Usage,
                 "there is no NUMA node {node}; give --numa_node one of this host's: {}",

@@ -2,13 +2,13 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::LazyLock;
 
 use libloading::Library;
 
 use crate::error::{Result, bail, error};
+use crate::host::sysfs::Folder;
 use crate::report::Gpu;
 use crate::spec::GpuName;
 
@@ -17,11 +17,18 @@ const GPU_PAGE_BYTES: usize = 64 << 10;
 const ATTRIBUTE_DMABUF_SUPPORTED: c_int = 124;
 const POINTER_SYNC_MEMOPS: c_int = 6;
 const HANDLE_DMABUF: c_int = 1;
-const PEER_MEMORY_MODULES: [&str; 2] = ["/sys/module/nvidia_peermem", "/sys/module/nv_peer_mem"];
+/// Under sysfs: NVIDIA's module, its predecessor, and where either registers with the RDMA core.
+const PEER_MEMORY_SIGNS: [&str; 3] = ["module/nvidia_peermem", "module/nv_peer_mem", "kernel/mm/memory_peers/nv_mem"];
 
 /// Never unloaded: the driver starts threads of its own.
-// SAFETY: loading the driver runs only its initialisers.
-static DRIVER: LazyLock<Result<Library, libloading::Error>> = LazyLock::new(|| unsafe { Library::new("libcuda.so.1") });
+static DRIVER: LazyLock<Result<Library, libloading::Error>> = LazyLock::new(|| {
+    // mlx5 delivers small receives, reads and atomics inside the completion and has the CPU copy them to the
+    // buffer, which would crash on GPU memory. It reads this variable whenever it makes a QP.
+    // SAFETY: the host's checks come here before any worker or driver thread exists to read the environment.
+    unsafe { std::env::set_var("MLX5_SCATTER_TO_CQE", "0") };
+    // SAFETY: loading the driver runs only its initialisers.
+    unsafe { Library::new("libcuda.so.1") }
+});
 
 fn driver() -> Result<&'static Library> {
     DRIVER.as_ref().map_err(|cause| error!(Path, "--use_cuda needs NVIDIA's driver, and it did not load: {cause}"))
@@ -45,6 +52,8 @@ fn checked(call: &str, status: c_int) -> Result<()> {
         2 => "the GPU is out of memory; lower -s or -q",
         34 => "only the driver's stub library is installed",
         100 => "no GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES",
+        46 => "the GPU is busy or in an exclusive compute mode; see nvidia-smi",
+        802 => "the system is not ready; on an NVSwitch host, start nvidia-fabricmanager",
         801 => "this GPU or driver does not support it",
         803 | 804 => "the driver library and the kernel module differ in version",
         _ => "see nvidia-smi and dmesg",
@@ -72,7 +81,7 @@ pub fn find(name: &GpuName) -> Result<c_int> {
     let (mut device, mut count) = (0, 0);
     // SAFETY: the types are those of cuda.h, and every pointer outlives its call.
     unsafe {
-        cuda!(cuInit(0 => c_uint))?;
+        cuda!(cuInit(0 => c_uint)).map_err(|cause| error!(Path, "{cause}"))?;
         cuda!(cuDeviceGetCount(&mut count => *mut c_int))?;
         let found = match name {
             GpuName::Index(index) => cuda!(cuDeviceGet(&mut device => *mut c_int, *index as c_int => c_int)),
@@ -100,7 +109,7 @@ fn describe(device: c_int) -> Result<Gpu> {
 }
 
 fn has_peer_memory() -> bool {
-    PEER_MEMORY_MODULES.iter().any(|module| Path::new(module).exists())
+    PEER_MEMORY_SIGNS.iter().any(|sign| Folder::sysfs().has(sign))
 }
 
 impl Allocation {

@@ -5,7 +5,8 @@ use std::io::Seek;
 use std::path::Path;
 use std::ptr::null_mut;
 
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::io::Errno;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use super::Node;
 use crate::error::{Result, bail, error};
@@ -50,7 +51,19 @@ pub fn huge(bytes: usize, node: Option<Node>) -> Result<Mapping> {
              raise vm.nr_hugepages with sysctl, or leave out --use_hugepages"
         )
     })?;
-    mapping.bind(node)
+    let mapping = mapping.bind(node)?;
+    // The reservation ignores NUMA nodes and cgroups, and a first touch that they deny is a SIGBUS.
+    // SAFETY: the range is this mapping's, and its contents stay as they are.
+    if unsafe { mm::madvise(mapping.start, mapping.bytes, Advice::LinuxPopulateWrite) } == Err(Errno::FAULT) {
+        let place = node.filter(|node| node.strict).map_or(String::new(), |node| format!("on NUMA node {} or ", node.number));
+        bail!(
+            Resource,
+            "too few huge pages {place}under this cgroup's limit: the test needs {pages} more of {}; \
+             add some there, or leave out --use_hugepages",
+            Bytes(page)
+        );
+    }
+    Ok(mapping)
 }
 
 pub fn file(path: &Path, offset: u64, bytes: usize) -> Result<Mapping> {

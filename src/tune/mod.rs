@@ -69,7 +69,7 @@ impl Request<'_> {
         let defaults = Plan { post_list: None, inline_bytes: None, ..draft.plan.clone() };
         let defaults =
             client.settle(&Draft { plan: defaults, tx_depth: None, cq_moderation: None, ..draft.clone() })?;
-        let cores = site.cores.as_ref().map_or(TOPOLOGY.cores.len(), Vec::len) as u32;
+        let cores = TOPOLOGY.candidates(site.cores.as_deref(), site.numa, None)?.len() as u32;
         let mut search = Search::new(Space::new(&start, cores.min(MOST_THREADS), site.memory.is_gpu()), window_seconds);
 
         let seconds = budget_seconds * (1.0 - WINNERS_SHARE);
