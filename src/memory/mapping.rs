@@ -55,7 +55,8 @@ pub fn huge(bytes: usize, node: Option<Node>) -> Result<Mapping> {
     // The reservation ignores NUMA nodes and cgroups, and a first touch that they deny is a SIGBUS.
     // SAFETY: the range is this mapping's, and its contents stay as they are.
     if unsafe { mm::madvise(mapping.start, mapping.bytes, Advice::LinuxPopulateWrite) } == Err(Errno::FAULT) {
-        let place = node.filter(|node| node.strict).map_or(String::new(), |node| format!("on NUMA node {} or ", node.number));
+        let place =
+            node.filter(|node| node.strict).map_or(String::new(), |node| format!("on NUMA node {} or ", node.number));
         bail!(
             Resource,
             "too few huge pages {place}under this cgroup's limit: the test needs {pages} more of {}; \

@@ -37,6 +37,9 @@ impl Session<'_> {
             let route = to_gid.filter(|_| !pinned).map_or(route.clone(), |gid| Route::to_gid(gid.value, route.clone()));
             let taken = |port: &&Port| name.device.is_none() && choices.iter().any(|choice| choice.port == **port);
             let free: Vec<Port> = self.ports.iter().filter(|port| !taken(port)).cloned().collect();
+            if let Some(number) = name.port.filter(|_| free.is_empty()) {
+                bail!(Path, "this host has no port {number} left for another rail; leave out -O or shorten -i");
+            }
             if free.is_empty() {
                 bail!(
                     Usage,

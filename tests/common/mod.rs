@@ -6,6 +6,7 @@
 // Each test crate uses its own part.
 #![allow(dead_code)]
 
+pub mod cuda;
 pub mod figures;
 pub mod job;
 pub mod lab;
@@ -28,4 +29,16 @@ fn unique_word() -> String {
 /// One word of a shell line.
 pub fn quoted(path: impl AsRef<Path>) -> String {
     format!("'{}'", path.as_ref().to_string_lossy().replace('\'', r"'\''"))
+}
+
+/// Compiles a C file into a library called `name`.
+fn shared_library(source: &Path, name: &str) -> PathBuf {
+    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    // Renamed into place, since another test's process may have the old one mapped.
+    let draft = library.with_extension(unique_word());
+    let mut compile = std::process::Command::new("cc");
+    compile.args(["-O2", "-shared", "-fPIC", &format!("-Wl,-soname,{name}"), "-o"]).arg(&draft).arg(source);
+    job::Job::local(&format!("cc {name}"), &mut compile).wait().ok();
+    std::fs::rename(draft, &library).unwrap();
+    library
 }

@@ -8,19 +8,10 @@ use std::sync::LazyLock;
 use tempfile::TempDir;
 
 use super::job::{Finished, Job, Pair};
-use super::{BINARY, quoted, script, unique_word};
+use super::{BINARY, quoted, script, shared_library, unique_word};
 
 /// The library for `LD_PRELOAD`, built on first use.
-pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("null_verbs.so");
-    // Renamed into place, since another test's process may have the old one mapped.
-    let draft = library.with_extension(unique_word());
-    let mut compile = Command::new("cc");
-    compile.args(["-O2", "-shared", "-fPIC", "-o"]).arg(&draft).arg(script("null_verbs.c"));
-    Job::local("cc null_verbs.c", &mut compile).wait().ok();
-    std::fs::rename(draft, &library).unwrap();
-    library
-});
+pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| shared_library(&script("null_verbs.c"), "null_verbs.so"));
 
 pub fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()

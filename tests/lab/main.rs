@@ -4,9 +4,11 @@
 mod common;
 
 mod explain;
+mod gpu;
 mod harness;
 mod honesty;
 mod paths;
+mod scale;
 mod serve;
 mod suite;
 mod two_hosts;

@@ -5,6 +5,8 @@ mod common;
 
 mod harness;
 mod posting;
+mod scale;
 mod serve;
 mod signals;
+mod tune;
 mod usage;
