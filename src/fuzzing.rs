@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::control::{Greeting, Message, Seen, frame};
 use crate::error::Result;
+use crate::host::Port;
 use crate::host::select::{Choice, Hint, select};
 use crate::plan::{Draft, Plan, Sizes};
 use crate::report::{End, Measurement, Outcome};
@@ -13,7 +14,7 @@ use crate::session::{self, Caps, Deaf, Job, Session};
 use crate::spec::{RailName, Role, Test};
 use crate::terminal::summary;
 use crate::verdict::{self, Thresholds};
-use crate::{explain, fabric, view};
+use crate::{explain, fabric, perftest, view};
 
 /// A sound peer's messages, with most of their parts present.
 static VISIT: LazyLock<Value> = LazyLock::new(|| {
@@ -43,6 +44,7 @@ pub fn native(bytes: &[u8]) {
 /// Bytes from stock perftest or from a fabric's agents. The first says which.
 pub fn foreign(bytes: &[u8]) {
     match bytes.split_first() {
+        Some((0..128, message)) => perftest::fuzz(message),
         Some((_, replies)) => fabric::fuzz(replies),
         None => {}
     }
@@ -85,14 +87,20 @@ fn edited_visit(edits: &[u8]) -> Vec<u8> {
     visit.as_array().into_iter().flatten().flat_map(frame::encode).collect()
 }
 
-/// This end's own port, host and measurement, which are sound.
-struct Own(Choice, End, Seen);
+/// This end's own side, which is sound.
+struct Own {
+    port: Port,
+    plan: Plan,
+    end: End,
+    seen: Seen,
+}
 
 static OWN: LazyLock<Own> = LazyLock::new(|| {
     fn part<Part: serde::de::DeserializeOwned>(pointer: &str) -> Part {
         Part::deserialize(VISIT.pointer(pointer).expect("the visit has it")).expect("the visit is sound")
     }
-    Own(part("/0/offer/0"), End { host: "b".into(), ..part("/3/connected") }, part("/5/seen"))
+    let end = End { host: "b".into(), ..part("/3/connected") };
+    Own { port: part("/0/offer/0/port"), plan: part("/1/test/plan"), end, seen: part("/5/seen") }
 });
 
 /// Takes the frames as a client and as a server would, short of touching a device. Returns the number of results.
@@ -113,7 +121,7 @@ fn hear(mut bytes: &[u8]) -> usize {
 }
 
 fn take(session: &mut Session, message: &Message) -> Result<()> {
-    let (Own(_, own_end, own_seen), run) = (&*OWN, &mut session.report.body);
+    let run = &mut session.report.body;
     let (peer, partial) = match message {
         Message::Seen(seen) => ((**seen).clone(), false),
         Message::Beat(progress) => {
@@ -124,8 +132,10 @@ fn take(session: &mut Session, message: &Message) -> Result<()> {
         other => {
             match other {
                 Message::Offer(rails) => rails.iter().for_each(choose),
-                Message::Test(request) => run.settings = Some(request.plan().inspect(lay_out)?),
-                Message::Connected(end) => (run.local, run.remote) = (Some(own_end.clone()), Some((**end).clone())),
+                Message::Test(request) | Message::Attempt(request) => {
+                    run.settings = Some(request.plan().inspect(lay_out)?)
+                }
+                Message::Connected(end) => (run.local, run.remote) = (Some(OWN.end.clone()), Some((**end).clone())),
                 Message::Baseline(measured) => run.tcp_baseline = Some(measured.clone()),
                 Message::Failed(cause) => return Err(cause.clone()),
                 _ => drop(other.name()),
@@ -135,7 +145,7 @@ fn take(session: &mut Session, message: &Message) -> Result<()> {
     };
     let Some(plan) = run.settings.clone() else { return Ok(()) };
     peer.check(&plan)?;
-    let mut own = own_seen.clone();
+    let mut own = OWN.seen.clone();
     own.outcome.received = own.outcome.sent.clone().filter(|_| plan.receives(session.role));
     own.outcome.sent.take_if(|_| !plan.initiates(session.role));
     let result = session::outcome(&plan, session.role, plan.largest_size(), own, peer, partial);
@@ -145,12 +155,11 @@ fn take(session: &mut Session, message: &Message) -> Result<()> {
 }
 
 fn choose(peer: &Choice) {
-    let (ports, hint) = ([OWN.0.port.clone()], Hint { peer: Some(peer), ..Hint::default() });
+    let (ports, hint) = ([OWN.port.clone()], Hint { peer: Some(peer), ..Hint::default() });
     let own = select(&ports, &RailName::default(), hint).expect("a peer cannot take this host's port away");
     let _ = (Choice::check_pair(&own, peer), Choice::check_pair(peer, &own), own.uses_grh(peer), peer.to_string());
-    let sound: Plan = serde_json::from_value(VISIT[1]["test"]["plan"].clone()).expect("the visit is sound");
     for (Test { verb, metric }, sizes) in Test::all().step_by(2).zip([Sizes::All, Sizes::Default].into_iter().cycle()) {
-        let plan = Plan { verb, metric, outstanding_reads: None, ..sound.clone() };
+        let plan = Plan { verb, metric, outstanding_reads: None, ..OWN.plan.clone() };
         let _ = Draft { plan, sizes, ..Draft::default() }.settle(&[&own.port], &[&peer.port]).inspect(lay_out);
     }
 }
@@ -158,7 +167,7 @@ fn choose(peer: &Choice) {
 /// `plan` has passed its check.
 fn lay_out(plan: &Plan) {
     let caps = Caps { memory_bytes: 1 << 32, qps: 64, duration: Some(Default::default()), ..Caps::default() };
-    let _ = (caps.admit(plan), plan.fit(&OWN.0.port, "this host"));
+    let _ = (caps.admit(plan), plan.fit(&OWN.port, "this host"));
     for role in [Role::Client, Role::Server] {
         let [first, last] = [0, plan.threads - 1].map(|thread| plan.layout(role, plan.qps_of(thread), 4096));
         let with_more = u64::from(plan.qps % plan.threads);

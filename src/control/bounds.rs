@@ -40,7 +40,7 @@ impl Message {
     pub fn check(&self) -> Result<()> {
         let rails = match self {
             Self::Offer(rails) => rails,
-            Self::Test(request) => &request.rails,
+            Self::Test(request) | Self::Attempt(request) => &request.rails,
             Self::Connected(end) => {
                 let few = end.rails.len() <= MOST_RAILS as usize && end.workers.len() <= MOST_THREADS as usize + 1;
                 return refuse_unless(few && is_brief(end), "host");

@@ -246,3 +246,16 @@ fn pump_stream(
         _ => Err(CLOSED.into()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writes_to_a_peer_that_never_reads_do_not_pile_up() {
+        let (mut channel, _deaf) = Channel::pair(Duration::from_secs(60)).unwrap();
+        (0..1000).for_each(|_| channel.write(vec![0; 64 << 10]));
+        assert_eq!(channel.outbox.len(), MOST_UNSENT);
+        assert!(channel.check().unwrap_err().message.contains("does not read what it is sent"));
+    }
+}

@@ -138,17 +138,3 @@ fn a_flood_of_heartbeats_buys_no_time() {
     }
     serve.job.wait_for("the 1 s that this server allows");
 }
-
-#[test]
-fn a_client_that_never_reads_cannot_pile_up_answers() {
-    let mut serve = Serve::start("--timeout 120");
-    let mut mock = serve.mock().until("test");
-    let mut test = super::mock::literal(super::mock::CLIENT, "test");
-    test["test"]["plan"]["qps"] = 1000.into();
-    let keys =
-        json!({"keys": {"keys": vec![json!({"qp": 1, "psn": 0, "address": 0, "key": 0}); 1000], "cm_ports": []}});
-    let run = [test, keys, json!({"connected": {}}), json!("ready"), json!({"done": 0}), json!({"seen": {}})];
-    let run = run.map(|message| frame(&message.to_string())).concat();
-    assert!((0..2000).any(|_| mock.stream.write_all(&run).is_err()));
-    serve.job.wait_for("does not read what it is sent");
-}
