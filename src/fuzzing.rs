@@ -14,13 +14,15 @@ use crate::session::{self, Caps, Deaf, Job, Session};
 use crate::spec::{RailName, Role, Test};
 use crate::terminal::summary;
 use crate::verdict::{self, Thresholds};
-use crate::{explain, fabric, perftest, view};
+use crate::{cluster, explain, fabric, perftest, view};
 
 /// A sound peer's messages, with most of their parts present.
-static VISIT: LazyLock<Value> = LazyLock::new(|| {
-    let lines = include_str!("../fuzz/visit.jsonl").lines();
-    lines.map(|line| serde_json::from_str::<Value>(line).expect("each line is JSON")).collect()
-});
+static VISIT: LazyLock<Value> = LazyLock::new(|| messages(include_str!("../fuzz/visit.jsonl")));
+static CLUSTER: LazyLock<Value> = LazyLock::new(|| messages(include_str!("../fuzz/cluster.jsonl")));
+
+fn messages(lines: &str) -> Value {
+    lines.lines().map(|line| serde_json::from_str::<Value>(line).expect("each line is JSON")).collect()
+}
 
 /// Values that a peer could send, and that flipping bits would seldom find.
 static WORDS: LazyLock<Vec<Value>> = LazyLock::new(|| {
@@ -35,8 +37,10 @@ static WORDS: LazyLock<Vec<Value>> = LazyLock::new(|| {
 /// Bytes from another rdmabench. The first says what the rest are.
 pub fn native(bytes: &[u8]) {
     match bytes.split_first() {
-        Some((0..64, frames)) => _ = hear(frames),
-        Some((_, edits)) => _ = hear(&edited_visit(edits)),
+        Some((0..32, frames)) => _ = hear(frames),
+        Some((32..64, frame)) => cluster::fuzz(frame),
+        Some((64..96, edits)) => edited(&CLUSTER, edits).iter().for_each(|frame| cluster::fuzz(frame)),
+        Some((_, edits)) => _ = hear(&edited(&VISIT, edits).concat()),
         None => {}
     }
 }
@@ -61,13 +65,14 @@ fn nth<'a>(value: &'a mut Value, index: &mut usize) -> Option<&'a mut Value> {
     }
 }
 
-/// The visit's frames. Each four bytes of `edits` say where to change it, how and to what.
-fn edited_visit(edits: &[u8]) -> Vec<u8> {
-    const PLACES: usize = 320;
-    let mut visit = VISIT.clone();
+/// The frames of `sound`. Each four bytes of `edits` say where to change it, how and to what.
+fn edited(sound: &Value, edits: &[u8]) -> Vec<Vec<u8>> {
+    let (mut visit, mut beyond) = (sound.clone(), usize::MAX);
+    nth(&mut visit, &mut beyond);
+    let places = usize::MAX - beyond;
     for &[high, low, how, what] in edits.as_chunks().0.iter().take(32) {
         let model = nth(&mut visit, &mut (usize::from(what) + usize::from(how & 64))).filter(|_| how % 8 == 7).cloned();
-        let Some(value) = nth(&mut visit, &mut (usize::from(u16::from_be_bytes([high, low])) % PLACES)) else {
+        let Some(value) = nth(&mut visit, &mut (usize::from(u16::from_be_bytes([high, low])) % places)) else {
             continue;
         };
         match (how % 8, value) {
@@ -84,7 +89,7 @@ fn edited_visit(edits: &[u8]) -> Vec<u8> {
             (_, value) => *value = (u64::MAX >> (what % 64)).into(),
         }
     }
-    visit.as_array().into_iter().flatten().flat_map(frame::encode).collect()
+    visit.as_array().into_iter().flatten().map(frame::encode).collect()
 }
 
 /// This end's own side, which is sound.
@@ -208,9 +213,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_visit_reaches_results_and_every_place_in_it_can_be_edited() {
-        assert_eq!(hear(&edited_visit(&[])), 4);
-        assert_eq!(nth(&mut VISIT.clone(), &mut 320), None);
+    fn the_sound_visit_reaches_results_on_both_ends() {
+        assert_eq!(hear(&edited(&VISIT, &[]).concat()), 4);
     }
 
     proptest! {
@@ -218,7 +222,8 @@ mod tests {
 
         #[test]
         fn any_values_in_sound_frames_are_refused_or_safe_to_use(edits in vec(any::<u8>(), 0..32)) {
-            hear(&edited_visit(&edits));
+            hear(&edited(&VISIT, &edits).concat());
+            edited(&CLUSTER, &edits).iter().for_each(|frame| cluster::fuzz(frame));
         }
 
         #[test]

@@ -91,6 +91,8 @@ impl Serve {
         let (job, mut deaf) = (Job { site: self.site.site()?, caps, ..Job::default() }, Deaf);
         let mut live = Live::new(&mut deaf);
         live.ready_file = self.ready_file.map(|path| Destination::checked("--ready-file", &path)).transpose()?;
+        // Waiting callers alone can hold more descriptors than the usual soft limit.
+        crate::cluster::allow_many_files();
         wait::catch_signals();
         session::serve(&job, self.parallel, self.max_waiting, &mut live)
     }

@@ -47,13 +47,9 @@ impl Transport for Puppet {
     }
 }
 
-/// # Panics
-/// If what a command would print holds a control character.
-pub fn fuzz(bytes: &[u8]) {
-    let Some((command, script)) = bytes.split_first() else { return };
-    let puppet = Puppet { script: Vec::from(script).into_iter(), arrivals: VecDeque::new(), current: [0; 256] };
-    let local = LocalPort {
-        device: "puppet0".into(),
+pub fn local_port() -> LocalPort {
+    LocalPort {
+        device: "model0".into(),
         number: 1,
         infiniband: true,
         manages: true,
@@ -62,8 +58,15 @@ pub fn fuzz(bytes: &[u8]) {
         sm_lid: 2,
         sm_sl: 0,
         p_keys: vec![0xffff],
-    };
-    let client = &mut Client::over(Box::new(puppet), local, Options { retries: 0, ..Options::default() });
+    }
+}
+
+/// # Panics
+/// If what a command would print holds a control character.
+pub fn fuzz(bytes: &[u8]) {
+    let Some((command, script)) = bytes.split_first() else { return };
+    let puppet = Puppet { script: Vec::from(script).into_iter(), arrivals: VecDeque::new(), current: [0; 256] };
+    let client = &mut Client::over(Box::new(puppet), local_port(), Options { retries: 0, ..Options::default() });
     let printed = match command % 3 {
         0 => printed(|document| sweep::run(client, None, document)),
         1 => printed(|document| path::run(client, [1, 2].map(Target::Lid), None, document)),

@@ -6,8 +6,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 use super::{Deaf, Job, Observer, Session};
 use crate::control::{Channel, Greeting, Listener, Message};
 use crate::error::{Result, bail, error};
@@ -81,9 +79,6 @@ pub fn serve(job: &Job, parallel: usize, most_waiting: usize, observer: &mut dyn
     } else {
         listener.open_cm()?;
     }
-    // Waiting callers alone can hold more descriptors than the usual soft limit.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     observer.listening(listener.port)?;
     let queue = &Queue { tickets: Mutex::default(), moved: Condvar::new(), parallel, most_waiting };
     let visitors = &AtomicUsize::new(0);

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::error::Result;
 use crate::fabric::client::{Arrival, Client, Options, Transport};
-use crate::fabric::local::LocalPort;
-use crate::fabric::wire::{Envelope, LinkState, Packet, PhysicalState};
+pub use crate::fabric::fuzz::local_port;
+use crate::fabric::wire::{Envelope, Packet};
 
 /// Indexes of nodes. Each has the LID one above, and each host hangs on the switch port of its index.
 pub const SWITCH: usize = 0;
@@ -88,20 +88,6 @@ impl Fabric {
     /// The Sets that were sent, of any class.
     pub fn sets(&self) -> Vec<Packet> {
         self.model().sent.iter().map(|(_, packet)| *packet).filter(|packet| packet[3] == 2).collect()
-    }
-}
-
-pub fn local_port() -> LocalPort {
-    LocalPort {
-        device: "model0".into(),
-        number: 1,
-        infiniband: true,
-        manages: true,
-        state: LinkState::Active,
-        physical_state: PhysicalState::LinkUp,
-        sm_lid: 2,
-        sm_sl: 0,
-        p_keys: vec![0xffff],
     }
 }
 
