@@ -81,3 +81,62 @@ pub fn spell_out(arguments: &mut [OsString], test: &Command) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::spec::Test;
+
+    fn command() -> Command {
+        let mut command = crate::cli::test::command(Test::default());
+        command.build();
+        command
+    }
+
+    #[test]
+    fn the_manual_lists_exactly_the_flags_that_are_supported_and_refused() {
+        let (_, lists) = include_str!("../../docs/perftest.md").split_once("\n### Supported\n").unwrap();
+        let (supported, others) = lists.split_once("\n### Refused\n").unwrap();
+        let listed = |text: &'static str| {
+            let words = text.split([' ', '\n', ',']).filter(|word| word.starts_with("`-"));
+            words.map(|word| word.replace('`', "")).collect::<BTreeSet<_>>()
+        };
+        let command = command();
+        let spelled = |long: &str| {
+            let has_name = |flag: &&Arg| {
+                flag.get_long() == Some(long) || flag.get_all_aliases().unwrap_or_default().contains(&long)
+            };
+            let short = command.get_arguments().find(has_name).expect(long).get_short();
+            short.map_or(format!("--{long}"), |short| format!("-{short}/--{long}"))
+        };
+        assert_eq!(listed(supported), SUPPORTED.split(' ').map(spelled).collect());
+        assert_eq!(listed(others), refused().map(|(long, ..)| spelled(long)).collect());
+        for (long, ..) in refused() {
+            let matches = command.clone().get_matches_from(["test", &format!("--{long}")]);
+            assert!(refuse(&matches).unwrap_err().message.starts_with(&format!("--{long} is refused")));
+        }
+    }
+
+    #[test]
+    fn every_prefix_that_is_unique_in_perftest_keeps_its_meaning() {
+        let theirs: Vec<&str> = SUPPORTED.split(' ').chain(refused().map(|(long, ..)| long)).collect();
+        let command = command();
+        let meaning = |flag: &str| {
+            let mut arguments = [OsString::from(format!("--{flag}"))];
+            spell_out(&mut arguments, &command);
+            let long = &arguments[0].to_str().unwrap()[2..];
+            let has_name = |flag: &&Arg| {
+                flag.get_long() == Some(long) || flag.get_all_aliases().unwrap_or_default().contains(&long)
+            };
+            command.get_arguments().find(has_name).map(Arg::get_id)
+        };
+        for long in &theirs {
+            let unique = |prefix: &&str| theirs.iter().filter(|other| other.starts_with(prefix)).count() == 1;
+            for prefix in (1..long.len()).map(|length| &long[..length]).filter(unique) {
+                assert_eq!(meaning(prefix), meaning(long), "--{prefix}");
+            }
+        }
+    }
+}

@@ -27,6 +27,8 @@ pub struct Endpoint {
     pub site: Site,
     pub rails: Vec<Choice>,
     pub peer_rails: Vec<Choice>,
+    /// Lowers the reads that this end may have outstanding, where the peer's plan may differ from it.
+    pub reads_served_by_peer: u8,
     pub(super) contexts: Vec<Arc<Context>>,
     /// Keeps the netdev in a multicast group.
     pub(super) membership: Option<UdpSocket>,
@@ -85,7 +87,18 @@ impl Endpoint {
             lanes.collect::<Result<_>>()
         })?;
         let (plan, site, rails, peer_rails) = (plan.clone(), site.clone(), rails.to_vec(), peer_rails.to_vec());
-        Ok(Self { cm_ids: Vec::new(), lanes, plan, role, site, rails, peer_rails, contexts, membership: None })
+        Ok(Self {
+            cm_ids: Vec::new(),
+            lanes,
+            plan,
+            role,
+            site,
+            rails,
+            peer_rails,
+            reads_served_by_peer: u8::MAX,
+            contexts,
+            membership: None,
+        })
     }
 
     /// Every QP with its rail, in the order that both ends share.

@@ -36,7 +36,7 @@ impl Endpoint {
         let (plan, labels) = (&self.plan, &self.plan.flow_labels);
         let reads = plan.outstanding_reads.unwrap_or(0) as u8;
         Tuning {
-            reads: Reads { as_initiator: reads, as_target: reads },
+            reads: Reads { as_initiator: reads.min(self.reads_served_by_peer), as_target: reads },
             tos: plan.tos,
             mtu_bytes: Some(plan.mtu_bytes),
             service_level: Some(plan.service_level).filter(|&level| level != 0),

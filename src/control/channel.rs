@@ -99,6 +99,15 @@ impl Channel {
         }
     }
 
+    /// Has TCP find out within about two time-outs that the peer's host is gone, where no heartbeat would.
+    pub fn probe_when_idle(&self) {
+        let timeout = self.timeout.clamp(Duration::from_secs(4), Duration::from_secs(3600));
+        if let Link::Stream(socket) = &self.link {
+            let probes = socket2::TcpKeepalive::new().with_time(timeout).with_interval(timeout / 4).with_retries(4);
+            let _ = socket.set_tcp_keepalive(&probes);
+        }
+    }
+
     /// Packets that the channel itself has brought to an RDMA port.
     pub fn rdma_packets(&self) -> u64 {
         match &self.link {

@@ -64,6 +64,9 @@ impl std::fmt::Display for Gid {
 impl std::fmt::Display for Choice {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         match &self.gid {
+            // A peer of another make does not name its port.
+            Some(gid) if self.port.device.is_empty() => write!(out, "GID {}", gid.value),
+            None if self.port.device.is_empty() => write!(out, "LID {}", self.port.lid),
             Some(gid) if self.needs_grh() => write!(out, "{} {gid}", self.port),
             _ => write!(out, "{} LID {}", self.port, self.port.lid),
         }

@@ -38,13 +38,20 @@ pub struct Stage {
     pub schedule: Schedule,
     /// False for a warm-up or cool-down.
     pub measured: bool,
+    /// For a receiver whose peer announces nothing: any byte from it shows that it has sent all.
+    pub ends_when_peer_speaks: bool,
 }
 
 impl Stage {
     pub fn new(size_bytes: u32, quota: Option<u64>, schedule: Schedule, measured: bool, keep_samples: usize) -> Self {
         let recorded = schedule.open..schedule.close.unwrap_or(f64::INFINITY);
         let keep_samples = if measured { keep_samples } else { 0 };
-        Self { round: Round { size_bytes, quota, recorded, keep_samples, cooperative: true }, schedule, measured }
+        Self {
+            round: Round { size_bytes, quota, recorded, keep_samples, cooperative: true },
+            schedule,
+            measured,
+            ends_when_peer_speaks: false,
+        }
     }
 }
 

@@ -15,7 +15,7 @@ mod watch;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-pub use bench::{Bench, Schedule, Stage};
+pub use bench::{Bench, Measured, Schedule, Stage};
 pub use caps::Caps;
 pub use client::{Client, client, loopback};
 pub use outcome::outcome;

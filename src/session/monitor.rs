@@ -150,6 +150,7 @@ impl<'a> Monitor<'a> {
         // Asked before the faults and the counts, so that neither can be older than the answer.
         self.crew.clear_wake();
         let (sent_all, received_all) = (self.has_sent_all(), self.crew.finished(Flow::Received));
+        let spoke = channel.has_unread();
         self.sample(observer);
         self.listen(channel)?;
         let fault = self.crew.fault().map(|(lane, fault)| self.watch.explain(fault, lane, channel));
@@ -183,7 +184,8 @@ impl<'a> Monitor<'a> {
             let gave_up = self.stage.round.quota.is_some()
                 && arrivals.is_some_and(|latest| latest.total() > 0)
                 && quiet_since(0.0);
-            time_is_up || (sent_all && (arrivals.is_none() || received_all || gave_up))
+            let told = self.stage.ends_when_peer_speaks && spoke && (self.plan.is_reliable() || quiet_since(0.0));
+            time_is_up || told || (sent_all && (arrivals.is_none() || received_all || gave_up))
         };
         if !over {
             let heard = self.stage.round.cooperative.then_some(self.measured.peer_progress);
@@ -231,7 +233,7 @@ impl<'a> Monitor<'a> {
     }
 
     fn sample(&mut self, observer: &mut dyn Observer) {
-        let (plan, Stage { round, schedule, measured }) = (self.plan, self.stage);
+        let (plan, Stage { round, schedule, measured, .. }) = (self.plan, self.stage);
         for (index, track) in self.tracks.iter_mut().enumerate() {
             let reading = self.crew.read(track.flow, self.origin);
             if track.meter.is_none() && track.closed.is_none() && reading.now >= schedule.open {

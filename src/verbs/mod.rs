@@ -4,6 +4,7 @@
 mod batch;
 pub mod cm;
 mod cq;
+mod datagram;
 mod device;
 mod domain;
 mod qp;

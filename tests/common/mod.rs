@@ -11,6 +11,7 @@ pub mod figures;
 pub mod job;
 pub mod lab;
 pub mod null;
+pub mod perftest;
 
 use std::path::{Path, PathBuf};
 

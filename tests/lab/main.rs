@@ -8,6 +8,7 @@ mod gpu;
 mod harness;
 mod honesty;
 mod paths;
+mod perftest;
 mod scale;
 mod serve;
 mod suite;

@@ -4,6 +4,7 @@
 mod common;
 
 mod harness;
+mod perftest;
 mod posting;
 mod scale;
 mod serve;

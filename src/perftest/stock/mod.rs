@@ -1,0 +1,58 @@
+//! A run against stock perftest. Its protocol cannot carry a test, so this end's own flags define one.
+
+mod agree;
+mod join;
+mod peer;
+mod rounds;
+
+use std::time::Duration;
+
+use peer::Peer;
+
+use crate::connect::Endpoint;
+use crate::control::Channel;
+use crate::error::Result;
+use crate::host::select::Choice;
+use crate::plan::Plan;
+use crate::session::{Bench, Session};
+use crate::spec::{Direction, Metric, Site, Verb};
+use crate::wait;
+
+/// Time for the acknowledgement of the peer's last write to leave.
+const LAST_ACKNOWLEDGEMENT: Duration = Duration::from_millis(100);
+
+/// Runs the session's own test against a stock peer, once greetings have been exchanged. `version` is in hundredths.
+pub fn converse(session: &mut Session, mut channel: Channel, version: u32) -> Result<()> {
+    channel.probe_when_idle();
+    let ending = run(session, &mut Peer::new(&mut channel, version, session.job.perftest_unit));
+    channel.close();
+    ending
+}
+
+/// In perftest's write latency test the server leads, and nothing closes the run.
+fn is_write_latency(plan: &Plan) -> bool {
+    (plan.verb, plan.metric) == (Verb::Write, Metric::Latency)
+}
+
+fn run(session: &mut Session, peer: &mut Peer) -> Result<()> {
+    let agreed = agree::agree(session, peer)?;
+    let mut plan = agreed.plan.clone();
+    session.report.body.settings = Some(plan.clone());
+    if is_write_latency(&plan) {
+        let reversed = plan.direction == Direction::ServerToClient;
+        plan.direction = if reversed { Direction::ClientToServer } else { Direction::ServerToClient };
+    }
+    let site = Site { least_area_bytes: agreed.area_bytes, ..session.job.site.clone() };
+    let mut notes = Vec::new();
+    let opened = Endpoint::open(&plan, session.role, &site, [&agreed.rails, &[Choice::default()]], &mut notes);
+    notes.into_iter().for_each(|note| session.note(note));
+    let mut bench = Bench::new(opened?);
+    let ending = join::join(session, peer, &mut bench.endpoint)
+        .and_then(|()| rounds::measure(session, peer, &mut bench, agreed.follows_client));
+    if ending.is_ok() && is_write_latency(&plan) {
+        let _ = wait::sleep(LAST_ACKNOWLEDGEMENT);
+    }
+    // With -R the peer waits for its data connections to end, and they end here.
+    bench.tear_down().into_iter().for_each(|note| session.note(note));
+    ending.and_then(|()| if is_write_latency(&plan) { peer.wait_for_exit() } else { Ok(()) })
+}
