@@ -4,6 +4,7 @@
 mod common;
 
 mod explain;
+mod faults;
 mod gpu;
 mod harness;
 mod honesty;
