@@ -84,6 +84,15 @@ fn unreliable_transports_and_sweeps() {
 }
 
 #[test]
+fn a_receiving_server_without_a_limit_takes_what_its_client_sends() {
+    let lab = Lab::take();
+    for (line, count) in [("ib_send_bw -d rxe0 -s 64", 1500), ("ib_send_lat -d rxe0 -s 64", 30)] {
+        let run = start_as_server(&lab, line, &format!("{line} -n {count}")).wait().ok();
+        assert_eq!(run.server.perftest_counts(), [[64, count]], "{run:?}");
+    }
+}
+
+#[test]
 fn timed_runs_end_together() {
     let lab = Lab::take();
     for line in ["ib_send_bw -d rxe0 -s 1024 -D 2 -R", "ib_write_lat -d rxe0 -D 2"] {

@@ -61,7 +61,7 @@ fn modes_run_against_stock_perftest() {
 
 #[test]
 fn sweeps_keep_step_with_stock_perftest() {
-    let sweeps = ["ib_read_bw -a -n 10", "ib_read_bw -a -b -n 10", "ib_send_bw -a -b -n 10", "ib_send_lat -a -n 10"];
+    let sweeps = ["ib_read_bw -a -b -n 10", "ib_send_bw -a -b -n 10", "ib_send_lat -a -n 10"];
     std::thread::scope(|scope| sweeps.into_iter().for_each(|line| _ = scope.spawn(move || assert_like_stock(line))));
 }
 

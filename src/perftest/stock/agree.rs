@@ -33,7 +33,7 @@ pub fn agree(session: &mut Session, peer: &mut Peer) -> Result<Agreed> {
         );
     }
     let job = session.job;
-    let rails = session.choose_on(&peer.channel, &[])?;
+    let rails = session.choose_on(peer.channel, &[])?;
     let ports: Vec<_> = rails.iter().map(|rail| &rail.port).collect();
     let mut draft = job.draft.clone();
     let own = draft.settle(&ports, &[])?;

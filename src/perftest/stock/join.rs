@@ -120,7 +120,7 @@ fn learn_path(session: &mut Session, peer: &Peer, endpoint: &mut Endpoint, key: 
         return Ok(());
     }
     if peer.speaks_first() {
-        let rails = session.choose_on(&peer.channel, &endpoint.peer_rails)?;
+        let rails = session.choose_on(peer.channel, &endpoint.peer_rails)?;
         if rails[0].port == endpoint.rails[0].port {
             endpoint.rails = rails;
         }

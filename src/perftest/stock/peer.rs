@@ -27,6 +27,11 @@ pub struct Patience {
     pub traffic: Option<(Port, Duration)>,
 }
 
+/// Meets the peer, and calls its second argument just before letting it go.
+pub trait Barrier: FnOnce(&mut Channel, &mut dyn FnMut()) -> Result<()> {}
+
+impl<Meet: FnOnce(&mut Channel, &mut dyn FnMut()) -> Result<()>> Barrier for Meet {}
+
 pub struct Peer<'a> {
     pub channel: &'a mut Channel,
     /// The unit of the results that it is sent.
@@ -58,9 +63,7 @@ impl<'a> Peer<'a> {
     }
 
     /// Lends out the channel, and with it the barrier for whoever holds the channel then.
-    pub fn lend_channel(
-        &mut self,
-    ) -> (&mut Channel, impl FnOnce(&mut Channel, &mut dyn FnMut()) -> Result<()> + use<>) {
+    pub fn lend_channel(&mut self) -> (&mut Channel, impl Barrier + use<>) {
         let Self { unit, version, first_key, binary_key_length, .. } = *self;
         let patience = std::mem::take(&mut self.patience);
         let meet = move |channel: &mut Channel, last_moment: &mut dyn FnMut()| {
