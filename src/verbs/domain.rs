@@ -186,12 +186,21 @@ pub struct Address {
     pub gids: Option<(u8, Ipv6Addr)>,
     pub traffic_class: u8,
     pub flow_label: u32,
+    /// Which of the port's LIDs to send from, and the path's rate, where a path record gave them.
+    pub source_path_bits: u8,
+    pub static_rate: u8,
 }
 
 impl Address {
     pub(super) fn to_raw(self) -> sys::ibv_ah_attr {
-        let mut raw =
-            sys::ibv_ah_attr { port_num: self.port, dlid: self.to_lid, sl: self.service_level, ..Zeroed::zeroed() };
+        let mut raw = sys::ibv_ah_attr {
+            port_num: self.port,
+            dlid: self.to_lid,
+            sl: self.service_level,
+            src_path_bits: self.source_path_bits,
+            static_rate: self.static_rate,
+            ..Zeroed::zeroed()
+        };
         if let Some((sgid_index, to)) = self.gids {
             raw.is_global = 1;
             raw.grh = sys::ibv_global_route {
@@ -215,6 +224,8 @@ impl Address {
             gids: (raw.is_global != 0).then_some((raw.grh.sgid_index, to)),
             traffic_class: raw.grh.traffic_class,
             flow_label: raw.grh.flow_label,
+            source_path_bits: raw.src_path_bits,
+            static_rate: raw.static_rate,
         }
     }
 }

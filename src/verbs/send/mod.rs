@@ -1,5 +1,7 @@
 //! Posting to send queues. This and the engine's pump are the whole sending data path.
 
+mod builder;
+
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::null_mut;
@@ -297,64 +299,6 @@ impl Sends {
             },
             _ => self.post(0, batch),
         }
-    }
-
-    #[inline(never)]
-    fn post_built(&mut self, queue: u32, batch: Batch) -> i32 {
-        let key = self.routes[queue as usize].remote_key;
-        // SAFETY: `build` passes a QP that was made with this opcode, between its start and completion.
-        unsafe {
-            let sys::atomic_t { compare_add, swap, .. } = self.requests[0].work.wr.atomic;
-            match self.shape.opcode {
-                Opcode::Send => self.build(queue, batch, |qp, _| sys::ibv_wr_send(qp)),
-                Opcode::SendImmediate => self.build(queue, batch, |qp, _| sys::ibv_wr_send_imm(qp, 0)),
-                Opcode::Write => self.build(queue, batch, |qp, at| sys::ibv_wr_rdma_write(qp, key, at)),
-                Opcode::WriteImmediate => self.build(queue, batch, |qp, at| sys::ibv_wr_rdma_write_imm(qp, key, at, 0)),
-                Opcode::Read => self.build(queue, batch, |qp, at| sys::ibv_wr_rdma_read(qp, key, at)),
-                Opcode::FetchAndAdd => self.build(queue, batch, |qp, at| sys::ibv_wr_atomic_fetch_add(qp, key, at, 1)),
-                Opcode::CompareAndSwap => {
-                    self.build(queue, batch, |qp, at| sys::ibv_wr_atomic_cmp_swp(qp, key, at, compare_add, swap))
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn build(&self, queue: u32, batch: Batch, begin: impl Fn(*mut sys::ibv_qp_ex, u64)) -> i32 {
-        let (route, Shape { slots, bytes, inline, list, .. }) = (self.routes[queue as usize], self.shape);
-        let (qp, last) = (route.qp.cast::<sys::ibv_qp_ex>(), batch.sequence + u64::from(batch.count) - 1);
-        let mut listed = 0;
-        self.each_run(queue, batch, |sequences, id, flags| {
-            for sequence in sequences {
-                let offset = slots.offset(sequence) as u64;
-                // SAFETY: an extended QP begins with its plain one. The offset lies in the area, as `new`
-                // checked, and the last request completes what the first one started.
-                unsafe {
-                    if listed == 0 {
-                        sys::ibv_wr_start(qp);
-                    }
-                    ((*qp).wr_id, (*qp).wr_flags) = (id, flags);
-                    begin(qp, route.remote.wrapping_add(offset));
-                    if let Some(qkey) = self.qkey {
-                        sys::ibv_wr_set_ud_addr(qp, route.remote as *mut _, route.remote_key, qkey);
-                    }
-                    if inline {
-                        sys::ibv_wr_set_inline_data(qp, (route.local + offset) as *mut _, bytes as usize);
-                    } else {
-                        sys::ibv_wr_set_sge(qp, route.local_key, route.local + offset, bytes);
-                    }
-                    listed += 1;
-                    if listed == list || sequence == last {
-                        listed = 0;
-                        match sys::ibv_wr_complete(qp) {
-                            0 => {}
-                            errno => return errno,
-                        }
-                    }
-                }
-            }
-            0
-        })
     }
 
     /// Splits a batch into runs with one id and one set of flags, so that no request tests for a signal.
