@@ -27,7 +27,11 @@ pub enum Command {
   rdmabench compare one-qp.json eight-qps.json --ignore qps")]
     Compare(Compare),
     /// Print the JSON Schema of a test's report
-    Schema,
+    Schema {
+        /// That of a cluster's report instead
+        #[arg(long)]
+        cluster: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -101,7 +105,7 @@ impl Command {
         match self {
             Self::Report(report) => report.run(),
             Self::Compare(compare) => compare.run(),
-            Self::Schema => Destination::Stdout.write_json(&view::schema()).map(|()| 0),
+            Self::Schema { cluster } => Destination::Stdout.write_json(&view::schema(cluster)).map(|()| 0),
         }
     }
 }
@@ -114,7 +118,7 @@ impl Report {
         let thresholds = Thresholds { min_gbits, min_mpps, max_p99_us, min_line_rate_percent };
         let failures = if thresholds.is_empty() { Vec::new() } else { documents.judge(thresholds)? };
         for (_, destination) in &outputs {
-            refuse_to_replace(destination, documents.runs.iter().map(|run| Path::new(&run.path)))?;
+            refuse_to_replace(destination, documents.paths())?;
         }
         for (format, destination) in &outputs {
             destination.write(&format.render(&documents, self.title.as_deref())?)?;
@@ -162,7 +166,7 @@ impl Compare {
         let mut inputs = vec![self.old.clone(), self.new.clone()];
         let document = match load(&self.old).and_then(|old| Ok((old, load(&self.new)?))) {
             Ok((old, new)) => {
-                inputs.extend(old.runs.iter().chain(&new.runs).map(|run| run.path.clone().into()));
+                inputs.extend(old.paths().chain(new.paths()).map(Into::into));
                 compare::compare(&old, &new, &rules)
             }
             Err(error) => {

@@ -1,23 +1,45 @@
 //! Everything that one command loaded, and the questions asked of all of it.
 
+use std::path::Path;
+
+use super::cluster::StoredCluster;
 use super::stored::Stored;
 use crate::error::{Result, bail};
 use crate::verdict::Thresholds;
 
-/// By kind, each in the order given.
+/// All of one kind, in the order given.
 #[derive(Default)]
 pub struct Documents {
     pub runs: Vec<Stored>,
+    pub clusters: Vec<StoredCluster>,
 }
 
 impl Documents {
     /// A line for each run that failed or is incomplete.
     pub fn troubles(&self) -> Vec<String> {
-        self.runs.iter().filter_map(|run| Some(format!("{}: {}", run.path, run.trouble()?))).collect()
+        self.incomplete().map(|(path, trouble)| format!("{path}: {trouble}")).collect()
+    }
+
+    /// The path of each run that failed or is incomplete, and why.
+    pub fn incomplete(&self) -> impl Iterator<Item = (&str, String)> {
+        let clusters = self.clusters.iter().filter_map(|run| Some((&run.path[..], run.trouble()?.into())));
+        self.runs.iter().filter_map(|run| Some((&run.path[..], run.trouble()?))).chain(clusters)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.runs.iter().map(|run| &run.path).chain(self.clusters.iter().map(|run| &run.path)).map(Path::new)
     }
 
     /// Holds each run to the thresholds that its test measures. Returns a line for each reason to fail.
     pub fn judge(&mut self, asked: Thresholds) -> Result<Vec<String>> {
+        if !self.clusters.is_empty() {
+            self.clusters.iter_mut().try_for_each(|run| run.judge(asked))?;
+            let found = self
+                .clusters
+                .iter()
+                .flat_map(|run| run.report.findings.iter().map(|finding| format!("{}: {}", run.path, finding.message)));
+            return Ok(self.troubles().into_iter().chain(found).collect());
+        }
         let applied: Vec<_> = self.runs.iter_mut().map(|run| run.judge(asked)).collect();
         let of_rates = |thresholds: &Thresholds| !Thresholds { max_p99_us: None, ..*thresholds }.is_empty();
         if of_rates(&asked) && !applied.iter().any(of_rates) {

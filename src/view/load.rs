@@ -8,10 +8,13 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
+use super::cluster::StoredCluster;
 use super::stored::Stored;
 use super::{Documents, perftest};
+use crate::cluster::judge;
 use crate::error::{Result, bail, error};
 use crate::output::{self, printable};
+use crate::report::cluster::ClusterReport;
 use crate::report::{Document, SCHEMA};
 
 const MOST_MIB: u64 = 512;
@@ -19,6 +22,7 @@ const MOST_READERS: usize = 4;
 
 enum Loaded {
     Run(Box<Stored>),
+    Cluster(Box<ClusterReport>),
     /// One of ours that holds no measurement, with the command that wrote it.
     Unplottable(&'static str),
 }
@@ -38,6 +42,7 @@ pub fn load(paths: &[PathBuf]) -> Result<Documents> {
         let path = file.display().to_string();
         match loaded.map_err(|refusal| error!(Usage, "{path} {refusal}"))? {
             Loaded::Run(run) => documents.runs.push(Stored { path, name, ..*run }),
+            Loaded::Cluster(report) => documents.clusters.push(StoredCluster { path, name, report: *report }),
             Loaded::Unplottable(command) if named.contains(file) => {
                 bail!(
                     Usage,
@@ -49,7 +54,14 @@ pub fn load(paths: &[PathBuf]) -> Result<Documents> {
             }
         }
     }
-    if documents.runs.is_empty() {
+    if !documents.runs.is_empty() {
+        for StoredCluster { path, .. } in documents.clusters.drain(..) {
+            if named.contains(&PathBuf::from(&path)) {
+                bail!(Usage, "{path} is of a cluster, and others are of two hosts; give one kind at a time");
+            }
+            output::warn(format_args!("left out {}, which is of a cluster; give it by itself", printable(&path)));
+        }
+    } else if documents.clusters.is_empty() {
         let paths: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
         bail!(Usage, "found no report of a test in {}; write one with --json", paths.join(", "));
     }
@@ -163,6 +175,11 @@ fn parse(text: &str) -> Result<Loaded, Refusal> {
         None if outline.contains_key("test_info") => return perftest::read_json(&typed(text)?).map(run),
         _ => return Err(format!("is not a report of rdmabench or perftest: it lacks \"schema\": \"{SCHEMA}\"")),
     }
+    if outline.contains_key("flows") {
+        let mut report = document(text, &outline)?;
+        judge::stored(&mut report).map_err(|cause| cause.message)?;
+        return Ok(Loaded::Cluster(Box::new(report)));
+    }
     if let Some(command) = other_command(&outline) {
         return Ok(Loaded::Unplottable(command));
     }
@@ -173,15 +190,14 @@ fn parse(text: &str) -> Result<Loaded, Refusal> {
 
 /// Documents do not name their kind, so a key that only one command writes tells.
 fn other_command(outline: &Map<String, Value>) -> Option<&'static str> {
-    const SIGNS: [(&str, &str); 6] = [
-        ("flows", "rdmabench cluster"),
+    const SIGNS: [(&str, &str); 5] = [
         ("changes", "rdmabench compare"),
         ("checks", "rdmabench doctor"),
         ("peer", "rdmabench port"),
         ("forward", "rdmabench path"),
         ("subnet_manager", "rdmabench fabric"),
     ];
-    if outline.contains_key("results") && !outline.contains_key("flows") {
+    if outline.contains_key("results") {
         return None;
     }
     let sign = SIGNS.iter().find(|(key, _)| outline.contains_key(*key));

@@ -106,6 +106,14 @@ pub fn changes(old: &[&Outcome], new: &[&Outcome], rules: &Rules) -> Vec<Change>
     changes.into_iter().flatten().collect()
 }
 
+impl Change {
+    /// Between two figures of a cluster, which have no repeats. The names are left for the caller.
+    pub fn of_flows(is_latency: bool, size_bytes: u32, old: f64, new: f64, rules: &Rules) -> Self {
+        let [old, new] = [old, new].map(|median| Sample { median, count: 1.0, stdev: 0.0 });
+        judge(if is_latency { &MEDIAN } else { &BANDWIDTH }, size_bytes, old, new, rules)
+    }
+}
+
 /// A figure, and how its repeats scatter.
 #[derive(Clone, Copy)]
 struct Sample {

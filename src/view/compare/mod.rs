@@ -1,6 +1,7 @@
 //! Two sets of runs against each other: what changed, what differs in their set-ups, and what is missing.
 
 mod change;
+mod cluster;
 mod pairing;
 mod text;
 
@@ -90,8 +91,10 @@ pub fn compare(old: &Documents, new: &Documents, rules: &Rules) -> Document<Comp
     };
     comparison.differences = differences.into_iter().map(difference).collect();
 
+    let of_clusters = cluster::compare(&mut comparison, &old.clusters, &new.clusters, rules);
+
     let mut document = Document::new(comparison);
-    document.findings = reasons_to_fail(&document.body, old, new, rules);
+    document.findings = [reasons_to_fail(&document.body, old, new, rules), of_clusters].concat();
     document.body.passed = document.findings.is_empty();
     document
 }
@@ -148,11 +151,9 @@ fn reasons_to_fail(comparison: &Comparison, old: &Documents, new: &Documents, ru
         );
     }
     for (side, documents) in [("old", old), ("new", new)] {
-        for run in &documents.runs {
-            let Some(trouble) = run.trouble() else { continue };
-            let message = format!("the {side} run {} is incomplete: {trouble}", run.path);
-            findings
-                .push(Finding::new("incomplete_run", message, "Run that test again.").with("file", run.path.as_str()));
+        for (path, trouble) in documents.incomplete() {
+            let message = format!("the {side} run {path} is incomplete: {trouble}");
+            findings.push(Finding::new("incomplete_run", message, "Run that test again.").with("file", path));
         }
     }
     if comparison.changes.is_empty() {

@@ -95,7 +95,7 @@ fn write(runs: &[Stored]) -> csv::Result<Vec<u8>> {
 }
 
 /// One line that a spreadsheet will not run as a formula, nor gnuplot skip as a comment.
-fn inert(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
     let mark = if text.trim_start().starts_with(['=', '+', '-', '@', '#']) && !is_number { "'" } else { "" };
     format!("{mark}{}", printable(text))

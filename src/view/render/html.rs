@@ -35,7 +35,7 @@ pub fn page(title: &str, runs: &[Stored]) -> String {
     frame(title, &body)
 }
 
-fn frame(title: &str, body: &str) -> String {
+pub fn frame(title: &str, body: &str) -> String {
     let mut style = include_str!("page.css").to_owned();
     for (index, colour) in COLOURS.iter().enumerate() {
         let _ = writeln!(style, ".s{index} {{ --series: {colour} }}");
@@ -52,11 +52,11 @@ fn frame(title: &str, body: &str) -> String {
     )
 }
 
-fn section(heading: &str, content: &str) -> String {
+pub fn section(heading: &str, content: &str) -> String {
     if content.is_empty() { String::new() } else { format!("<section><h2>{heading}</h2>\n{content}</section>\n") }
 }
 
-fn card(heading: &str, table: &Table) -> String {
+pub fn card(heading: &str, table: &Table) -> String {
     if table.is_empty() {
         String::new()
     } else {
@@ -65,7 +65,7 @@ fn card(heading: &str, table: &Table) -> String {
 }
 
 /// The first few items, and the rest behind a click.
-fn folded(mut items: Vec<String>) -> String {
+pub fn folded(mut items: Vec<String>) -> String {
     if items.len() > MOST_UNFOLDED + 1 {
         let rest = items.split_off(MOST_UNFOLDED);
         items.push(format!(

@@ -1,9 +1,9 @@
 //! Loaded documents to bytes, with one small renderer for each format.
 
-mod csv;
-mod html;
+pub(super) mod csv;
+pub(super) mod html;
 mod markdown;
-mod sheet;
+pub(super) mod sheet;
 mod tables;
 mod terminal;
 
@@ -48,6 +48,9 @@ impl Format {
     }
 
     pub fn render(self, documents: &Documents, title: Option<&str>) -> Result<Vec<u8>> {
+        if !documents.clusters.is_empty() {
+            return super::cluster::render(self, &documents.clusters, title);
+        }
         let runs = &documents.runs;
         let named = runs.iter().map(|run| (run.name.as_str(), &run.report));
         let title = title.map_or_else(|| tables::title(runs), Into::into);

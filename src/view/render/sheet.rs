@@ -72,7 +72,7 @@ fn panel(chart: &Chart) -> (String, f64) {
 }
 
 /// Wraps `text` on the lines below `y`, and moves `y` to the last of them.
-fn paragraph(text: &str, colour: &str, x: f64, y: &mut f64, width: f64) -> String {
+pub fn paragraph(text: &str, colour: &str, x: f64, y: &mut f64, width: f64) -> String {
     let mut lines: Vec<String> = Vec::new();
     for word in text.split(' ').filter(|word| !word.is_empty()) {
         match lines.last_mut() {

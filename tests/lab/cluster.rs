@@ -1,0 +1,71 @@
+//! Four Soft-RoCE hosts as one cluster, launched by real mpirun and through real sshd.
+
+use serde_json::Value;
+
+use crate::common::job::{Finished, Job};
+use crate::common::lab::Lab;
+
+/// Paced far below what the emulators carry, so that only a shaped link sets a flow apart.
+const TEST: &str = "write-bw -s 4096 -t 4 -D 1 --rate_limit 0.004 -e --timeout 20";
+const MPIRUN: &str = "mpirun --allow-run-as-root --host a,b,c,d --bind-to none --mca oob_tcp_if_include eth0 \
+    --mca plm_rsh_no_tree_spawn 1 --mca pmix_base_async_modex 1";
+
+fn cluster() -> (Lab, [Job; 3]) {
+    let lab = Lab::with_hosts(4);
+    let servers = ["b", "c", "d"].map(|host| lab.sshd(host));
+    (lab, servers)
+}
+
+/// Each finding's code, and the host that it is about.
+fn culprits(run: &Finished) -> Vec<(&str, Option<&str>)> {
+    let findings = run.report["findings"].as_array().unwrap().iter();
+    findings.map(|finding| (finding["code"].as_str().unwrap(), finding["evidence"]["host"].as_str())).collect()
+}
+
+fn flows(run: &Finished) -> &Vec<Value> {
+    run.report["flows"].as_array().unwrap()
+}
+
+fn assert_no_rank_is_left(lab: &Lab) {
+    for host in ["a", "b", "c", "d"] {
+        lab.wait_until(host, "! pgrep -x rdmabench");
+    }
+}
+
+#[test]
+fn mpirun_runs_an_incast_and_names_the_host_whose_link_is_slow() {
+    let (lab, _servers) = cluster();
+    let incast =
+        lab.spawn_reporting("a", &format!("{MPIRUN} rdmabench cluster --pattern incast --tolerance 70 {TEST}"));
+    let incast = incast.wait().ok();
+    assert!(flows(&incast).len() == 3 && flows(&incast).iter().all(|flow| flow["to_rank"] == 0), "{incast:?}");
+    assert!(incast.report["rounds"][0]["fairness"].as_f64().unwrap() > 0.7, "{incast:?}");
+
+    lab.sh("c", "tc qdisc add dev eth0 root netem rate 300kbit");
+    let run =
+        lab.spawn_reporting("a", &format!("{MPIRUN} rdmabench cluster --tolerance 70 {TEST} -u 20")).wait().exits(4);
+    assert_eq!((flows(&run).len(), culprits(&run)), (6, vec![("bad_host", Some("c"))]), "{run:?}");
+}
+
+#[test]
+fn ssh_runs_rail_by_rail_names_the_slow_rail_and_outlives_a_killed_host() {
+    let (lab, _servers) = cluster();
+    lab.sh("d", "tc qdisc add dev eth1 root netem rate 300kbit");
+    let run =
+        lab.start("a", &format!("cluster --hosts a,b,c,d --tolerance 70 {TEST} -u 20 -d rxe0,rxe1")).wait().exits(4);
+    assert_eq!((flows(&run).len(), culprits(&run)), (12, vec![("bad_rail", Some("d"))]), "{run:?}");
+    run.says("d (rank 3) rail 1 rxe1");
+
+    let incast = format!("cluster --hosts a,b,c,d --pattern incast --root b --tolerance 70 {TEST} -R");
+    let incast = lab.start("a", &incast).wait().ok();
+    assert!(flows(&incast).len() == 3 && flows(&incast).iter().all(|flow| flow["to_rank"] == 1), "{incast:?}");
+
+    let mut job = lab.start("a", &format!("cluster --hosts a,b,c,d --tolerance 70 {TEST} -D 2"));
+    job.wait_for("round 1/3");
+    lab.sh("c", "kill -KILL $(pgrep -x rdmabench)");
+    let run = job.wait().exits(1);
+    assert_eq!(culprits(&run), [("rank_lost", Some("c"))], "{run:?}");
+    let without_c = flows(&run).iter().filter(|flow| flow["from_rank"] != 2 && flow["to_rank"] != 2);
+    assert_eq!(without_c.filter(|flow| flow["error"].is_null()).count(), 3, "{run:?}");
+    assert_no_rank_is_left(&lab);
+}
