@@ -92,7 +92,7 @@ pub fn coordinate(agenda: &Agenda, crew: Crew, report: &mut ClusterReport, concl
     let mut launch = None;
     match crew {
         Crew::Ssh(ssh) => launch.insert(ssh).briefing.port = run.hub.port,
-        Crew::Launched(member) => drop(std::thread::spawn(move || member.run())),
+        Crew::Launched(member) => drop(std::thread::spawn(move || member.run_beside_coordinator())),
     }
     let ending = run.gather(launch.as_mut()).and_then(|()| run.measure());
     let last_word = ending.clone().map_or_else(Down::Failed, |()| Down::Finish);

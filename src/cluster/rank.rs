@@ -36,7 +36,18 @@ pub struct Member {
 impl Member {
     /// Takes part until the coordinator says that the run is over.
     pub fn run(&self) -> Result<()> {
-        let mut channel = self.reach_coordinator()?;
+        self.run_on(self.reach_coordinator()?)
+    }
+
+    /// As rank 0. Once it has joined, the coordinator in this process tells of its troubles.
+    pub fn run_beside_coordinator(&self) {
+        match self.reach_coordinator() {
+            Ok(channel) => drop(self.run_on(channel)),
+            Err(cause) => crate::output::warn(format_args!("rank 0 cannot join: {cause}")),
+        }
+    }
+
+    fn run_on(&self, mut channel: Channel) -> Result<()> {
         let ending = self.take_part(&mut channel);
         channel.part(ending.as_ref().err());
         ending
@@ -110,7 +121,8 @@ impl Member {
                     Down::Finish => return Ok(()),
                     Down::Beat(_) => {}
                     Down::Failed(cause) => {
-                        return Err(Error::new(cause.kind, format!("the coordinator says: {:.2000}", cause.message)));
+                        let kind = if cause.is_signal() { Kind::Peer } else { cause.kind };
+                        return Err(Error::new(kind, format!("the coordinator says: {:.2000}", cause.message)));
                     }
                 }
             }
