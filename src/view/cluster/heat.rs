@@ -23,11 +23,11 @@ const MOST_LABELS: usize = 32;
 /// The least share of the median, the colour, and the key. Blue against orange suits most colour blindness.
 const SHADES: [(f64, &str, &str); 8] = [
     (1.1, "#7fb2dc", "110%+"),
-    (0.97, "#bcd8ee", "97%"),
-    (0.9, "#e4ecf2", "90%"),
-    (0.75, "#fbe3b4", "75%"),
-    (0.5, "#f6ad55", "50%"),
-    (0.25, "#e8710a", "25%"),
+    (0.97, "#b0d0ea", "97%+"),
+    (0.9, "#d6e5f2", "90%+"),
+    (0.75, "#fbe3b4", "75%+"),
+    (0.5, "#f6ad55", "50%+"),
+    (0.25, "#e8710a", "25%+"),
     (0.0, "#c22e1f", "less"),
     (f64::MIN, "#4a1060", "failed"),
 ];
