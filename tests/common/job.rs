@@ -23,6 +23,9 @@ pub fn poll<T>(seconds: u64, mut ask: impl FnMut() -> Option<T>) -> Option<T> {
     }
 }
 
+/// Makes the command that sends a named signal to a process id.
+type Signaller = dyn Fn(u32, &str) -> Command + Send + Sync;
+
 /// A running command. Dropping it kills it.
 pub struct Job {
     line: String,
@@ -30,7 +33,7 @@ pub struct Job {
     stdout: NamedTempFile,
     stderr: NamedTempFile,
     /// Sends the signal that it is given by name.
-    signaller: Box<dyn Fn(u32, &str) -> Command + Send + Sync>,
+    signaller: Box<Signaller>,
     report: Option<PathBuf>,
 }
 

@@ -5,6 +5,7 @@ mod common;
 
 mod cluster;
 mod explain;
+mod fault_matrix;
 mod faults;
 mod gpu;
 mod harness;
