@@ -164,16 +164,18 @@ impl<'a> Banner<'a> {
             tested.chain(plan.flow_control.then_some(None))
         });
         let shows_gids = self.rail.path.gid_index.is_some() || self.rail.link_layer == LinkLayer::Ethernet;
+        // With -R or -z, perftest prints every test's addresses as a send test's.
+        let shows_keys = plan.exchange == Exchange::Tcp;
         let mut lines = Vec::new();
         for ((side, end), keys) in [("local", self.local), ("remote", self.remote)].into_iter().zip(keys) {
             for (rail, keys) in rails.clone().zip(keys).filter_map(|(rail, keys)| Some((rail?, keys))) {
                 let path = end.rails.get(rail).map_or(&end.path, |rail| &rail.path);
                 let lid = if path.lid == 0 { "0000".into() } else { format!("{:#04x}", path.lid) };
                 let mut line = format!(" {side} address: LID {lid} QPN {:#06x} PSN {:#06x}", keys.qp, keys.psn);
-                if plan.verb == Verb::Read {
+                if shows_keys && plan.verb == Verb::Read {
                     line += &format!(" OUT {:#04x}", plan.outstanding_reads.unwrap_or(1));
                 }
-                if plan.verb != Verb::Atomic && !plan.two_sided() {
+                if shows_keys && plan.verb != Verb::Atomic && !plan.two_sided() {
                     line += &format!(" RKey {:#08x} VAddr {:#016x}", keys.key, keys.address);
                 }
                 lines.push(line);
