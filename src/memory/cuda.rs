@@ -131,7 +131,7 @@ impl Allocation {
         };
         match allocation.export(bytes) {
             Ok(fd) => allocation.dmabuf = Some(fd),
-            Err(cause) if dmabuf_only => bail!(Path, "--use_cuda_dmabuf cannot be met: {cause}"),
+            Err(cause) if dmabuf_only => bail!(Path, "--use_cuda_dmabuf asks for a dma-buf, but {cause}"),
             Err(_) if has_peer_memory() => {}
             Err(cause) => bail!(
                 Path,

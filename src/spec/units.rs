@@ -84,8 +84,8 @@ pub fn cores(text: &str) -> Result<Vec<u32>, String> {
 pub fn payload_words(text: &str) -> Result<Vec<u32>, String> {
     let mut words = Vec::new();
     for (line, number) in text.trim_start_matches('\u{feff}').split('\n').zip(1..) {
-        for word in line.split(|mark: char| mark.is_whitespace() || ",;".contains(mark)).filter(|word| !word.is_empty())
-        {
+        let separates = |mark: char| mark.is_whitespace() || ",;\"".contains(mark);
+        for word in line.split(separates).filter(|word| !word.is_empty()) {
             let digits = word.strip_prefix("0x").or(word.strip_prefix("0X")).unwrap_or(word);
             let shown = || word.chars().take(20).collect::<String>();
             let parsed = u32::from_str_radix(digits, 16);

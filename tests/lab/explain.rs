@@ -22,7 +22,7 @@ fn finding<'a>(end: &'a Finished, code: &str) -> &'a Value {
 
 #[test]
 fn a_clean_link_has_counters_from_both_ends_and_no_findings() {
-    let run = Lab::take().pair("send-bw", &format!("send-bw -s 4096 -D 3 {B0}")).ok();
+    let run = Lab::take().pair("send-bw", &format!("send-bw -s 4096 -t 32 -u 20 -D 3 {B0}")).ok();
     assert!(codes(&run.client).is_empty() && codes(&run.server).is_empty(), "{run:?}");
     let result = &run.client.report["results"][0];
     let messages = result["messages"].as_u64().unwrap();

@@ -41,7 +41,7 @@ fn huge_pages_hold_many_regions_and_too_few_are_refused() {
     let run = lab.start("a", &format!("{line} -s 1000 -q 24 --mr_per_qp -n 5 --verify")).wait().ok();
     assert_eq!(run.report["local"]["features"]["memory"], "huge_pages");
     assert_eq!(run.figure("verified_messages"), 120.0);
-    lab.start("a", &format!("{line} -s 16M")).wait().exits(1).says("too few huge pages").says("nr_hugepages");
+    lab.start("a", &format!("{line} -s 8M")).wait().exits(1).says("too few huge pages").says("nr_hugepages");
 }
 
 #[test]
