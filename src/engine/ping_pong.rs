@@ -53,15 +53,35 @@ enum Arrival {
 impl PingPong<'_> {
     /// Sends each ping and times its answer.
     pub fn lead(&mut self, started_at: u64) -> Result<(), Fault> {
+        match (self.receives.is_some(), self.markers.is_some()) {
+            (false, false) => self.lead_by::<false, false>(started_at),
+            (false, true) => self.lead_by::<false, true>(started_at),
+            (true, false) => self.lead_by::<true, false>(started_at),
+            (true, true) => self.lead_by::<true, true>(started_at),
+        }
+    }
+
+    /// Answers each ping at once, and does its chores afterwards. It times from one answer to the next.
+    pub fn follow(&mut self, started_at: u64) -> Result<(), Fault> {
+        match (self.receives.is_some(), self.markers.is_some()) {
+            (false, _) => self.follow_by::<false, true>(started_at),
+            (true, false) => self.follow_by::<true, false>(started_at),
+            (true, true) => self.follow_by::<true, true>(started_at),
+        }
+    }
+
+    /// The constants say how a message shows, so that the timed span need not ask.
+    #[inline(never)]
+    fn lead_by<const RECEIVED: bool, const MARKED: bool>(&mut self, started_at: u64) -> Result<(), Fault> {
         let (mut answered, mut slowest, mut previous) = (0, 0, started_at);
         let least_patience = clock::ticks_in(LEAST_PATIENCE_SECONDS);
         while self.sent < self.quota && self.pause() {
             let marker = (self.sent + 1) as u8;
             let Some(batch) = self.prepare(marker)? else { break };
-            let patience = if self.lossy { least_patience.max(10 * slowest) } else { u64::MAX };
+            let patience = (MARKED && self.lossy).then(|| least_patience.max(10 * slowest));
             let start = self.clock.raw();
-            posted(self.sends.poster.post_prepared(batch))?;
-            match self.wait(|found| found == marker, start.saturating_add(patience))? {
+            posted(self.sends.poster.post_prepared())?;
+            match self.wait::<RECEIVED, MARKED>(|found| found == marker, patience.map(|ticks| (start, ticks)))? {
                 Arrival::At(end, polled) => {
                     self.absorb(polled, batch.sequence)?;
                     answered += 1;
@@ -71,7 +91,9 @@ impl PingPong<'_> {
                     self.slot.sent.stamp(answered, end);
                 }
                 // Nothing has answered yet, so the path may only be slow.
-                Arrival::GivenUp if answered == 0 => slowest = (slowest + patience / 5).min(least_patience * 2),
+                Arrival::GivenUp if answered == 0 => {
+                    slowest = (slowest + patience.unwrap_or(0) / 5).min(least_patience * 2)
+                }
                 Arrival::GivenUp => {}
                 Arrival::Stopped => return Ok(()),
             }
@@ -80,15 +102,17 @@ impl PingPong<'_> {
         self.drain()
     }
 
-    /// Answers each ping at once, and does its chores afterwards. It times from one answer to the next.
-    pub fn follow(&mut self, started_at: u64) -> Result<(), Fault> {
+    #[inline(never)]
+    fn follow_by<const RECEIVED: bool, const MARKED: bool>(&mut self, started_at: u64) -> Result<(), Fault> {
         let (mut seen, mut previous) = (0, None);
         while self.sent < self.quota && self.slot.command.load(Relaxed) != STOP {
-            let Arrival::At(arrived, polled) = self.wait(|found| found != seen, u64::MAX)? else { return Ok(()) };
+            let Arrival::At(arrived, polled) = self.wait::<RECEIVED, MARKED>(|found| found != seen, None)? else {
+                return Ok(());
+            };
             seen = self.markers.map_or(0, |markers| markers.incoming.load(Relaxed));
             self.absorb(polled, self.sends.windows[0].posted)?;
-            let Some(batch) = self.prepare(seen)? else { return Ok(()) };
-            posted(self.sends.poster.post_prepared(batch))?;
+            let Some(_) = self.prepare(seen)? else { return Ok(()) };
+            posted(self.sends.poster.post_prepared())?;
             if let Some(start) = previous.replace(arrived) {
                 self.record(started_at, start, arrived);
             }
@@ -128,36 +152,41 @@ impl PingPong<'_> {
         Ok(Some(batch))
     }
 
-    /// Waits for a message whose marker, if there are markers, is `wanted`.
+    /// Waits for a message whose marker, if there are markers, is `wanted`. `patience` is a start and a span in ticks.
     #[inline(always)]
-    fn wait(&mut self, wanted: impl Fn(u8) -> bool, deadline: u64) -> Result<Arrival, Fault> {
-        for spins in 1u64.. {
-            let polled = match (&mut self.receives, self.markers) {
-                (Some(receives), _) => receives.poll(),
-                (None, None) => self.sends.poll(),
-                (None, Some(_)) => 0,
+    fn wait<const RECEIVED: bool, const MARKED: bool>(
+        &mut self,
+        wanted: impl Fn(u8) -> bool,
+        patience: Option<(u64, u64)>,
+    ) -> Result<Arrival, Fault> {
+        let mut spins = 0u32;
+        loop {
+            let polled = match (RECEIVED, MARKED) {
+                (true, _) => self.receives.as_mut().map_or(0, Pump::poll),
+                (false, false) => self.sends.poll(),
+                (false, true) => 0,
             };
-            let signalled = polled != 0 || (self.receives.is_none() && self.markers.is_some());
-            if signalled && self.markers.is_none_or(|markers| wanted(markers.incoming.load(Acquire))) {
+            let signalled = polled != 0 || (MARKED && !RECEIVED);
+            if signalled && (!MARKED || self.markers.is_some_and(|markers| wanted(markers.incoming.load(Acquire)))) {
                 return Ok(Arrival::At(self.clock.raw(), polled));
             }
+            spins = spins.wrapping_add(1);
             if polled != 0 {
                 // A late answer to a ping that was given up, or an error.
                 self.receives.as_mut().map_or(Ok(()), |receives| receives.retire(polled))?;
                 self.tidy()?;
             } else if self.slot.command.load(Relaxed) == STOP {
-                break;
-            } else if deadline != u64::MAX && self.clock.raw() > deadline {
+                return Ok(Arrival::Stopped);
+            } else if patience.is_some_and(|(start, ticks)| self.clock.raw().saturating_sub(start) > ticks) {
                 return Ok(Arrival::GivenUp);
             } else {
-                if spins % 4096 == 0 || self.idler.sleeps() {
+                if spins.is_multiple_of(4096) || self.idler.sleeps() {
                     // A failed send shows only in its own CQ.
                     self.tidy()?;
                 }
                 self.idler.wait()?;
             }
         }
-        Ok(Arrival::Stopped)
     }
 
     /// Checks what [`Self::wait`] polled.

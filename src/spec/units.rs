@@ -117,7 +117,7 @@ mod tests {
 
     #[test]
     fn a_payload_file_may_be_saved_in_any_common_way() {
-        assert_eq!(payload_words("\u{feff}0xAABBCCDD, 0X1\r\n\r\nff;\n").unwrap(), [0xaabb_ccdd, 1, 0xff]);
+        assert_eq!(payload_words("\u{feff}\"0xAABBCCDD\", 0X1\r\n\r\nff;\n").unwrap(), [0xaabb_ccdd, 1, 0xff]);
         assert!(payload_words("0x1\n0x123456789").unwrap_err().starts_with("line 2"));
     }
 }

@@ -1,6 +1,7 @@
 //! Completion queues, polled through the plain or the extended interface.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
@@ -139,36 +140,49 @@ impl Cq {
     }
 
     fn poll_extended(&self, into: &mut [sys::ibv_wc]) -> i32 {
-        let cq = self.raw.as_ptr().cast::<sys::ibv_cq_ex>();
         // Older rxe providers skip an entry when `ibv_end_poll` follows an empty `ibv_next_poll`.
-        let one_per_start = self.context.is_rxe();
-        let mut taken = 0;
-        // SAFETY: the CQ is extended. Fields are read between a successful start and its one end.
-        unsafe {
-            loop {
-                match sys::ibv_start_poll(cq, &mut sys::ibv_poll_cq_attr { comp_mask: 0 }) {
-                    0 => {}
-                    libc::ENOENT => return taken as i32,
-                    _ => return -1,
-                }
-                let mut next = 0;
-                while next == 0 {
-                    let completion = &mut into[taken];
-                    (completion.wr_id, completion.status) = ((*cq).wr_id, (*cq).status);
-                    if completion.status != 0 {
-                        completion.vendor_err = sys::ibv_wc_read_vendor_err(cq);
-                    }
-                    taken += 1;
-                    next = if taken == into.len() || one_per_start { libc::ENOENT } else { sys::ibv_next_poll(cq) };
-                }
-                sys::ibv_end_poll(cq);
-                if next != libc::ENOENT {
-                    return -1;
-                }
-                if taken == into.len() || !one_per_start {
-                    return taken as i32;
-                }
+        if self.context.is_rxe() { self.poll_one_by_one(into) } else { self.poll_once(into) }
+    }
+
+    #[inline(never)]
+    fn poll_one_by_one(&self, into: &mut [sys::ibv_wc]) -> i32 {
+        for (slot, taken) in into.chunks_mut(1).zip(0..) {
+            match self.poll_once(slot) {
+                0 => return taken,
+                1 => {}
+                broken => return broken,
             }
+        }
+        into.len() as i32
+    }
+
+    /// One start, as many completions as there are and `into` holds, and one end.
+    #[inline(never)]
+    fn poll_once(&self, into: &mut [sys::ibv_wc]) -> i32 {
+        let (cq, Range { start, end }) = (self.raw.as_ptr().cast::<sys::ibv_cq_ex>(), into.as_mut_ptr_range());
+        // SAFETY: the CQ is extended, and `into` is never empty. Fields are read between a successful start and its end.
+        unsafe {
+            let Some(next_poll) = (*cq).next_poll else { return -1 };
+            match sys::ibv_start_poll(cq, &mut sys::ibv_poll_cq_attr { comp_mask: 0 }) {
+                0 => {}
+                libc::ENOENT => return 0,
+                _ => return -1,
+            }
+            let mut slot = start;
+            let ending = loop {
+                ((*slot).wr_id, (*slot).status) = ((*cq).wr_id, (*cq).status);
+                slot = slot.add(1);
+                if (*cq).status != 0 || slot == end {
+                    (*slot.sub(1)).vendor_err = if (*cq).status != 0 { sys::ibv_wc_read_vendor_err(cq) } else { 0 };
+                    break libc::ENOENT;
+                }
+                match next_poll(cq) {
+                    0 => {}
+                    errno => break errno,
+                }
+            };
+            sys::ibv_end_poll(cq);
+            if ending == libc::ENOENT { slot.offset_from(start) as i32 } else { -1 }
         }
     }
 

@@ -20,6 +20,18 @@ macro_rules! entry {
 impl Sends {
     #[inline(never)]
     pub(super) fn post_built(&mut self, queue: u32, batch: Batch) -> i32 {
+        self.build_each(queue, Some(batch))
+    }
+
+    /// Posts the request that [`Self::prepare_one`] was given.
+    #[inline(never)]
+    pub(super) fn post_one_built(&mut self) -> i32 {
+        self.build_each(0, None)
+    }
+
+    /// Without a batch, it posts the first slot with the id and flags that the QP holds.
+    #[inline(always)]
+    fn build_each(&mut self, queue: u32, batch: Option<Batch>) -> i32 {
         let Route { qp, remote, remote_key: key, .. } = self.routes[queue as usize];
         let qp = qp.cast::<ibv_qp_ex>();
         // SAFETY: an extended QP begins with its plain one, and was made with this opcode. `build` calls
@@ -53,22 +65,35 @@ impl Sends {
 
     /// `begin` opens a request for the slot at an offset. The payload is added here.
     #[inline(always)]
-    fn build(&self, queue: u32, batch: Batch, begin: impl Fn(u64) + Copy) -> i32 {
+    fn build(&self, queue: u32, batch: Option<Batch>, begin: impl Fn(u64) + Copy) -> i32 {
         let (Route { qp, local, local_key, .. }, bytes) = (self.routes[queue as usize], self.shape.bytes);
         let qp = qp.cast::<ibv_qp_ex>();
-        // SAFETY: as in `post_built`. The offsets lie in the area, as `new` checked.
+        // SAFETY: as in `build_each`. The offsets lie in the area, as `new` checked.
         unsafe {
             if self.shape.inline {
                 let copy = entry!(qp, wr_set_inline_data);
-                self.build_lists(queue, batch, move |offset| {
+                self.enclose(queue, batch, move |offset| {
                     (begin(offset), copy(qp, (local + offset) as *mut _, bytes as usize)).1
                 })
             } else {
                 let point = entry!(qp, wr_set_sge);
-                self.build_lists(queue, batch, move |offset| {
-                    (begin(offset), point(qp, local_key, local + offset, bytes)).1
-                })
+                self.enclose(queue, batch, move |offset| (begin(offset), point(qp, local_key, local + offset, bytes)).1)
             }
+        }
+    }
+
+    #[inline(always)]
+    fn enclose(&self, queue: u32, batch: Option<Batch>, request: impl Fn(u64) + Copy) -> i32 {
+        if let Some(batch) = batch {
+            return self.build_lists(queue, batch, request);
+        }
+        let qp = self.routes[queue as usize].qp.cast::<ibv_qp_ex>();
+        // SAFETY: as in `build_each`.
+        unsafe {
+            let (start, complete) = (entry!(qp, wr_start), entry!(qp, wr_complete));
+            start(qp);
+            request(0);
+            complete(qp)
         }
     }
 
@@ -77,7 +102,7 @@ impl Sends {
         let (qp, slots, list) =
             (self.routes[queue as usize].qp.cast::<ibv_qp_ex>(), self.shape.slots, u64::from(self.shape.list));
         let (batch_end, mut list_end) = (batch.sequence + u64::from(batch.count), batch.sequence);
-        // SAFETY: as in `post_built`. Each start is followed by its one completion before the batch ends.
+        // SAFETY: as in `build_each`. Each start is followed by its one completion before the batch ends.
         unsafe {
             let (start, complete) = (entry!(qp, wr_start), entry!(qp, wr_complete));
             self.each_run(queue, batch, |Range { start: mut next, end }, id, flags| {

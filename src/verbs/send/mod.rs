@@ -281,24 +281,33 @@ impl Sends {
     }
 
     /// Does ahead of a timed span all that can be done for a batch of one on the first queue.
+    ///
+    /// # Panics
+    /// If lists are longer than one.
     #[inline(always)]
     pub fn prepare_one(&mut self, batch: Batch) {
         let retires = if batch.first_signal == 1 { self.shape.moderation } else { batch.tail };
-        let work = &mut self.requests[0].work;
-        (work.wr_id, work.send_flags) = (request_id(0, retires), self.flags | if retires > 0 { SIGNALLED } else { 0 });
+        let (id, flags) = (request_id(0, retires), self.flags | if retires > 0 { SIGNALLED } else { 0 });
+        match self.method {
+            Method::Singles => (self.requests[0].work.wr_id, self.requests[0].work.send_flags) = (id, flags),
+            // SAFETY: with this method the QP is an extended one.
+            Method::Builder => unsafe {
+                let qp = self.routes[0].qp.cast::<sys::ibv_qp_ex>();
+                ((*qp).wr_id, (*qp).wr_flags) = (id, flags);
+            },
+            Method::Chains => panic!("a chain cannot be posted one request at a time"),
+        }
     }
 
     /// Posts what [`Self::prepare_one`] was given, from the first slot.
     #[inline(always)]
-    pub fn post_prepared(&mut self, batch: Batch) -> i32 {
-        let mut refused = MaybeUninit::uninit();
-        match self.method {
-            // SAFETY: there is always one route and one request, which this method never links to another.
-            Method::Singles => unsafe {
-                (self.post_send)(self.routes[0].qp, self.requests.as_mut_ptr().cast(), refused.as_mut_ptr())
-            },
-            _ => self.post(0, batch),
+    pub fn post_prepared(&mut self) -> i32 {
+        if self.method == Method::Builder {
+            return self.post_one_built();
         }
+        let mut refused = MaybeUninit::uninit();
+        // SAFETY: there is always one route and one request, and `prepare_one` saw that it is linked to no other.
+        unsafe { (self.post_send)((*self.routes.as_ptr()).qp, self.requests.as_mut_ptr().cast(), refused.as_mut_ptr()) }
     }
 
     /// Splits a batch into runs with one id and one set of flags, so that no request tests for a signal.
