@@ -1,10 +1,17 @@
 //! Reading perftest's output, from stock perftest or from rdmabench under its names.
 
-use super::job::Finished;
+use super::job::{Finished, Pair};
 
 /// The stock program: the installed one, or that of the build in the folder `$PERFTEST`.
 pub fn stock(line: &str) -> String {
     std::env::var("PERFTEST").map_or(line.into(), |folder| format!("{folder}/{line}"))
+}
+
+/// Runs a pair again, twice at most, if stock perftest failed to measure its CPU's clock. A busy machine makes it.
+pub fn with_sound_clock(run: impl Fn() -> Pair) -> Pair {
+    let is_sound =
+        |pair: &Pair| [&pair.server, &pair.client].iter().all(|end| !end.stderr.contains("Correlation coef"));
+    (0..2).map(|_| run()).find(is_sound).unwrap_or_else(run)
 }
 
 impl Finished {

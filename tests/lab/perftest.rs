@@ -2,7 +2,7 @@
 
 use crate::common::job::{Finished, Job, Pair};
 use crate::common::lab::{B0, Lab};
-use crate::common::perftest::stock;
+use crate::common::perftest::{stock, with_sound_clock};
 
 const PORT: u16 = 18515;
 
@@ -25,8 +25,8 @@ fn start_as_server(lab: &Lab, our_line: &str, stock_line: &str) -> Pair<Job> {
 
 /// Runs `line` with this end as the client, then as the server. Returns the ends: ours first, then stock's.
 fn in_both_roles(lab: &Lab, line: &str) -> [[Finished; 2]; 2] {
-    let first = start_as_client(lab, line, line).wait().ok();
-    let second = start_as_server(lab, line, line).wait().ok();
+    let first = with_sound_clock(|| start_as_client(lab, line, line).wait()).ok();
+    let second = with_sound_clock(|| start_as_server(lab, line, line).wait()).ok();
     [[first.client, first.server], [second.server, second.client]]
 }
 
@@ -106,7 +106,10 @@ fn timed_runs_end_together() {
 fn a_passive_server_outlasts_its_timeout_while_packets_come_and_not_once_they_stop() {
     let lab = Lab::take();
     // From 6.28 on the client's -D is known here, but the wait is the same.
-    let run = start_as_server(&lab, "ib_read_bw -s 1024 --timeout 3", "ib_read_bw -d rxe0 -s 1024 -D 6").wait().ok();
+    let run = with_sound_clock(|| {
+        start_as_server(&lab, "ib_read_bw -s 1024 --timeout 3", "ib_read_bw -d rxe0 -s 1024 -D 6").wait()
+    })
+    .ok();
     assert_eq!(run.server.perftest_counts(), run.client.perftest_counts());
 
     let mut run = start_as_server(&lab, "ib_read_bw -s 1024 --timeout 3", "ib_read_bw -d rxe0 -s 1024 -D 100");

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::common::job::{Finished, Job, Pair};
 use crate::common::null::Null;
-use crate::common::perftest::stock;
+use crate::common::perftest::{stock, with_sound_clock};
 
 /// With the links in the folder `ours`.
 fn linked() -> Null {
@@ -25,7 +25,7 @@ fn start(null: &Null, server: &str, client: &str) -> Pair<Job> {
 
 #[track_caller]
 fn pair(server: &str, client: &str) -> Pair {
-    start(&linked(), server, client).wait()
+    with_sound_clock(|| start(&linked(), server, client).wait())
 }
 
 #[track_caller]
@@ -112,6 +112,7 @@ fn play(server: &str, version: &str, messages: &[&[u8]]) -> (Vec<Vec<u8>>, Finis
 }
 
 const OPENING: [&[u8]; 3] = [&[0, 1, 0, 0], &[0, 0, 0, 0x80], b"3\0"];
+const KEY: &[u8] = b"0001:0001:000011:91b9ce:000002a5:00007f438c706000:00000000\0";
 
 #[test]
 fn an_old_silent_or_senseless_peer_is_named_within_the_deadline() {
@@ -130,11 +131,10 @@ fn the_negotiation_of_6_28_is_answered_in_the_clients_length_with_its_count_and_
     for length in [312, 320] {
         terms.resize(length, 0);
         terms[224..228].copy_from_slice(&16u32.to_ne_bytes());
-        let key = b"0001:0001:000011:91b9ce:000002a5:00007f438c706000:00000000\0";
         let result = [65536, 77, 0, 524.288f64.to_bits(), 1f64.to_bits()].map(u64::to_be_bytes);
-        let (keys, result) = ([&key[..]; 4], result.each_ref().map(|value| &value[..]));
+        let result = result.each_ref().map(|value| &value[..]);
         let (answers, server) =
-            play("ib_write_bw", "6.28", &[&OPENING[..], &[&terms], &keys, &result, &[key]].concat());
+            play("ib_write_bw", "6.28", &[&OPENING[..], &[&terms], &[KEY; 4], &result, &[KEY]].concat());
         assert!(answers[0].starts_with(b"6.29\0"));
         assert_eq!(answers[1..5], [&[0, 0, 0x10, 0][..], &[0, 0, 0, 0x40], b"5\0", &terms]);
         assert_eq!(server.says("Mtu             : 1024[B]").perftest_rows(), [[65536.0, 77.0, 62500.0, 62500.0, 1.0]]);
@@ -142,6 +142,15 @@ fn the_negotiation_of_6_28_is_answered_in_the_clients_length_with_its_count_and_
     }
     let (_, server) = play("ib_write_bw -s 8 -n 5", "6.29", &[&OPENING[..], &[&terms]].concat());
     server.exits(1).says("-s is 8 here and 65536 there; -n is 5 here and 77 there");
+}
+
+#[test]
+fn a_peer_that_could_not_time_its_run_is_seen_off_and_its_zero_is_no_result() {
+    let result = [65536u64, 77, 0, 0, 0].map(u64::to_be_bytes);
+    let messages = [&OPENING[..], &[KEY; 4], &result.each_ref().map(|value| &value[..]), &[KEY]].concat();
+    let (answers, server) = play("ib_write_bw", "6.06", &messages);
+    assert_eq!((answers.len(), server.perftest_rows().len()), (1 + messages.len(), 0), "{server:?}");
+    server.exits(1).says("a rate of zero for messages of 65536 bytes").says("its CPU's clock");
 }
 
 #[test]

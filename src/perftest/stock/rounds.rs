@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::is_write_latency;
 use super::peer::{Patience, Peer};
 use crate::control::{Channel, Seen};
-use crate::error::{Kind, Result};
+use crate::error::{Kind, Result, error};
 use crate::fabric::PathWatch;
 use crate::host::counters::Snapshot;
 use crate::host::usage::CpuTime;
@@ -31,6 +31,8 @@ struct Rounds<'a, 'job, 'channel> {
     plan: Plan,
     role: Role,
     follows_client: bool,
+    /// The sizes that the peer could not time. They fail the run at its end, since a peer left early may hang.
+    untimed_sizes: Vec<u32>,
 }
 
 /// Measures every size, and closes the run.
@@ -40,8 +42,9 @@ pub fn measure(session: &mut Session, peer: &mut Peer, bench: &mut Bench, follow
         |adapter: &Option<String>| PathWatch::start(&own.device, own.number, adapter.as_deref(), own.lid, other.lid);
     let watch = session.job.watch_path.as_ref().map(start_watch).transpose()?;
     let (plan, role) = (bench.endpoint.plan.clone(), session.role);
-    let mut rounds = Rounds { session, peer, bench, plan, role, follows_client };
+    let mut rounds = Rounds { session, peer, bench, plan, role, follows_client, untimed_sizes: Vec::new() };
     let ending = if rounds.plan.works(role) { rounds.take_part() } else { rounds.be_target() };
+    let ending = ending.and_then(|()| rounds.require_rates());
     match watch.map(PathWatch::finish) {
         Some(Ok(findings)) => session.report.findings.extend(findings),
         Some(Err(cause)) => session.note(format!("warning: --watch-path has no second sample: {cause}")),
@@ -72,10 +75,11 @@ impl Rounds<'_, '_, '_> {
         let bytes = self.swap_summaries(vec![0; summary::LENGTH])?;
         // What an endless run reports is not of any window.
         if self.plan.stop != Stop::Never {
-            let Summary { size_bytes, measurement, .. } = self.peer.validated(Summary::parse(&bytes))?;
-            let own = Seen { outcome: own, ..Seen::default() };
-            self.session
-                .record(outcome(&self.plan, self.role, size_bytes, own, as_sent(Some(measurement)), false), &[]);
+            let theirs = self.peer.validated(Summary::parse(&bytes))?;
+            let (size, own) = (theirs.size_bytes, Seen { outcome: own, ..Seen::default() });
+            if let sent @ Some(_) = self.timed(theirs) {
+                self.session.record(outcome(&self.plan, self.role, size, own, as_sent(sent), false), &[]);
+            }
         }
         self.peer.meet()
     }
@@ -114,7 +118,8 @@ impl Rounds<'_, '_, '_> {
         self.leave_out_first_ping(&mut own);
         let theirs = own.error.take().map_or(Ok(()), Err).and_then(|()| self.after_traffic(size, &own.seen.outcome));
         let sent = theirs.as_ref().ok().cloned().flatten();
-        let mut result = outcome(&self.plan, self.role, size, own.seen, as_sent(sent), theirs.is_err());
+        let partial = theirs.is_err() || self.untimed_sizes.contains(&size);
+        let mut result = outcome(&self.plan, self.role, size, own.seen, as_sent(sent), partial);
         if both {
             // The peer never says what reached it.
             result = Outcome { delivered_messages: None, lost_messages: None, ..result };
@@ -207,7 +212,7 @@ impl Rounds<'_, '_, '_> {
             _ if !both => None,
             // Here no reports are swapped, and each end counts what arrived.
             Stop::Time { .. } if two_sided => own.received.clone(),
-            _ => Some(self.swap_results(size, &own.sent.clone().unwrap_or_default())?),
+            _ => self.swap_results(size, &own.sent.clone().unwrap_or_default())?,
         };
         if meets && meets_last {
             self.peer.meet()?;
@@ -215,7 +220,7 @@ impl Rounds<'_, '_, '_> {
         Ok(theirs)
     }
 
-    fn swap_results(&mut self, size: u32, sent: &Measurement) -> Result<Measurement> {
+    fn swap_results(&mut self, size: u32, sent: &Measurement) -> Result<Option<Measurement>> {
         let bytes = self.swap_summaries(Summary::encode(size, sent, self.peer.unit))?;
         let theirs = self.peer.validated(Summary::parse(&bytes))?;
         if theirs.size_bytes != size {
@@ -226,7 +231,22 @@ impl Rounds<'_, '_, '_> {
             self.session
                 .note("warning: only one end has --report_gbits, so the sum that the peer shows is wrong".into());
         }
-        Ok(theirs.measurement)
+        Ok(self.timed(theirs))
+    }
+
+    fn timed(&mut self, theirs: Summary) -> Option<Measurement> {
+        self.untimed_sizes.extend(theirs.untimed.then_some(theirs.size_bytes));
+        (!theirs.untimed).then_some(theirs.measurement)
+    }
+
+    fn require_rates(&self) -> Result<()> {
+        let Some(size) = self.untimed_sizes.first() else { return Ok(()) };
+        Err(error!(
+            Peer,
+            "{} sent a rate of zero for messages of {size} bytes. perftest does that when it fails to measure its \
+             CPU's clock, as on a busy or virtual host. Run the test again, or use rdmabench on that end too",
+            self.peer.name()
+        ))
     }
 
     fn swap_summaries(&mut self, own: Vec<u8>) -> Result<Vec<u8>> {

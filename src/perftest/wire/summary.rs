@@ -14,6 +14,8 @@ pub struct Summary {
     pub measurement: Measurement,
     /// The message does not name it, but the ratio of bandwidth to message rate does.
     pub unit: Option<Unit>,
+    /// It has a count and no rate, as when perftest fails to measure its CPU's clock.
+    pub untimed: bool,
 }
 
 impl Summary {
@@ -34,8 +36,8 @@ impl Summary {
         else {
             return Err(format!("a result for messages of {size} bytes"));
         };
-        if messages == 0 && average == 0.0 && mpps == 0.0 {
-            return Ok(Self { size_bytes, ..Self::default() });
+        if average == 0.0 && mpps == 0.0 {
+            return Ok(Self { size_bytes, untimed: messages > 0, ..Self::default() });
         }
         let measurement = Measurement::new(size_bytes, messages, messages as f64 / mpps / 1e6);
         let agrees = |unit: &Unit| (average * unit.gbits() / measurement.gbit_per_s - 1.0).abs() < 0.01;
@@ -47,6 +49,7 @@ impl Summary {
         };
         // perftest often measures no peak, and divides by zero when messages are less than a cycle apart.
         let peak_gbit_per_s = (peak > 0.0 && peak < 1e18).then(|| peak * unit.gbits());
-        Ok(Self { size_bytes, measurement: Measurement { peak_gbit_per_s, ..measurement }, unit: Some(unit) })
+        let measurement = Measurement { peak_gbit_per_s, ..measurement };
+        Ok(Self { size_bytes, measurement, unit: Some(unit), untimed: false })
     }
 }
