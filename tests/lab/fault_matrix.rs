@@ -38,10 +38,11 @@ impl Case {
         })
     }
 
-    /// Each fault meets each phase on each path once, with ends and tests taking turns.
+    /// Each fault meets each phase, path, end and test once.
     fn is_in_sample(&self) -> bool {
-        self.on_server == (self.in_set_up ^ self.rdma_cm ^ (self.fault == Fault::Stop))
-            && self.ping_pong == (self.rdma_cm ^ (self.fault == Fault::Loss))
+        self.rdma_cm == (self.in_set_up ^ (self.fault != Fault::Loss))
+            && self.on_server == (self.in_set_up ^ (self.fault == Fault::Stop))
+            && self.ping_pong == (self.in_set_up ^ (self.fault != Fault::Kill))
     }
 
     fn test(&self) -> &'static str {
