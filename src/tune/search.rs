@@ -99,13 +99,25 @@ impl Search {
             self.record(index, measured, |candidate| &mut candidate.search_mpps);
         }
         let Candidate { refusal: None, .. } = self.candidates[index] else { return Ok(()) };
-        if self.leader.is_none() || self.rate(index) > to_beat * TIE {
+        let trial_seconds = rig.seconds() - started;
+        if self.takes_lead(rig, index)? {
             self.leader = Some(index);
         }
         if due && self.leader == Some(index) {
-            self.trial_seconds = rig.seconds() - started;
+            self.trial_seconds = trial_seconds;
         }
         Ok(())
+    }
+
+    /// A host's speed drifts, so a leader that is beaten gets a fresh window before it yields.
+    fn takes_lead(&mut self, rig: &mut impl Rig, challenger: usize) -> Result<bool> {
+        let Some(leader) = self.leader else { return Ok(true) };
+        let beats = |search: &Self| search.rate(challenger) > search.rate(leader) * TIE;
+        if beats(self) {
+            let measured = rig.measure(self.candidates[leader].knobs)?;
+            self.record(leader, measured, |candidate| &mut candidate.search_mpps);
+        }
+        Ok(beats(self))
     }
 
     fn record(&mut self, index: usize, measured: Result<f64>, list: fn(&mut Candidate) -> &mut Vec<f64>) {
@@ -221,6 +233,24 @@ mod tests {
         let mut search = Search::new(Space { rails: 1, cores: 1, inline_bytes: None }, WINDOW);
         search.run(&mut Model(rate, 0.0), [SLOW; 2], 18.0).unwrap();
         assert_eq!(unlucky(search.winner().unwrap()), 10.0);
+    }
+
+    #[test]
+    fn a_host_that_speeds_up_does_not_lead_the_climb_astray() {
+        let worth = |knobs: Knobs| if knobs.tx_depth == 128 { 10.0 } else { 8.0 };
+        let mut speed = 1.0;
+        let mut model = Model(
+            |knobs: Knobs| {
+                speed = if knobs.tx_depth == 128 { speed } else { 2.0 };
+                Ok(worth(knobs) * speed)
+            },
+            0.0,
+        );
+        let mut search = Search::new(Space { rails: 1, cores: 1, inline_bytes: None }, WINDOW);
+        search.run(&mut model, [SLOW; 2], 18.0).unwrap();
+        let away = search.candidates.iter().map(|each| each.knobs).filter(|knobs| knobs.tx_depth != 128);
+        assert!(away.clone().count() > 0 && away.clone().all(|knobs| knobs.with_depth(128) == SLOW));
+        assert_eq!(search.winner().unwrap().tx_depth, 128);
     }
 
     #[test]

@@ -44,7 +44,7 @@ impl Knobs {
     }
 
     /// Moderation keeps its share of the queue, since that share decides how full the queue stays.
-    fn with_depth(self, tx_depth: u32) -> Self {
+    pub(super) fn with_depth(self, tx_depth: u32) -> Self {
         let scaled = u64::from(self.cq_moderation) * u64::from(tx_depth) / u64::from(self.tx_depth);
         let cq_moderation = if self.cq_moderation == 1 { 1 } else { scaled.max(1) as u32 };
         Self { tx_depth, cq_moderation, post_list: self.post_list.map(|list| list.min(tx_depth)), ..self }
@@ -94,7 +94,7 @@ impl Space {
                 steps.map(|cq_moderation| Knobs { cq_moderation, ..from }).collect()
             }
             Axis::List => {
-                let lists = [32, 8, 1].into_iter().filter(within).map(Some);
+                let lists = [64, 32, 8, 1].into_iter().filter(within).map(Some);
                 [None].into_iter().chain(lists).map(|post_list| Knobs { post_list, ..from }).collect()
             }
             Axis::Threads => {
