@@ -79,7 +79,7 @@ impl PingPong<'_> {
             let marker = (self.sent + 1) as u8;
             let Some(batch) = self.prepare(marker)? else { break };
             let patience = (MARKED && self.lossy).then(|| least_patience.max(10 * slowest));
-            let start = self.clock.raw();
+            let start = self.clock.start();
             posted(self.sends.poster.post_prepared())?;
             match self.wait::<RECEIVED, MARKED>(|found| found == marker, patience.map(|ticks| (start, ticks)))? {
                 Arrival::At(end, polled) => {

@@ -24,6 +24,13 @@ impl Clock {
         }
     }
 
+    /// Opens a timed span, once the work before it is done.
+    #[inline(always)]
+    pub fn start(&self) -> u64 {
+        cycles::settle();
+        self.raw()
+    }
+
     /// The system's time and the ticks at one moment: of a few tries, the one that was least disturbed.
     fn paired(&self) -> (Instant, u64) {
         let tries = (0..16).map(|_| (self.raw(), Instant::now(), self.raw()));

@@ -5,7 +5,7 @@ pub use x86::*;
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::{__cpuid, _rdtsc};
+    use std::arch::x86_64::{__cpuid, _mm_lfence, _rdtsc};
 
     /// Whether the counter keeps one rate in every power state.
     #[allow(unused_unsafe, reason = "cpuid is unsafe only in older versions of Rust")]
@@ -20,6 +20,13 @@ mod x86 {
         // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
         unsafe { _rdtsc() }
     }
+
+    /// Waits for earlier instructions, which a reading may otherwise overtake.
+    #[inline(always)]
+    pub fn settle() {
+        // SAFETY: every x86-64 CPU has the instruction, and it changes nothing.
+        unsafe { _mm_lfence() }
+    }
 }
 
 /// Elsewhere the kernel's clock is used.
@@ -32,3 +39,6 @@ pub fn is_invariant() -> bool {
 pub fn read() -> u64 {
     unreachable!("there is no invariant counter")
 }
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn settle() {}
