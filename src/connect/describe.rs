@@ -101,6 +101,9 @@ impl Endpoint {
             |lane: &Lane| usize::from(sends) * lane.send_cqs.len() + usize::from(receives) * lane.recv_cqs.len();
         let adapter = Folder::sysfs().device(&self.rails[0].port).follow("device");
         Features {
+            posting: None,
+            not_direct_because: None,
+            direct_check_failed: false,
             extended_posting: lanes.iter().all(|lane| lane.wires[0].qp.request.extended.is_some()),
             extended_polling: lanes.iter().all(|lane| lane.send_cqs[0].is_extended()),
             thread_domain: lanes.iter().all(|lane| lane.wires[0].qp.request.domain.is_lock_free()),

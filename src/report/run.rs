@@ -123,7 +123,13 @@ pub struct Worker {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Features {
-    /// Whether requests are posted with `ibv_wr_*` rather than `ibv_post_send`.
+    /// How this end reached its adapter. Where rails differ, it is the first rail's.
+    pub posting: Option<crate::spec::PostingMethod>,
+    /// Why `--posting auto` did not take the direct path on an mlx5 adapter.
+    pub not_direct_because: Option<String>,
+    /// Whether the reason is that the direct path failed its check on the adapter.
+    pub direct_check_failed: bool,
+    /// Whether requests are posted with `ibv_wr_*`.
     pub extended_posting: bool,
     pub extended_polling: bool,
     /// Whether QPs and CQs are free of the provider's locks.

@@ -5,6 +5,9 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::Exchange;
 use crate::report::LinkLayer;
 
@@ -29,6 +32,7 @@ pub struct Site {
     pub relaxed_ordering: bool,
     /// Fail, rather than carry on, if the device has no thread domains.
     pub require_lock_free: bool,
+    pub posting: Posting,
     pub completion_vector: u32,
     /// The least memory offered to the peer on each QP.
     pub least_area_bytes: usize,
@@ -54,6 +58,7 @@ impl Default for Site {
             on_demand_paging: false,
             relaxed_ordering: true,
             require_lock_free: false,
+            posting: Posting::Auto,
             completion_vector: 0,
             least_area_bytes: 4096,
             pause_before_teardown: Duration::ZERO,
@@ -61,6 +66,29 @@ impl Default for Site {
             secret: None,
         }
     }
+}
+
+/// What `--posting` asks for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Posting {
+    /// The cheapest method that is known to work on the device.
+    Auto,
+    /// As `Auto`, but never the direct path. It is the default under perftest's names.
+    Provider,
+    /// This method, or a refusal.
+    Only(PostingMethod),
+}
+
+/// How requests reach the adapter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PostingMethod {
+    /// rdmabench writes mlx5 WQEs and reads CQEs itself.
+    Direct,
+    /// The provider's `ibv_wr_*` functions.
+    Wr,
+    /// The provider's `ibv_post_send`.
+    Send,
 }
 
 /// What `-d`, `-i` and `-x` say about one rail.
