@@ -86,7 +86,7 @@ pub fn initialize(id: &Id, qp: &Qp, remote: Option<Verb>) -> io::Result<()> {
 }
 
 fn make_ready(id: &Id, qp: &Qp, reads: Reads, tuning: &Tuning) -> io::Result<()> {
-    match qp.request.transport {
+    match qp.spec().transport {
         _ if id.is_iwarp() => Ok(()),
         Transport::Ud => qp.connect(&Connection { send_psn: qp.psn, ..Connection::default() }),
         _ => qp.connect(&tuning.applied_to(id.connection(reads)?)),
@@ -195,7 +195,7 @@ impl Call<'_> {
             bail!(Path, "{} cannot reach {to}, which is of another IP version; change -x or the address", self.rail);
         }
         let begin = || {
-            let id = Id::new(events, self.qp.request.transport, tag)?;
+            let id = Id::new(events, self.qp.spec().transport, tag)?;
             self.tuning.tos.map_or(Ok(()), |tos| id.set_tos(tos))?;
             id.resolve_address(
                 route::scoped(from, 0, from),

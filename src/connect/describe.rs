@@ -8,7 +8,7 @@ use crate::host::facts;
 use crate::host::select::Choice;
 use crate::host::sysfs::Folder;
 use crate::report::{End, Features, Gpu, Path, Rail, Worker};
-use crate::spec::{Memory, Transport};
+use crate::spec::{Memory, PostingMethod, Transport};
 
 impl Choice {
     /// The rail as the report shows it. `gid_index` is None where packets carry no GRH.
@@ -43,7 +43,7 @@ impl Endpoint {
             let (address, mtu_bytes) = match &wire.datagrams {
                 Some((handle, _)) => (handle.address, self.plan.mtu_bytes),
                 // There is no address vector to read: rdma_cm's binding, checked when connecting, is all there is.
-                None if choice.port.iwarp || wire.qp.request.transport == Transport::Ud => {
+                None if choice.port.iwarp || wire.qp.spec().transport == Transport::Ud => {
                     rails.push(choice.rail(None));
                     continue;
                 }
@@ -101,12 +101,12 @@ impl Endpoint {
             |lane: &Lane| usize::from(sends) * lane.send_cqs.len() + usize::from(receives) * lane.recv_cqs.len();
         let adapter = Folder::sysfs().device(&self.rails[0].port).follow("device");
         Features {
-            posting: None,
-            not_direct_because: None,
-            direct_check_failed: false,
-            extended_posting: lanes.iter().all(|lane| lane.wires[0].qp.request.extended.is_some()),
+            posting: Some(first.method()),
+            not_direct_because: self.postings.iter().find_map(|posting| posting.not_direct_because.clone()),
+            direct_check_failed: self.postings.iter().any(|posting| posting.direct_check_failed),
+            extended_posting: sends && lanes.iter().all(|lane| lane.method() == PostingMethod::Wr),
             extended_polling: lanes.iter().all(|lane| lane.send_cqs[0].is_extended()),
-            thread_domain: lanes.iter().all(|lane| lane.wires[0].qp.request.domain.is_lock_free()),
+            thread_domain: lanes.iter().all(|lane| lane.wires[0].qp.spec().pd.has_thread_domain()),
             relaxed_ordering: first.relaxed_ordering,
             inline_bytes: lanes.iter().map(Lane::inline_bytes).min().unwrap_or(0),
             completion_queues: lanes.iter().map(cqs_in_use).sum::<usize>() as u32,

@@ -9,7 +9,7 @@ use crossbeam::sync::WaitGroup;
 
 use super::lane::Order;
 use super::site::{check_site, open_context};
-use super::{Keys, Lane, Wire, seat};
+use super::{Keys, Lane, Wire, posting, seat};
 use crate::error::{Error, Result, bail, error};
 use crate::host::select::Choice;
 use crate::host::{facts, usage};
@@ -30,6 +30,8 @@ pub struct Endpoint {
     /// Lowers the reads that this end may have outstanding, where the peer's plan may differ from it.
     pub reads_served_by_peer: u8,
     pub(super) contexts: Vec<Arc<Context>>,
+    /// One for each rail.
+    pub(super) postings: Vec<posting::Chosen>,
     /// Keeps the netdev in a multicast group.
     pub(super) membership: Option<UdpSocket>,
 }
@@ -40,6 +42,14 @@ impl Endpoint {
         let [rails, peer_rails] = rails;
         check_site(plan, role, site, rails)?;
         let contexts = rails.iter().map(open_context).collect::<Result<Vec<_>>>()?;
+        let mut postings = Vec::new();
+        for (rail, context) in rails.iter().zip(&contexts) {
+            let posting = posting::choose(plan, role, site, rail, context)?;
+            if let Some(reason) = &posting.not_direct_because {
+                notes.push(format!("note: {} is driven through its provider, not the direct path: {reason}", rail.port));
+            }
+            postings.push(posting);
+        }
         let probe_site = Site { memory: Memory::Host, on_demand_paging: false, ..site.clone() };
         let workers =
             (0..plan.threads).map(|thread| (plan.clone(), site, thread as usize % rails.len(), plan.qps_of(thread)));
@@ -51,7 +61,8 @@ impl Endpoint {
                 let (layout, file_offset) = (plan.layout(role, qps, site.least_area_bytes), total);
                 total += layout.bytes();
                 let (port, context) = (&rails[rail].port, &contexts[rail]);
-                Order { plan, role, site, rail, port, context, layout, file_offset, pinned_bytes: 0 }
+                let method = postings[rail].method;
+                Order { plan, role, site, rail, port, context, method, layout, file_offset, pinned_bytes: 0 }
             })
             .collect();
         orders.iter_mut().for_each(|order| order.pinned_bytes = total);
@@ -97,6 +108,7 @@ impl Endpoint {
             peer_rails,
             reads_served_by_peer: u8::MAX,
             contexts,
+            postings,
             membership: None,
         })
     }

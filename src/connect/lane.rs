@@ -4,30 +4,28 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::posting::{cq_kind, opcode, wanted_inline_bytes};
 use super::seat::Seat;
 use super::{Wire, resource_error};
 use crate::error::{Result, bail, error};
 use crate::host::Port;
 use crate::memory::Buffer;
-use crate::plan::{Layout, Plan};
-use crate::spec::{AtomicOperation, Memory, Role, Site, Transport, Verb};
+use crate::plan::{Layout, MOST_CYCLED_SLOTS, Plan};
+use crate::spec::{Memory, PostingMethod, Role, Site, Transport, Verb};
 use crate::verbs::*;
 
 pub const CREDIT_RECORD_BYTES: usize = 16;
 
-/// Fields drop in order: QPs go before the memory that they can reach.
 pub struct Lane {
     pub wires: Vec<Wire>,
     pub credits: Option<CreditLink>,
     pub send_cqs: Vec<Arc<Cq>>,
     pub recv_cqs: Vec<Arc<Cq>>,
     pub channel: Option<Arc<CompletionChannel>>,
-    _regions: Vec<Region>,
-    pub buffer: Arc<Buffer>,
+    pub buffer: Buffer,
     pub plan: Plan,
     pub role: Role,
     pub rail: usize,
-    pub opcode: Opcode,
     pub relaxed_ordering: bool,
     pub seat: Seat,
 }
@@ -35,8 +33,7 @@ pub struct Lane {
 /// The reliable QP and the records of flow control.
 pub struct CreditLink {
     pub wire: Wire,
-    _regions: [Region; 2],
-    pub buffer: Arc<Buffer>,
+    pub buffer: Buffer,
 }
 
 /// What a lane is to be.
@@ -47,138 +44,103 @@ pub(super) struct Order<'a> {
     pub rail: usize,
     pub port: &'a Port,
     pub context: &'a Arc<Context>,
+    pub method: PostingMethod,
     pub layout: Layout,
     pub file_offset: u64,
     /// Of all lanes together, for the message when that is too much.
     pub pinned_bytes: u64,
 }
 
-fn opcode(plan: &Plan) -> Opcode {
-    match (plan.verb, plan.immediate, plan.atomic_operation) {
-        (Verb::Send, false, _) => Opcode::Send,
-        (Verb::Send, true, _) => Opcode::SendImmediate,
-        (Verb::Write, false, _) => Opcode::Write,
-        (Verb::Write, true, _) => Opcode::WriteImmediate,
-        (Verb::Read, ..) => Opcode::Read,
-        (Verb::Atomic, _, Some(AtomicOperation::CompareAndSwap)) => Opcode::CompareAndSwap,
-        (Verb::Atomic, ..) => Opcode::FetchAndAdd,
-    }
-}
-
-/// The default is what fits, with the request's other segments, in mlx5's 256-byte BlueFlame write.
-fn wanted_inline_bytes(plan: &Plan, memory: &Memory) -> u32 {
-    let worthwhile = match (plan.verb, plan.transport) {
-        _ if memory.is_gpu() => 0,
-        (Verb::Read | Verb::Atomic, _) => 0,
-        (Verb::Write, _) => 220,
-        (Verb::Send, Transport::Ud) => 188,
-        (Verb::Send, _) => 236,
-    };
-    let needed = plan.sizes_bytes.iter().any(|&size| size <= worthwhile);
-    plan.inline_bytes.unwrap_or(if needed { worthwhile } else { 0 })
-}
-
-fn small_qp(domain: &Arc<Domain>, transport: Transport) -> io::Result<QpRequest> {
-    let cq = Cq::new(&domain.context, &CqRequest { entries: 2, ..CqRequest::default() })?;
-    Ok(QpRequest::smallest(domain, transport, cq))
-}
-
-fn refuse_short_inline(plan: &Plan, granted: u32, device: &str) -> Result<()> {
-    if let Some(asked) = plan.inline_bytes.filter(|&asked| asked > granted) {
-        bail!(
-            Usage,
-            "-I {asked} is past the limit of {device}, which inlines at most {granted} bytes; use -I {granted} or less"
-        );
-    }
-    Ok(())
-}
-
-/// Tries `-I` on a QP made for the purpose, so that it can be refused before a peer is troubled.
-pub fn check_inline_limit(plan: &Plan, device: &str) -> Result<()> {
-    let Some(inline_bytes) = plan.inline_bytes.filter(|&bytes| bytes > 0) else { return Ok(()) };
-    let domain = Context::open(device).and_then(|context| Domain::new(&context, false));
-    let request = domain.and_then(|domain| small_qp(&domain, plan.transport));
-    let qp = request.and_then(|request| Qp::negotiate(QpRequest { inline_bytes, ..request }));
-    refuse_short_inline(
-        plan,
-        qp.map_err(|cause| resource_error("a QP", device, &cause, 0))?.request.inline_bytes,
-        device,
-    )
-}
-
 impl Lane {
     /// To be called on the seat's core, so that the provider's own memory is near it too.
     pub(super) fn new(order: &Order, seat: Seat) -> Result<Self> {
-        let Order { plan, role, site, context, layout, .. } = order;
-        let domain = Domain::new(context, true).map_err(order.failed("a protection domain"))?;
-        if site.require_lock_free && !domain.is_lock_free() {
+        let Order { plan, role, site, context, layout, method, .. } = order;
+        let pd = Pd::for_one_thread(context).map_err(order.failed("a protection domain"))?;
+        if site.require_lock_free && !pd.has_thread_domain() {
             bail!(Usage, "--no_lock needs thread domains, which {} does not grant; leave it out", context.name);
         }
-        let mut buffer = Arc::new(Buffer::new(&site.memory, layout.bytes() as usize, seat.node, order.file_offset)?);
+        let mut buffer = Buffer::new(&site.memory, layout.bytes() as usize, seat.node, order.file_offset)?;
         order.fill(&buffer);
         // A last byte that is polled must land last.
         let relaxed_ordering = site.relaxed_ordering && !plan.polls_memory();
-        let exposed_to = Some(plan.verb).filter(|_| plan.sends(role.other()));
+        let exposed_to = plan.sends(role.other()).then_some(plan.verb);
         let access = Access { remote: exposed_to, relaxed_ordering, on_demand: site.on_demand_paging };
-        let regions = order.register(&domain, &mut buffer, access)?;
+        let regions = order.register(&pd, &mut buffer, access)?;
+        let slices_of = |qp: usize| {
+            [0, 1].map(|side| match &regions[side][..] {
+                [] => MrSlice::default(),
+                [shared] => shared.slice(order.ranges(qp..qp + 1)[side].clone()),
+                own => own[qp].slice(order.ranges(qp..qp + 1)[side].clone()),
+            })
+        };
         let channel = plan
             .events
             .then(|| CompletionChannel::new(context))
             .transpose()
             .map_err(order.failed("an event channel"))?;
 
-        let (sends, receives, qps) = (plan.sends(*role), plan.receives(*role), layout.qps as u32);
-        let cq_request =
-            CqRequest { entries: 1, channel: channel.clone(), vector: site.completion_vector, extended: true };
-        let (send_cqs, per_send_cq) = order.cqs(&cq_request, if sends { qps } else { 0 }, plan.tx_depth)?;
-        let inlets = if plan.srq { 1 } else { qps };
-        let (recv_cqs, per_recv_cq) = order.cqs(&cq_request, if receives { inlets } else { 0 }, plan.rx_depth)?;
-        let srq = (plan.srq && receives).then(|| Srq::new(&domain, plan.rx_depth)).transpose();
-        let mut request = QpRequest {
-            srq: srq.map_err(order.failed("a shared receive queue"))?,
-            send_depth: if sends { plan.tx_depth } else { 1 },
+        let sends = plan.sends(*role);
+        let receives = plan.receives(*role);
+        let qps = layout.qps as u32;
+        let cq_spec = CqSpec { entries: 1, channel: channel.clone(), vector: site.completion_vector, kind: cq_kind(*method) };
+        let (send_cqs, per_send_cq) = order.cqs(&pd, &cq_spec, if sends { qps } else { 0 }, plan.tx_depth)?;
+        let recv_queues = if plan.srq { 1 } else { qps };
+        let (recv_cqs, per_recv_cq) = order.cqs(&pd, &cq_spec, if receives { recv_queues } else { 0 }, plan.rx_depth)?;
+        let srq = (plan.srq && receives).then(|| {
+            let [_, incoming] = slices_of(0);
+            Srq::new(&pd, plan.rx_depth, incoming, *method)
+        });
+        let send_depth = match method {
+            _ if !sends => 1,
+            // A ring with a WQE for every slot never has to change a WQE's addresses.
+            PostingMethod::Direct => plan.tx_depth.max(MOST_CYCLED_SLOTS),
+            PostingMethod::Wr | PostingMethod::Send => plan.tx_depth,
+        };
+        let mut spec = QpSpec {
+            srq: srq.transpose().map_err(order.failed("a shared receive queue"))?,
+            send_depth,
             recv_depth: if receives { plan.rx_depth } else { 1 },
             inline_bytes: if sends { wanted_inline_bytes(plan, &site.memory) } else { 0 },
-            extended: (sends && !plan.old_post_send).then(|| opcode(plan)),
-            ..QpRequest::smallest(&domain, plan.transport, send_cqs[0].clone())
+            method: *method,
+            opcode: opcode(plan),
+            ..QpSpec::smallest(plan.transport, send_cqs[0].clone())
         };
         let mut wires = Vec::with_capacity(qps as usize);
         for index in 0..qps as usize {
             crate::wait::check_signals()?;
-            request.send_cq = send_cqs[(index / per_send_cq).min(send_cqs.len() - 1)].clone();
-            request.recv_cq = recv_cqs[(index / per_recv_cq).min(recv_cqs.len() - 1)].clone();
-            let qp =
-                if index == 0 { Qp::negotiate(request) } else { Qp::new(request) }.map_err(order.failed("a QP"))?;
-            request = qp.request.clone();
-            let [outgoing, incoming] = [0, 1].map(|side| match &regions[side][..] {
-                [] => Area::default(),
-                [shared] => shared.area(order.ranges(index..index + 1)[side].clone()),
-                own => own[index].area(order.ranges(index..index + 1)[side].clone()),
-            });
-            wires.push(Wire::new(qp, outgoing, incoming, exposed_to));
+            spec.send_cq = send_cqs[(index / per_send_cq).min(send_cqs.len() - 1)].clone();
+            spec.recv_cq = recv_cqs[(index / per_recv_cq).min(recv_cqs.len() - 1)].clone();
+            [spec.outgoing, spec.incoming] = slices_of(index);
+            // The first QP finds the inline size that the device grants, and the others copy it.
+            let qp = if index == 0 { Qp::with_most_inline(spec) } else { Qp::new(spec) };
+            let qp = qp.map_err(order.failed("a QP"))?;
+            spec = qp.spec().clone();
+            wires.push(Wire::new(qp, exposed_to));
         }
         if sends {
-            refuse_short_inline(plan, request.inline_bytes, &context.name)?;
+            super::posting::refuse_short_inline(plan, spec.inline_bytes, &context.name)?;
         }
         Ok(Self {
             wires,
-            credits: plan.flow_control.then(|| order.credit_link(&domain)).transpose()?,
+            credits: plan.flow_control.then(|| order.credit_link(&pd)).transpose()?,
             send_cqs,
             recv_cqs,
             channel,
-            _regions: regions.into_iter().flatten().collect(),
             buffer,
             plan: plan.clone(),
             role: *role,
             rail: order.rail,
-            opcode: opcode(plan),
             relaxed_ordering,
             seat,
         })
     }
 
+    pub fn method(&self) -> PostingMethod {
+        self.wires[0].qp.spec().method
+    }
+
     pub fn inline_bytes(&self) -> u32 {
-        self.wires[0].qp.request.inline_bytes
+        self.wires[0].qp.spec().inline_bytes
     }
 
     /// The test's QPs, then that of flow control.
@@ -197,7 +159,7 @@ impl Lane {
         let offsets = self
             .wires
             .iter()
-            .flat_map(|wire| (0..slots.count.into()).map(move |slot| wire.incoming.offset + slots.offset(slot)));
+            .flat_map(|wire| (0..slots.count.into()).map(move |slot| wire.incoming_offset() + slots.offset(slot)));
         offsets.map(counter).fold(0, u64::wrapping_add)
     }
 }
@@ -236,21 +198,21 @@ impl Order<'_> {
     }
 
     /// The outgoing and the incoming regions: none, one for all QPs, or one each.
-    fn register(&self, domain: &Arc<Domain>, buffer: &mut Arc<Buffer>, access: Access) -> Result<[Vec<Region>; 2]> {
+    fn register(&self, pd: &Arc<Pd>, buffer: &mut Buffer, access: Access) -> Result<[Vec<Arc<Mr>>; 2]> {
         let qps = self.layout.qps as usize;
         let together = if self.plan.mr_per_qp { 1 } else { qps };
-        let attempt = |buffer: &Arc<Buffer>| -> io::Result<[Vec<Region>; 2]> {
+        let attempt = |buffer: &Buffer| -> io::Result<[Vec<Arc<Mr>>; 2]> {
             let side = |side: usize, access| {
                 let ranges = (0..qps).step_by(together).map(|first| self.ranges(first..first + together)[side].clone());
                 ranges
                     .filter(|range| !range.is_empty())
-                    .map(|range| Region::new(domain, buffer, range, access))
+                    .map(|range| Mr::new(pd, buffer, range, access))
                     .collect::<io::Result<_>>()
             };
             Ok([side(0, Access { remote: None, ..access })?, side(1, access)?])
         };
         let mut outcome = attempt(buffer);
-        if outcome.is_err() && Arc::get_mut(buffer).is_some_and(Buffer::fall_back_to_peer_memory) {
+        if outcome.is_err() && buffer.fall_back_to_peer_memory() {
             outcome = attempt(buffer);
         }
         outcome.map_err(|cause| match (buffer.gpu(), buffer.dmabuf()) {
@@ -274,31 +236,36 @@ impl Order<'_> {
     }
 
     /// As many CQs as `queues` of this depth need at the device's limit, and how many queues each serves.
-    fn cqs(&self, request: &CqRequest, queues: u32, depth: u32) -> Result<(Vec<Arc<Cq>>, usize)> {
+    fn cqs(&self, pd: &Arc<Pd>, spec: &CqSpec, queues: u32, depth: u32) -> Result<(Vec<Arc<Cq>>, usize)> {
         let per_cq = (self.port.limits.cq_entries / depth).clamp(1, queues.max(1));
         let entries =
             (0..queues.max(1)).step_by(per_cq as usize).map(|first| ((queues - first).min(per_cq) * depth).max(1));
         let cqs: io::Result<_> =
-            entries.map(|entries| Cq::new(self.context, &CqRequest { entries, ..request.clone() })).collect();
+            entries.map(|entries| Cq::new(pd, &CqSpec { entries, ..spec.clone() })).collect();
         Ok((cqs.map_err(self.failed("a completion queue"))?, per_cq as usize))
     }
 
-    fn credit_link(&self, domain: &Arc<Domain>) -> Result<CreditLink> {
+    fn credit_link(&self, lane_pd: &Arc<Pd>) -> Result<CreditLink> {
         let bytes = self.layout.qps as usize * CREDIT_RECORD_BYTES;
-        let buffer = Arc::new(Buffer::new(&Memory::Host, 2 * bytes, None, 0)?);
-        let exposed_to = Some(Verb::Write).filter(|_| self.plan.sends(self.role));
+        let buffer = Buffer::new(&Memory::Host, 2 * bytes, None, 0)?;
+        let exposed_to = self.plan.sends(self.role).then_some(Verb::Write);
         let build = || {
-            let own = Region::new(domain, &buffer, 0..bytes, Access::default())?;
-            let peers =
-                Region::new(domain, &buffer, bytes..2 * bytes, Access { remote: exposed_to, ..Access::default() })?;
-            let wire = Wire::new(
-                Qp::new(small_qp(domain, Transport::Rc)?)?,
-                own.area(0..bytes),
-                peers.area(bytes..2 * bytes),
-                exposed_to,
-            );
-            Ok(CreditLink { wire, _regions: [own, peers], buffer: buffer.clone() })
+            // Credits go through the provider, which must not share a doorbell register with the direct
+            // path. A context of its own has registers of its own.
+            let pd = match self.method {
+                PostingMethod::Direct => Pd::for_one_thread(&Context::open(&self.context.name)?)?,
+                PostingMethod::Wr | PostingMethod::Send => lane_pd.clone(),
+            };
+            let own = Mr::new(&pd, &buffer, 0..bytes, Access::default())?;
+            let peers = Mr::new(&pd, &buffer, bytes..2 * bytes, Access { remote: exposed_to, ..Access::default() })?;
+            let cq = Cq::new(&pd, &CqSpec { entries: 2, ..CqSpec::default() })?;
+            Qp::new(QpSpec {
+                outgoing: own.slice(0..bytes),
+                incoming: peers.slice(bytes..2 * bytes),
+                ..QpSpec::smallest(Transport::Rc, cq)
+            })
         };
-        build().map_err(self.failed("the QP for flow control"))
+        let qp = build().map_err(self.failed("the QP for flow control"))?;
+        Ok(CreditLink { wire: Wire::new(qp, exposed_to), buffer })
     }
 }

@@ -94,8 +94,8 @@ impl Endpoint {
             let mut connect = || {
                 wire.qp.initialize(connection.address.port, pkey_index, QKEY, wire.exposed_to)?;
                 wire.qp.connect(&connection)?;
-                if wire.qp.request.transport == Transport::Ud {
-                    wire.datagrams = Some((AddressHandle::new(&wire.qp.request.domain, connection.address)?, QKEY));
+                if wire.qp.spec().transport == Transport::Ud {
+                    wire.datagrams = Some((AddressHandle::new(&wire.qp.spec().pd, connection.address)?, QKEY));
                 }
                 Ok(())
             };

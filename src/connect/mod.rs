@@ -2,9 +2,11 @@
 
 pub mod cm;
 mod describe;
+mod direct_check;
 mod endpoint;
 mod lane;
 mod manual;
+mod posting;
 mod seat;
 mod site;
 mod through_cm;
@@ -15,7 +17,8 @@ use std::io::ErrorKind;
 use rustix::process::{Resource, getrlimit};
 
 pub use endpoint::{Endpoint, Sentinel};
-pub use lane::{CREDIT_RECORD_BYTES, CreditLink, Lane, check_inline_limit};
+pub use lane::{CREDIT_RECORD_BYTES, CreditLink, Lane};
+pub use posting::check_inline_limit;
 pub use site::{check_host, check_site};
 pub use through_cm::CmPort;
 pub use wire::{Keys, Wire};

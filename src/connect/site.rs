@@ -41,6 +41,7 @@ pub fn check_site(plan: &Plan, role: Role, site: &Site, rails: &[Choice]) -> Res
         );
     }
     for rail in rails {
+        super::posting::check_named_method(plan, site, rail)?;
         if site.on_demand_paging && !open_context(rail)?.pages_on_demand(plan.transport, plan.verb) {
             bail!(
                 Usage,

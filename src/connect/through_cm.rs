@@ -36,7 +36,7 @@ pub struct CmDoors {
 impl Endpoint {
     /// Each QP's rail, and whether it is UD.
     fn kinds(&mut self) -> Vec<(usize, bool)> {
-        self.wires().map(|(rail, wire)| (rail, wire.qp.request.transport == Transport::Ud)).collect()
+        self.wires().map(|(rail, wire)| (rail, wire.qp.spec().transport == Transport::Ud)).collect()
     }
 
     /// Listens on each rail's own address: on `fixed_port` for callers without tickets, else on free ports.
@@ -128,7 +128,7 @@ impl Endpoint {
 
     fn set_datagram_ways(&mut self, ways: Vec<Option<Address>>) -> Result<()> {
         let outcome = self.wires().zip(ways).try_for_each(|((rail, wire), way)| {
-            let handle = way.map(|address| AddressHandle::new(&wire.qp.request.domain, address)).transpose();
+            let handle = way.map(|address| AddressHandle::new(&wire.qp.spec().pd, address)).transpose();
             wire.datagrams = handle.map_err(|cause| (rail, cause))?.map(|handle| (handle, DATAGRAM_QKEY));
             Ok(())
         });

@@ -1,9 +1,10 @@
-//! One QP with its two areas and its way to the peer.
+//! One QP with its way to the peer.
 
 use serde::{Deserialize, Serialize};
 
 use crate::spec::Verb;
-use crate::verbs::{AddressHandle, Area, Qp, Remote};
+use crate::verbs::post::{Datagram, Destination};
+use crate::verbs::{AddressHandle, Qp};
 
 /// What the peer must know about one QP.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,9 +17,7 @@ pub struct Keys {
 
 pub struct Wire {
     pub qp: Qp,
-    pub outgoing: Area,
-    pub incoming: Area,
-    /// The verb that the peer may aim at `incoming`.
+    /// The verb that the peer may use on the QP's incoming memory.
     pub(super) exposed_to: Option<Verb>,
     pub peer: Keys,
     /// On UD, the way to the peer and its Q_Key.
@@ -26,18 +25,27 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub(super) fn new(qp: Qp, outgoing: Area, incoming: Area, exposed_to: Option<Verb>) -> Self {
-        Self { qp, outgoing, incoming, exposed_to, peer: Keys::default(), datagrams: None }
+    pub(super) fn new(qp: Qp, exposed_to: Option<Verb>) -> Self {
+        Self { qp, exposed_to, peer: Keys::default(), datagrams: None }
+    }
+
+    /// Where the QP's outgoing memory starts in its buffer.
+    pub fn outgoing_offset(&self) -> usize {
+        self.qp.spec().outgoing.offset
+    }
+
+    /// Where the QP's incoming memory starts in its buffer.
+    pub fn incoming_offset(&self) -> usize {
+        self.qp.spec().incoming.offset
     }
 
     pub fn keys(&self) -> Keys {
-        Keys { qp: self.qp.number(), psn: self.qp.psn, address: self.incoming.address(), key: self.incoming.remote_key }
+        let incoming = &self.qp.spec().incoming;
+        Keys { qp: self.qp.number(), psn: self.qp.psn, address: incoming.address(), key: incoming.rkey }
     }
 
-    pub fn remote(&self) -> Remote<'_> {
-        match &self.datagrams {
-            Some((handle, qkey)) => Remote::Datagram { handle, qp: self.peer.qp, qkey: *qkey },
-            None => Remote::Memory { address: self.peer.address, key: self.peer.key },
-        }
+    pub fn destination(&self) -> Destination<'_> {
+        let datagram = self.datagrams.as_ref().map(|(handle, qkey)| Datagram { handle, qpn: self.peer.qp, qkey: *qkey });
+        Destination { address: self.peer.address, rkey: self.peer.key, datagram }
     }
 }

@@ -12,26 +12,25 @@ use crate::memory::Buffer;
 use crate::plan::Slots;
 use crate::spec::{Memory, Transport};
 use crate::verbs::cm::{EventKind, Id};
+use crate::verbs::post::*;
 use crate::verbs::*;
 
 /// Small, so that the channel exists even under a tight memlock limit and can report that limit.
 const SLOTS: Slots = Slots { count: 4, step: 4096 };
 const INCOMING_BYTES: usize = (SLOTS.count * SLOTS.step) as usize;
 const ALL_BYTES: usize = INCOMING_BYTES + SLOTS.step as usize;
-const ONE_REQUEST: Batch = Batch { sequence: 0, count: 1, first_signal: 1, tail: 0 };
 
 /// The QP and its memory, before and after they are connected.
 pub struct ControlQp {
     pub qp: Qp,
-    region: Region,
-    buffer: Arc<Buffer>,
+    buffer: Buffer,
     events: Arc<CompletionChannel>,
 }
 
 pub struct CmLink {
     pub id: Id,
     control: ControlQp,
-    polled: Completions,
+    polled: WcArray,
     received: u64,
     sending: bool,
     /// One for each message or acknowledgement that arrived.
@@ -40,17 +39,20 @@ pub struct CmLink {
 
 impl ControlQp {
     pub fn new(device: &str) -> Result<Self> {
-        let buffer = Arc::new(Buffer::new(&Memory::Host, ALL_BYTES, None, 0)?);
+        let buffer = Buffer::new(&Memory::Host, ALL_BYTES, None, 0)?;
         let build = || -> io::Result<Self> {
             let context = Context::open(device)?;
-            let (domain, events) = (Domain::new(&context, false)?, CompletionChannel::new(&context)?);
-            let cq = Cq::new(
-                &context,
-                &CqRequest { entries: 2 * SLOTS.count, channel: Some(events.clone()), ..Default::default() },
-            )?;
-            let region = Region::new(&domain, &buffer, 0..ALL_BYTES, Access::default())?;
-            let qp = Qp::new(QpRequest { recv_depth: SLOTS.count, ..QpRequest::smallest(&domain, Transport::Rc, cq) })?;
-            Ok(Self { qp, region, buffer: buffer.clone(), events })
+            let pd = Pd::new(&context)?;
+            let events = CompletionChannel::new(&context)?;
+            let cq = Cq::new(&pd, &CqSpec { entries: 2 * SLOTS.count, channel: Some(events.clone()), ..CqSpec::default() })?;
+            let mr = Mr::new(&pd, &buffer, 0..ALL_BYTES, Access::default())?;
+            let qp = Qp::new(QpSpec {
+                recv_depth: SLOTS.count,
+                incoming: mr.slice(0..INCOMING_BYTES),
+                outgoing: mr.slice(INCOMING_BYTES..ALL_BYTES),
+                ..QpSpec::smallest(Transport::Rc, cq)
+            })?;
+            Ok(Self { qp, buffer, events })
         };
         build().map_err(|cause| resource_error("the control QP", device, &cause, ALL_BYTES as u64))
     }
@@ -61,30 +63,21 @@ impl ControlQp {
     }
 
     fn post_receive(&self, sequence: u64) -> io::Result<()> {
-        let area = self.region.area(0..INCOMING_BYTES).after(SLOTS.offset(sequence));
-        succeeded(Receives::new(SLOTS.step, Slots::ONE, (1, 1), [(Inlet::Qp(&self.qp), area)]).post(0, ONE_REQUEST))
+        let template = RecvTemplate { bytes: SLOTS.step, start: 0, slots: SLOTS, list: 1, depth: 1, poll_batch: 1 };
+        Ok(VerbsReceiver::new(template, &[&self.qp]).post(0, Batch::single(sequence))?)
     }
 
     fn post_send(&self, bytes: &[u8]) -> io::Result<()> {
         self.buffer.write(INCOMING_BYTES, bytes);
-        let shape = Shape {
-            opcode: Opcode::Send,
-            bytes: bytes.len() as u32,
-            inline: false,
-            slots: Slots::ONE,
-            moderation: 1,
-            list: 1,
-            depth: 1,
-        };
-        let ends = [(&self.qp, self.region.area(INCOMING_BYTES..ALL_BYTES), Remote::Memory { address: 0, key: 0 })];
-        succeeded(Sends::new(shape, ends).post(0, ONE_REQUEST))
+        let template = SendTemplate::single(Opcode::Send, bytes.len() as u32);
+        Ok(PostSender::new(template, &[(&self.qp, Destination::default())]).post(0, Batch::single(0))?)
     }
 }
 
 impl CmLink {
     /// `id` must have an event channel to itself.
     pub fn new(id: Id, control: ControlQp) -> Self {
-        Self { id, control, polled: Completions::new(2 * SLOTS.count), received: 0, sending: false, completions: 0 }
+        Self { id, control, polled: WcArray::new(2 * SLOTS.count), received: 0, sending: false, completions: 0 }
     }
 
     pub fn fds(&self) -> [BorrowedFd<'_>; 2] {
@@ -109,11 +102,11 @@ impl CmLink {
     }
 
     fn exchange(&mut self, outbox: &mut VecDeque<Vec<u8>>, inbox: &mut Vec<u8>, room: usize) -> io::Result<()> {
-        let cq = &self.control.qp.request.send_cq;
+        let cq = &self.control.qp.spec().send_cq;
         while self.control.events.take_event() {}
         cq.arm()?;
-        let count = if inbox.len() < room { cq.poll(&mut self.polled) } else { 0 };
-        for completion in self.polled.first(usize::try_from(count).map_err(io::Error::other)?) {
+        let completions = if inbox.len() < room { cq.poll(&mut self.polled) } else { Some(&[][..]) };
+        for completion in completions.ok_or_else(|| io::Error::other("its CQ cannot be polled"))? {
             self.completions += 1;
             if words::is_unanswered(completion.status) {
                 return Err(io::Error::other(

@@ -5,12 +5,11 @@
 //! receive, so a sender whose peer stays idle writes off what is unaccounted for.
 
 use super::Fault;
-use super::pump::{Open, Pump, posted};
+use super::pump::{Open, Pump};
 use super::window::{Rules, Window};
 use crate::connect::{CREDIT_RECORD_BYTES, CreditLink};
 use crate::measure::clock;
-use crate::plan::Slots;
-use crate::verbs::{Opcode, Post, Sends, Shape};
+use crate::verbs::post::{Opcode, PostSender, Poster, SendTemplate, Sender};
 
 const IDLE_SECONDS: f64 = 0.1;
 
@@ -31,7 +30,7 @@ pub struct Spender<'a> {
 
 impl Spender<'_> {
     pub fn allowance(&mut self, queue: u32, window: &Window) -> u32 {
-        let record = self.link.wire.incoming.offset + queue as usize * CREDIT_RECORD_BYTES;
+        let record = self.link.wire.incoming_offset() + queue as usize * CREDIT_RECORD_BYTES;
         let [offered, used, idle_count] = [0, 4, 8].map(|field| self.link.buffer.word(record + field));
         let (account, sent) = (&mut self.accounts[queue as usize], window.posted as u32);
         if account.sent != sent || window.in_flight > 0 {
@@ -46,7 +45,7 @@ impl Spender<'_> {
 pub struct Granter<'a> {
     link: &'a CreditLink,
     /// Writes all the records at once, one write at a time.
-    pub pump: Pump<'a, Sends, Open>,
+    pub pump: Pump<PostSender<'a>, Open>,
     pub changed: bool,
     quiet_since: u64,
 }
@@ -54,11 +53,9 @@ pub struct Granter<'a> {
 impl<'a> Granter<'a> {
     pub fn new(link: &'a CreditLink, window: Window, queues: usize) -> Self {
         let bytes = (queues * CREDIT_RECORD_BYTES) as u32;
-        let shape =
-            Shape { opcode: Opcode::Write, bytes, inline: false, slots: Slots::ONE, moderation: 1, list: 1, depth: 1 };
-        let sends = Sends::new(shape, [(&link.wire.qp, link.wire.outgoing, link.wire.remote())]);
-        let cq = std::slice::from_ref(&link.wire.qp.request.send_cq);
-        let pump = Pump::new((sends, Open), cq, &[window], Rules { depth: 1, moderation: 1, list: 1 }, None, 1);
+        let template = SendTemplate::single(Opcode::Write, bytes);
+        let sender = PostSender::new(template, &[(&link.wire.qp, link.wire.destination())]);
+        let pump = Pump::new(sender, Open, &[window], Rules { depth: 1, moderation: 1, list: 1 }, None);
         Self { link, pump, changed: true, quiet_since: 0 }
     }
 
@@ -67,13 +64,13 @@ impl<'a> Granter<'a> {
         let now = clock::ticks();
         let idle = !self.changed && now.saturating_sub(self.quiet_since) > clock::ticks_in(IDLE_SECONDS);
         let Some(batch) = (self.changed || idle).then(|| self.pump.stage(true)).flatten() else { return Ok(()) };
-        let (buffer, start) = (&self.link.buffer, self.link.wire.outgoing.offset);
+        let (buffer, start) = (&self.link.buffer, self.link.wire.outgoing_offset());
         let idle_count = buffer.word(start + 8).wrapping_add(idle.into());
         for (window, record) in windows.iter().zip((start..).step_by(CREDIT_RECORD_BYTES)) {
             let fields = [window.posted as u32, window.completed() as u32, idle_count];
             buffer.write(record, fields.map(u32::to_le_bytes).as_flattened());
         }
         (self.changed, self.quiet_since) = (false, now);
-        posted(self.pump.poster.post(0, batch))
+        Ok(self.pump.poster.post(0, batch)?)
     }
 }

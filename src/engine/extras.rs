@@ -9,7 +9,7 @@ use super::pump::Gate;
 use super::verify::Verifier;
 use super::window::Window;
 use crate::measure::clock;
-use crate::verbs::{Batch, Post};
+use crate::verbs::post::{Batch, Poster};
 
 #[derive(Default)]
 pub struct Extras<'a> {
@@ -39,7 +39,7 @@ impl Gate for Extras<'_> {
         due.min(credit).min(lap)
     }
 
-    fn before_post(&mut self, queue: u32, batch: Batch, poster: &mut impl Post) {
+    fn before_post(&mut self, queue: u32, batch: Batch, poster: &mut impl Poster) {
         if let Some(pacer) = &mut self.pacer {
             pacer.sent += u64::from(batch.count);
         }

@@ -13,6 +13,8 @@ mod verify;
 mod window;
 mod worker;
 
+use crate::verbs::post::{PollError, PostError};
+
 pub use crew::{Crew, Flow, run};
 pub use worker::{Ledger, Round, Tally};
 
@@ -25,4 +27,21 @@ pub enum Fault {
     Corrupt { queue: u32, sequence: u64, offset: usize, expected: u8, found: u8 },
     Unpinned { core: u32 },
     Panic,
+}
+
+impl From<PostError> for Fault {
+    #[inline(always)]
+    fn from(error: PostError) -> Self {
+        Self::Post { errno: error.0.get() }
+    }
+}
+
+impl From<PollError> for Fault {
+    #[inline(always)]
+    fn from(error: PollError) -> Self {
+        match error {
+            PollError::Completion { status, vendor_error } => Self::Completion { status, vendor_error },
+            PollError::BrokenCq => Self::BrokenCq,
+        }
+    }
 }

@@ -1,16 +1,16 @@
 //! The latency loop. The timed span holds one post, the wait, and one reading of the clock.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Fault;
 use super::extras::Extras;
 use super::gauge::{RUN, STOP, Slot};
 use super::idle::Idler;
-use super::pump::{Gate, Open, Pump, posted};
+use super::pump::{Gate, Open, Pump};
 use crate::measure::{Recorder, clock};
-use crate::verbs::{Batch, Receives, Sends};
+use crate::memory::PolledByte;
+use crate::verbs::post::{Batch, Poster, Sender};
 
 /// On a lossy transport, a ping is given up after this long, or ten times the slowest answer so far.
 const LEAST_PATIENCE_SECONDS: f64 = 0.1;
@@ -18,13 +18,13 @@ const LEAST_PATIENCE_SECONDS: f64 = 0.1;
 /// The last byte of the outgoing and of the incoming message. An answer echoes its ping's.
 #[derive(Clone, Copy)]
 pub struct Markers<'a> {
-    pub outgoing: &'a AtomicU8,
-    pub incoming: &'a AtomicU8,
+    pub outgoing: PolledByte<'a>,
+    pub incoming: PolledByte<'a>,
 }
 
-pub struct PingPong<'a> {
-    pub sends: Pump<'a, Sends, Open>,
-    pub receives: Option<Pump<'a, Receives, Open>>,
+pub struct PingPong<'a, S, R> {
+    pub sends: Pump<S, Open>,
+    pub receives: Option<Pump<R, Open>>,
     /// With neither receives nor markers, a request's own completion is its answer.
     pub markers: Option<Markers<'a>>,
     pub verification: Extras<'a>,
@@ -44,13 +44,13 @@ pub struct PingPong<'a> {
 
 /// What ended a wait.
 enum Arrival {
-    /// At these ticks, with this many completions still to retire.
-    At(u64, i32),
+    /// At these ticks.
+    At(u64),
     GivenUp,
     Stopped,
 }
 
-impl PingPong<'_> {
+impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
     /// Sends each ping and times its answer.
     pub fn lead(&mut self, started_at: u64) -> Result<(), Fault> {
         match (self.receives.is_some(), self.markers.is_some()) {
@@ -80,10 +80,10 @@ impl PingPong<'_> {
             let Some(batch) = self.prepare(marker)? else { break };
             let patience = (MARKED && self.lossy).then(|| least_patience.max(10 * slowest));
             let start = self.clock.start();
-            posted(self.sends.poster.post_prepared())?;
+            self.sends.poster.post_prepared()?;
             match self.wait::<RECEIVED, MARKED>(|found| found == marker, patience.map(|ticks| (start, ticks)))? {
-                Arrival::At(end, polled) => {
-                    self.absorb(polled, batch.sequence)?;
+                Arrival::At(end) => {
+                    self.check_payload(batch.sequence)?;
                     answered += 1;
                     slowest = slowest.max(end.saturating_sub(start));
                     self.record(started_at, start, end);
@@ -106,13 +106,13 @@ impl PingPong<'_> {
     fn follow_by<const RECEIVED: bool, const MARKED: bool>(&mut self, started_at: u64) -> Result<(), Fault> {
         let (mut seen, mut previous) = (0, None);
         while self.sent < self.quota && self.slot.command.load(Relaxed) != STOP {
-            let Arrival::At(arrived, polled) = self.wait::<RECEIVED, MARKED>(|found| found != seen, None)? else {
+            let Arrival::At(arrived) = self.wait::<RECEIVED, MARKED>(|found| found != seen, None)? else {
                 return Ok(());
             };
-            seen = self.markers.map_or(0, |markers| markers.incoming.load(Relaxed));
-            self.absorb(polled, self.sends.windows[0].posted)?;
+            seen = self.markers.map_or(0, |markers| markers.incoming.get());
+            self.check_payload(self.sends.windows[0].posted)?;
             let Some(_) = self.prepare(seen)? else { return Ok(()) };
-            posted(self.sends.poster.post_prepared())?;
+            self.sends.poster.post_prepared()?;
             if let Some(start) = previous.replace(arrived) {
                 self.record(started_at, start, arrived);
             }
@@ -145,7 +145,7 @@ impl PingPong<'_> {
         };
         self.verification.before_post(0, batch, &mut self.sends.poster);
         if let Some(markers) = self.markers {
-            markers.outgoing.store(marker, Release);
+            markers.outgoing.set(marker);
         }
         self.sends.poster.prepare_one(batch);
         self.sent += 1;
@@ -161,19 +161,23 @@ impl PingPong<'_> {
     ) -> Result<Arrival, Fault> {
         let mut spins = 0u32;
         loop {
-            let polled = match (RECEIVED, MARKED) {
-                (true, _) => self.receives.as_mut().map_or(0, Pump::poll),
-                (false, false) => self.sends.poll(),
-                (false, true) => 0,
+            let mut completed_at = 0;
+            let read_clock = || completed_at = self.clock.raw();
+            let completed = match &mut self.receives {
+                Some(receives) if RECEIVED => receives.reap_noting(read_clock)?,
+                _ if !RECEIVED && !MARKED => self.sends.reap_noting(read_clock)?,
+                _ => false,
             };
-            let signalled = polled != 0 || (MARKED && !RECEIVED);
-            if signalled && (!MARKED || self.markers.is_some_and(|markers| wanted(markers.incoming.load(Acquire)))) {
-                return Ok(Arrival::At(self.clock.raw(), polled));
+            let is_wanted = || self.markers.is_some_and(|markers| wanted(markers.incoming.get()));
+            if completed && (!MARKED || is_wanted()) {
+                return Ok(Arrival::At(completed_at));
+            }
+            if MARKED && !RECEIVED && is_wanted() {
+                return Ok(Arrival::At(self.clock.raw()));
             }
             spins = spins.wrapping_add(1);
-            if polled != 0 {
-                // A late answer to a ping that was given up, or an error.
-                self.receives.as_mut().map_or(Ok(()), |receives| receives.retire(polled))?;
+            if completed {
+                // It was a late answer to a ping that had been given up.
                 self.tidy()?;
             } else if self.slot.command.load(Relaxed) == STOP {
                 return Ok(Arrival::Stopped);
@@ -189,13 +193,9 @@ impl PingPong<'_> {
         }
     }
 
-    /// Checks what [`Self::wait`] polled.
+    /// With `--verify`, checks the message that has just arrived.
     #[inline(always)]
-    fn absorb(&mut self, polled: i32, sequence: u64) -> Result<(), Fault> {
-        match &mut self.receives {
-            Some(receives) => receives.retire(polled)?,
-            None => self.sends.retire(polled)?,
-        }
+    fn check_payload(&mut self, sequence: u64) -> Result<(), Fault> {
         self.verification.after_completion(0, sequence..sequence + 1)
     }
 

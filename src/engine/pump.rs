@@ -1,10 +1,8 @@
 //! The hot loop's body: take completions, then refill the queues that they freed.
 
-use std::sync::Arc;
-
 use super::Fault;
 use super::window::{Rules, Window};
-use crate::verbs::{Batch, Completions, Cq, Post};
+use crate::verbs::post::{Batch, Poster};
 
 /// What pacing, flow control and verification add to a pump. [`Open`] adds no instruction.
 pub trait Gate {
@@ -15,7 +13,7 @@ pub trait Gate {
         u32::MAX
     }
 
-    fn before_post(&mut self, _queue: u32, _batch: Batch, _poster: &mut impl Post) {}
+    fn before_post(&mut self, _queue: u32, _batch: Batch, _poster: &mut impl Poster) {}
 
     /// `sequences` have completed, and their slots are not yet used again.
     fn after_completion(&mut self, _queue: u32, _sequences: std::ops::Range<u64>) -> Result<(), Fault> {
@@ -33,11 +31,10 @@ impl Gate for Open {
     const LIMITS: bool = false;
 }
 
-pub struct Pump<'a, Poster, G> {
-    pub poster: Poster,
+pub struct Pump<P, G> {
+    pub poster: P,
     pub gate: G,
     pub windows: Box<[Window]>,
-    pub cqs: &'a [Arc<Cq>],
     /// Requests retired in this round.
     pub completed: u64,
     /// The round is over at this many.
@@ -45,19 +42,11 @@ pub struct Pump<'a, Poster, G> {
     rules: Rules,
     /// The queues with free slots. It never outgrows its first capacity.
     to_refill: Vec<u32>,
-    completions: Completions,
 }
 
-impl<'a, Poster: Post, G: Gate> Pump<'a, Poster, G> {
+impl<P: Poster, G: Gate> Pump<P, G> {
     /// Each queue is to complete its `quota`, counting requests that it already holds. None is endless.
-    pub fn new(
-        (poster, gate): (Poster, G),
-        cqs: &'a [Arc<Cq>],
-        windows: &[Window],
-        rules: Rules,
-        quota: Option<u64>,
-        poll_batch: u32,
-    ) -> Self {
+    pub fn new(poster: P, gate: G, windows: &[Window], rules: Rules, quota: Option<u64>) -> Self {
         let start = |window: &Window| {
             let remaining = quota.map_or(u64::MAX, |quota| quota.saturating_sub(window.in_flight.into()));
             Window { remaining, listed: true, ..*window }
@@ -66,59 +55,40 @@ impl<'a, Poster: Post, G: Gate> Pump<'a, Poster, G> {
             poster,
             gate,
             windows: windows.iter().map(start).collect(),
-            cqs,
             completed: 0,
             goal: quota.map_or(u64::MAX, |quota| quota * windows.len() as u64),
             rules,
             to_refill: (0..windows.len() as u32).collect(),
-            completions: Completions::new(poll_batch),
         }
     }
 
     /// Polls each CQ once. Returns whether anything completed.
     #[inline(always)]
     pub fn reap(&mut self) -> Result<bool, Fault> {
-        let mut any = false;
-        for cq in self.cqs {
-            let count = cq.poll(&mut self.completions);
-            if count != 0 {
-                self.retire(count)?;
-                any = true;
-            }
-        }
-        Ok(any)
+        self.reap_noting(|| {})
     }
 
-    /// Polls the first CQ and no more, so that a caller can read the clock before [`Self::retire`].
+    /// As [`Self::reap`], but calls `on_completion` before accounting for what has completed, so that a
+    /// latency sample can end there.
     #[inline(always)]
-    pub fn poll(&mut self) -> i32 {
-        self.cqs[0].poll(&mut self.completions)
-    }
-
-    /// Checks the status of each completion polled. Neighbours with one id are accounted for together.
-    #[inline(always)]
-    pub fn retire(&mut self, count: i32) -> Result<(), Fault> {
-        let count = usize::try_from(count).map_err(|_| Fault::BrokenCq)?;
-        let mut rest = self.completions.first(count);
-        while let [first, ..] = rest {
-            let id = first.wr_id;
-            let alike = rest.iter().take_while(|completion| completion.wr_id == id && completion.status == 0).count();
-            if alike == 0 {
-                return Err(Fault::Completion { status: first.status, vendor_error: first.vendor_err });
-            }
-            rest = &rest[alike..];
-            let (queue, retired) = (id as u32, (id >> 32) as u32 * alike as u32);
-            let window = &mut self.windows[queue as usize];
-            let before = window.completed();
-            self.gate.after_completion(queue, before..before + u64::from(retired))?;
-            window.in_flight -= retired;
-            self.completed += u64::from(retired);
-            if !window.listed {
-                window.listed = true;
-                self.to_refill.push(queue);
-            }
-        }
-        Ok(())
+    pub fn reap_noting(&mut self, mut on_completion: impl FnMut()) -> Result<bool, Fault> {
+        let Self { poster, gate, windows, completed, to_refill, .. } = self;
+        poster.poll(
+            #[inline(always)]
+            |queue, count| {
+                on_completion();
+                let window = &mut windows[queue as usize];
+                let first = window.completed();
+                gate.after_completion(queue, first..first + u64::from(count))?;
+                window.in_flight -= count;
+                *completed += u64::from(count);
+                if !window.listed {
+                    window.listed = true;
+                    to_refill.push(queue);
+                }
+                Ok(())
+            },
+        )
     }
 
     /// Returns whether anything was posted.
@@ -132,7 +102,7 @@ impl<'a, Poster: Post, G: Gate> Pump<'a, Poster, G> {
                 // A gate may stay shut for long, so nothing is left waiting for a later signal.
                 let batch = window.take(count, rules, G::LIMITS);
                 self.gate.before_post(queue, batch, &mut self.poster);
-                posted(self.poster.post(queue, batch))?;
+                self.poster.post(queue, batch)?;
                 any = true;
             }
             window.listed = G::LIMITS && window.next_count(rules, u32::MAX) > 0;
@@ -168,9 +138,4 @@ impl<'a, Poster: Post, G: Gate> Pump<'a, Poster, G> {
             }
         }
     }
-}
-
-#[inline(always)]
-pub fn posted(status: i32) -> Result<(), Fault> {
-    if status == 0 { Ok(()) } else { Err(Fault::Post { errno: status }) }
 }

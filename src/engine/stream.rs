@@ -7,11 +7,11 @@ use super::gauge::{Gauge, RUN, Slot, WIND_DOWN};
 use super::idle::Idler;
 use super::pump::{Gate, Pump};
 use crate::measure::clock::Clock;
-use crate::verbs::{Post, Receives, Sends};
+use crate::verbs::post::Poster;
 
 /// A pump with the gauge that it reports to.
-pub struct Metered<'a, Poster, G> {
-    pub pump: Pump<'a, Poster, G>,
+pub struct Metered<'a, P, G> {
+    pub pump: Pump<P, G>,
     gauge: &'a Gauge,
     /// When the present wait began, or zero while completions keep coming.
     waiting_since: u64,
@@ -19,8 +19,8 @@ pub struct Metered<'a, Poster, G> {
     running: bool,
 }
 
-impl<'a, Poster: Post, G: Gate> Metered<'a, Poster, G> {
-    pub fn new(pump: Pump<'a, Poster, G>, gauge: &'a Gauge) -> Self {
+impl<'a, P: Poster, G: Gate> Metered<'a, P, G> {
+    pub fn new(pump: Pump<P, G>, gauge: &'a Gauge) -> Self {
         Self { pump, gauge, waiting_since: 0, waited_ticks: 0, running: true }
     }
 
@@ -71,9 +71,9 @@ impl<'a, Poster: Post, G: Gate> Metered<'a, Poster, G> {
     }
 }
 
-pub struct Streams<'a, G> {
-    pub sender: Option<Metered<'a, Sends, G>>,
-    pub receiver: Option<Metered<'a, Receives, G>>,
+pub struct Streams<'a, S, R, G> {
+    pub sender: Option<Metered<'a, S, G>>,
+    pub receiver: Option<Metered<'a, R, G>>,
 }
 
 /// What one pass of the loop does.
@@ -84,28 +84,34 @@ trait Pass {
     fn wind_down(&mut self, _clock: &Clock, _finished: &dyn Fn()) {}
 }
 
-impl<G: Gate> Pass for Metered<'_, Sends, G> {
+/// The sending pump, which winds down when told to.
+struct Sending<'a, 'b, P, G>(&'a mut Metered<'b, P, G>);
+
+/// The receiving pump, which goes on until the peer has finished.
+struct Receiving<'a, 'b, P, G>(&'a mut Metered<'b, P, G>);
+
+impl<P: Poster, G: Gate> Pass for Sending<'_, '_, P, G> {
     #[inline(always)]
     fn pass(&mut self, clock: &Clock, finished: &dyn Fn()) -> Result<Option<bool>, Fault> {
-        self.step(clock, finished)
+        self.0.step(clock, finished)
     }
 
     fn wind_down(&mut self, clock: &Clock, finished: &dyn Fn()) {
-        if self.running {
-            self.pump.wind_down();
-            self.finish_if_done(clock, finished);
+        if self.0.running {
+            self.0.pump.wind_down();
+            self.0.finish_if_done(clock, finished);
         }
     }
 }
 
-impl<G: Gate> Pass for Metered<'_, Receives, G> {
+impl<P: Poster, G: Gate> Pass for Receiving<'_, '_, P, G> {
     #[inline(always)]
     fn pass(&mut self, clock: &Clock, finished: &dyn Fn()) -> Result<Option<bool>, Fault> {
-        self.step(clock, finished)
+        self.0.step(clock, finished)
     }
 }
 
-impl<Sender: Pass, Receiver: Pass> Pass for (&mut Sender, &mut Receiver) {
+impl<Sender: Pass, Receiver: Pass> Pass for (Sender, Receiver) {
     #[inline(always)]
     fn pass(&mut self, clock: &Clock, finished: &dyn Fn()) -> Result<Option<bool>, Fault> {
         // Any pump that is running outranks one that has finished, and a busy one an idle one.
@@ -117,13 +123,13 @@ impl<Sender: Pass, Receiver: Pass> Pass for (&mut Sender, &mut Receiver) {
     }
 }
 
-impl<G: Gate> Streams<'_, G> {
+impl<S: Poster, R: Poster, G: Gate> Streams<'_, S, R, G> {
     /// Runs until each pump reaches its goal or the command is to stop. `finished` is called as each does.
     pub fn run(&mut self, slot: &Slot, idler: &mut Idler, clock: &Clock, finished: &dyn Fn()) -> Result<(), Fault> {
         let outcome = match (&mut self.sender, &mut self.receiver) {
-            (Some(sender), Some(receiver)) => turn(&mut (sender, receiver), slot, idler, clock, finished),
-            (Some(sender), None) => turn(sender, slot, idler, clock, finished),
-            (None, Some(receiver)) => turn(receiver, slot, idler, clock, finished),
+            (Some(sender), Some(receiver)) => turn((Sending(sender), Receiving(receiver)), slot, idler, clock, finished),
+            (Some(sender), None) => turn(Sending(sender), slot, idler, clock, finished),
+            (None, Some(receiver)) => turn(Receiving(receiver), slot, idler, clock, finished),
             (None, None) => Ok(()),
         };
         self.sender.iter_mut().for_each(|sender| sender.stamp(clock));
@@ -134,7 +140,7 @@ impl<G: Gate> Streams<'_, G> {
 
 #[inline(never)]
 fn turn(
-    pumps: &mut impl Pass,
+    mut pumps: impl Pass,
     slot: &Slot,
     idler: &mut Idler,
     clock: &Clock,

@@ -91,7 +91,8 @@ mod tests {
             let mut verifier = Verifier::new(&buffer, vec![0], Slots { count: 4, step: 128 }, 77, tag);
             for offset in 0..77 {
                 verifier.fill(0, 5);
-                buffer.byte(128 + offset).fetch_xor(0x10, std::sync::atomic::Ordering::Relaxed);
+                let byte = buffer.byte(128 + offset);
+                byte.set(byte.get() ^ 0x10);
                 assert!(verifier.check(0, 5).is_err(), "byte {offset}");
             }
             verifier.fill(0, 5);

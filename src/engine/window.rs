@@ -1,6 +1,6 @@
 //! The arithmetic of one queue: how many requests fit, and which are signalled.
 
-use crate::verbs::Batch;
+use crate::verbs::post::Batch;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {

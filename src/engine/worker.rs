@@ -1,7 +1,7 @@
 //! One worker's part in one round: choose the loop, build it, run it, and count up.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Release;
 
 use super::Fault;
 use super::credits::{Account, Granter, Spender};
@@ -17,8 +17,10 @@ use super::window::{Rules, Window};
 use crate::connect::Lane;
 use crate::measure::{Recorder, clock};
 use crate::plan::GRH_BYTES;
-use crate::spec::{AtomicOperation, Metric, Transport, Verb};
-use crate::verbs::{Inlet, Receives, Sends, Shape};
+use crate::spec::{AtomicOperation, Metric, PostingMethod, Transport, Verb};
+use crate::verbs::Qp;
+use crate::verbs::mlx5::{DirectReceiver, DirectSender};
+use crate::verbs::post::{PostSender, Receiver, RecvTemplate, SendTemplate, Sender, VerbsReceiver, WrSender};
 
 /// One stretch of traffic at one size.
 #[derive(Clone, Debug)]
@@ -68,6 +70,14 @@ pub struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     pub fn work(&self, ledger: &'a mut Ledger, tally: &mut Tally) -> Result<(), Fault> {
+        match self.lane.method() {
+            PostingMethod::Direct => self.work_with::<DirectSender, DirectReceiver>(ledger, tally),
+            PostingMethod::Wr => self.work_with::<WrSender, VerbsReceiver>(ledger, tally),
+            PostingMethod::Send => self.work_with::<PostSender, VerbsReceiver>(ledger, tally),
+        }
+    }
+
+    fn work_with<S: Sender<'a>, R: Receiver<'a>>(&self, ledger: &'a mut Ledger, tally: &mut Tally) -> Result<(), Fault> {
         let (lane, plan) = (self.lane, &self.lane.plan);
         ledger.sends.resize(lane.wires.len(), Window::default());
         ledger.receives.resize(if plan.srq { 1 } else { lane.wires.len() }, Window::default());
@@ -82,10 +92,10 @@ impl<'a> Worker<'a> {
             return Ok(());
         }
         if plan.metric == Metric::Latency {
-            return self.ping_pong(sends, receives, tally);
+            return self.ping_pong::<S, R>(sends, receives, tally);
         }
         if plan.rate_limit.is_none() && !plan.flow_control && !plan.verify {
-            return self.stream((Open, Open), sends, receives, tally).1;
+            return self.stream::<S, R, _>((Open, Open), sends, receives, tally).1;
         }
         let mut sending = self.verification(true, plan.verb == Verb::Read);
         sending.pacer = plan.rate_limit.map(|rate| {
@@ -98,7 +108,7 @@ impl<'a> Worker<'a> {
             lane.credits.as_ref().map(|link| Spender { link, accounts: credit_accounts, lossy: !plan.is_reliable() });
         let mut receiving = self.verification(false, true);
         receiving.granter = lane.credits.as_ref().map(|link| Granter::new(link, *credit_writes, receives.len()));
-        let (gates, outcome) = self.stream((sending, receiving), sends, receives, tally);
+        let (gates, outcome) = self.stream::<S, R, _>((sending, receiving), sends, receives, tally);
         for gate in gates.into_iter().flatten() {
             tally.verified += gate.checker.map_or(0, |checker| checker.checked);
             *credit_writes = gate.granter.map_or(*credit_writes, |granter| granter.pump.windows[0]);
@@ -106,7 +116,7 @@ impl<'a> Worker<'a> {
         outcome
     }
 
-    fn stream<G: Gate>(
+    fn stream<S: Sender<'a>, R: Receiver<'a>, G: Gate>(
         &self,
         (sending, receiving): (G, G),
         sends: &mut [Window],
@@ -115,10 +125,10 @@ impl<'a> Worker<'a> {
     ) -> ([Option<G>; 2], Result<(), Fault>) {
         let (plan, role, quota) = (&self.lane.plan, self.lane.role, self.round.quota);
         let mut streams = Streams {
-            sender: plan.sends(role).then(|| Metered::new(self.send_pump(sending, sends, quota), &self.slot.sent)),
+            sender: plan.sends(role).then(|| Metered::new(self.send_pump::<S, _>(sending, sends, quota), &self.slot.sent)),
             receiver: plan
                 .receives(role)
-                .then(|| Metered::new(self.receive_pump(receiving, receives), &self.slot.received)),
+                .then(|| Metered::new(self.receive_pump::<R, _>(receiving, receives), &self.slot.received)),
         };
         let (mut idler, clock) = (Idler::new(self.lane), clock::clock());
         let outcome = streams.receiver.as_mut().map_or(Ok(false), |receiver| receiver.pump.refill()).and_then(|_| {
@@ -137,21 +147,21 @@ impl<'a> Worker<'a> {
         ([sending, receiving], outcome)
     }
 
-    fn ping_pong(&self, sends: &mut [Window], receives: &mut [Window], tally: &mut Tally) -> Result<(), Fault> {
+    fn ping_pong<S: Sender<'a>, R: Receiver<'a>>(&self, sends: &mut [Window], receives: &mut [Window], tally: &mut Tally) -> Result<(), Fault> {
         let (lane, plan, round) = (self.lane, &self.lane.plan, self.round);
         let (wire, last) = (&lane.wires[0], round.size_bytes as usize - 1);
         let lossy = !plan.is_reliable() && round.cooperative;
         let markers = (plan.polls_memory() || lossy).then(|| Markers {
-            outgoing: lane.buffer.byte(wire.outgoing.offset + last),
-            incoming: lane.buffer.byte(wire.incoming.offset + plan.payload_offset() as usize + last),
+            outgoing: lane.buffer.byte(wire.outgoing_offset() + last),
+            incoming: lane.buffer.byte(wire.incoming_offset() + plan.payload_offset() as usize + last),
         });
         if let Some(markers) = markers.filter(|_| round.cooperative) {
-            markers.incoming.store(0, Relaxed);
+            markers.incoming.set(0);
         }
         let leads = plan.initiates(lane.role);
         let mut game = PingPong {
-            sends: self.send_pump(Open, sends, None),
-            receives: plan.two_sided().then(|| self.receive_pump(Open, receives)),
+            sends: self.send_pump::<S, _>(Open, sends, None),
+            receives: plan.two_sided().then(|| self.receive_pump::<R, _>(Open, receives)),
             markers,
             verification: self.verification(true, true),
             lossy,
@@ -171,7 +181,7 @@ impl<'a> Worker<'a> {
         // Bytes past a shorter message's end must not pass for a longer one's marker.
         markers.inspect(|markers| {
             if outcome.is_ok() && game.sends.windows[0].in_flight == 0 {
-                markers.outgoing.store(0, Relaxed)
+                markers.outgoing.set(0)
             }
         });
         sends.copy_from_slice(&game.sends.windows);
@@ -189,43 +199,48 @@ impl<'a> Worker<'a> {
         now
     }
 
-    fn send_pump<G: Gate>(&self, gate: G, windows: &[Window], quota: Option<u64>) -> Pump<'a, Sends, G> {
-        let (lane, plan, bytes) = (self.lane, &self.lane.plan, self.round.size_bytes);
+    fn send_pump<S: Sender<'a>, G: Gate>(&self, gate: G, windows: &[Window], quota: Option<u64>) -> Pump<S, G> {
+        let lane = self.lane;
+        let plan = &lane.plan;
+        let bytes = self.round.size_bytes;
         let rules =
             Rules { depth: plan.tx_depth, moderation: plan.moderation_at(bytes), list: plan.post_list.unwrap_or(1) };
-        let shape = Shape {
-            opcode: lane.opcode,
+        let template = SendTemplate {
+            opcode: lane.wires[0].qp.spec().opcode,
             bytes,
-            inline: bytes <= lane.inline_bytes(),
+            inline: bytes <= lane.inline_bytes() && matches!(plan.verb, Verb::Send | Verb::Write),
+            contents_change: plan.verify || plan.marks_payloads(),
             slots: plan.slots(bytes),
             moderation: rules.moderation,
             list: if plan.metric == Metric::Latency { 1 } else { plan.post_list.unwrap_or(plan.tx_depth) },
             depth: plan.tx_depth,
+            poll_batch: plan.poll_batch,
         };
-        let sends = Sends::new(shape, lane.wires.iter().map(|wire| (&wire.qp, wire.outgoing, wire.remote())));
-        Pump::new((sends, gate), &lane.send_cqs, windows, rules, quota, plan.poll_batch)
+        let routes: Vec<_> = lane.wires.iter().map(|wire| (&wire.qp, wire.destination())).collect();
+        Pump::new(S::new(template, &routes), gate, windows, rules, quota)
     }
 
-    fn receive_pump<G: Gate>(&self, gate: G, windows: &[Window]) -> Pump<'a, Receives, G> {
-        let (lane, plan) = (self.lane, &self.lane.plan);
+    fn receive_pump<R: Receiver<'a>, G: Gate>(&self, gate: G, windows: &[Window]) -> Pump<R, G> {
+        let lane = self.lane;
+        let plan = &lane.plan;
         let header = if plan.transport == Transport::Ud { GRH_BYTES } else { 0 };
-        let bytes = if plan.verb == Verb::Send { plan.largest_size() + header } else { 0 };
-        let inlets = lane.wires.iter().take(windows.len()).map(|wire| {
-            let inlet = wire.qp.request.srq.as_deref().map_or(Inlet::Qp(&wire.qp), Inlet::Shared);
-            (inlet, wire.incoming.after((plan.payload_offset() - header) as usize))
-        });
+        let template = RecvTemplate {
+            bytes: if plan.verb == Verb::Send { plan.largest_size() + header } else { 0 },
+            start: plan.payload_offset() - header,
+            slots: plan.slots(self.round.size_bytes),
+            list: plan.recv_post_list.unwrap_or(plan.rx_depth),
+            depth: plan.rx_depth,
+            // A ping-pong answers each arrival by itself.
+            poll_batch: if plan.metric == Metric::Latency { 1 } else { plan.poll_batch },
+        };
+        let qps: Vec<&Qp> = lane.wires.iter().map(|wire| &wire.qp).collect();
         let rules = Rules { depth: plan.rx_depth, moderation: 1, list: plan.recv_post_list.unwrap_or(1) };
-        let receives = Receives::new(
-            bytes,
-            plan.slots(self.round.size_bytes),
-            (plan.recv_post_list.unwrap_or(plan.rx_depth), plan.rx_depth),
-            inlets,
-        );
-        let quota = self.round.quota.filter(|_| plan.metric == Metric::Bandwidth);
-        let quota = quota.map(|quota| quota * (lane.wires.len() / windows.len()) as u64);
-        // A ping-pong answers each arrival by itself.
-        let poll_batch = if plan.metric == Metric::Latency { 1 } else { plan.poll_batch };
-        Pump::new((receives, gate), &lane.recv_cqs, windows, rules, quota, poll_batch)
+        let qps_per_queue = (qps.len() / windows.len()) as u64;
+        let quota = match plan.metric {
+            Metric::Bandwidth => self.round.quota.map(|quota| quota * qps_per_queue),
+            Metric::Latency => None,
+        };
+        Pump::new(R::new(template, &qps), gate, windows, rules, quota)
     }
 
     /// With `--verify`, the parts that fill what this gate `posts` and that check what it `completes`.
@@ -245,15 +260,15 @@ impl<'a> Worker<'a> {
     fn verifier(&self, outgoing: bool) -> Verifier<'a> {
         let (lane, plan, size) = (self.lane, &self.lane.plan, self.round.size_bytes);
         let start = |wire: &crate::connect::Wire| match outgoing {
-            true => wire.outgoing.offset,
-            false => wire.incoming.offset + plan.payload_offset() as usize,
+            true => wire.outgoing_offset(),
+            false => wire.incoming_offset() + plan.payload_offset() as usize,
         };
         let tag = match plan.verb {
             Verb::Read => Tag::Slot,
             _ if plan.is_reliable() => Tag::Sequence,
             _ => Tag::Own,
         };
-        let marked = plan.ping_pongs() && (plan.polls_memory() || !plan.is_reliable());
+        let marked = plan.marks_payloads();
         Verifier::new(
             &lane.buffer,
             lane.wires.iter().map(start).collect(),

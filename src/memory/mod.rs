@@ -4,14 +4,24 @@
 mod cuda;
 mod mapping;
 
+use std::cell::Cell;
+use std::marker::PhantomData;
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
+use std::sync::Arc;
 
 use crate::error::Result;
 use crate::report::Gpu;
 use crate::spec::Memory;
+use crate::sys::barrier;
 
+/// The CPU's one handle to an allocation. It is not `Sync`, so its copies cannot race with each other.
 pub struct Buffer {
+    allocation: Arc<Allocation>,
+    _not_sync: PhantomData<Cell<u8>>,
+}
+
+/// Memory that regions keep alive. It gives the CPU no access.
+pub struct Allocation {
     address: u64,
     bytes: usize,
     backing: Backing,
@@ -39,9 +49,8 @@ pub fn check_exists(memory: &Memory) -> Result<()> {
     }
 }
 
-impl Buffer {
-    /// Zeroed memory, or a file's bytes from `file_offset` past the offset that was asked for.
-    pub fn new(memory: &Memory, bytes: usize, node: Option<Node>, file_offset: u64) -> Result<Self> {
+impl Allocation {
+    fn new(memory: &Memory, bytes: usize, node: Option<Node>, file_offset: u64) -> Result<Self> {
         let mapping = match memory {
             Memory::Host => mapping::anonymous(bytes, node)?,
             Memory::HugePages => mapping::huge(bytes, node)?,
@@ -58,29 +67,45 @@ impl Buffer {
         self.address
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
     pub fn gpu(&self) -> Option<&Gpu> {
         match &self.backing {
             Backing::Gpu(allocation) => Some(&allocation.gpu),
             Backing::Host { .. } => None,
         }
     }
+}
+
+impl Buffer {
+    /// Zeroed memory, or a file's bytes from `file_offset` past the offset that was asked for.
+    pub fn new(memory: &Memory, bytes: usize, node: Option<Node>, file_offset: u64) -> Result<Self> {
+        let allocation = Allocation::new(memory, bytes, node, file_offset)?;
+        Ok(Self { allocation: Arc::new(allocation), _not_sync: PhantomData })
+    }
+
+    pub fn allocation(&self) -> Arc<Allocation> {
+        self.allocation.clone()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.allocation.bytes
+    }
+
+    pub fn gpu(&self) -> Option<&Gpu> {
+        self.allocation.gpu()
+    }
 
     pub fn dmabuf(&self) -> Option<BorrowedFd<'_>> {
-        match &self.backing {
+        match &self.allocation.backing {
             Backing::Gpu(allocation) => allocation.dmabuf(),
             Backing::Host { .. } => None,
         }
     }
 
-    /// Gives up dma-buf for peer memory, if that was allowed and exists. Only before any registration.
+    /// Gives up dma-buf for peer memory, if that was allowed and exists, and if no region is registered.
     pub fn fall_back_to_peer_memory(&mut self) -> bool {
-        match &mut self.backing {
-            Backing::Gpu(allocation) => allocation.fall_back_to_peer_memory(),
-            Backing::Host { .. } => false,
+        match Arc::get_mut(&mut self.allocation) {
+            Some(Allocation { backing: Backing::Gpu(allocation), .. }) => allocation.fall_back_to_peer_memory(),
+            _ => false,
         }
     }
 
@@ -88,8 +113,9 @@ impl Buffer {
     /// Past the end, or in GPU memory, which the CPU never touches.
     #[inline(always)]
     fn pointer(&self, offset: usize, bytes: usize) -> *mut u8 {
-        assert!(matches!(self.backing, Backing::Host { .. }) && offset + bytes <= self.bytes);
-        (self.address as usize + offset) as *mut u8
+        let allocation = &self.allocation;
+        assert!(allocation.gpu().is_none() && offset <= allocation.bytes && bytes <= allocation.bytes - offset);
+        (allocation.address as usize + offset) as *mut u8
     }
 
     pub fn write(&self, offset: usize, bytes: &[u8]) {
@@ -98,8 +124,8 @@ impl Buffer {
     }
 
     pub fn read(&self, offset: usize, into: &mut [u8]) {
-        // The adapter's writes are invisible to the compiler, which must not reuse an earlier read.
-        std::sync::atomic::fence(Ordering::Acquire);
+        // Whatever told the caller that the adapter had written must be read before the bytes are.
+        barrier::from_device();
         // SAFETY: `pointer` checked the range, and nothing borrows the buffer's bytes.
         unsafe { self.pointer(offset, into.len()).copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
     }
@@ -107,13 +133,34 @@ impl Buffer {
     /// A little-endian word, read in one piece.
     pub fn word(&self, offset: usize) -> u32 {
         assert!(offset.is_multiple_of(4));
-        // SAFETY: the word is aligned, `pointer` checked the range, and an atomic may change under its reader.
-        u32::from_le(unsafe { AtomicU32::from_ptr(self.pointer(offset, 4).cast()) }.load(Ordering::Acquire))
+        // SAFETY: the word is aligned, and `pointer` checked the range.
+        let word = unsafe { self.pointer(offset, 4).cast::<u32>().read_volatile() };
+        barrier::from_device();
+        u32::from_le(word)
     }
 
-    /// One byte to poll or to mark.
-    pub fn byte(&self, offset: usize) -> &AtomicU8 {
-        // SAFETY: `pointer` checked the range, and an atomic may change under its reader.
-        unsafe { AtomicU8::from_ptr(self.pointer(offset, 1)) }
+    pub fn byte(&self, offset: usize) -> PolledByte<'_> {
+        PolledByte { pointer: self.pointer(offset, 1), _buffer: PhantomData }
+    }
+}
+
+/// One byte of a buffer, which a loop can watch or set without checking its bounds again.
+#[derive(Clone, Copy)]
+pub struct PolledByte<'a> {
+    pointer: *mut u8,
+    _buffer: PhantomData<&'a Buffer>,
+}
+
+impl PolledByte<'_> {
+    #[inline(always)]
+    pub fn get(self) -> u8 {
+        // SAFETY: the byte lies in the borrowed buffer.
+        unsafe { self.pointer.read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn set(self, value: u8) {
+        // SAFETY: the byte lies in the borrowed buffer.
+        unsafe { self.pointer.write_volatile(value) }
     }
 }

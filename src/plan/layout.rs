@@ -8,6 +8,8 @@ pub const CACHE_LINE: u32 = 64;
 pub const GRH_BYTES: u32 = 40;
 /// Small messages step through this much. Stock perftest offers at least as much.
 const CYCLE_BYTES: u32 = 4096;
+/// The most slots that those bytes hold.
+pub const MOST_CYCLED_SLOTS: u32 = CYCLE_BYTES / CACHE_LINE;
 /// Regions start on a multiple of the largest page size in use.
 const REGION_ALIGNMENT: u64 = 64 << 10;
 /// A queue entry without its inline data, and a completion. Neither is larger on mlx5 or Soft-RoCE.

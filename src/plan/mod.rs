@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use check::{MOST_PAYLOAD_WORDS, MOST_QPS, MOST_RAILS, MOST_SECONDS, MOST_THREADS};
 pub use draft::{Draft, Sizes};
-pub use layout::{GRH_BYTES, Layout};
+pub use layout::{CACHE_LINE, GRH_BYTES, Layout, MOST_CYCLED_SLOTS};
 pub use slots::Slots;
 
 use crate::spec::{AtomicOperation, Direction, Exchange, Metric, Rate, Role, Stop, Test, Transport, Verb};
@@ -134,6 +134,11 @@ impl Plan {
     /// Whether arrivals are found by watching a buffer's last byte.
     pub fn polls_memory(&self) -> bool {
         self.ping_pongs() && !self.two_sided()
+    }
+
+    /// Whether a ping-pong numbers its messages in their last byte, to see an arrival or to spot a late one.
+    pub fn marks_payloads(&self) -> bool {
+        self.polls_memory() || (self.ping_pongs() && !self.is_reliable())
     }
 
     pub fn largest_size(&self) -> u32 {

@@ -49,7 +49,7 @@ impl Session<'_> {
         let rails = self.choose(route, &[])?;
         let plan = settle(&self.job.draft, &rails, &[])?;
         crate::connect::check_site(&plan, self.role, &self.job.site, &rails)?;
-        rails.iter().try_for_each(|rail| check_inline_limit(&plan, &rail.port.device))?;
+        rails.iter().try_for_each(|rail| check_inline_limit(&plan, &self.job.site, rail))?;
         Ok(rails)
     }
 

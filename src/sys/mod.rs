@@ -1,6 +1,7 @@
 //! rdma-sys, with what it lacks or gets wrong. No other module imports it.
 #![allow(unsafe_code)]
 
+pub mod barrier;
 pub mod cycles;
 
 use std::ffi::c_int;

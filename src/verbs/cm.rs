@@ -212,7 +212,7 @@ impl Id {
             initiator_depth: reads.as_initiator,
             retry_count,
             rnr_retry_count: 7,
-            srq: qp.request.srq.is_some().into(),
+            srq: qp.spec().srq.is_some().into(),
             qp_num: qp.number(),
             ..Zeroed::zeroed()
         }

@@ -1,4 +1,4 @@
-//! Completion queues, polled through the plain or the extended interface.
+//! Completion channels and completion queues, and polling them through the provider.
 
 use std::io;
 use std::ops::Range;
@@ -6,7 +6,9 @@ use std::os::fd::BorrowedFd;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
-use super::{Context, created, succeeded};
+use parking_lot::Mutex;
+
+use super::{Context, Pd, created, mlx5, succeeded};
 use crate::sys::{self, Zeroed, extended};
 
 pub struct CompletionChannel {
@@ -35,10 +37,11 @@ impl CompletionChannel {
 
     /// Takes one waiting event, if there is one. Its CQ must then be armed again.
     pub fn take_event(&self) -> bool {
-        let (mut cq, mut unused) = (null_mut(), null_mut());
+        let mut cq = null_mut();
+        let mut cq_context = null_mut();
         // SAFETY: the event's CQ is alive, since destroying it waits for this acknowledgement.
         unsafe {
-            let taken = sys::ibv_get_cq_event(self.raw.as_ptr(), &mut cq, &mut unused) == 0;
+            let taken = sys::ibv_get_cq_event(self.raw.as_ptr(), &mut cq, &mut cq_context) == 0;
             if taken {
                 sys::ibv_ack_cq_events(cq, 1);
             }
@@ -54,140 +57,133 @@ impl Drop for CompletionChannel {
     }
 }
 
+/// How a CQ is to be polled.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum CqKind {
+    /// By `ibv_poll_cq`, which fills in the whole work completion.
+    #[default]
+    Plain,
+    /// By `ibv_start_poll` and without locks, for the id and the status only. A device that has no
+    /// extended CQs gives a plain one.
+    Extended,
+    /// By reading mlx5 CQEs in place.
+    Direct,
+}
+
 #[derive(Clone, Default)]
-pub struct CqRequest {
+pub struct CqSpec {
     pub entries: u32,
     pub channel: Option<Arc<CompletionChannel>>,
     pub vector: u32,
-    /// Ask for a lock-free extended CQ, whose completions carry an id and a status only.
-    pub extended: bool,
+    pub kind: CqKind,
 }
 
-type PlainPoll = unsafe extern "C" fn(*mut sys::ibv_cq, i32, *mut sys::ibv_wc) -> i32;
+type PollCq = unsafe extern "C" fn(*mut sys::ibv_cq, i32, *mut sys::ibv_wc) -> i32;
+
+enum Polling {
+    Plain(PollCq),
+    Extended,
+    /// Older rxe providers skip an entry when `ibv_end_poll` follows an empty `ibv_next_poll`.
+    ExtendedOneAtATime,
+    Direct(Mutex<mlx5::CqRing>),
+}
 
 pub struct Cq {
     pub(super) raw: NonNull<sys::ibv_cq>,
-    /// None on an extended CQ.
-    plain_poll: Option<PlainPoll>,
-    context: Arc<Context>,
+    polling: Polling,
+    /// Verbs tie a CQ to no PD. Here it belongs to the PD of its QPs, whose `QueueGuard` covers it.
+    pub(super) pd: Arc<Pd>,
     _channel: Option<Arc<CompletionChannel>>,
 }
 
-// SAFETY: a CQ and its QPs belong to one lane or link, which one thread uses at a time.
+// SAFETY: the CQ is polled and armed only under its PD's `QueueGuard`.
 unsafe impl Send for Cq {}
-// SAFETY: as above; the sharing is only for ownership.
+// SAFETY: as above.
 unsafe impl Sync for Cq {}
 
-/// Room for the completions of one poll.
-pub struct Completions(Box<[sys::ibv_wc]>);
+/// Room for the work completions of one poll.
+pub struct WcArray(Box<[sys::ibv_wc]>);
 
-impl Completions {
-    pub fn new(most: u32) -> Self {
-        Self((0..most.max(1)).map(|_| Zeroed::zeroed()).collect())
-    }
-
-    #[inline(always)]
-    pub fn first(&self, count: usize) -> &[sys::ibv_wc] {
-        &self.0[..count]
+impl WcArray {
+    pub fn new(length: u32) -> Self {
+        Self((0..length.max(1)).map(|_| Zeroed::zeroed()).collect())
     }
 }
 
 impl Cq {
-    pub fn new(context: &Arc<Context>, request: &CqRequest) -> io::Result<Arc<Self>> {
-        let device = context.raw.as_ptr();
-        let channel = request.channel.as_ref().map_or(null_mut(), |channel| channel.raw.as_ptr());
-        let mut wanted = sys::ibv_cq_init_attr_ex {
-            cqe: request.entries,
-            channel,
-            comp_vector: request.vector,
-            comp_mask: sys::ibv_cq_init_attr_mask::IBV_CQ_INIT_ATTR_MASK_FLAGS.0,
-            flags: sys::ibv_create_cq_attr_flags::IBV_CREATE_CQ_ATTR_SINGLE_THREADED.0,
-            ..Zeroed::zeroed()
+    pub fn new(pd: &Arc<Pd>, spec: &CqSpec) -> io::Result<Arc<Self>> {
+        let extended = match spec.kind {
+            CqKind::Extended => create_extended(&pd.context, spec),
+            CqKind::Plain | CqKind::Direct => None,
         };
-        // SAFETY: the attributes outlive the calls, and an extended CQ begins with a plain one.
-        let (raw, plain_poll) = unsafe {
-            let create = extended!(device, create_cq_ex).filter(|_| request.extended);
-            let granted = create.and_then(|create| {
-                NonNull::new(create(device, &mut wanted)).or_else(|| {
-                    (wanted.comp_mask, wanted.flags) = (0, 0);
-                    NonNull::new(create(device, &mut wanted))
-                })
-            });
-            match granted {
-                Some(cq) => (cq.cast(), None),
-                None => {
-                    let cq =
-                        sys::ibv_create_cq(device, request.entries as i32, null_mut(), channel, request.vector as i32);
-                    (created(cq)?, (*device).ops.poll_cq)
-                }
-            }
+        let (raw, polling) = match extended {
+            Some(raw) if pd.context.is_rxe() => (raw, Polling::ExtendedOneAtATime),
+            Some(raw) => (raw, Polling::Extended),
+            None => create_plain(&pd.context, spec)?,
         };
-        Ok(Arc::new(Self { raw, plain_poll, context: context.clone(), _channel: request.channel.clone() }))
+        let mut cq = Self { raw, polling, pd: pd.clone(), _channel: spec.channel.clone() };
+        if spec.kind == CqKind::Direct {
+            cq.polling = Polling::Direct(Mutex::new(mlx5::CqRing::of(&cq)?));
+        }
+        Ok(Arc::new(cq))
     }
 
     pub fn is_extended(&self) -> bool {
-        self.plain_poll.is_none()
+        matches!(self.polling, Polling::Extended | Polling::ExtendedOneAtATime)
     }
 
-    /// How many completions were taken, or a negative number if the CQ is broken.
+    /// Present when the direct path polls it.
+    pub(super) fn ring(&self) -> Option<&Mutex<mlx5::CqRing>> {
+        match &self.polling {
+            Polling::Direct(ring) => Some(ring),
+            _ => None,
+        }
+    }
+
+    /// Takes the completions that are waiting, or gives None if the CQ is broken.
+    /// It takes a lock, so loops poll through a poster instead.
+    pub fn poll<'a>(&self, into: &'a mut WcArray) -> Option<&'a [sys::ibv_wc]> {
+        let _guard = self.pd.guard_queues();
+        // SAFETY: the guard is held.
+        unsafe { self.poll_guarded(into) }
+    }
+
+    /// # Safety
+    /// The caller holds the PD's `QueueGuard`.
     #[inline(always)]
-    pub fn poll(&self, into: &mut Completions) -> i32 {
-        match self.plain_poll {
-            // SAFETY: the call writes at most the length given.
-            Some(poll) => unsafe { poll(self.raw.as_ptr(), into.0.len() as i32, into.0.as_mut_ptr()) },
-            None => self.poll_extended(&mut into.0),
-        }
-    }
-
-    fn poll_extended(&self, into: &mut [sys::ibv_wc]) -> i32 {
-        // Older rxe providers skip an entry when `ibv_end_poll` follows an empty `ibv_next_poll`.
-        if self.context.is_rxe() { self.poll_one_by_one(into) } else { self.poll_once(into) }
-    }
-
-    #[inline(never)]
-    fn poll_one_by_one(&self, into: &mut [sys::ibv_wc]) -> i32 {
-        for (slot, taken) in into.chunks_mut(1).zip(0..) {
-            match self.poll_once(slot) {
-                0 => return taken,
-                1 => {}
-                broken => return broken,
+    pub(super) unsafe fn poll_guarded<'a>(&self, into: &'a mut WcArray) -> Option<&'a [sys::ibv_wc]> {
+        let room = &mut into.0[..];
+        // SAFETY: the caller holds the guard, and each call writes at most the entries given.
+        let count = unsafe {
+            match self.polling {
+                Polling::Plain(poll_cq) => poll_cq(self.raw.as_ptr(), room.len() as i32, room.as_mut_ptr()),
+                _ => self.poll_extended(room),
             }
-        }
-        into.len() as i32
+        };
+        // A negative count becomes too large for the array.
+        room.get(..count as usize)
     }
 
-    /// One start, as many completions as there are and `into` holds, and one end.
-    #[inline(never)]
-    fn poll_once(&self, into: &mut [sys::ibv_wc]) -> i32 {
-        let (cq, Range { start, end }) = (self.raw.as_ptr().cast::<sys::ibv_cq_ex>(), into.as_mut_ptr_range());
-        // SAFETY: the CQ is extended, and `into` is never empty. Fields are read between a successful start and its end.
+    /// Returns the number of completions, or -1, as `ibv_poll_cq` does.
+    ///
+    /// # Safety
+    /// The caller holds the PD's `QueueGuard`, and `room` is not empty.
+    #[inline(always)]
+    unsafe fn poll_extended(&self, room: &mut [sys::ibv_wc]) -> i32 {
+        let cq = self.raw.as_ptr().cast();
+        // SAFETY: the caller's promise. With these two ways of polling, the CQ is an extended one.
         unsafe {
-            let Some(next_poll) = (*cq).next_poll else { return -1 };
-            match sys::ibv_start_poll(cq, &mut sys::ibv_poll_cq_attr { comp_mask: 0 }) {
-                0 => {}
-                libc::ENOENT => return 0,
-                _ => return -1,
+            match self.polling {
+                Polling::Extended => poll_batch(cq, room),
+                Polling::ExtendedOneAtATime => poll_one_at_a_time(cq, room),
+                Polling::Plain(_) | Polling::Direct(_) => -1,
             }
-            let mut slot = start;
-            let ending = loop {
-                ((*slot).wr_id, (*slot).status) = ((*cq).wr_id, (*cq).status);
-                slot = slot.add(1);
-                if (*cq).status != 0 || slot == end {
-                    (*slot.sub(1)).vendor_err = if (*cq).status != 0 { sys::ibv_wc_read_vendor_err(cq) } else { 0 };
-                    break libc::ENOENT;
-                }
-                match next_poll(cq) {
-                    0 => {}
-                    errno => break errno,
-                }
-            };
-            sys::ibv_end_poll(cq);
-            if ending == libc::ENOENT { slot.offset_from(start) as i32 } else { -1 }
         }
     }
 
     /// Asks for an event on the channel at the next completion.
     pub fn arm(&self) -> io::Result<()> {
+        let _guard = self.pd.guard_queues();
         // SAFETY: the CQ is alive.
         succeeded(unsafe { sys::ibv_req_notify_cq(self.raw.as_ptr(), 0) })
     }
@@ -197,5 +193,99 @@ impl Drop for Cq {
     fn drop(&mut self) {
         // SAFETY: its QPs hold an `Arc` to it, so they are gone, and every event was acknowledged.
         unsafe { sys::ibv_destroy_cq(self.raw.as_ptr()) };
+    }
+}
+
+impl CqSpec {
+    fn raw_channel(&self) -> *mut sys::ibv_comp_channel {
+        self.channel.as_ref().map_or(null_mut(), |channel| channel.raw.as_ptr())
+    }
+}
+
+fn create_plain(context: &Context, spec: &CqSpec) -> io::Result<(NonNull<sys::ibv_cq>, Polling)> {
+    let context = context.raw.as_ptr();
+    // SAFETY: the context is open, and the channel, if any, is alive.
+    unsafe {
+        let poll_cq = (*context).ops.poll_cq.ok_or(io::ErrorKind::Unsupported)?;
+        let raw = sys::ibv_create_cq(context, spec.entries as i32, null_mut(), spec.raw_channel(), spec.vector as i32);
+        Ok((created(raw)?, Polling::Plain(poll_cq)))
+    }
+}
+
+fn create_extended(context: &Context, spec: &CqSpec) -> Option<NonNull<sys::ibv_cq>> {
+    let context = context.raw.as_ptr();
+    let mut attributes = sys::ibv_cq_init_attr_ex {
+        cqe: spec.entries,
+        channel: spec.raw_channel(),
+        comp_vector: spec.vector,
+        comp_mask: sys::ibv_cq_init_attr_mask::IBV_CQ_INIT_ATTR_MASK_FLAGS.0,
+        flags: sys::ibv_create_cq_attr_flags::IBV_CREATE_CQ_ATTR_SINGLE_THREADED.0,
+        ..Zeroed::zeroed()
+    };
+    // SAFETY: the attributes outlive the calls, and an extended CQ begins with a plain one.
+    unsafe {
+        let create_cq_ex = extended!(context, create_cq_ex)?;
+        let mut raw = create_cq_ex(context, &mut attributes);
+        if raw.is_null() {
+            // Some providers have extended CQs but refuse to drop their lock.
+            attributes.comp_mask = 0;
+            attributes.flags = 0;
+            raw = create_cq_ex(context, &mut attributes);
+        }
+        NonNull::new(raw.cast())
+    }
+}
+
+/// # Safety
+/// As for [`poll_batch`].
+#[inline(never)]
+unsafe fn poll_one_at_a_time(cq: *mut sys::ibv_cq_ex, room: &mut [sys::ibv_wc]) -> i32 {
+    let mut taken = 0;
+    for entry in room.chunks_mut(1) {
+        // SAFETY: the caller's promise.
+        match unsafe { poll_batch(cq, entry) } {
+            0 => break,
+            1 => taken += 1,
+            broken => return broken,
+        }
+    }
+    taken
+}
+
+/// Copies out ids and statuses between one `ibv_start_poll` and its `ibv_end_poll`. It stops at a failure.
+///
+/// # Safety
+/// No other thread is using the CQ, and `room` is not empty.
+#[inline(never)]
+unsafe fn poll_batch(cq: *mut sys::ibv_cq_ex, room: &mut [sys::ibv_wc]) -> i32 {
+    let Range { start, end } = room.as_mut_ptr_range();
+    // SAFETY: `next` stays inside `room`, and fields are read between a successful start and its end.
+    unsafe {
+        let Some(next_poll) = (*cq).next_poll else { return -1 };
+        match sys::ibv_start_poll(cq, &mut sys::ibv_poll_cq_attr { comp_mask: 0 }) {
+            0 => {}
+            libc::ENOENT => return 0,
+            _ => return -1,
+        }
+        let mut next = start;
+        let errno = loop {
+            let wc = next;
+            next = next.add(1);
+            (*wc).wr_id = (*cq).wr_id;
+            (*wc).status = (*cq).status;
+            if (*cq).status != sys::ibv_wc_status::IBV_WC_SUCCESS {
+                (*wc).vendor_err = sys::ibv_wc_read_vendor_err(cq);
+                break libc::ENOENT;
+            }
+            if next == end {
+                break libc::ENOENT;
+            }
+            match next_poll(cq) {
+                0 => {}
+                errno => break errno,
+            }
+        };
+        sys::ibv_end_poll(cq);
+        if errno == libc::ENOENT { next.offset_from(start) as i32 } else { -1 }
     }
 }

@@ -185,6 +185,18 @@ impl Context {
         self.attributes.vendor_id == 0xff_ffff
     }
 
+    /// Whether the adapter is NVIDIA's. Its firmware reports the company's IEEE number or its PCI one.
+    pub(super) fn is_mellanox(&self) -> bool {
+        matches!(self.attributes.vendor_id, 0x02c9 | 0x15b3)
+    }
+
+    /// Whether the provider's `ibv_wr_*` is known to be sound: mlx5's, efa's and rxe's.
+    /// bnxt_re's writes the header of only the last request in a list, and hns's mishandled the ring's wrap.
+    pub fn has_sound_wr_api(&self) -> bool {
+        const AMAZON: u32 = 0x1d0f;
+        self.is_mellanox() || self.is_rxe() || self.attributes.vendor_id == AMAZON
+    }
+
     pub fn completion_vectors(&self) -> u32 {
         // SAFETY: the context is open.
         unsafe { self.raw.as_ref() }.num_comp_vectors as u32

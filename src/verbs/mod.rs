@@ -1,28 +1,30 @@
 //! Owning wrappers around libibverbs and librdmacm. Each object keeps alive what it was made from.
 #![allow(unsafe_code)]
 
-mod batch;
+mod address;
 pub mod cm;
 mod cq;
 mod datagram;
 mod device;
-mod domain;
+pub mod mlx5;
+mod mr;
+mod pd;
+pub mod post;
 mod qp;
-mod receive;
-mod send;
+mod srq;
 mod transition;
 pub mod words;
 
 use std::io;
 use std::ptr::NonNull;
 
-pub use batch::{Batch, Post};
-pub use cq::{CompletionChannel, Completions, Cq, CqRequest};
+pub use address::{Address, AddressHandle};
+pub use cq::{CompletionChannel, Cq, CqKind, CqSpec, WcArray};
 pub use device::{Context, devices};
-pub use domain::{Access, Address, AddressHandle, Area, Domain, Region};
-pub use qp::{Qp, QpRequest, Srq};
-pub use receive::{Inlet, Receives};
-pub use send::{Opcode, Remote, Sends, Shape};
+pub use mr::{Access, Mr, MrSlice};
+pub use pd::Pd;
+pub use qp::{Qp, QpSpec};
+pub use srq::Srq;
 pub use transition::Connection;
 
 /// A constructor's result: null means that errno holds the cause.

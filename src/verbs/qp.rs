@@ -1,44 +1,19 @@
-//! Creating queue pairs and shared receive queues.
+//! Creating queue pairs.
 
 use std::io;
 use std::net::Ipv6Addr;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
-use super::{Cq, Domain, Opcode, created, succeeded};
-use crate::spec::Transport;
+use super::post::Opcode;
+use super::{Cq, MrSlice, Pd, Srq, created, mlx5, succeeded};
+use crate::spec::{PostingMethod, Transport};
 use crate::sys::{self, Zeroed, extended};
 
-pub struct Srq {
-    pub(super) raw: NonNull<sys::ibv_srq>,
-    _domain: Arc<Domain>,
-}
-
-// SAFETY: an SRQ belongs to one lane, which one thread uses at a time.
-unsafe impl Send for Srq {}
-// SAFETY: as above; the sharing is only for ownership.
-unsafe impl Sync for Srq {}
-
-impl Srq {
-    pub fn new(domain: &Arc<Domain>, depth: u32) -> io::Result<Arc<Self>> {
-        let attr = sys::ibv_srq_attr { max_wr: depth, max_sge: 1, srq_limit: 0 };
-        let mut wanted = sys::ibv_srq_init_attr { attr, ..Zeroed::zeroed() };
-        // SAFETY: the attributes outlive the call.
-        let raw = created(unsafe { sys::ibv_create_srq(domain.for_queues(), &mut wanted) })?;
-        Ok(Arc::new(Self { raw, _domain: domain.clone() }))
-    }
-}
-
-impl Drop for Srq {
-    fn drop(&mut self) {
-        // SAFETY: its QPs hold an `Arc` to it, so they are gone.
-        unsafe { sys::ibv_destroy_srq(self.raw.as_ptr()) };
-    }
-}
-
+/// What a QP is made from and with. The QP keeps all of it alive, its memory included.
 #[derive(Clone)]
-pub struct QpRequest {
-    pub domain: Arc<Domain>,
+pub struct QpSpec {
+    pub pd: Arc<Pd>,
     pub transport: Transport,
     pub send_cq: Arc<Cq>,
     pub recv_cq: Arc<Cq>,
@@ -46,102 +21,138 @@ pub struct QpRequest {
     pub send_depth: u32,
     pub recv_depth: u32,
     pub inline_bytes: u32,
-    /// Post this opcode through `ibv_wr_*`.
-    pub extended: Option<Opcode>,
+    pub method: PostingMethod,
+    /// The one opcode that it will post. `ibv_wr_*` must know it in advance.
+    pub opcode: Opcode,
+    /// The local memory of its send requests: what it sends, or where its reads land.
+    pub outgoing: MrSlice,
+    /// Where its receives land, and what the peer may write or read.
+    pub incoming: MrSlice,
 }
 
-impl QpRequest {
-    /// One request each way, on one CQ.
-    pub fn smallest(domain: &Arc<Domain>, transport: Transport, cq: Arc<Cq>) -> Self {
-        let (domain, send_cq, recv_cq) = (domain.clone(), cq.clone(), cq);
+impl QpSpec {
+    /// One request each way through `ibv_post_send`, on one CQ and with no memory.
+    pub fn smallest(transport: Transport, cq: Arc<Cq>) -> Self {
         Self {
-            domain,
+            pd: cq.pd.clone(),
             transport,
-            send_cq,
-            recv_cq,
+            send_cq: cq.clone(),
+            recv_cq: cq,
             srq: None,
             send_depth: 1,
             recv_depth: 1,
             inline_bytes: 0,
-            extended: None,
+            method: PostingMethod::Send,
+            opcode: Opcode::Send,
+            outgoing: MrSlice::default(),
+            incoming: MrSlice::default(),
+        }
+    }
+
+    /// One `QueueGuard` must cover all of a QP's queues, and one method must serve them all.
+    fn assert_consistent(&self) {
+        let is_direct = self.method == PostingMethod::Direct;
+        for cq in [&self.send_cq, &self.recv_cq] {
+            assert!(Arc::ptr_eq(&cq.pd, &self.pd) && cq.ring().is_some() == is_direct);
+        }
+        if let Some(srq) = &self.srq {
+            assert!(Arc::ptr_eq(&srq.pd, &self.pd) && srq.ring.is_some() == is_direct);
+        }
+    }
+
+    fn init_attributes(&self) -> sys::ibv_qp_init_attr_ex {
+        let has_own_receive_queue = self.srq.is_none();
+        sys::ibv_qp_init_attr_ex {
+            send_cq: self.send_cq.raw.as_ptr(),
+            recv_cq: self.recv_cq.raw.as_ptr(),
+            srq: self.srq.as_ref().map_or(null_mut(), |srq| srq.raw.as_ptr()),
+            cap: sys::ibv_qp_cap {
+                max_send_wr: self.send_depth,
+                max_recv_wr: if has_own_receive_queue { self.recv_depth } else { 0 },
+                max_send_sge: 1,
+                max_recv_sge: has_own_receive_queue.into(),
+                max_inline_data: self.inline_bytes,
+            },
+            qp_type: match self.transport {
+                Transport::Rc => sys::ibv_qp_type::IBV_QPT_RC,
+                Transport::Uc => sys::ibv_qp_type::IBV_QPT_UC,
+                Transport::Ud => sys::ibv_qp_type::IBV_QPT_UD,
+            },
+            pd: self.pd.for_queues(),
+            ..Zeroed::zeroed()
         }
     }
 }
 
 pub struct Qp {
     pub(super) raw: NonNull<sys::ibv_qp>,
-    /// What it was made from and with.
-    pub request: QpRequest,
+    spec: QpSpec,
     /// The first sequence number that it sends, when connected by hand.
     pub psn: u32,
+    /// Present when the direct path posts to it.
+    pub(super) rings: Option<mlx5::QpRings>,
+    /// The GID and LID of the multicast group that it is attached to.
     group: Option<(Ipv6Addr, u16)>,
 }
 
-// SAFETY: a QP may move between threads, and is not `Sync`.
+// SAFETY: libibverbs lets a QP move between threads, and its queues are used only under a `QueueGuard`.
 unsafe impl Send for Qp {}
 
 impl Qp {
-    pub fn new(request: QpRequest) -> io::Result<Self> {
-        let mut wanted = sys::ibv_qp_init_attr_ex {
-            send_cq: request.send_cq.raw.as_ptr(),
-            recv_cq: request.recv_cq.raw.as_ptr(),
-            srq: request.srq.as_ref().map_or(null_mut(), |srq| srq.raw.as_ptr()),
-            cap: sys::ibv_qp_cap {
-                max_send_wr: request.send_depth,
-                max_recv_wr: if request.srq.is_some() { 0 } else { request.recv_depth },
-                max_send_sge: 1,
-                max_recv_sge: request.srq.is_none().into(),
-                max_inline_data: request.inline_bytes,
-            },
-            qp_type: match request.transport {
-                Transport::Rc => sys::ibv_qp_type::IBV_QPT_RC,
-                Transport::Uc => sys::ibv_qp_type::IBV_QPT_UC,
-                Transport::Ud => sys::ibv_qp_type::IBV_QPT_UD,
-            },
-            pd: request.domain.for_queues(),
-            ..Zeroed::zeroed()
-        };
-        let context = request.domain.context.raw.as_ptr();
+    pub fn new(spec: QpSpec) -> io::Result<Self> {
+        spec.assert_consistent();
+        let mut attributes = spec.init_attributes();
+        let context = spec.pd.context.raw.as_ptr();
         // SAFETY: the attributes outlive the calls, and the extended ones begin with the plain ones.
         let raw = created(unsafe {
-            match request.extended {
-                None => sys::ibv_create_qp(wanted.pd, (&raw mut wanted).cast()),
-                Some(opcode) => {
+            match spec.method {
+                PostingMethod::Send => sys::ibv_create_qp(attributes.pd, (&raw mut attributes).cast()),
+                // Naming the opcode also lets mlx5 size the send queue for that opcode alone.
+                PostingMethod::Wr | PostingMethod::Direct => {
                     use sys::ibv_qp_init_attr_mask as Mask;
-                    wanted.comp_mask = (Mask::IBV_QP_INIT_ATTR_PD | Mask::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).0;
-                    wanted.send_ops_flags = 1 << opcode.to_raw();
-                    extended!(context, create_qp_ex).ok_or(io::ErrorKind::Unsupported)?(context, &mut wanted)
+                    attributes.comp_mask = (Mask::IBV_QP_INIT_ATTR_PD | Mask::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).0;
+                    attributes.send_ops_flags = 1 << spec.opcode.to_raw();
+                    let create_qp_ex = extended!(context, create_qp_ex).ok_or(io::ErrorKind::Unsupported)?;
+                    create_qp_ex(context, &mut attributes)
                 }
             }
         })?;
-        let qp = Self { raw, request, psn: fastrand::u32(..1 << 24), group: None };
-        // SAFETY: the QP was made by an extended context, as this call needs.
-        if qp.request.extended.is_some() && unsafe { sys::ibv_qp_to_qp_ex(raw.as_ptr()) }.is_null() {
-            return Err(io::ErrorKind::Unsupported.into());
-        }
-        if wanted.cap.max_inline_data < qp.request.inline_bytes {
+        let mut qp = Self { raw, spec, psn: fastrand::u32(..1 << 24), rings: None, group: None };
+        if attributes.cap.max_inline_data < qp.spec.inline_bytes {
             return Err(io::ErrorKind::InvalidInput.into());
+        }
+        match qp.spec.method {
+            PostingMethod::Direct => qp.rings = Some(mlx5::QpRings::of(&qp)?),
+            // SAFETY: the QP was made by an extended context, as this call needs.
+            PostingMethod::Wr if unsafe { sys::ibv_qp_to_qp_ex(raw.as_ptr()) }.is_null() => {
+                return Err(io::ErrorKind::Unsupported.into());
+            }
+            PostingMethod::Wr | PostingMethod::Send => {}
         }
         Ok(qp)
     }
 
-    /// Makes a QP with as much of `ibv_wr_*` and of the inline size as the device grants.
-    /// Its `request` tells what that was. Verbs have no query for either.
-    pub fn negotiate(request: QpRequest) -> io::Result<Self> {
-        let attempt = |extended, inline_bytes| Self::new(QpRequest { extended, inline_bytes, ..request.clone() });
-        let either = |inline_bytes| attempt(request.extended, inline_bytes).or_else(|_| attempt(None, inline_bytes));
-        if let Ok(qp) = either(request.inline_bytes) {
+    /// Makes a QP with as much of the inline size as the device grants, which its spec then tells.
+    /// Verbs have no query for that limit, so it is found by bisection.
+    pub fn with_most_inline(spec: QpSpec) -> io::Result<Self> {
+        let attempt = |inline_bytes| Self::new(QpSpec { inline_bytes, ..spec.clone() });
+        if let Ok(qp) = attempt(spec.inline_bytes) {
             return Ok(qp);
         }
-        let (mut best, mut refused) = (either(0)?, request.inline_bytes);
-        while best.request.inline_bytes + 1 < refused {
-            let middle = best.request.inline_bytes.midpoint(refused);
-            match either(middle) {
-                Ok(qp) => best = qp,
-                Err(_) => refused = middle,
+        let mut granted = attempt(0)?;
+        let mut refused_bytes = spec.inline_bytes;
+        while granted.spec.inline_bytes + 1 < refused_bytes {
+            let middle = granted.spec.inline_bytes.midpoint(refused_bytes);
+            match attempt(middle) {
+                Ok(qp) => granted = qp,
+                Err(_) => refused_bytes = middle,
             }
         }
-        Ok(best)
+        Ok(granted)
+    }
+
+    pub fn spec(&self) -> &QpSpec {
+        &self.spec
     }
 
     pub fn number(&self) -> u32 {
@@ -151,8 +162,9 @@ impl Qp {
 
     /// Receives what is sent to a multicast group, until the QP is destroyed.
     pub fn attach(&mut self, group: Ipv6Addr, lid: u16) -> io::Result<()> {
+        let gid = sys::ibv_gid { raw: group.octets() };
         // SAFETY: the GID outlives the call.
-        succeeded(unsafe { sys::ibv_attach_mcast(self.raw.as_ptr(), &sys::ibv_gid { raw: group.octets() }, lid) })?;
+        succeeded(unsafe { sys::ibv_attach_mcast(self.raw.as_ptr(), &gid, lid) })?;
         self.group = Some((group, lid));
         Ok(())
     }
@@ -160,7 +172,9 @@ impl Qp {
 
 impl Drop for Qp {
     fn drop(&mut self) {
-        // SAFETY: created once. A QP that is still attached cannot be destroyed.
+        // Providers remove a dying QP's completions from its CQs.
+        let _guard = self.spec.pd.guard_queues();
+        // SAFETY: it was created once. A QP that is still attached cannot be destroyed.
         unsafe {
             if let Some((group, lid)) = self.group {
                 sys::ibv_detach_mcast(self.raw.as_ptr(), &sys::ibv_gid { raw: group.octets() }, lid);

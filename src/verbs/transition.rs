@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::domain::remote_access;
+use super::mr::remote_access;
 use super::{Address, Qp, succeeded};
 use crate::spec::{Transport, Verb};
 use crate::sys::{self, Zeroed, ibv_qp_attr_mask as Mask, ibv_qp_state as State};
@@ -41,7 +41,7 @@ impl Qp {
             qp_access_flags: remote_access(remote),
             ..Zeroed::zeroed()
         };
-        let own = if self.request.transport == Transport::Ud { Mask::IBV_QP_QKEY } else { Mask::IBV_QP_ACCESS_FLAGS };
+        let own = if self.spec().transport == Transport::Ud { Mask::IBV_QP_QKEY } else { Mask::IBV_QP_ACCESS_FLAGS };
         self.modify(attributes, Mask::IBV_QP_STATE | Mask::IBV_QP_PORT | Mask::IBV_QP_PKEY_INDEX | own)
     }
 
@@ -62,10 +62,10 @@ impl Qp {
             ..Zeroed::zeroed()
         };
         let (mut receiving, mut sending) = (Mask::IBV_QP_STATE, Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN);
-        if self.request.transport != Transport::Ud {
+        if self.spec().transport != Transport::Ud {
             receiving |= Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
         }
-        if self.request.transport == Transport::Rc {
+        if self.spec().transport == Transport::Rc {
             receiving |= Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
             sending |= Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
             sending |= Mask::IBV_QP_MAX_QP_RD_ATOMIC;

@@ -11,7 +11,7 @@ use crate::perftest::wire::key::Key;
 use crate::report::{End, LinkLayer, Path, Rail};
 use crate::session::Session;
 use crate::spec::{Exchange, Metric, Role, Transport, Verb};
-use crate::verbs::{Completions, words};
+use crate::verbs::{WcArray, words};
 use crate::wait;
 
 pub fn join(session: &mut Session, peer: &mut Peer, endpoint: &mut Endpoint) -> Result<()> {
@@ -151,15 +151,19 @@ fn show_way_back(endpoint: &Endpoint) -> Result<()> {
     let (wire, rail) = (&endpoint.lanes[0].wires[0], &endpoint.rails[0]);
     let failed =
         |cause: &dyn std::fmt::Display| error!(Transfer, "cannot send the first datagram from {rail}: {cause}");
-    wire.qp.send_own_number(wire.remote()).map_err(|cause| failed(&cause))?;
-    let (mut polled, deadline) = (Completions::new(1), Instant::now() + endpoint.site.timeout);
-    while wire.qp.request.send_cq.poll(&mut polled) != 1 {
+    let server = wire.destination().datagram.expect("a UD QP has its destination once it is connected");
+    wire.qp.send_own_number(server).map_err(|cause| failed(&cause))?;
+    let mut polled = WcArray::new(1);
+    let deadline = Instant::now() + endpoint.site.timeout;
+    loop {
+        match wire.qp.spec().send_cq.poll(&mut polled) {
+            Some([completion]) if completion.status == 0 => return Ok(()),
+            Some([completion]) => return Err(failed(&words::completion(completion.status))),
+            Some(_) => {}
+            None => return Err(failed(&"its CQ cannot be polled")),
+        }
         let Some(left) = wait::until(deadline) else { bail!(Transfer, "the first datagram never left {rail}") };
         wait::sleep(left.min(wait::SLICE / 100))?;
-    }
-    match polled.first(1)[0].status {
-        0 => Ok(()),
-        status => Err(failed(&words::completion(status))),
     }
 }
 

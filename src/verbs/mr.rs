@@ -1,0 +1,123 @@
+//! Memory regions, and the slices of them that requests name.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::{Pd, created};
+use crate::memory::{Allocation, Buffer};
+use crate::spec::Verb;
+use crate::sys::{self, ibv_access_flags as Flags};
+
+/// Who may do what to a region. The local adapter may always write.
+#[derive(Clone, Copy, Default)]
+pub struct Access {
+    /// The one verb that the peer may use on it.
+    pub remote: Option<Verb>,
+    pub relaxed_ordering: bool,
+    pub on_demand: bool,
+}
+
+impl Access {
+    fn flags(self) -> u32 {
+        let mut flags = Flags::IBV_ACCESS_LOCAL_WRITE.0 | remote_access(self.remote);
+        if self.relaxed_ordering {
+            flags |= Flags::IBV_ACCESS_RELAXED_ORDERING.0;
+        }
+        if self.on_demand {
+            flags |= Flags::IBV_ACCESS_ON_DEMAND.0;
+        }
+        flags
+    }
+}
+
+pub(super) fn remote_access(verb: Option<Verb>) -> u32 {
+    match verb {
+        None | Some(Verb::Send) => 0,
+        Some(Verb::Write) => Flags::IBV_ACCESS_REMOTE_WRITE.0,
+        Some(Verb::Read) => Flags::IBV_ACCESS_REMOTE_READ.0,
+        Some(Verb::Atomic) => Flags::IBV_ACCESS_REMOTE_ATOMIC.0,
+    }
+}
+
+/// A registered part of a buffer.
+pub struct Mr {
+    raw: NonNull<sys::ibv_mr>,
+    range: Range<usize>,
+    allocation: Arc<Allocation>,
+    _pd: Arc<Pd>,
+}
+
+// SAFETY: a region is never changed after registration.
+unsafe impl Send for Mr {}
+// SAFETY: as above.
+unsafe impl Sync for Mr {}
+
+impl Mr {
+    pub fn new(pd: &Arc<Pd>, buffer: &Buffer, range: Range<usize>, access: Access) -> io::Result<Arc<Self>> {
+        assert!(range.start <= range.end && range.end <= buffer.bytes());
+        if buffer.dmabuf().is_some() && !pd.context.is_extended() {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let allocation = buffer.allocation();
+        let offset = range.start as u64;
+        let address = allocation.address() + offset;
+        let flags = access.flags();
+        // SAFETY: the range lies in the allocation, which the region keeps alive.
+        let raw = created(unsafe {
+            let pd = pd.raw.as_ptr();
+            match buffer.dmabuf() {
+                Some(fd) => sys::ibv_reg_dmabuf_mr(pd, offset, range.len(), address, fd.as_raw_fd(), flags as i32),
+                None => sys::ibv_reg_mr_iova2(pd, address as *mut _, range.len(), address, flags),
+            }
+        })?;
+        Ok(Arc::new(Self { raw, range, allocation, _pd: pd.clone() }))
+    }
+
+    /// `range` counts from the start of the buffer.
+    pub fn slice(self: &Arc<Self>, range: Range<usize>) -> MrSlice {
+        assert!(self.range.start <= range.start && range.start <= range.end && range.end <= self.range.end);
+        // SAFETY: the region is registered.
+        let keys = unsafe { self.raw.as_ref() };
+        MrSlice {
+            address: self.allocation.address() + range.start as u64,
+            bytes: range.len(),
+            lkey: keys.lkey,
+            rkey: keys.rkey,
+            offset: range.start,
+            mr: Some(self.clone()),
+        }
+    }
+}
+
+impl Drop for Mr {
+    fn drop(&mut self) {
+        // SAFETY: it was registered once, and its memory is freed only afterwards.
+        unsafe { sys::ibv_dereg_mr(self.raw.as_ptr()) };
+    }
+}
+
+/// Registered bytes. A slice keeps its region alive, and the default slice is empty.
+#[derive(Clone, Default)]
+pub struct MrSlice {
+    pub(super) address: u64,
+    pub(super) bytes: usize,
+    pub(super) lkey: u32,
+    pub rkey: u32,
+    /// Its place in the buffer.
+    pub offset: usize,
+    mr: Option<Arc<Mr>>,
+}
+
+impl MrSlice {
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// Whether the CPU can copy these bytes, as it must for inline data and for data in a CQE.
+    pub(super) fn is_host_memory(&self) -> bool {
+        self.mr.as_ref().is_some_and(|mr| mr.allocation.gpu().is_none())
+    }
+}

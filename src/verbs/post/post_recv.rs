@@ -1,0 +1,91 @@
+//! Receiving through `ibv_post_recv` and `ibv_post_srq_recv`.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use super::poller::{Poller, wr_id};
+use super::wr_list::WrList;
+use super::{Batch, PollError, PostError, Poster, Receiver, RecvTemplate};
+use crate::sys;
+use crate::verbs::{MrSlice, Qp};
+
+#[derive(Clone, Copy)]
+enum RawQueue {
+    Qp(*mut sys::ibv_qp),
+    Srq(*mut sys::ibv_srq),
+}
+
+#[derive(Clone, Copy)]
+struct RecvQueue {
+    raw: RawQueue,
+    first_slot: u64,
+    lkey: u32,
+}
+
+pub struct VerbsReceiver<'a> {
+    queues: Box<[RecvQueue]>,
+    /// All queues share these, so they stay in the cache. Entry `n` uses slot `n` modulo the number of
+    /// slots, and there are enough of them for a batch to start at any slot.
+    wrs: WrList<sys::ibv_recv_wr>,
+    template: RecvTemplate,
+    /// It borrows the QPs, and so keeps `queues` valid.
+    poller: Poller<'a>,
+}
+
+impl<'a> Receiver<'a> for VerbsReceiver<'a> {
+    fn new(template: RecvTemplate, qps: &[&'a Qp]) -> Self {
+        let queue = |raw, incoming: &MrSlice| RecvQueue { raw, first_slot: template.first_slot(incoming), lkey: incoming.lkey };
+        let queues = match &qps[0].spec().srq {
+            Some(srq) => [queue(RawQueue::Srq(srq.raw.as_ptr()), &srq.incoming)].into(),
+            None => qps.iter().map(|qp| queue(RawQueue::Qp(qp.raw.as_ptr()), &qp.spec().incoming)).collect(),
+        };
+        let length = (template.slots.count + template.depth) as usize;
+        let mut receiver = Self {
+            queues,
+            wrs: WrList::new(length, template.bytes),
+            template,
+            poller: Poller::new(qps, |spec| &spec.recv_cq, template.poll_batch),
+        };
+        receiver.set_addresses(0, 0..length);
+        receiver
+    }
+}
+
+impl VerbsReceiver<'_> {
+    /// Points these requests at one queue's memory.
+    #[inline(always)]
+    fn set_addresses(&mut self, queue: u32, range: Range<usize>) {
+        let RecvQueue { first_slot, lkey, .. } = self.queues[queue as usize];
+        let slots = self.template.slots;
+        for (entry, sequence) in self.wrs.entries()[range.clone()].iter_mut().zip(range.start as u64..) {
+            entry.wr.wr_id = wr_id(queue, 1);
+            entry.sge.addr = first_slot + slots.offset(sequence) as u64;
+            entry.sge.lkey = lkey;
+        }
+    }
+}
+
+impl Poster for VerbsReceiver<'_> {
+    #[inline(always)]
+    fn post(&mut self, queue: u32, batch: Batch) -> Result<(), PostError> {
+        let start = self.template.slots.index(batch.sequence);
+        let range = start..start + batch.count as usize;
+        if self.queues.len() > 1 {
+            self.set_addresses(queue, range.clone());
+        }
+        let raw = self.queues[queue as usize].raw;
+        let mut bad_wr = MaybeUninit::uninit();
+        // SAFETY: the queue is alive and guarded, and the requests name its own memory.
+        self.wrs.post(range, self.template.list as usize, |first| unsafe {
+            match raw {
+                RawQueue::Qp(qp) => sys::ibv_post_recv(qp, first, bad_wr.as_mut_ptr()),
+                RawQueue::Srq(srq) => sys::ibv_post_srq_recv(srq, first, bad_wr.as_mut_ptr()),
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn poll<E: From<PollError>>(&mut self, retire: impl FnMut(u32, u32) -> Result<(), E>) -> Result<bool, E> {
+        self.poller.poll(retire)
+    }
+}

@@ -1,0 +1,136 @@
+//! What all the requests of a round have in common, and where they go.
+
+use crate::plan::{CACHE_LINE, Slots};
+use crate::sys::{self, ibv_wr_opcode as Raw};
+use crate::verbs::{AddressHandle, MrSlice, Qp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Opcode {
+    Send,
+    SendImmediate,
+    Write,
+    WriteImmediate,
+    Read,
+    FetchAndAdd,
+    CompareAndSwap,
+}
+
+impl Opcode {
+    pub(in crate::verbs) fn to_raw(self) -> u32 {
+        match self {
+            Self::Send => Raw::IBV_WR_SEND,
+            Self::SendImmediate => Raw::IBV_WR_SEND_WITH_IMM,
+            Self::Write => Raw::IBV_WR_RDMA_WRITE,
+            Self::WriteImmediate => Raw::IBV_WR_RDMA_WRITE_WITH_IMM,
+            Self::Read => Raw::IBV_WR_RDMA_READ,
+            Self::FetchAndAdd => Raw::IBV_WR_ATOMIC_FETCH_AND_ADD,
+            Self::CompareAndSwap => Raw::IBV_WR_ATOMIC_CMP_AND_SWP,
+        }
+    }
+
+    pub(in crate::verbs) fn is_atomic(self) -> bool {
+        matches!(self, Self::FetchAndAdd | Self::CompareAndSwap)
+    }
+
+    pub(in crate::verbs) fn names_remote_memory(self) -> bool {
+        !matches!(self, Self::Send | Self::SendImmediate)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct SendTemplate {
+    pub opcode: Opcode,
+    pub bytes: u32,
+    pub inline: bool,
+    /// Whether payloads or atomic operands change during the round. If not, a poster may copy them once.
+    pub contents_change: bool,
+    /// The places that messages take in turn, in local and in remote memory alike.
+    pub slots: Slots,
+    /// One request in so many is signalled.
+    pub moderation: u32,
+    /// The most requests for one doorbell.
+    pub list: u32,
+    /// The most requests in one batch.
+    pub depth: u32,
+    /// The most completions that one poll takes from a CQ.
+    pub poll_batch: u32,
+}
+
+impl SendTemplate {
+    /// One signalled request at a time, from the start of the QP's memory.
+    pub fn single(opcode: Opcode, bytes: u32) -> Self {
+        Self {
+            opcode,
+            bytes,
+            inline: false,
+            contents_change: true,
+            slots: Slots::ONE,
+            moderation: 1,
+            list: 1,
+            depth: 1,
+            poll_batch: 1,
+        }
+    }
+
+    /// The checks that let the loops use this QP's memory without further ones.
+    pub(in crate::verbs) fn assert_fits(&self, qp: &Qp, to: &Destination) {
+        let spec = qp.spec();
+        assert!(self.moderation > 0 && self.list > 0);
+        assert!(self.slots.extent(self.bytes) <= spec.outgoing.bytes);
+        assert!(!self.inline || (self.bytes <= spec.inline_bytes && spec.outgoing.is_host_memory()));
+        assert!(to.datagram.is_some() == (spec.transport == crate::spec::Transport::Ud));
+        assert!(to.datagram.is_none() || !self.opcode.names_remote_memory());
+    }
+}
+
+/// Where one QP's requests go. An opcode uses the parts that it needs.
+#[derive(Clone, Copy, Default)]
+pub struct Destination<'a> {
+    /// The peer's first slot.
+    pub address: u64,
+    pub rkey: u32,
+    /// Present on a transport whose QPs are not connected.
+    pub datagram: Option<Datagram<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Datagram<'a> {
+    pub handle: &'a AddressHandle,
+    pub qpn: u32,
+    pub qkey: u32,
+}
+
+impl Datagram<'_> {
+    pub(in crate::verbs) fn to_raw(self) -> sys::ud_t {
+        sys::ud_t { ah: self.handle.raw.as_ptr(), remote_qpn: self.qpn, remote_qkey: self.qkey }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct RecvTemplate {
+    /// The room in each receive. With none, it takes only immediate data.
+    pub bytes: u32,
+    /// Where the first slot starts in the queue's memory.
+    pub start: u32,
+    pub slots: Slots,
+    /// The most receives for one doorbell.
+    pub list: u32,
+    /// The most receives in one batch.
+    pub depth: u32,
+    /// The most completions that one poll takes from a CQ.
+    pub poll_batch: u32,
+}
+
+impl RecvTemplate {
+    /// The address of the first slot in this memory.
+    ///
+    /// # Panics
+    /// If the slots do not fit. Each needs a cache line at least, since the direct path copies a
+    /// message out of its CQE in one piece of up to that size.
+    pub(in crate::verbs) fn first_slot(&self, incoming: &MrSlice) -> u64 {
+        assert!(self.list > 0);
+        assert!(self.start as usize + self.slots.extent(self.bytes) <= incoming.bytes);
+        assert!(self.start as usize + self.slots.extent(CACHE_LINE) <= incoming.bytes);
+        incoming.address + u64::from(self.start)
+    }
+}

@@ -1,0 +1,216 @@
+//! Sending through `ibv_wr_*`, where the provider writes each request straight into its queue.
+
+use std::ptr::null_mut;
+
+use super::poller::{Poller, wr_id};
+use super::{Batch, Destination, Opcode, PollError, PostError, Poster, SendTemplate, Sender};
+use crate::spec::PostingMethod;
+use crate::sys::ibv_wr_opcode::*;
+use crate::sys::{self, ibv_qp_ex};
+use crate::verbs::Qp;
+
+const SIGNALLED: u32 = sys::ibv_send_flags::IBV_SEND_SIGNALED.0;
+
+/// Calls one of the QP's builder functions, as the inline functions of `verbs.h` do.
+/// The provider has every function for the opcode that the QP was made with.
+macro_rules! call {
+    ($qp:ident . $function:ident ( $($argument:expr),* )) => {
+        (*$qp).$function.unwrap_unchecked()($qp $(, $argument)*)
+    };
+}
+
+struct SendQueue {
+    qp: *mut ibv_qp_ex,
+    local_address: u64,
+    lkey: u32,
+    remote_address: u64,
+    rkey: u32,
+    ud: sys::ud_t,
+}
+
+/// The two loops, compiled for one kind of request so that they test nothing about it.
+struct Loops {
+    post_batch: fn(&WrSender, u32, Batch) -> Result<(), PostError>,
+    post_one: fn(&WrSender) -> Result<(), PostError>,
+}
+
+pub struct WrSender<'a> {
+    queues: Box<[SendQueue]>,
+    template: SendTemplate,
+    loops: Loops,
+    compare: u64,
+    swap: u64,
+    /// It borrows the QPs, and so keeps `queues` valid.
+    poller: Poller<'a>,
+}
+
+impl<'a> Sender<'a> for WrSender<'a> {
+    fn new(template: SendTemplate, routes: &[(&'a Qp, Destination<'a>)]) -> Self {
+        let is_ud = routes[0].1.datagram.is_some();
+        let queue = |(qp, to): &(&Qp, Destination)| {
+            let spec = qp.spec();
+            template.assert_fits(qp, to);
+            assert!(spec.method == PostingMethod::Wr && spec.opcode == template.opcode);
+            assert!(to.datagram.is_some() == is_ud);
+            let no_ud = sys::ud_t { ah: null_mut(), remote_qpn: 0, remote_qkey: 0 };
+            SendQueue {
+                // An extended QP begins with its plain one.
+                qp: qp.raw.as_ptr().cast(),
+                local_address: spec.outgoing.address,
+                lkey: spec.outgoing.lkey,
+                remote_address: to.address,
+                rkey: to.rkey,
+                ud: to.datagram.map_or(no_ud, |datagram| datagram.to_raw()),
+            }
+        };
+        let qps: Vec<&Qp> = routes.iter().map(|(qp, _)| *qp).collect();
+        Self {
+            queues: routes.iter().map(queue).collect(),
+            template,
+            loops: Loops::choose(template.opcode, is_ud, template.inline),
+            compare: 0,
+            swap: 0,
+            poller: Poller::new(&qps, |spec| &spec.send_cq, template.poll_batch),
+        }
+    }
+
+    #[inline(always)]
+    fn prepare_one(&mut self, batch: Batch) {
+        self.queues[0].set_id_and_flags(0, batch.lone_request_retires(self.template.moderation));
+    }
+
+    #[inline(always)]
+    fn post_prepared(&mut self) -> Result<(), PostError> {
+        (self.loops.post_one)(self)
+    }
+}
+
+impl Poster for WrSender<'_> {
+    #[inline(always)]
+    fn post(&mut self, queue: u32, batch: Batch) -> Result<(), PostError> {
+        (self.loops.post_batch)(self, queue, batch)
+    }
+
+    #[inline(always)]
+    fn poll<E: From<PollError>>(&mut self, retire: impl FnMut(u32, u32) -> Result<(), E>) -> Result<bool, E> {
+        self.poller.poll(retire)
+    }
+
+    fn set_operands(&mut self, compare: u64, swap: u64) {
+        self.compare = compare;
+        self.swap = swap;
+    }
+}
+
+impl SendQueue {
+    /// The builders read these two fields of the QP and never change them, so they hold until set again.
+    #[inline(always)]
+    fn set_id_and_flags(&self, queue: u32, retires: u32) {
+        // SAFETY: the QP is alive, guarded and extended.
+        unsafe {
+            (*self.qp).wr_id = wr_id(queue, retires);
+            (*self.qp).wr_flags = if retires == 0 { 0 } else { SIGNALLED };
+        }
+    }
+}
+
+fn post_batch<const OPCODE: u32, const UD: bool, const INLINE: bool>(
+    sender: &WrSender,
+    index: u32,
+    batch: Batch,
+) -> Result<(), PostError> {
+    let queue = &sender.queues[index as usize];
+    let qp = queue.qp;
+    let template = &sender.template;
+    let mut list_end = batch.sequence + u64::from(template.list);
+    // SAFETY: the QP is alive and guarded. Each request is built between a start and its completion.
+    unsafe {
+        call!(qp.wr_start());
+        batch.for_each_run(template.moderation, |sequences, retires| {
+            queue.set_id_and_flags(index, retires);
+            for sequence in sequences {
+                if sequence == list_end {
+                    PostError::check(call!(qp.wr_complete()))?;
+                    call!(qp.wr_start());
+                    list_end += u64::from(template.list);
+                }
+                build::<OPCODE, UD, INLINE>(sender, queue, qp, template.slots.offset(sequence) as u64);
+            }
+            Ok(())
+        })?;
+        PostError::check(call!(qp.wr_complete()))
+    }
+}
+
+fn post_one<const OPCODE: u32, const UD: bool, const INLINE: bool>(sender: &WrSender) -> Result<(), PostError> {
+    // SAFETY: there is always a first queue, and the rest is as in `post_batch`.
+    unsafe {
+        let queue = sender.queues.get_unchecked(0);
+        let qp = queue.qp;
+        call!(qp.wr_start());
+        build::<OPCODE, UD, INLINE>(sender, queue, qp, 0);
+        PostError::check(call!(qp.wr_complete()))
+    }
+}
+
+/// Builds the request for the slot at `offset`.
+///
+/// # Safety
+/// `qp` is the queue's, and is between `ibv_wr_start` and `ibv_wr_complete`. The offset is a slot's.
+#[inline(always)]
+unsafe fn build<const OPCODE: u32, const UD: bool, const INLINE: bool>(
+    sender: &WrSender,
+    queue: &SendQueue,
+    qp: *mut ibv_qp_ex,
+    offset: u64,
+) {
+    const IMMEDIATE: u32 = 0;
+    let remote = queue.remote_address.wrapping_add(offset);
+    // SAFETY: the caller's promise, and `assert_fits` saw that every slot lies in the QP's memory.
+    unsafe {
+        match OPCODE {
+            IBV_WR_SEND => call!(qp.wr_send()),
+            IBV_WR_SEND_WITH_IMM => call!(qp.wr_send_imm(IMMEDIATE)),
+            IBV_WR_RDMA_WRITE => call!(qp.wr_rdma_write(queue.rkey, remote)),
+            IBV_WR_RDMA_WRITE_WITH_IMM => call!(qp.wr_rdma_write_imm(queue.rkey, remote, IMMEDIATE)),
+            IBV_WR_RDMA_READ => call!(qp.wr_rdma_read(queue.rkey, remote)),
+            IBV_WR_ATOMIC_FETCH_AND_ADD => call!(qp.wr_atomic_fetch_add(queue.rkey, remote, 1)),
+            IBV_WR_ATOMIC_CMP_AND_SWP => call!(qp.wr_atomic_cmp_swp(queue.rkey, remote, sender.compare, sender.swap)),
+            _ => unreachable!("`Loops::choose` names no other opcode"),
+        }
+        if UD {
+            call!(qp.wr_set_ud_addr(queue.ud.ah, queue.ud.remote_qpn, queue.ud.remote_qkey));
+        }
+        let local = queue.local_address + offset;
+        let bytes = sender.template.bytes;
+        if INLINE {
+            call!(qp.wr_set_inline_data(local as *mut _, bytes as usize));
+        } else {
+            call!(qp.wr_set_sge(queue.lkey, local, bytes));
+        }
+    }
+}
+
+impl Loops {
+    fn choose(opcode: Opcode, is_ud: bool, inline: bool) -> Self {
+        match opcode {
+            Opcode::Send if is_ud => Self::of::<IBV_WR_SEND, true>(inline),
+            Opcode::SendImmediate if is_ud => Self::of::<IBV_WR_SEND_WITH_IMM, true>(inline),
+            Opcode::Send => Self::of::<IBV_WR_SEND, false>(inline),
+            Opcode::SendImmediate => Self::of::<IBV_WR_SEND_WITH_IMM, false>(inline),
+            Opcode::Write => Self::of::<IBV_WR_RDMA_WRITE, false>(inline),
+            Opcode::WriteImmediate => Self::of::<IBV_WR_RDMA_WRITE_WITH_IMM, false>(inline),
+            Opcode::Read => Self::of::<IBV_WR_RDMA_READ, false>(inline),
+            Opcode::FetchAndAdd => Self::of::<IBV_WR_ATOMIC_FETCH_AND_ADD, false>(inline),
+            Opcode::CompareAndSwap => Self::of::<IBV_WR_ATOMIC_CMP_AND_SWP, false>(inline),
+        }
+    }
+
+    fn of<const OPCODE: u32, const UD: bool>(inline: bool) -> Self {
+        if inline {
+            Self { post_batch: post_batch::<OPCODE, UD, true>, post_one: post_one::<OPCODE, UD, true> }
+        } else {
+            Self { post_batch: post_batch::<OPCODE, UD, false>, post_one: post_one::<OPCODE, UD, false> }
+        }
+    }
+}
