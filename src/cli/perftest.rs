@@ -59,6 +59,12 @@ fn command(test: Test) -> clap::Command {
         ("cq_moderation", "Signal every Nth request [default: -l, or 100; 1 above 8 KiB]".into()),
         ("post_list", "Requests in each post [default: 1]".into()),
         ("inline", "Post messages up to this size inline [default: 0; about 220 for latency]".into()),
+        (
+            "posting",
+            "How requests reach the adapter; direct and auto let rdmabench write mlx5 WQEs itself \
+             [default: through the provider, as in perftest]"
+                .into(),
+        ),
     ];
     for (flag, help) in own_help {
         command = command.mut_arg(flag, |flag| flag.help(help));

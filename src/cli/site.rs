@@ -9,11 +9,17 @@ use super::values::*;
 use crate::error::{Result, bail, error};
 use crate::plan::MOST_RAILS;
 use crate::report::LinkLayer;
-use crate::spec::{self, Exchange, GpuName, Memory, Numa, RailName, Secret, Site};
+use crate::spec::{self, Exchange, GpuName, Memory, Numa, Posting, PostingMethod, RailName, Secret, Site};
 
 const PATH: &str = "Path (each end sets its own)";
 const HOST: &str = "Cores and memory (each end sets its own)";
 const LONGEST_SECRET_BYTES: u64 = 4096;
+const POSTINGS: &[(&str, Posting)] = &[
+    ("auto", Posting::Auto),
+    ("direct", Posting::Only(PostingMethod::Direct)),
+    ("wr", Posting::Only(PostingMethod::Wr)),
+    ("send", Posting::Only(PostingMethod::Send)),
+];
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct SiteFlags {
@@ -97,6 +103,10 @@ pub struct SiteFlags {
     /// Do not ask for PCIe relaxed ordering
     #[arg(long = "disable_pcie_relaxed", help_heading = HOST)]
     strict_ordering: bool,
+    /// How requests reach the adapter: as WQEs that rdmabench writes (mlx5 only), through ibv_wr_*, or through
+    /// ibv_post_send [default: auto, the cheapest that is known to work on the device]
+    #[arg(long, value_name = "auto|direct|wr|send", value_parser = word(POSTINGS), help_heading = HOST)]
+    pub posting: Option<Posting>,
     /// Insist on lock-free queues [default: wherever the device grants them]
     #[arg(long = "no_lock", help_heading = HOST)]
     no_lock: bool,
@@ -162,6 +172,7 @@ impl SiteFlags {
             on_demand_paging: self.odp,
             relaxed_ordering: !self.strict_ordering,
             require_lock_free: self.no_lock,
+            posting: self.posting.unwrap_or(Posting::Auto),
             completion_vector: self.vector.unwrap_or(0),
             pause_before_teardown: self.wait_destroy.unwrap_or_default(),
             timeout: self.timeout,

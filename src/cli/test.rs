@@ -17,7 +17,7 @@ use crate::output::Destination;
 use crate::perftest::Unit;
 use crate::report::Report;
 use crate::session::{self, Deaf, Job, Observer, Session};
-use crate::spec::{Metric, Role, Test};
+use crate::spec::{Metric, Posting, Role, Test};
 use crate::terminal::{Live, Presentation, Table};
 use crate::verdict::Thresholds;
 use crate::wait;
@@ -109,6 +109,10 @@ impl Invocation {
         let mut complete = || {
             foreign::refuse(matches)?;
             job.site = flags.site.site()?;
+            if style == Style::Perftest && flags.site.posting.is_none() {
+                // perftest goes through the provider, and figures under its names must compare with its own.
+                job.site.posting = Posting::Provider;
+            }
             job.draft = flags.workload.draft(test, style, &flags.site, job.site.exchange, &mut job.notes)?;
             let show =
                 flags.results.presentation(test, job.draft.plan.latency_under_load || flags.role() == Role::Server)?;

@@ -8,7 +8,9 @@ use super::values::*;
 use crate::error::{Result, bail, error};
 use crate::host::route::as_gid;
 use crate::plan::{Draft, MOST_PAYLOAD_WORDS, MOST_QPS, MOST_SECONDS, MOST_THREADS, Plan, Sizes};
-use crate::spec::{self, AtomicOperation, Direction, Exchange, Metric, Rate, Stop, Test, Transport, Verb};
+use crate::spec::{
+    self, AtomicOperation, Direction, Exchange, Metric, Posting, PostingMethod, Rate, Stop, Test, Transport, Verb,
+};
 
 const WHAT: &str = "Test (the client's flags win)";
 const QUEUES: &str = "Queues";
@@ -178,7 +180,7 @@ pub struct WorkloadFlags {
     /// Send only when the receiver has granted credit [default: on iWARP only]
     #[arg(long, help_heading = QUEUES)]
     flow_control: bool,
-    /// Post with ibv_post_send even where ibv_wr_* exists
+    /// Post with ibv_post_send, on each end whose --posting names no other method
     #[arg(long = "use_old_post_send", help_heading = QUEUES)]
     old_post_send: bool,
 
@@ -221,6 +223,12 @@ impl WorkloadFlags {
     ) -> Result<Draft> {
         let transport = self.connection.unwrap_or(if self.mcg { Transport::Ud } else { Transport::Rc });
         self.refuse_unsuited(test, transport, site)?;
+        if let Some(Posting::Only(method)) = site.posting
+            && method != PostingMethod::Send
+            && self.old_post_send
+        {
+            bail!(Usage, "--posting {method} and --use_old_post_send ask for different methods; leave one out");
+        }
         let (stream, stop) = (test.metric == Metric::Bandwidth, self.stop(test, style)?);
         let overrides = [
             (self.all && self.size.is_some() && !self.endless, "-a overrides -s"),

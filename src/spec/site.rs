@@ -91,6 +91,21 @@ pub enum PostingMethod {
     Send,
 }
 
+impl PostingMethod {
+    pub const ALL: [Self; 3] = [Self::Direct, Self::Wr, Self::Send];
+}
+
+/// The word that `--posting` takes.
+impl fmt::Display for PostingMethod {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Direct => "direct",
+            Self::Wr => "wr",
+            Self::Send => "send",
+        })
+    }
+}
+
 /// What `-d`, `-i` and `-x` say about one rail.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RailName {
