@@ -17,7 +17,7 @@ use crate::spec::{Metric, Role, Stop, Test};
 use crate::terminal::{Live, Table};
 use crate::{tune, wait};
 
-const SEARCHED: [&str; 6] = ["threads", "qp", "tx-depth", "post_list", "cq-mod", "inline_size"];
+const SEARCHED: [&str; 7] = ["posting", "threads", "qp", "tx-depth", "post_list", "cq-mod", "inline_size"];
 /// The printed command must not overwrite this run's files.
 const NOT_REPEATED: [&str; 5] = ["budget", "json", "json-lines", "junit", "prometheus"];
 const EXAMPLES: &str =
@@ -36,7 +36,8 @@ pub fn command() -> Command {
         let command = test::command(test).arg(&budget).hide(test.metric == Metric::Latency).after_help(EXAMPLES);
         command.mut_arg("host", |host| host.help("The server to tune against"))
     });
-    let about = "Search for the threads, QPs, depth, list, moderation and inline size that give the best rate";
+    let about =
+        "Search for the threads, QPs, depth, list, moderation, inline size and posting method that give the best rate";
     let command = Command::new("tune").about(about).after_help(EXAMPLES).subcommands(tests);
     command.subcommand_value_name("TEST").subcommand_required(true).arg_required_else_help(true)
 }
@@ -101,7 +102,9 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
         job.draft.plan.stop = Stop::after_warm_up(window_seconds);
         kept.push(format!("-D {window_seconds}"));
     }
-    job.given.extend(SEARCHED.map(|flag| (flag.into(), "tune".into())));
+    // A server compares only the test's flags with its own, and the posting method is each end's own affair.
+    let travelling = SEARCHED.into_iter().filter(|flag| *flag != "posting");
+    job.given.extend(travelling.map(|flag| (flag.into(), "tune".into())));
     let command = |knobs: Knobs| {
         let tuned = [format!("rdmabench {test}"), knobs.flags(if flags.site.dual_port { 2 } else { 1 })];
         Vec::from_iter(tuned.into_iter().chain(kept.clone()).chain(flags.host.as_deref().map(quoted))).join(" ")

@@ -4,6 +4,7 @@ pub mod adapter;
 mod ceiling;
 mod counters;
 mod path;
+mod posting;
 mod rate;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,8 @@ pub fn findings(run: &Run) -> Vec<Finding> {
     found.extend(counters::findings(run));
     found.extend(traffic::findings(run));
     let explained = !found.is_empty();
+    // A slower way of posting does not account for a low rate, so it must not hide the findings that look for a cause.
+    found.extend(posting::findings(run));
     found.extend(rate::findings(run, explained));
     found.extend(trust::findings(run));
     found

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::spec::PostingMethod;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Tuning {
@@ -29,6 +31,8 @@ pub struct Knobs {
     pub post_list: Option<u32>,
     pub cq_moderation: u32,
     pub inline_bytes: Option<u32>,
+    /// The tuning end's posting method. Null leaves it as the command line had it.
+    pub posting: Option<PostingMethod>,
 }
 
 /// Rates count delivered messages, where the receiver can know them.

@@ -17,6 +17,7 @@ impl Session<'_> {
     ) -> Result<Result<Outcome>> {
         let (mut job, mut deaf) = (Job { watch_path: None, ..self.job.clone() }, Deaf);
         job.site.pause_before_teardown = Default::default();
+        job.site.posting = self.posting;
         let mut aside = Session::new(&job, self.role, &mut deaf);
         (aside.ports, aside.route) = (self.ports.clone(), self.route.clone());
         let allocated = admit(&mut aside).and_then(|plan| aside.allocate(channel, &plan, rails));

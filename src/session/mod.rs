@@ -31,7 +31,7 @@ use crate::host::Port;
 use crate::host::route::Route;
 use crate::plan::Draft;
 use crate::report::{Interval, Outcome, Report, Run};
-use crate::spec::{Role, Site};
+use crate::spec::{Posting, Role, Site};
 
 /// Everything that one end was asked to do.
 #[derive(Clone, Debug, Default)]
@@ -95,6 +95,8 @@ pub struct Session<'a> {
     pub observer: &'a mut dyn Observer,
     pub report: Report,
     pub ports: Vec<Port>,
+    /// How the next trial posts. It is the site's choice, unless `tune` is trying another.
+    pub posting: Posting,
     /// What the routing table says about the peer, for explaining a path that does not work.
     route: Option<Route>,
 }
@@ -109,7 +111,9 @@ impl<'a> Session<'a> {
             labels: job.labels.clone(),
             ..Run::default()
         };
-        let mut session = Self { job, role, observer, report: Report::new(run), ports: Vec::new(), route: None };
+        let posting = job.site.posting;
+        let mut session =
+            Self { job, role, observer, report: Report::new(run), ports: Vec::new(), posting, route: None };
         job.notes.iter().for_each(|note| session.note(note.clone()));
         session
     }

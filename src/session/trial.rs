@@ -13,7 +13,7 @@ use crate::error::{Result, bail};
 use crate::fabric::PathWatch;
 use crate::host::select::Choice;
 use crate::plan::Plan;
-use crate::spec::{Exchange, Metric, Role, Stop, Verb};
+use crate::spec::{Exchange, Metric, Role, Site, Stop, Verb};
 
 /// How long to listen for the peer's own account of a failure to connect.
 const ROOT_CAUSE_PATIENCE: Duration = Duration::from_millis(100);
@@ -55,8 +55,9 @@ impl Session<'_> {
     pub(super) fn allocate(&mut self, channel: &mut Channel, plan: &Plan, rails: [&[Choice]; 2]) -> Result<Endpoint> {
         let run = &mut self.report.body;
         (run.test, run.settings, run.results) = (Some(plan.test().to_string()), Some(plan.clone()), Vec::new());
-        let (role, site, mut notes) = (self.role, &self.job.site, Vec::new());
-        let endpoint = channel.while_beating(|| Endpoint::open(plan, role, site, rails, &mut notes));
+        let site = Site { posting: self.posting, ..self.job.site.clone() };
+        let mut notes = Vec::new();
+        let endpoint = channel.while_beating(|| Endpoint::open(plan, self.role, &site, rails, &mut notes));
         notes.into_iter().for_each(|note| self.note(note));
         endpoint
     }

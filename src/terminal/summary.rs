@@ -3,8 +3,8 @@
 use super::table::figure;
 use crate::output::printable;
 use crate::plan::Plan;
-use crate::report::{End, Measurement, Outcome, Rail, Report, Run, Share, Span};
-use crate::spec::{Direction, Exchange, Metric, Stop};
+use crate::report::{End, Features, Measurement, Outcome, Rail, Report, Run, Share, Span};
+use crate::spec::{Direction, Exchange, Metric, PostingMethod, Stop};
 
 /// The most shares that are listed one by one.
 const MOST_LISTED: usize = 16;
@@ -46,7 +46,27 @@ fn settings_line(plan: &Plan) -> String {
     parts.join(", ")
 }
 
-fn worker_line(end: &End) -> Option<String> {
+fn posting(features: &Features) -> &'static str {
+    match features.posting {
+        Some(PostingMethod::Direct) => "direct WQEs",
+        Some(PostingMethod::Wr) => "ibv_wr_*",
+        Some(PostingMethod::Send) => "ibv_post_send",
+        // A peer of version 0.1.0 has only the older key.
+        None if features.extended_posting => "ibv_wr_*",
+        None => "ibv_post_send",
+    }
+}
+
+fn polling(features: &Features) -> &'static str {
+    match features.posting {
+        Some(PostingMethod::Direct) => "CQEs read in place",
+        _ if features.extended_polling => "extended CQ",
+        _ => "plain CQ",
+    }
+}
+
+/// `side` is "here" or "there". A stock perftest peer has no line, since it tells nothing of its set-up.
+fn worker_line(side: &str, end: &End) -> Option<String> {
     let features = end.features.as_ref()?;
     let cores: Vec<String> = end.workers.iter().filter_map(|worker| Some(worker.cpu?.to_string())).collect();
     let mut parts = vec![if cores.is_empty() { "passive".into() } else { format!("cores {}", cores.join(",")) }];
@@ -59,12 +79,12 @@ fn worker_line(end: &End) -> Option<String> {
             .map(|gpu| format!("{} ({})", gpu.name, gpu.pcie_distance.as_deref().unwrap_or("PCIe distance unknown"))),
     );
     if !cores.is_empty() {
-        parts.push(if features.extended_posting { "ibv_wr_*" } else { "ibv_post_send" }.into());
-        parts.push(if features.extended_polling { "extended CQ" } else { "plain CQ" }.into());
+        parts.push(posting(features).into());
+        parts.push(polling(features).into());
         parts.push(if features.thread_domain { "thread domain" } else { "no thread domain" }.into());
         parts.push(format!("inline {}", features.inline_bytes));
     }
-    Some(format!("here   {}", parts.join(", ")))
+    Some(format!("{side:<6} {}", parts.join(", ")))
 }
 
 pub fn opening(run: &Run, plan: &Plan, cycles: bool) -> Vec<String> {
@@ -72,7 +92,9 @@ pub fn opening(run: &Run, plan: &Plan, cycles: bool) -> Vec<String> {
     for (side, end) in [("local", &run.local), ("remote", &run.remote)] {
         lines.extend(end.iter().flat_map(|end| end.rails.iter().map(move |rail| rail_line(side, end, rail))));
     }
-    lines.extend(run.local.as_ref().and_then(worker_line));
+    for (side, end) in [("here", &run.local), ("there", &run.remote)] {
+        lines.extend(end.as_ref().and_then(|end| worker_line(side, end)));
+    }
     if let Stop::Time { warm_up_seconds, window_seconds, .. } = plan.stop {
         lines.push(format!("window {window_seconds} s, after a warm-up of {warm_up_seconds} s"));
     }

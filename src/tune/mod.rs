@@ -13,9 +13,9 @@ use crate::control::Greeting;
 use crate::error::{Result, bail, error};
 use crate::host::cores::TOPOLOGY;
 use crate::plan::{Draft, MOST_THREADS, Plan};
-use crate::report::{Candidate, Knobs, Report, Tuning};
+use crate::report::{Candidate, Knobs, Outcome, Report, Tuning};
 use crate::session::{Client, Job, Observer, Pulse, Session};
-use crate::spec::{Role, Stop};
+use crate::spec::{Posting, PostingMethod, Role, Stop};
 
 /// Enough for two passes over every axis, and the finals.
 const WINDOWS_IN_BUDGET: f64 = 110.0;
@@ -41,6 +41,7 @@ pub fn tune(request: &Request, observer: &mut dyn Observer) -> Report {
     let converse = |session: &mut Session, mut client: Client| {
         let ending = request.search(session, &mut client).and_then(|winner| {
             let plan = client.settle(&winner.applied_to(&request.job.draft))?;
+            session.posting = winner.posting.map_or(request.job.site.posting, Posting::Only);
             client.run(session, &plan)
         });
         client.leave(ending)
@@ -70,11 +71,20 @@ impl Request<'_> {
         let defaults =
             client.settle(&Draft { plan: defaults, tx_depth: None, cq_moderation: None, ..draft.clone() })?;
         let cores = TOPOLOGY.candidates(site.cores.as_deref(), site.numa, None)?.len() as u32;
-        let mut search = Search::new(Space::new(&start, cores.min(MOST_THREADS), site.memory.is_gpu()), window_seconds);
+        let mut space = Space::new(&start, cores.min(MOST_THREADS), site.memory.is_gpu());
 
         let seconds = budget_seconds * (1.0 - WINNERS_SHARE);
         let mut rig = Connection { session, client, draft, started: Instant::now(), seconds, best_mpps: 0.0 };
-        let ending = search.run(&mut rig, [Knobs::of(&start), Knobs::of(&defaults)], seconds);
+        space.methods = rig.usable_methods(space.smallest())?;
+        if space.methods.is_empty()
+            && let Posting::Only(method) = site.posting
+        {
+            // Nothing could be tried, so the winner's command line keeps the method that was given.
+            space.methods.push(method);
+        }
+        let posting = space.methods.first().copied();
+        let mut search = Search::new(space, window_seconds);
+        let ending = search.run(&mut rig, [Knobs::of(&start, posting), Knobs::of(&defaults, posting)], seconds);
         let (winner, size_bytes) = (search.winner(), start.largest_size());
         let with_rates = |candidate: Candidate| Candidate {
             mpps: candidate.rate(),
@@ -106,13 +116,55 @@ struct Connection<'a, 'b> {
     best_mpps: f64,
 }
 
+impl Connection<'_, '_> {
+    /// The inner error is a refusal, which leaves the connection usable.
+    fn attempt(&mut self, knobs: Knobs, stop: Stop) -> Result<Result<Outcome>> {
+        crate::wait::check_signals()?;
+        let mut draft = knobs.applied_to(&self.draft);
+        draft.plan.stop = stop;
+        self.session.posting = knobs.posting.map_or(self.session.job.site.posting, Posting::Only);
+        match self.client.settle(&draft) {
+            Ok(plan) => self.client.attempt(self.session, &plan),
+            Err(refusal) => Ok(Err(refusal)),
+        }
+    }
+
+    /// Tries the posting methods briefly with `knobs`, so that the search spends no time on those that are refused.
+    /// The method that the command line leads to comes first.
+    fn usable_methods(&mut self, knobs: Knobs) -> Result<Vec<PostingMethod>> {
+        let brief =
+            Stop::Time { warm_up_seconds: 0.0, window_seconds: SHORTEST_WINDOW_SECONDS, cool_down_seconds: 0.0 };
+        if self.attempt(knobs, brief)?.is_err() {
+            return Ok(Vec::new());
+        }
+        let local = self.session.report.body.local.as_ref();
+        let features = local.and_then(|end| end.features.clone()).unwrap_or_default();
+        let Some(given) = features.posting else { return Ok(Vec::new()) };
+        if let Some(reason) = &features.not_direct_because {
+            self.session.note(format!("the search leaves out --posting direct: {reason}"));
+        }
+        let mut methods = vec![given];
+        // The winner's command line keeps --use_old_post_send, which goes with no other method.
+        if self.draft.plan.old_post_send {
+            return Ok(methods);
+        }
+        for method in PostingMethod::ALL {
+            // `--posting direct` runs no check of its own, so it would run where the check has just failed.
+            let passed_over = method == PostingMethod::Direct && features.not_direct_because.is_some();
+            if method == given || passed_over {
+                continue;
+            }
+            if self.attempt(Knobs { posting: Some(method), ..knobs }, brief)?.is_ok() {
+                methods.push(method);
+            }
+        }
+        Ok(methods)
+    }
+}
+
 impl Rig for Connection<'_, '_> {
     fn measure(&mut self, knobs: Knobs) -> Result<Result<f64>> {
-        crate::wait::check_signals()?;
-        let attempt = match self.client.settle(&knobs.applied_to(&self.draft)) {
-            Ok(plan) => self.client.attempt(self.session, &plan)?,
-            Err(refusal) => Err(refusal),
-        };
+        let attempt = self.attempt(knobs, self.draft.plan.stop)?;
         Ok(attempt.map(|outcome| {
             // A UC or UD sender could win by flooding its receiver.
             let messages = outcome.delivered_messages.unwrap_or(outcome.measurement.messages);

@@ -176,10 +176,18 @@ impl Search {
 mod tests {
     use super::*;
     use crate::error::error;
+    use crate::spec::PostingMethod;
 
     const WINDOW: f64 = 0.2;
-    const SLOW: Knobs =
-        Knobs { threads: 1, qps: 1, tx_depth: 128, post_list: Some(1), cq_moderation: 1, inline_bytes: Some(0) };
+    const SLOW: Knobs = Knobs {
+        threads: 1,
+        qps: 1,
+        tx_depth: 128,
+        post_list: Some(1),
+        cq_moderation: 1,
+        inline_bytes: Some(0),
+        posting: None,
+    };
 
     /// Takes a window for each measurement, and then the time to empty the queues.
     struct Model<Rate>(Rate, f64);
@@ -199,7 +207,7 @@ mod tests {
     }
 
     fn search(start: Knobs, rate: impl FnMut(Knobs) -> Result<f64>) -> Result<Knobs> {
-        let mut search = Search::new(Space { rails: 1, cores: 24, inline_bytes: Some(8) }, WINDOW);
+        let mut search = Search::new(Space { rails: 1, cores: 24, inline_bytes: Some(8), methods: Vec::new() }, WINDOW);
         let mut model = Model(rate, 0.0);
         search.run(&mut model, [start; 2], 18.0)?;
         assert!(model.1 <= 18.0, "took {} s", model.1);
@@ -226,11 +234,21 @@ mod tests {
     }
 
     #[test]
+    fn the_fastest_posting_method_wins() {
+        let space = Space { rails: 1, cores: 1, inline_bytes: None, methods: PostingMethod::ALL.into() };
+        let rate = |knobs: Knobs| Ok(if knobs.posting == Some(PostingMethod::Wr) { 20.0 } else { 10.0 });
+        let start = Knobs { posting: Some(PostingMethod::Direct), ..SLOW };
+        let mut search = Search::new(space, WINDOW);
+        search.run(&mut Model(rate, 0.0), [start; 2], 18.0).unwrap();
+        assert_eq!(search.winner().unwrap().posting, Some(PostingMethod::Wr));
+    }
+
+    #[test]
     fn one_lucky_window_does_not_win() {
         let mut luck = Some(1000.0);
         let rate = |knobs: Knobs| Ok(if knobs.tx_depth == 16 { luck.take().unwrap_or(1.0) } else { 10.0 });
         let unlucky = |knobs: Knobs| if knobs.tx_depth == 16 { 1.0 } else { 10.0 };
-        let mut search = Search::new(Space { rails: 1, cores: 1, inline_bytes: None }, WINDOW);
+        let mut search = Search::new(Space { rails: 1, cores: 1, inline_bytes: None, methods: Vec::new() }, WINDOW);
         search.run(&mut Model(rate, 0.0), [SLOW; 2], 18.0).unwrap();
         assert_eq!(unlucky(search.winner().unwrap()), 10.0);
     }
@@ -246,7 +264,7 @@ mod tests {
             },
             0.0,
         );
-        let mut search = Search::new(Space { rails: 1, cores: 1, inline_bytes: None }, WINDOW);
+        let mut search = Search::new(Space { rails: 1, cores: 1, inline_bytes: None, methods: Vec::new() }, WINDOW);
         search.run(&mut model, [SLOW; 2], 18.0).unwrap();
         let away = search.candidates.iter().map(|each| each.knobs).filter(|knobs| knobs.tx_depth != 128);
         assert!(away.clone().count() > 0 && away.clone().all(|knobs| knobs.with_depth(128) == SLOW));

@@ -2,7 +2,7 @@
 
 use crate::plan::{Draft, Plan};
 use crate::report::Knobs;
-use crate::spec::Verb;
+use crate::spec::{PostingMethod, Verb};
 
 /// No adapter inlines more.
 const LONGEST_INLINE_BYTES: u32 = 1024;
@@ -10,12 +10,12 @@ const DEPTHS: [u32; 6] = [128, 256, 512, 64, 2048, 16];
 const QPS_PER_THREAD: [u32; 5] = [1, 2, 4, 8, 16];
 
 impl Knobs {
-    pub fn of(plan: &Plan) -> Self {
+    pub fn of(plan: &Plan, posting: Option<PostingMethod>) -> Self {
         let Plan { threads, qps, tx_depth, post_list, cq_moderation, inline_bytes, .. } = *plan;
-        Self { threads, qps, tx_depth, post_list, cq_moderation, inline_bytes }
+        Self { threads, qps, tx_depth, post_list, cq_moderation, inline_bytes, posting }
     }
 
-    /// The draft that [`Self::flags`] would give.
+    /// The draft that [`Self::flags`] would give. The posting method is no part of a draft, since it never travels.
     pub fn applied_to(self, draft: &Draft) -> Draft {
         let Self { threads, qps, post_list, inline_bytes, .. } = self;
         Draft {
@@ -31,7 +31,8 @@ impl Knobs {
         let Self { threads, qps, tx_depth, cq_moderation, .. } = self;
         let optional = |flag, value: Option<u32>| value.map_or(String::new(), |value| format!(" {flag} {value}"));
         let (list, inline) = (optional("-l", self.post_list), optional("-I", self.inline_bytes));
-        format!("--threads {threads} -q {} -t {tx_depth}{list} -Q {cq_moderation}{inline}", qps / ports)
+        let posting = self.posting.map_or(String::new(), |method| format!(" --posting {method}"));
+        format!("--threads {threads} -q {} -t {tx_depth}{list} -Q {cq_moderation}{inline}{posting}", qps / ports)
     }
 
     pub fn in_flight(self) -> u64 {
@@ -55,6 +56,7 @@ impl Knobs {
 pub enum Axis {
     Moderation,
     List,
+    Posting,
     Threads,
     Depth,
     Qps,
@@ -63,7 +65,8 @@ pub enum Axis {
 
 impl Axis {
     /// Those that usually gain most come first, for a budget that ends early.
-    pub const ALL: [Self; 6] = [Self::Moderation, Self::List, Self::Threads, Self::Depth, Self::Qps, Self::Inline];
+    pub const ALL: [Self; 7] =
+        [Self::Moderation, Self::List, Self::Posting, Self::Threads, Self::Depth, Self::Qps, Self::Inline];
 }
 
 pub struct Space {
@@ -71,17 +74,21 @@ pub struct Space {
     pub cores: u32,
     /// The size of a message, if it could be posted inline.
     pub inline_bytes: Option<u32>,
+    /// The posting methods that this end's device takes, starting with the one that the command line leads to.
+    pub methods: Vec<PostingMethod>,
 }
 
 impl Space {
     pub fn new(plan: &Plan, cores: u32, on_gpu: bool) -> Self {
         let inlines = |size: &u32| *size <= LONGEST_INLINE_BYTES && matches!(plan.verb, Verb::Send | Verb::Write);
-        Self { rails: plan.rails, cores, inline_bytes: Some(plan.largest_size()).filter(inlines).filter(|_| !on_gpu) }
+        let inline_bytes = if on_gpu { None } else { Some(plan.largest_size()).filter(inlines) };
+        Self { rails: plan.rails, cores, inline_bytes, methods: Vec::new() }
     }
 
     /// What any server should allow.
     pub fn smallest(&self) -> Knobs {
-        Knobs { threads: self.rails, qps: self.rails, tx_depth: 16, cq_moderation: 4, ..Knobs::default() }
+        let posting = self.methods.first().copied();
+        Knobs { threads: self.rails, qps: self.rails, tx_depth: 16, cq_moderation: 4, posting, ..Knobs::default() }
     }
 
     /// The settings that differ from `from` along one axis.
@@ -97,6 +104,7 @@ impl Space {
                 let lists = [64, 32, 8, 1].into_iter().filter(within).map(Some);
                 [None].into_iter().chain(lists).map(|post_list| Knobs { post_list, ..from }).collect()
             }
+            Axis::Posting => self.methods.iter().map(|&method| Knobs { posting: Some(method), ..from }).collect(),
             Axis::Threads => {
                 let most = (self.cores / self.rails).max(1);
                 let per_rail = (0..most.ilog2() + 1).map(|power| 1 << power).chain([most]);

@@ -38,6 +38,10 @@ pub fn table(tuning: &Tuning) -> String {
         .numbers("list", cells(|each| Some(each.knobs.post_list.map_or("free".into(), |list| list.to_string()))))
         .numbers("moderation", cells(|each| Some(each.knobs.cq_moderation.to_string())))
         .numbers("inline", cells(|each| Some(each.knobs.inline_bytes.map_or("auto".into(), |most| most.to_string()))))
+        .words(
+            "posting",
+            cells(|each| each.knobs.posting.map(|method| method.to_string())).map(Option::unwrap_or_default),
+        )
         .numbers("Mpps", cells(|each| each.mpps.map(figure)))
         .numbers("Gb/s", cells(|each| each.gbit_per_s.map(figure)))
         .words("", rows.iter().map(|(_, each)| each.refusal.clone().or(finals(each)).unwrap_or(" ".into())));

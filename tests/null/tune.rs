@@ -62,7 +62,7 @@ fn if_nothing_can_run_the_first_refusal_is_the_error() {
 fn sigint_keeps_the_table_and_the_best_so_far() {
     let null = Null::new();
     let pair = null.start_pair("write-bw", "tune write-bw -s 8 --budget 40");
-    poll(60, || (pair.client.stderr().matches("null0: sends=").count() >= 3).then_some(())).unwrap();
+    poll(60, || (pair.client.stderr().matches("null0: sends=").count() >= 6).then_some(())).unwrap();
     pair.client.signal("INT");
     let client = pair.wait().client.exits(130);
     assert_eq!(client.report["status"], "interrupted");

@@ -37,7 +37,9 @@ impl<'a> Experiment<'a> {
 fn identity(facts: &Facts) -> Identity<'_> {
     let identifies = |key: &str| match key.split_once('.') {
         Some(("settings", name)) => !matches!(name, "sizes_bytes" | "repeat"),
-        Some(("local" | "remote", name)) => matches!(name, "host" | "device" | "port" | "program" | "features.memory"),
+        Some(("local" | "remote", name)) => {
+            matches!(name, "host" | "device" | "port" | "program" | "features.memory" | "features.posting")
+        }
         _ => true,
     };
     facts.iter().filter(|(key, _)| identifies(key)).collect()

@@ -56,6 +56,10 @@ const SET_UP: [(&str, &str); 10] = [
     ("remote_firmware", "remote.rails.adapter.firmware"),
 ];
 
+/// These follow the settings and the labels, so that no older column moves.
+const POSTING: [(&str, &str); 2] =
+    [("local_posting", "local.features.posting"), ("remote_posting", "remote.features.posting")];
+
 fn stdev(latency: &Latency) -> Option<f64> {
     (latency.samples > 0 && latency.p50 > 0.0).then_some(latency.stdev)
 }
@@ -73,7 +77,8 @@ fn write(runs: &[Stored]) -> csv::Result<Vec<u8>> {
     let settings = keys.iter().filter_map(|key| Some((key.strip_prefix("settings.")?.replace('.', "_"), *key)));
     let labels = keys.iter().filter_map(|key| Some((format!("label_{}", key.strip_prefix("labels.")?), *key)));
     let fixed = SET_UP.into_iter().map(|(name, key)| (name.to_owned(), key));
-    let set_up: Vec<_> = fixed.chain(settings.filter(|(name, _)| name != "sizes_bytes")).chain(labels).collect();
+    let mut set_up: Vec<_> = fixed.chain(settings.filter(|(name, _)| name != "sizes_bytes")).chain(labels).collect();
+    set_up.extend(POSTING.map(|(name, key)| (name.to_owned(), key)));
 
     let mut bytes = Vec::new();
     let mut writer = csv::Writer::from_writer(&mut bytes);
