@@ -1,0 +1,266 @@
+/* When the adapter runs. No entry point is wrapped, so a program that bypasses the provider is seen alike.
+ *
+ * thread     A thread watches the doorbell records. The program runs at native speed.
+ * trap       Each store to a UAR faults, and the adapter runs there and then. Doorbells are checked and counted.
+ * callgrind  The adapter runs at the first look at a CQ after a post. A window of messages is dumped.
+ * step       Likewise, but the CPU's trap flag counts the window's instructions, and doorbells trap too.
+ */
+#include "model.h"
+#include <signal.h>
+#include <sys/prctl.h>
+#include <ucontext.h>
+#if __has_include(<valgrind/callgrind.h>)
+#include <valgrind/callgrind.h>
+#else
+#define CALLGRIND_ZERO_STATS require(false, "built without valgrind's headers")
+#define CALLGRIND_DUMP_STATS
+#endif
+
+char *uars[UARS];
+static struct sigaction earlier;
+static struct { uint64_t instructions, locked, fences, doorbells, blueflames; } counted;
+
+unsigned drive_claim_uar(void)
+{
+	unsigned index = 1;
+	while (uars[index])
+		require(++index < UARS, "out of UARs");
+	uars[index] = MAP_FAILED; /* taken, but not yet mapped */
+	return index;
+}
+
+void *drive_map_uar(unsigned index)
+{
+	if (index >= UARS || uars[index] != MAP_FAILED)
+		return errno = EINVAL, MAP_FAILED;
+	return uars[index] = mmap(NULL, PAGE, PROT_READ | (doorbells_trap() ? 0 : PROT_WRITE), MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+static unsigned uar_at(const char *address)
+{
+	for (unsigned index = 1; index < UARS; index++)
+		if (uars[index] && (size_t)(address - uars[index]) < PAGE)
+			return index;
+	return 0;
+}
+
+/* Where doorbells trap, this is left with retries, flushes and events. */
+static void *watch(void *unused)
+{
+	prctl(PR_SET_TIMERSLACK, 1000);
+	for (unsigned idle = 0;; idle++) {
+		lock();
+		bool worked = adapter_pass();
+		unlock();
+		idle = worked ? 0 : idle;
+		/* Spinning pays only for a sink. Otherwise both ends spin too, and need the cores. */
+		if (mode != THREAD || idle > (sink ? 2000 : 20))
+			usleep(mode == THREAD ? 20 : 200);
+	}
+	return unused;
+}
+
+/* Counting covers a window in mid-run, so that set-up and tear-down need not be subtracted. */
+static enum { BEFORE, INSIDE, AFTER } window;
+
+static void move_window(void)
+{
+	static uint64_t start;
+	const uint64_t length = mode == STEP ? 1024 : 16384, messages = total_sends > total_receives ? total_sends : total_receives;
+	if (window == BEFORE && messages >= 2 * length) {
+		window = INSIDE;
+		start = messages;
+		memset(&counted, 0, sizeof counted);
+		if (mode == CALLGRIND)
+			CALLGRIND_ZERO_STATS;
+	} else if (window == INSIDE && messages >= start + length) {
+		window = AFTER;
+		if (mode == CALLGRIND) {
+			CALLGRIND_DUMP_STATS;
+			say("window messages=%lu", messages - start);
+		} else {
+			say("window messages=%lu instructions=%lu locked=%lu fences=%lu doorbells=%lu blueflames=%lu", messages - start,
+			    counted.instructions, counted.locked, counted.fences, counted.doorbells, counted.blueflames);
+		}
+	}
+}
+
+/* While counting, either a write to a doorbell record faults or a read of a CQ does, and each fault swaps them. */
+static enum guard guarded;
+
+static bool protect(uint64_t start, size_t length, int protection, const void *address)
+{
+	mprotect((void *)start, length, protection);
+	return (uint64_t)address - start < length;
+}
+
+/* Returns whether the address is in any memory that is ever guarded. */
+bool drive_guard(enum guard wanted, const void *address)
+{
+	const int open = PROT_READ | PROT_WRITE;
+	bool found = false;
+	if (!counting())
+		return false;
+	guarded = wanted;
+	for (int at = 0; at < own_qp_count; at++) {
+		const struct srq *srq = FIND(srqs, own_qps[at]->made.srq_handle);
+		const uint64_t records[] = { own_qps[at]->record, srq ? srq->rq.record : 0 };
+		for (int which = 0; which < 2; which++)
+			found |= records[which] && protect(records[which] & -PAGE, PAGE, wanted == RECORDS ? PROT_READ : open, address);
+	}
+	for (int at = 0; at < own_cq_count; at++)
+		found |= protect(own_cqs[at]->buffer, own_cqs[at]->entries * own_cqs[at]->stride, wanted == CQS ? PROT_NONE : open, address);
+	return found;
+}
+
+static bool swap_guards(const void *address)
+{
+	const bool polls = guarded == CQS;
+	if (!drive_guard(NOTHING, address))
+		return false;
+	if (polls) {
+		lock();
+		adapter_pass();
+		move_window();
+		unlock();
+	}
+	drive_guard(polls ? RECORDS : CQS, NULL);
+	return true;
+}
+
+#ifdef __x86_64__
+enum { TRAP_FLAG = 0x100 };
+
+/* The page stays shut, or other threads' doorbells would slip past. The store is bent to `landed` and stepped over. */
+static __thread struct {
+	_Alignas(64) uint64_t landed[16];
+	char *line;
+	greg_t bend;
+	int base;
+	struct qp *qp; /* of the last doorbell, which BlueFlame data follows */
+	uint16_t block;
+	bool pushed;
+} store __attribute__((tls_model("initial-exec")));
+
+/* The base register of a move to memory, in its plain, SSE, AVX or AVX-512 encoding. */
+static int base_register(const uint8_t *code)
+{
+	static const int registers[] = { REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI,
+					 REG_R8, REG_R9, REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15 };
+	while (*code == 0x66 || *code == 0xf2 || *code == 0xf3)
+		code++;
+	bool high = *code >> 4 == 4 ? *code++ & 1 : (*code == 0xc4 || *code == 0x62) && !(code[1] & 0x20);
+	code += *code == 0x62 ? 5 : *code == 0xc4 ? 4 : *code == 0xc5 ? 3 : *code != 0x0f ? 1 : code[1] == 0x38 ? 3 : 2;
+	return registers[high * 8 + ((*code & 7) == 4 ? code[1] & 7 : *code & 7)];
+}
+
+static void bend_store(greg_t *registers, char *address)
+{
+	require(!store.line, "cannot follow the instruction at %p that stores to a UAR", (void *)registers[REG_RIP]);
+	store.line = (char *)((uintptr_t)address & -64);
+	store.bend = (char *)memset(store.landed, 0, sizeof store.landed) - store.line;
+	store.base = base_register((uint8_t *)registers[REG_RIP]);
+	registers[store.base] += store.bend;
+	registers[REG_EFL] |= TRAP_FLAG;
+}
+
+/* A doorbell is the first eight bytes of a WQE that the doorbell record already covers. */
+static void ring(unsigned uar, uint64_t word)
+{
+	const uint32_t number = be64toh(word) >> 8 & 0xffffff;
+	struct qp *qp = store.qp = FIND(qps, number);
+	require(qp && qp->owner.pid == self && qp->sq_blocks && qp->uar == uar, "doorbell %016lx names no QP of this UAR", be64toh(word));
+	store.block = be64toh(word) >> 40;
+	store.pushed = false;
+	qp->rung = send_record(qp);
+	require((uint16_t)(qp->rung - store.block - 1) < qp->sq_blocks, "QP %#x: doorbell for WQE %u, with the record at %u", number, store.block, qp->rung);
+	require(word == *(const uint64_t *)send_ring(qp, store.block, 0), "QP %#x: doorbell %016lx is not the start of its WQE", number, be64toh(word));
+	qp->seen.doorbells++;
+	counted.doorbells++;
+	if (mode == TRAP)
+		adapter_send(qp);
+}
+
+static void push(unsigned offset, uint64_t word)
+{
+	require(store.qp && word == *(const uint64_t *)send_ring(store.qp, store.block, offset), "BlueFlame data at byte %u differs from its WQE", offset);
+	store.qp->seen.blueflames += !store.pushed;
+	counted.blueflames += !store.pushed;
+	store.pushed = true;
+}
+
+/* Locked instructions and fences each cost tens of others. */
+static void classify(const uint8_t *code)
+{
+	code += *code == 0x66;
+	const uint8_t *opcode = code + (*code >> 4 == 4);
+	counted.locked += *code == 0xf0 || ((*opcode & 0xfe) == 0x86 && opcode[1] < 0xc0);
+	counted.fences += code[0] == 0x0f && code[1] == 0xae && code[2] >= 0xe8;
+}
+
+static void on_step(int signal, siginfo_t *information, void *context)
+{
+	greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+	counted.instructions++;
+	if (store.line) {
+		const int error = errno;
+		const unsigned uar = uar_at(store.line);
+		registers[store.base] -= store.bend;
+		lock();
+		for (unsigned at = 0, offset = store.line - uars[uar]; at < 16; at++, offset += 8)
+			if (store.landed[at] && offset >= BLUEFLAME_START)
+				offset % BLUEFLAME_HALF ? push(offset % BLUEFLAME_HALF, store.landed[at]) : ring(uar, store.landed[at]);
+		unlock();
+		store.line = NULL;
+		errno = error;
+	}
+	if (window == INSIDE)
+		classify((uint8_t *)registers[REG_RIP]);
+	else
+		registers[REG_EFL] &= ~TRAP_FLAG;
+}
+#endif
+
+/* The cost script has callgrind leave this out by name, which works only for a function that is called. */
+static __attribute__((noipa)) void mlx5_model_fault(siginfo_t *information, void *context)
+{
+	const int error = errno;
+#ifdef __x86_64__
+	greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+	if (uar_at(information->si_addr))
+		return bend_store(registers, information->si_addr);
+#endif
+	if (!swap_guards(information->si_addr))
+		sigaction(SIGSEGV, &earlier, NULL); /* a real fault, which now repeats for its own handler */
+#ifdef __x86_64__
+	if (mode == STEP && window == INSIDE)
+		registers[REG_EFL] |= TRAP_FLAG;
+#endif
+	errno = error;
+}
+
+static void on_fault(int signal, siginfo_t *information, void *context)
+{
+	mlx5_model_fault(information, context);
+}
+
+void drive_start(void)
+{
+	if (mode != THREAD)
+		sigaction(SIGSEGV, &(struct sigaction){ .sa_sigaction = on_fault, .sa_flags = SA_SIGINFO }, &earlier);
+#ifdef __x86_64__
+	if (doorbells_trap())
+		sigaction(SIGTRAP, &(struct sigaction){ .sa_sigaction = on_step, .sa_flags = SA_SIGINFO }, NULL);
+#else
+	require(!doorbells_trap(), "the trap and step modes need x86-64");
+#endif
+	if (counting())
+		return;
+	/* The program's signals are not for this thread. */
+	sigset_t all, before;
+	pthread_t thread;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	require(!pthread_create(&thread, NULL, watch, NULL), "no thread for the adapter");
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
