@@ -255,6 +255,8 @@ static int transmit(struct qp *qp, const struct request *request, const struct p
 	int outcome = accepts(peer, qp, request) ? respond(qp, request, peer, answer) : NO_ANSWER;
 	if (outcome > 0 && peer->transport != DCT)
 		peer->set.qp_state = IBV_QPS_ERR;
+	if (outcome == DONE)
+		peer->seen.arrivals++;
 	if (qp->transport == UC || qp->transport == UD)
 		return DONE;
 	if (outcome >= 0)
@@ -380,6 +382,13 @@ static int transmit_corrupted(struct qp *qp, struct request *request, const stru
 	return transmit(qp, request, answer);
 }
 
+/* A sink still serves a QP that is connected within its process, so that a program's check of itself passes. */
+static bool is_sunk(const struct qp *qp)
+{
+	const struct qp *peer = FIND(qps, qp->set.dest_qp_num);
+	return sink && !(peer && peer->owner.pid == self);
+}
+
 /* False if the WQE has to wait for the peer. */
 static bool execute(struct qp *qp)
 {
@@ -397,7 +406,7 @@ static bool execute(struct qp *qp)
 	const struct pieces *answer = in_cqe ? &held : &request.local;
 	const bool flushed = qp->set.qp_state == IBV_QPS_ERR;
 	outcome = flushed ? SYNDROME(WR_FLUSH) : outcome ?: fault_syndrome(total_sends + 1);
-	if (!outcome && !sink && request.opcode != MLX5_OPCODE_NOP) {
+	if (!outcome && !is_sunk(qp) && request.opcode != MLX5_OPCODE_NOP) {
 		const bool corrupts = fault_corrupts(qp) && request.local.length;
 		outcome = corrupts ? transmit_corrupted(qp, &request, answer) : transmit(qp, &request, answer);
 	}
@@ -443,7 +452,7 @@ static bool drain_receives(struct qp *qp)
 {
 	static const char nothing[64];
 	const bool flush = qp->set.qp_state == IBV_QPS_ERR;
-	if (flush ? qp->made.is_srq : !sink_fills_receives || qp->set.qp_state < IBV_QPS_RTR)
+	if (flush ? qp->made.is_srq : !sink_fills_receives || !is_sunk(qp) || qp->set.qp_state < IBV_QPS_RTR)
 		return false;
 	const struct inbox inbox = inbox_of(qp, NULL);
 	struct mlx5_cqe64 cqe;

@@ -2,6 +2,7 @@
  *
  * thread     A thread watches the doorbell records. The program runs at native speed.
  * trap       Each store to a UAR faults, and the adapter runs there and then. Doorbells are checked and counted.
+ * ping       As trap, and the CPU's trap flag counts a window of pings. Each doorbell is held until its answer is in.
  * callgrind  The adapter runs at the first look at a CQ after a post. A window of messages is dumped.
  * step       Likewise, but the CPU's trap flag counts the window's instructions, and doorbells trap too.
  */
@@ -177,7 +178,7 @@ static void ring(unsigned uar, uint64_t word)
 	require(word == *(const uint64_t *)send_ring(qp, store.block, 0), "QP %#x: doorbell %016lx is not the start of its WQE", number, be64toh(word));
 	qp->seen.doorbells++;
 	counted.doorbells++;
-	if (mode == TRAP)
+	if (mode != STEP)
 		adapter_send(qp);
 }
 
@@ -189,6 +190,62 @@ static void push(unsigned offset, uint64_t word)
 	store.pushed = true;
 }
 
+/* A sample runs from the last reading of the clock before a doorbell to the first one after it. */
+static struct { uint64_t readings, last_reading, samples, instructions; bool open; } timed;
+
+static void note_clock_reading(void)
+{
+	if (timed.open) {
+		timed.samples++;
+		timed.instructions += counted.instructions - timed.last_reading;
+	}
+	timed.open = false;
+	timed.readings++;
+	timed.last_reading = counted.instructions;
+}
+
+static uint64_t arrivals(void)
+{
+	uint64_t total = 0;
+	for (int at = 0; at < own_qp_count; at++)
+		total += own_qps[at]->seen.arrivals;
+	return total;
+}
+
+/* The program stands still meanwhile, so its first look finds the answer and no spin is counted. */
+static void await_answer(uint64_t arrivals_before)
+{
+	enum { PAUSE_US = 50, TRIES = 200000 };
+	for (int tries = 0; arrivals() == arrivals_before; tries++) {
+		require(tries < TRIES, "no answer to a ping; the ping mode is for one end of a latency test");
+		unlock();
+		usleep(PAUSE_US);
+		lock();
+	}
+}
+
+/* Called, with the lock held, after the doorbell of each ping. The window skips set-up and warm-up. */
+static void after_ping(uint64_t arrivals_before)
+{
+	enum { FIRST = 512, LENGTH = 64 };
+	if (window == BEFORE && total_sends >= FIRST) {
+		window = INSIDE;
+		memset(&counted, 0, sizeof counted);
+	} else if (window == INSIDE && counted.doorbells == LENGTH) {
+		window = AFTER;
+		say("window messages=%d instructions=%lu locked=%lu fences=%lu doorbells=%lu readings=%lu samples=%lu sampled=%lu", LENGTH,
+		    counted.instructions, counted.locked, counted.fences, counted.doorbells, timed.readings, timed.samples, timed.instructions);
+	}
+	if (window != INSIDE)
+		return;
+	timed.open = timed.readings;
+	/* A read or an atomic has been answered by now, since the adapter needs no help from the peer. */
+	const struct mlx5_wqe_ctrl_seg *control = send_ring(store.qp, store.block, 0);
+	const uint8_t opcode = be32toh(control->opmod_idx_opcode);
+	if (opcode != MLX5_OPCODE_RDMA_READ && opcode != MLX5_OPCODE_ATOMIC_CS && opcode != MLX5_OPCODE_ATOMIC_FA)
+		await_answer(arrivals_before);
+}
+
 /* Locked instructions and fences each cost tens of others. */
 static void classify(const uint8_t *code)
 {
@@ -196,6 +253,9 @@ static void classify(const uint8_t *code)
 	const uint8_t *opcode = code + (*code >> 4 == 4);
 	counted.locked += *code == 0xf0 || ((*opcode & 0xfe) == 0x86 && opcode[1] < 0xc0);
 	counted.fences += code[0] == 0x0f && code[1] == 0xae && code[2] >= 0xe8;
+	const bool rdtsc = code[0] == 0x0f && code[1] == 0x31, rdtscp = code[0] == 0x0f && code[1] == 0x01 && code[2] == 0xf9;
+	if (rdtsc || rdtscp)
+		note_clock_reading();
 }
 
 static void on_step(int signal, siginfo_t *information, void *context)
@@ -207,9 +267,12 @@ static void on_step(int signal, siginfo_t *information, void *context)
 		const unsigned uar = uar_at(store.line);
 		registers[store.base] -= store.bend;
 		lock();
+		const uint64_t doorbells_before = counted.doorbells, arrivals_before = arrivals();
 		for (unsigned at = 0, offset = store.line - uars[uar]; at < 16; at++, offset += 8)
 			if (store.landed[at] && offset >= BLUEFLAME_START)
 				offset % BLUEFLAME_HALF ? push(offset % BLUEFLAME_HALF, store.landed[at]) : ring(uar, store.landed[at]);
+		if (mode == PING && counted.doorbells != doorbells_before)
+			after_ping(arrivals_before);
 		unlock();
 		store.line = NULL;
 		errno = error;
@@ -252,7 +315,7 @@ void drive_start(void)
 	if (doorbells_trap())
 		sigaction(SIGTRAP, &(struct sigaction){ .sa_sigaction = on_step, .sa_flags = SA_SIGINFO }, NULL);
 #else
-	require(!doorbells_trap(), "the trap and step modes need x86-64");
+	require(!doorbells_trap(), "the trap, ping and step modes need x86-64");
 #endif
 	if (counting())
 		return;

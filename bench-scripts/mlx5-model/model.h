@@ -18,7 +18,7 @@ enum { BLUEFLAME_START = 0x800, BLUEFLAME_HALF = 256 };
 /* An object's number is its slot plus this, so that a zero or a mistaken handle names nothing. */
 enum { FIRST_NUMBER = 0x1000 };
 
-enum mode { THREAD, TRAP, STEP, CALLGRIND };
+enum mode { THREAD, TRAP, PING, STEP, CALLGRIND };
 enum guard { NOTHING, RECORDS, CQS };
 enum transport { RC, UC, UD, XRC_SEND, XRC_RECV, DCI, DCT };
 
@@ -53,7 +53,7 @@ struct qp {
 	/* In 64-byte blocks: how far software has rung, the adapter has got, and a CQE has said so. */
 	uint16_t rung, executed, reported;
 	bool scatter_receives, scatter_responses;
-	struct { uint64_t messages, bytes, cqes, doorbells, blueflames, receives; } seen;
+	struct { uint64_t messages, bytes, cqes, doorbells, blueflames, receives, arrivals; } seen;
 };
 
 /* One adapter, mapped by every process that uses it. */
@@ -72,7 +72,7 @@ extern enum mode mode;
 extern bool sink, sink_fills_receives;
 extern pid_t self;
 #define counting() (mode == STEP || mode == CALLGRIND)
-#define doorbells_trap() (mode == TRAP || mode == STEP)
+#define doorbells_trap() (mode == TRAP || mode == PING || mode == STEP)
 void fabric_join(void);
 void lock(void);
 void unlock(void);

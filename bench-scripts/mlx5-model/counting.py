@@ -1,0 +1,173 @@
+"""Runs a tool on the model and counts what one end spends on an 8-byte message."""
+
+import os
+import re
+import shlex
+import socket
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+RUN = str(Path(__file__).resolve().with_name("run"))
+VERBS = ("write", "send", "read")
+SHAPES = ("", "-l 32 -Q 32", "-l 1 -Q 64", "-l 1 -Q 1", "-q 16")
+# A case is a verb and perftest's flags. `receive` is the server of a send test.
+CASES = [f"{verb} {shape}".strip() for verb in VERBS for shape in SHAPES] + ["receive"]
+
+# UCX has other flags than perftest and no lists, so it takes only the cases that have an equivalent.
+UCX = "ucx_perftest"
+UCX_TESTS = {"write": "-t put_bw -D short", "read": "-t get -D zcopy -O 128"}
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Callgrind's count for a message."""
+
+    instructions: float
+    own: float
+    """The share that is in no library."""
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The trap flag's exact count for a message."""
+
+    instructions: float
+    locked: float
+    fences: float
+    doorbells: float
+
+
+@dataclass(frozen=True)
+class Ping:
+    """The trap flag's exact count for a ping."""
+
+    sample: float
+    """From the last reading of the clock before the doorbell to the first one after it."""
+    iteration: float
+    clock_readings: float
+
+
+def build_model() -> None:
+    subprocess.run([RUN, "true"], check=True)
+
+
+def can_run(command: str, case: str) -> bool:
+    if command == UCX:
+        return case in UCX_TESTS
+    if command.startswith("floor "):
+        return not case.startswith("receive") and "-q" not in case.split()
+    return True
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def await_listener(server: subprocess.Popen[str], port: int) -> None:
+    """Stock perftest's client does not retry, so its server must be listening first."""
+    tables = [table for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")) if table.exists()]
+    deadline = time.monotonic() + 60
+    while server.poll() is None and time.monotonic() < deadline:
+        if any(re.search(rf":{port:04X} \S+ 0A ", table.read_text()) for table in tables):
+            return
+        time.sleep(0.01)
+
+
+def count_window(argv: list[str], mode: str, wrapper: list[str], measure_server: bool = False) -> dict[str, int]:
+    """Runs one end in this mode, on an adapter of the pair's own, and returns what the model counted."""
+    ends: list[subprocess.Popen[str]] = []
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("MLX5_MODEL")}
+
+    def start(measured: bool, *more: str) -> subprocess.Popen[str]:
+        settings = {"MLX5_MODEL": mode if measured else "thread", "MLX5_MODEL_FABRIC": fabric.name}
+        # A ping needs a peer that answers it. A stream must not depend on how fast its peer is.
+        if mode != "ping":
+            settings["MLX5_MODEL_SINK"] = "all"
+        line = [RUN, *(wrapper if measured else []), *argv, *more]
+        environment = inherited | settings
+        ends.append(subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment))
+        return ends[-1]
+
+    with tempfile.NamedTemporaryFile() as fabric:
+        try:
+            if argv[0] == "floor":
+                measured = start(True)
+            else:
+                port = free_port()
+                server = start(measure_server, "-p", str(port))
+                await_listener(server, port)
+                client = start(not measure_server, "-p", str(port), "127.0.0.1")
+                measured = server if measure_server else client
+            printed = measured.communicate(timeout=300)[0]
+        finally:
+            for end in ends:
+                end.kill()
+                end.wait()
+    window = re.search(r"mlx5-model: window (.*)", printed)
+    if measured.returncode or not window:
+        raise SystemExit(f"cost: {shlex.join(argv)} failed:\n{printed}")
+    return {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", window[1])}
+
+
+def count_stream(command: str, case: str, mode: str, messages: int, wrapper: list[str]) -> dict[str, int]:
+    verb, *flags = case.split()
+    if "-q" in flags:
+        # -n counts for each QP. Twice the share keeps the window clear of the run's end, as polls are far apart.
+        messages = 2 * messages // int(flags[flags.index("-q") + 1])
+    if command == UCX:
+        argv = [UCX, "-d", "mlx5_0:1", "-x", "rc_mlx5", "-w", "0", *UCX_TESTS[case].split()]
+    else:
+        argv = [*shlex.split(command.replace("{}", "send" if verb == "receive" else verb)), "-t", "128", *flags]
+        if argv[0] != "floor":
+            argv += ["-F", "-N"]
+    return count_window([*argv, "-s", "8", "-n", str(messages)], mode, wrapper, measure_server=verb == "receive")
+
+
+def costs_by_object(profile: Path) -> Counter[str]:
+    costs: Counter[str] = Counter()
+    name = ""
+    lines = iter(profile.read_text().splitlines())
+    for line in lines:
+        if line.startswith("ob="):
+            name = Path(line[3:]).name
+        elif line.startswith("calls="):
+            next(lines)  # It repeats what the callee cost.
+        elif line[:1].isdigit():
+            costs[name] += sum(map(int, line.split()[1:]))
+    return costs
+
+
+def by_callgrind(command: str, case: str) -> Profile:
+    with tempfile.TemporaryDirectory() as folder:
+        callgrind = [
+            *("valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={folder}/profile"),
+            *("--compress-strings=no", "--compress-pos=no"),
+            # The model resumes after faults, which needs exact registers at each access to memory.
+            *("--px-default=allregs-at-mem-access", "--px-file-backed=allregs-at-mem-access"),
+            *("--toggle-collect=mlx5_model_fault", "--collect-atstart=yes"),
+        ]
+        messages = count_stream(command, case, "callgrind", 51_200, callgrind)["messages"]
+        costs = costs_by_object(Path(folder, "profile.1"))  # The first dump is the window.
+    del costs["model.so"]
+    own = sum(cost for name, cost in costs.items() if ".so" not in name)
+    return Profile(sum(costs.values()) / messages, own / messages)
+
+
+def by_step(command: str, case: str) -> Steps:
+    counts = count_stream(command, case, "step", 5120, [])
+    return Steps(*(counts[name] / counts["messages"] for name in ("instructions", "locked", "fences", "doorbells")))
+
+
+def by_ping(command: str, verb: str) -> Ping:
+    argv = [*shlex.split(command.replace("{}", verb)), "-F", "-s", "8", "-n", "640"]
+    counts = count_window(argv, "ping", [])
+    if not counts["samples"]:
+        raise SystemExit(f"cost: {shlex.join(argv)} never read the cycle counter, so its samples cannot be found")
+    pings = counts["messages"]
+    return Ping(counts["sampled"] / counts["samples"], counts["instructions"] / pings, counts["readings"] / pings)
