@@ -58,6 +58,17 @@ fn edr(gbit_per_s: f64) -> Run {
     between(&Tree::mlx5(), &Tree::mlx5(), gbit_per_s)
 }
 
+#[test]
+fn a_failed_direct_path_names_its_host_and_hides_no_other_finding() {
+    let mut run = edr(20.0);
+    let features = run.remote.as_mut().unwrap().features.as_mut().unwrap();
+    features.direct_check_failed = true;
+    let found = super::findings(&run);
+    let codes: Vec<&str> = found.iter().map(|finding| &*finding.code).collect();
+    assert_eq!(codes, ["direct_path_failed", "below_ceiling"]);
+    assert!(found[0].message.starts_with("b "), "{}", found[0].message);
+}
+
 fn roce() -> (Tree, Port) {
     let (tree, port) = Tree::mlx5();
     (tree, Port { link_layer: LinkLayer::Ethernet, ..port })

@@ -1,4 +1,4 @@
-//! Drives the built binary, in the Soft-RoCE lab or on the null device.
+//! Drives the built binary, in the Soft-RoCE lab, on the software ConnectX-7 or on the null device.
 //!
 //! Commands are shell lines in which `rdmabench` is the binary under test. Every wait has a deadline,
 //! and a failed expectation panics with the command and all that it printed.
@@ -10,6 +10,7 @@ pub mod cuda;
 pub mod figures;
 pub mod job;
 pub mod lab;
+pub mod model;
 pub mod null;
 pub mod perftest;
 

@@ -17,6 +17,20 @@ pub fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
+/// Waits until something listens on `port`, without connecting to it.
+#[track_caller]
+pub fn wait_for_listener(port: u16) {
+    let suffix = format!(":{port:04X}");
+    let listens = |row: &str| {
+        let columns: Vec<_> = row.split_whitespace().collect();
+        columns[1].ends_with(&suffix) && columns[3] == "0A"
+    };
+    let has_listener = |table| std::fs::read_to_string(table).is_ok_and(|rows| rows.lines().any(listens));
+    let found =
+        super::job::poll(60, || ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().find(|table| has_listener(*table)));
+    assert!(found.is_some(), "nothing listens on port {port}");
+}
+
 /// One test's folder and TCP port.
 pub struct Null {
     pub port: u16,
@@ -74,15 +88,7 @@ impl Null {
     /// Waits until something listens on [`Self::port`], without connecting to it.
     #[track_caller]
     pub fn wait_for_listener(&self) {
-        let port = format!(":{:04X}", self.port);
-        let listens = |row: &str| {
-            let columns: Vec<_> = row.split_whitespace().collect();
-            columns[1].ends_with(&port) && columns[3] == "0A"
-        };
-        let has_listener = |table| std::fs::read_to_string(table).is_ok_and(|rows| rows.lines().any(listens));
-        let found =
-            super::job::poll(60, || ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().find(|table| has_listener(*table)));
-        assert!(found.is_some(), "nothing listens on port {}", self.port);
+        wait_for_listener(self.port);
     }
 }
 

@@ -37,6 +37,8 @@ fn a_servers_caps_narrow_the_search() {
     assert!(candidates(&run)[0]["refusal"].as_str().unwrap().contains("--max-qps"), "{run:?}");
     assert!(run.report["settings"]["qps"].as_u64() <= Some(2));
     run.says("refused");
+    // The null device refuses the other methods, which the search therefore leaves out.
+    assert!(candidates(&run).iter().all(|candidate| candidate["posting"] == "send"), "{run:?}");
 }
 
 #[test]

@@ -18,6 +18,16 @@ fn flags_take_getopts_forms_in_any_order() {
 }
 
 #[test]
+fn use_old_post_send_goes_with_no_other_method() {
+    for method in ["direct", "wr"] {
+        let line = format!("rdmabench write-bw --loopback --posting {method} --use_old_post_send");
+        Null::new().run(&line).exits(2).says("ask for different methods");
+    }
+    Null::new().run("rdmabench write-bw --loopback --posting send --use_old_post_send").ok();
+    Null::new().run("rdmabench write-bw --loopback --posting fast").exits(2).says("--posting");
+}
+
+#[test]
 fn json_on_stdout_is_alone_there() {
     let run = Null::new().run("rdmabench send-lat --loopback -H --json -").ok();
     let report: serde_json::Value = serde_json::from_str(&run.stdout).unwrap();

@@ -35,6 +35,14 @@ fn only_a_loss_beyond_the_tolerance_fails() {
 }
 
 #[test]
+fn a_report_from_before_the_posting_key_compares_with_a_newer_one() {
+    let mut newer = at(100.0);
+    newer["local"]["features"]["posting"] = json!("direct");
+    let run = compare(&at(100.0), &newer, "").ok();
+    run.says("PASS").says("local.features.posting");
+}
+
+#[test]
 fn latency_regresses_upward_and_its_tail_counts() {
     compare(&ping_pong(2.0, 4.0), &ping_pong(1.0, 2.0), "").ok();
     compare(&ping_pong(2.0, 4.0), &ping_pong(2.2, 4.0), "").exits(4);

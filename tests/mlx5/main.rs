@@ -1,0 +1,50 @@
+//! Tests on the software ConnectX-7, where the real mlx5 provider runs and data moves. Rates mean nothing there.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod choice;
+mod faults;
+mod payloads;
+mod peers;
+mod wqes;
+
+use serde_json::Value;
+
+use common::job::{Finished, Pair};
+use common::model::Model;
+
+const METHODS: [&str; 3] = ["direct", "wr", "send"];
+
+/// The adapter runs inside each store to a doorbell register, and checks it against the doorbell record and the WQE.
+const TRAP: &str = "MLX5_MODEL=trap";
+
+fn features(end: &Finished) -> &Value {
+    &end.report["local"]["features"]
+}
+
+/// Runs `test` with `method` on both ends, and expects that both used it.
+#[track_caller]
+fn run_with(model: &Model, method: &str, test: &str) -> Pair {
+    let run = model.pair(&format!("send-bw --posting {method}"), &format!("{test} --posting {method}")).ok();
+    for end in [&run.server, &run.client] {
+        assert_eq!(features(end)["posting"], method, "{end:?}");
+    }
+    run
+}
+
+/// Expects that `messages` were measured at every size, that none was lost, and under --verify that all were checked.
+#[track_caller]
+fn assert_all_arrived(run: &Pair, messages: u64) {
+    for end in [&run.client, &run.server] {
+        let results = end.report["results"].as_array().unwrap();
+        assert!(!results.is_empty(), "{run:?}");
+        for result in results {
+            assert_eq!(result["messages"], messages, "{run:?}");
+            assert_eq!(result["lost_messages"].as_u64().unwrap_or(0), 0, "{run:?}");
+            if end.report["settings"]["verify"] == true {
+                assert!(result["verified_messages"].as_u64() >= Some(messages), "{result:#}: {run:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Stock perftest against the direct path.
+
+use crate::common::job::Pair;
+use crate::common::model::Model;
+use crate::common::null::wait_for_listener;
+use crate::common::perftest::{stock, with_sound_clock};
+use crate::features;
+
+/// The verb, the metric, and the flags that both ends need.
+const TESTS: [(&str, &str, &str); 7] = [
+    ("send", "bw", "-s 24 -n 300"),
+    ("send", "bw", "-s 500 -n 300 -c UD"),
+    ("write", "bw", "-s 5000 -n 300 -b"),
+    ("read", "bw", "-s 5000 -n 300"),
+    ("atomic", "bw", "-n 300"),
+    ("send", "lat", "-n 20"),
+    ("write", "lat", "-n 20"),
+];
+
+fn run_against_stock(stock_serves: bool) {
+    for (verb, metric, flags) in TESTS {
+        let run = with_sound_clock(|| {
+            let model = Model::new();
+            let theirs = stock(&format!("ib_{verb}_{metric} -F {flags} -p {}", model.port));
+            let ours = format!("rdmabench {verb}-{metric} {flags} --posting direct -p {}", model.port);
+            let server = if stock_serves { model.spawn(&theirs) } else { model.spawn_reporting(&ours) };
+            wait_for_listener(model.port);
+            let client = match stock_serves {
+                true => model.spawn_reporting(&format!("{ours} 127.0.0.1")),
+                false => model.spawn(&format!("{theirs} 127.0.0.1")),
+            };
+            Pair { server, client }.wait()
+        });
+        let run = run.ok();
+        let ours = if stock_serves { &run.client } else { &run.server };
+        assert_eq!(features(ours)["posting"], "direct", "{run:?}");
+        assert_eq!(ours.report["status"], "ok");
+    }
+}
+
+#[test]
+fn stock_perftest_serves_a_direct_client() {
+    run_against_stock(true);
+}
+
+#[test]
+fn a_direct_server_serves_stock_perftest() {
+    run_against_stock(false);
+}

@@ -1,0 +1,152 @@
+//! The direct path writes the WQEs that the provider writes, and rings the doorbell as the provider does.
+
+use std::collections::BTreeMap;
+
+use crate::common::model::Model;
+use crate::{METHODS, TRAP, features, run_with};
+
+const SHAPES: u64 = 48;
+
+/// One end's WQEs in hexadecimal, in the order consumed, under the name of each queue, such as "client send 0".
+type Trace = BTreeMap<String, Vec<String>>;
+
+/// Runs `test` in trap mode, which also checks every doorbell, and returns the WQEs of both ends.
+fn trace(method: &str, test: &str) -> Trace {
+    let model = Model::with(TRAP);
+    let server = format!("MLX5_MODEL_TRACE=server rdmabench send-bw --posting {method}");
+    let client = format!("MLX5_MODEL_TRACE=client rdmabench {test} --posting {method}");
+    let run = model.start_lines(&server, &client).wait().ok();
+    assert_eq!(features(&run.client)["posting"], method);
+    let mut trace = Trace::new();
+    for end in ["client", "server"] {
+        for line in std::fs::read_to_string(model.file(end)).unwrap().lines() {
+            let (queue, wqe) = line.rsplit_once(' ').unwrap();
+            trace.entry(format!("{end} {queue}")).or_default().push(wqe.into());
+        }
+    }
+    assert!(!trace.is_empty(), "{run:?}");
+    trace
+}
+
+/// A test whose WQEs do not depend on timing. Pacing and flow control would, since they signal before each pause.
+/// So would several QPs on one SRQ, which take its entries in the order of their traffic.
+fn shape(seed: u64) -> String {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let kinds = [
+        ("send", "RC"),
+        ("write", "RC"),
+        ("send", "UD"),
+        ("read", "RC"),
+        ("send", "UC"),
+        ("atomic", "RC"),
+        ("write", "UC"),
+        ("write", "RC"),
+    ];
+    let (verb, transport) = kinds[seed as usize % kinds.len()];
+    let is_latency = seed % 7 == 6;
+    let can_verify = is_latency || (verb, transport) != ("write", "UC");
+    let verify = can_verify && random.bool();
+    let immediate = matches!(verb, "send" | "write") && random.bool();
+    let srq = (verb == "send" || immediate) && transport != "UC" && random.u8(..3) == 0;
+    let swaps = verb == "atomic" && random.bool();
+
+    let mut flags = vec![format!("{verb}-{} -c {transport}", if is_latency { "lat" } else { "bw" })];
+    if verb != "atomic" {
+        let largest = [32, 256, 600, 4096][random.usize(..4)];
+        flags.push(format!("-s {}", random.u32(1..=largest)));
+    }
+    if matches!(verb, "send" | "write") {
+        flags.push(["", "-I 0", "-I 100", "-I 512"][random.usize(..4)].into());
+    }
+    if is_latency {
+        flags.push(format!("-n {}", random.u32(5..30)));
+    } else {
+        let depth = random.u32(1..70);
+        let qps = if srq { 1 } else { random.u32(1..4) };
+        flags.push(format!("-t {depth} -Q {} -q {qps} -n {}", random.u32(1..=depth), random.u32(100..400)));
+        if random.bool() && !(swaps && verify) {
+            flags.push(format!("-l {}", random.u32(1..=depth)));
+        }
+        // Only RC waits for a receive, so only there can the receive queue be short enough to go round.
+        if transport == "RC" && (verb == "send" || immediate) {
+            flags.push(format!("-r {}", random.u32(20..90)));
+        }
+    }
+    let switches = [
+        (verify, "--verify".into()),
+        (immediate, format!("--{verb}_with_imm")),
+        (srq, "--use-srq".into()),
+        (swaps, "-A CMP_AND_SWAP".into()),
+    ];
+    flags.extend(switches.into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag));
+    flags.join(" ")
+}
+
+/// Describes the first WQE in which the traces differ.
+fn first_difference(ours: &Trace, providers: &Trace) -> Option<String> {
+    if !ours.keys().eq(providers.keys()) {
+        return Some(format!("the queues are {:?}, and the provider's {:?}", ours.keys(), providers.keys()));
+    }
+    for (queue, wqes) in ours {
+        let expected = &providers[queue];
+        if let Some(at) = (0..wqes.len().max(expected.len())).find(|&at| wqes.get(at) != expected.get(at)) {
+            return Some(format!(
+                "{queue}, WQE {at}:\n  direct   {:?}\n  provider {:?}",
+                wqes.get(at),
+                expected.get(at)
+            ));
+        }
+    }
+    None
+}
+
+fn assert_shapes_match(seeds: impl Iterator<Item = u64>) {
+    let mut differences = Vec::new();
+    for test in seeds.map(shape) {
+        let direct = trace("direct", &test);
+        for provider in ["wr", "send"] {
+            if let Some(difference) = first_difference(&direct, &trace(provider, &test)) {
+                differences.push(format!("{test}, against --posting {provider}: {difference}"));
+            }
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+#[test]
+fn direct_wqes_equal_the_providers_in_the_first_half_of_the_shapes() {
+    assert_shapes_match(0..SHAPES / 2);
+}
+
+#[test]
+fn direct_wqes_equal_the_providers_in_the_second_half_of_the_shapes() {
+    assert_shapes_match(SHAPES / 2..SHAPES);
+}
+
+#[test]
+fn a_lone_wqe_goes_by_blueflame() {
+    for method in METHODS {
+        for (test, messages) in [("write-bw -s 8 -l 1 -n 100", 100), ("send-bw -s 200 -l 1 -t 8 -n 100", 100)] {
+            let client = run_with(&Model::with(&format!("{TRAP} MLX5_MODEL_TOTALS=1")), method, test).client;
+            assert_eq!(client.model_total("blueflames"), messages, "{client:?}");
+        }
+    }
+}
+
+#[test]
+fn a_list_is_one_doorbell_and_no_blueflame() {
+    for method in METHODS {
+        let model = Model::with(&format!("{TRAP} MLX5_MODEL_TOTALS=1"));
+        let client = run_with(&model, method, "write-bw -s 8 -l 10 -n 1000").client;
+        let totals = ["doorbells", "cqes", "blueflames"].map(|name| client.model_total(name));
+        assert_eq!(totals, [100, 100, 0], "{client:?}");
+    }
+}
+
+/// The provider guards a shared BlueFlame register with a lock that the direct path cannot take.
+#[test]
+fn the_direct_path_uses_no_blueflame_without_a_thread_domain() {
+    let model = Model::with(&format!("{TRAP} MLX5_MODEL_TOTALS=1 MLX5_MODEL_FAULT=no-thread-domain"));
+    let client = run_with(&model, "direct", "write-bw -s 8 -l 1 -n 100").client;
+    assert_eq!(["doorbells", "blueflames"].map(|name| client.model_total(name)), [100, 0], "{client:?}");
+}
