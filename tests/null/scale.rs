@@ -1,8 +1,7 @@
-//! Threads, placement, many QPs, and what only mlx5 and its like offer.
+//! Threads, placement, many QPs, and what neither Soft-RoCE nor the mlx5 model offers.
 
 use serde_json::{Value, json};
 
-use crate::common::cuda::with_gpu;
 use crate::common::job::{Finished, Pair};
 use crate::common::null::Null;
 
@@ -55,20 +54,6 @@ fn a_passive_server_spins_no_core() {
 }
 
 #[test]
-fn one_failing_worker_stops_all_and_the_report_keeps_what_was_measured() {
-    let null = Null::new();
-    let server = null.start(&format!("write-bw -p {}", null.port));
-    let line = format!("rdmabench write-bw -s 8 --threads 2 -n 1000000000000 -p {} 127.0.0.1", null.port);
-    let client = null.spawn_reporting(&format!("{EXTENDED} NULL_VERBS_FAIL_AFTER=500000 {line}"));
-    let Pair { server, client } = Pair { server, client }.wait();
-    let client = client.exits(1);
-    client.says("status 10 (vendor code 0x88)");
-    server.exits(1).says("status 10");
-    assert!(client.report["status"] == "failed" && client.first_result()["partial"] == true);
-    assert!((499_000.0..=client.null_total("sends") as f64).contains(&client.figure("messages")), "{client:?}");
-}
-
-#[test]
 fn workers_run_on_the_cores_that_were_named() {
     let (null, cores) = (Null::new(), own_cores());
     let named = [cores[cores.len() - 1], cores[0]];
@@ -118,6 +103,10 @@ fn sixteen_thousand_qps_connect_and_cqs_split_at_the_devices_limit() {
 fn what_the_device_lacks_is_reported_or_refused() {
     let features = &alone("", "write-bw").ok().report["local"]["features"];
     assert_eq!(["thread_domain", "extended_posting", "extended_polling"].map(|key| &features[key]), [false; 3]);
+    assert_eq!(features["posting"], "send");
+    assert!(features["not_direct_because"].is_null());
+    alone("", "write-bw --posting direct").exits(2).says("--posting direct cannot");
+    alone("", "write-bw --posting wr").exits(2).says("--posting wr cannot");
     alone("", "write-bw --no_lock").exits(2).says("needs thread domains");
     alone("", "write-bw --odp").exits(2).says("no on-demand paging");
     alone(EXTENDED, "atomic-bw --odp").exits(2).says("no on-demand paging for RC atomic");
@@ -128,25 +117,17 @@ fn what_the_device_lacks_is_reported_or_refused() {
 }
 
 #[test]
-fn every_verb_keeps_the_rules_of_thread_domains_and_extended_verbs() {
+fn every_verb_keeps_the_rules_of_thread_domains() {
     let tests =
         ["send-bw -s 8", "send-bw --send_with_imm -b -s 300", "write-bw -s 8 -c UC", "write-bw --write_with_imm"];
     for test in tests.into_iter().chain(["read-bw -s 8 --mr_per_qp", "atomic-bw", "atomic-bw -A CMP_AND_SWAP"]) {
-        for posting in ["", "-l 1 -Q 1", "-l 5 -Q 3 -t 17 --cqe_poll 2", "--use_old_post_send"] {
+        for posting in ["", "-l 1 -Q 1", "-l 5 -Q 3 -t 17 --cqe_poll 2"] {
             let run = alone(EXTENDED, &format!("{test} {posting} --threads 2 -q 3 -n 1001 --no_lock")).ok();
             assert_eq!(run.null_total("sends"), if test.contains(" -b") { 6006 } else { 3003 }, "{run:?}");
-            let (features, builds) = (&run.report["local"]["features"], !posting.contains("old"));
-            assert!(features["thread_domain"] == true && features["extended_polling"] == true);
-            assert_eq!(features["extended_posting"], builds);
-            run.says(&format!("lock_free=1 built={}", if builds { 1001 } else { 0 }));
+            assert_eq!(run.report["local"]["features"]["thread_domain"], true);
+            run.says("lock_free=1");
         }
     }
-}
-
-#[test]
-fn a_list_is_one_doorbell() {
-    let run = alone(EXTENDED, "write-bw -s 8 -l 10 -n 1000").ok();
-    assert_eq!([run.null_total("send_calls"), run.null_total("signaled")], [100, 100]);
 }
 
 #[test]
@@ -170,12 +151,4 @@ fn two_ports_are_two_rails_and_one_port_is_refused() {
     assert_eq!(column(&client.first_result()["rails"], "messages"), [200, 200]);
     assert_eq!(Vec::from_iter(client.null_qps().iter().map(|qp| qp["dlid"])), [2, 2, 102, 102]);
     alone("", "write-bw -O").exits(3).says("port 2");
-}
-
-#[test]
-fn the_provider_is_kept_from_copying_small_messages_into_gpu_memory() {
-    for test in ["send-bw -s 8", "read-bw -s 8", "atomic-bw", "send-lat"] {
-        let run = alone(&format!("{EXTENDED} {}", with_gpu("")), &format!("{test} --use_cuda=0")).ok();
-        assert!(run.gpu_total("dmabuf") >= 2, "{run:?}");
-    }
 }
