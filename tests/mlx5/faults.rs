@@ -18,9 +18,9 @@ fn an_error_cqe_gives_the_same_message_under_each_method() {
             let fault = format!("MLX5_MODEL_FAULT=error-at:50:{syndrome}");
             let client = format!("{fault} rdmabench {test} -n 200 --posting {method}");
             let Pair { server, client } = Model::with(TRAP).start_lines("rdmabench send-bw", &client).wait();
-            server.exits(1).says(&format!("status {status} "));
+            server.exits(1).says(&format!("status {status}"));
             let client = client.exits(1);
-            client.says(&format!("status {status} "));
+            client.says(&format!("status {status}"));
             client.report["error"].clone()
         });
         assert_eq!(errors[0], errors[1], "{test}");
