@@ -6,12 +6,14 @@ import shlex
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 RUN = str(Path(__file__).resolve().with_name("run"))
+WINDOW = "mlx5-model: window "
 VERBS = ("write", "send", "read")
 SHAPES = ("", "-l 32 -Q 32", "-l 1 -Q 64", "-l 1 -Q 1", "-q 16")
 # A case is a verb and perftest's flags. `receive` is the server of a send test.
@@ -79,6 +81,24 @@ def await_listener(server: subprocess.Popen[str], port: int) -> None:
         time.sleep(0.01)
 
 
+def read_window(end: subprocess.Popen[str], finishes: bool) -> str:
+    """Returns the model's line of counts. An end that finishes must also succeed."""
+    assert end.stdout
+    deadline = threading.Timer(300, end.kill)
+    deadline.daemon = True
+    deadline.start()
+    printed = ""
+    for line in end.stdout:
+        printed += line
+        if WINDOW in line and not finishes:
+            break
+    failed = finishes and end.wait() != 0
+    deadline.cancel()
+    if failed or WINDOW not in printed:
+        raise SystemExit(f"cost: this failed or was too short to count: {end.args!r}\n{printed}")
+    return printed.split(WINDOW)[1].splitlines()[0]
+
+
 def count_window(argv: list[str], mode: str, wrapper: list[str], measure_server: bool = False) -> dict[str, int]:
     """Runs one end in this mode, on an adapter of the pair's own, and returns what the model counted."""
     ends: list[subprocess.Popen[str]] = []
@@ -87,11 +107,12 @@ def count_window(argv: list[str], mode: str, wrapper: list[str], measure_server:
     def start(measured: bool, *more: str) -> subprocess.Popen[str]:
         settings = {"MLX5_MODEL": mode if measured else "thread", "MLX5_MODEL_FABRIC": fabric.name}
         # A ping needs a peer that answers it. A stream must not depend on how fast its peer is.
+        # UCX would take a receive that the sink has filled for a malformed message.
         if mode != "ping":
-            settings["MLX5_MODEL_SINK"] = "all"
+            settings["MLX5_MODEL_SINK"] = "sends" if argv[0] == UCX else "all"
         line = [RUN, *(wrapper if measured else []), *argv, *more]
-        environment = inherited | settings
-        ends.append(subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment))
+        env = inherited | settings
+        ends.append(subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=env))
         return ends[-1]
 
     with tempfile.NamedTemporaryFile() as fabric:
@@ -104,15 +125,13 @@ def count_window(argv: list[str], mode: str, wrapper: list[str], measure_server:
                 await_listener(server, port)
                 client = start(not measure_server, "-p", str(port), "127.0.0.1")
                 measured = server if measure_server else client
-            printed = measured.communicate(timeout=300)[0]
+            # UCX ends a test by waiting for a last write, which a sink never delivers.
+            window = read_window(measured, finishes=argv[0] != UCX)
         finally:
             for end in ends:
                 end.kill()
                 end.wait()
-    window = re.search(r"mlx5-model: window (.*)", printed)
-    if measured.returncode or not window:
-        raise SystemExit(f"cost: {shlex.join(argv)} failed:\n{printed}")
-    return {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", window[1])}
+    return {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", window)}
 
 
 def count_stream(command: str, case: str, mode: str, messages: int, wrapper: list[str]) -> dict[str, int]:
@@ -121,7 +140,7 @@ def count_stream(command: str, case: str, mode: str, messages: int, wrapper: lis
         # -n counts for each QP. Twice the share keeps the window clear of the run's end, as polls are far apart.
         messages = 2 * messages // int(flags[flags.index("-q") + 1])
     if command == UCX:
-        argv = [UCX, "-d", "mlx5_0:1", "-x", "rc_mlx5", "-w", "0", *UCX_TESTS[case].split()]
+        argv = [UCX, "-d", "mlx5_0:1", "-x", "rc_mlx5", "-w", "0", "-f", *UCX_TESTS[case].split()]
     else:
         argv = [*shlex.split(command.replace("{}", "send" if verb == "receive" else verb)), "-t", "128", *flags]
         if argv[0] != "floor":
@@ -171,3 +190,8 @@ def by_ping(command: str, verb: str) -> Ping:
         raise SystemExit(f"cost: {shlex.join(argv)} never read the cycle counter, so its samples cannot be found")
     pings = counts["messages"]
     return Ping(counts["sampled"] / counts["samples"], counts["instructions"] / pings, counts["readings"] / pings)
+
+
+def floor_case(case: str) -> str:
+    """Floor pushes a lone WQE by BlueFlame, as the provider and rdmabench do, only when it is asked to."""
+    return f"{case} -B" if " -l 1 " in case else case

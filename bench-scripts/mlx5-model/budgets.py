@@ -1,0 +1,105 @@
+"""The most that rdmabench may spend on the model, and the check that holds it to that."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+from counting import VERBS, by_callgrind, by_ping, by_step, floor_case
+
+# Instructions for a message with no --posting flag, by the flags that every verb is run with.
+DIRECT = {"": 16, "-l 32 -Q 32": 16, "-l 1 -Q 64": 50, "-l 1 -Q 1": 70}
+RECEIVER = 25
+MANY_QPS_FACTOR = 1.5
+SHARE_OF_PERFTEST_PING = 1 / 3
+
+# Instructions for a message through the provider, by --posting. Most are libmlx5's, so they hold for rdma-core 44.
+PROVIDER = {
+    "write": {"wr": 188, "send": 213},
+    "write -l 32 -Q 32": {"wr": 194, "send": 217},
+    "write -l 1 -Q 64": {"wr": 304, "send": 344},
+    "write -l 1 -Q 1": {"wr": 443, "send": 483},
+    "send": {"wr": 181, "send": 202},
+    "read": {"wr": 149, "send": 183},
+    "receive": {"wr": 290, "send": 290},
+}
+CALLGRIND_ERROR = 0.03
+
+
+@dataclass(frozen=True)
+class Verdict:
+    subject: str
+    measured: float
+    budget: float
+
+    @property
+    def holds(self) -> bool:
+        return self.measured <= self.budget
+
+
+Job = Callable[[], list[Verdict]]
+
+
+def judge_direct(binary: str, case: str, budget: float, yardstick: str | None) -> list[Verdict]:
+    """The yardstick is the case of floor whose fences and doorbells may not be exceeded. Floor has no receiver."""
+    command = f"{binary} {{}}-bw"
+    steps = by_step(command, case)
+    verdicts = [
+        Verdict(f"{case}: instructions", by_callgrind(command, case).instructions, budget),
+        Verdict(f"{case}: locked", steps.locked, 0),
+    ]
+    if yardstick:
+        floor = by_step("floor {}", floor_case(yardstick))
+        verdicts.append(Verdict(f"{case}: fences", steps.fences, floor.fences))
+        verdicts.append(Verdict(f"{case}: doorbells", steps.doorbells, floor.doorbells))
+    return verdicts
+
+
+def judge_verb(binary: str, verb: str) -> list[Verdict]:
+    verdicts = []
+    for shape, budget in DIRECT.items():
+        case = f"{verb} {shape}".strip()
+        verdicts += judge_direct(binary, case, budget, yardstick=case)
+    one_qp = next(verdict.measured for verdict in verdicts if verdict.subject == f"{verb}: instructions")
+    return verdicts + judge_direct(binary, f"{verb} -q 16", MANY_QPS_FACTOR * one_qp, yardstick=verb)
+
+
+def judge_latency(binary: str, verb: str) -> list[Verdict]:
+    ours = by_ping(f"{binary} {{}}-lat", verb)
+    perftest = by_ping("ib_{}_lat", verb)
+    return [Verdict(f"{verb}-lat: instructions in a sample", ours.sample, SHARE_OF_PERFTEST_PING * perftest.sample)]
+
+
+def judge_provider(binary: str, case: str, method: str) -> list[Verdict]:
+    measured = by_callgrind(f"{binary} {{}}-bw --posting {method}", case).instructions
+    budget = PROVIDER[case][method] * (1 + CALLGRIND_ERROR)
+    return [Verdict(f"{case} --posting {method}: instructions", measured, budget)]
+
+
+def direct_jobs(binary: str) -> list[Job]:
+    senders: list[Job] = [partial(judge_verb, binary, verb) for verb in VERBS]
+    return [*senders, partial(judge_direct, binary, "receive", RECEIVER, yardstick=None)]
+
+
+def latency_jobs(binary: str) -> list[Job]:
+    return [partial(judge_latency, binary, verb) for verb in VERBS]
+
+
+def provider_jobs(binary: str) -> list[Job]:
+    return [partial(judge_provider, binary, case, method) for case, methods in PROVIDER.items() for method in methods]
+
+
+GROUPS = {"direct": direct_jobs, "latency": latency_jobs, "provider": provider_jobs}
+
+
+def check(binary: str, groups: list[str]) -> None:
+    jobs = [job for group in groups for job in GROUPS[group](binary)]
+    exceeded = 0
+    with ThreadPoolExecutor(max_workers=2) as pool:
+        for verdicts in pool.map(lambda job: job(), jobs):
+            for verdict in verdicts:
+                figures = f"{verdict.measured:8.3f}, at most {verdict.budget:8.3f}"
+                print(f"{verdict.subject:<48} {figures}  {'ok' if verdict.holds else 'OVER'}", flush=True)
+                exceeded += not verdict.holds
+    if exceeded:
+        raise SystemExit(f"cost: budgets exceeded: {exceeded}")
