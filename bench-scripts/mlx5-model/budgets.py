@@ -1,11 +1,14 @@
-"""The most that rdmabench may spend on the model, and the check that holds it to that."""
+"""The most that rdmabench may spend on the model, and the check that holds it to that.
+
+Every count is the trap flag's. Callgrind's varies too much on a busy machine to be held to a budget.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from counting import VERBS, by_callgrind, by_ping, by_step, floor_case
+from counting import VERBS, by_ping, by_step, floor_case
 
 # Instructions for a message with no --posting flag, by the flags that every verb is run with.
 DIRECT = {"": 16, "-l 32 -Q 32": 16, "-l 1 -Q 64": 50, "-l 1 -Q 1": 70}
@@ -15,15 +18,16 @@ SHARE_OF_PERFTEST_PING = 1 / 3
 
 # Instructions for a message through the provider, by --posting. Most are libmlx5's, so they hold for rdma-core 44.
 PROVIDER = {
-    "write": {"wr": 188, "send": 213},
-    "write -l 32 -Q 32": {"wr": 194, "send": 217},
-    "write -l 1 -Q 64": {"wr": 304, "send": 344},
-    "write -l 1 -Q 1": {"wr": 443, "send": 483},
-    "send": {"wr": 181, "send": 202},
-    "read": {"wr": 149, "send": 183},
-    "receive": {"wr": 290, "send": 290},
+    "write": {"wr": 185, "send": 208},
+    "write -l 32 -Q 32": {"wr": 187, "send": 210},
+    "write -l 1 -Q 64": {"wr": 297, "send": 336},
+    "write -l 1 -Q 1": {"wr": 442, "send": 482},
+    "send": {"wr": 176, "send": 200},
+    "read": {"wr": 148, "send": 182},
+    "receive": {"wr": 291, "send": 291},
 }
-CALLGRIND_ERROR = 0.03
+# Work that is done on a timer falls into the window more often on a slow machine.
+PROVIDER_MARGIN = 0.03
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,9 @@ Job = Callable[[], list[Verdict]]
 
 def judge_direct(binary: str, case: str, budget: float, yardstick: str | None) -> list[Verdict]:
     """The yardstick is the case of floor whose fences and doorbells may not be exceeded. Floor has no receiver."""
-    command = f"{binary} {{}}-bw"
-    steps = by_step(command, case)
+    steps = by_step(f"{binary} {{}}-bw", case)
     verdicts = [
-        Verdict(f"{case}: instructions", by_callgrind(command, case).instructions, budget),
+        Verdict(f"{case}: instructions", steps.instructions, budget),
         Verdict(f"{case}: locked", steps.locked, 0),
     ]
     if yardstick:
@@ -71,8 +74,8 @@ def judge_latency(binary: str, verb: str) -> list[Verdict]:
 
 
 def judge_provider(binary: str, case: str, method: str) -> list[Verdict]:
-    measured = by_callgrind(f"{binary} {{}}-bw --posting {method}", case).instructions
-    budget = PROVIDER[case][method] * (1 + CALLGRIND_ERROR)
+    measured = by_step(f"{binary} {{}}-bw --posting {method}", case).instructions
+    budget = PROVIDER[case][method] * (1 + PROVIDER_MARGIN)
     return [Verdict(f"{case} --posting {method}: instructions", measured, budget)]
 
 

@@ -19,9 +19,8 @@ SHAPES = ("", "-l 32 -Q 32", "-l 1 -Q 64", "-l 1 -Q 1", "-q 16")
 # A case is a verb and perftest's flags. `receive` is the server of a send test.
 CASES = [f"{verb} {shape}".strip() for verb in VERBS for shape in SHAPES] + ["receive"]
 
-# UCX has other flags than perftest and no lists, so it takes only the cases that have an equivalent.
+# UCX has other flags than perftest and no lists, so it takes only the default case of write.
 UCX = "ucx_perftest"
-UCX_TESTS = {"write": "-t put_bw -D short", "read": "-t get -D zcopy -O 128"}
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def build_model() -> None:
 
 def can_run(command: str, case: str) -> bool:
     if command == UCX:
-        return case in UCX_TESTS
+        return case == "write"
     if command.startswith("floor "):
         return not case.startswith("receive") and "-q" not in case.split()
     return True
@@ -140,7 +139,7 @@ def count_stream(command: str, case: str, mode: str, messages: int, wrapper: lis
         # -n counts for each QP. Twice the share keeps the window clear of the run's end, as polls are far apart.
         messages = 2 * messages // int(flags[flags.index("-q") + 1])
     if command == UCX:
-        argv = [UCX, "-d", "mlx5_0:1", "-x", "rc_mlx5", "-w", "0", "-f", *UCX_TESTS[case].split()]
+        argv = [UCX, "-d", "mlx5_0:1", "-x", "rc_mlx5", "-w", "0", "-f", "-t", "put_bw", "-D", "short"]
     else:
         argv = [*shlex.split(command.replace("{}", "send" if verb == "receive" else verb)), "-t", "128", *flags]
         if argv[0] != "floor":
