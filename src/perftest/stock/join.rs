@@ -8,6 +8,7 @@ use crate::error::{Kind, Result, bail, error};
 use crate::host::select::Choice;
 use crate::host::{Gid, Port};
 use crate::perftest::wire::key::Key;
+use crate::plan::Plan;
 use crate::report::{End, LinkLayer, Path, Rail};
 use crate::session::Session;
 use crate::spec::{Exchange, Metric, Role, Transport, Verb};
@@ -138,12 +139,17 @@ fn connect_through_cm(peer: &mut Peer, endpoint: &mut Endpoint) -> Result<()> {
         Some(doors) => endpoint.accept_through_cm(doors)?,
         None => {
             endpoint.dial_through_cm(&[CmPort { rail: 0, datagrams, port, ticket: None }])?;
-            if datagrams && endpoint.plan.sends(Role::Server) {
+            if must_show_way_back(&endpoint.plan, endpoint.role) {
                 show_way_back(endpoint)?;
             }
         }
     }
     peer.meet_without_keys()
+}
+
+pub fn must_show_way_back(plan: &Plan, role: Role) -> bool {
+    let is_ud_through_cm = plan.exchange == Exchange::RdmaCm && plan.transport == Transport::Ud;
+    role == Role::Client && is_ud_through_cm && plan.sends(Role::Server)
 }
 
 /// A stock UD server learns where to send from one datagram. A server of ours posts no receive for it, and so drops it.

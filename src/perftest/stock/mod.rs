@@ -11,11 +11,11 @@ use peer::Peer;
 
 use crate::connect::Endpoint;
 use crate::control::Channel;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::host::select::Choice;
 use crate::plan::Plan;
 use crate::session::{Bench, Session};
-use crate::spec::{Direction, Metric, Site, Verb};
+use crate::spec::{Direction, Metric, Posting, PostingMethod, Site, Verb};
 use crate::wait;
 
 /// Time for the acknowledgement of the peer's last write to leave.
@@ -34,6 +34,25 @@ fn is_write_latency(plan: &Plan) -> bool {
     (plan.verb, plan.metric) == (Verb::Write, Metric::Latency)
 }
 
+/// A stock UD server under `-R` waits for a first datagram, which only the provider can post.
+fn posting_for(session: &mut Session, plan: &Plan) -> Result<Posting> {
+    const REASON: &str = "a stock UD server under -R needs a first datagram that only the provider can send";
+    let asked = session.job.site.posting;
+    if !join::must_show_way_back(plan, session.role) {
+        return Ok(asked);
+    }
+    match asked {
+        Posting::Only(PostingMethod::Direct) => {
+            bail!(Usage, "--posting direct cannot run this test: {REASON}; use --posting wr, or leave out -R")
+        }
+        Posting::Auto => {
+            session.note(format!("note: --posting auto leaves out the direct path: {REASON}"));
+            Ok(Posting::Provider)
+        }
+        Posting::Only(_) | Posting::Provider => Ok(asked),
+    }
+}
+
 fn run(session: &mut Session, peer: &mut Peer) -> Result<()> {
     let agreed = agree::agree(session, peer)?;
     let mut plan = agreed.plan.clone();
@@ -42,7 +61,8 @@ fn run(session: &mut Session, peer: &mut Peer) -> Result<()> {
         let reversed = plan.direction == Direction::ServerToClient;
         plan.direction = if reversed { Direction::ClientToServer } else { Direction::ServerToClient };
     }
-    let site = Site { least_area_bytes: agreed.area_bytes, ..session.job.site.clone() };
+    let posting = posting_for(session, &plan)?;
+    let site = Site { least_area_bytes: agreed.area_bytes, posting, ..session.job.site.clone() };
     let mut notes = Vec::new();
     let opened = Endpoint::open(&plan, session.role, &site, [&agreed.rails, &[Choice::default()]], &mut notes);
     notes.into_iter().for_each(|note| session.note(note));
