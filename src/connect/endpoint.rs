@@ -46,7 +46,8 @@ impl Endpoint {
         for (rail, context) in rails.iter().zip(&contexts) {
             let posting = posting::choose(plan, role, site, rail, context)?;
             if let Some(reason) = &posting.not_direct_because {
-                notes.push(format!("note: {} is driven through its provider, not the direct path: {reason}", rail.port));
+                notes
+                    .push(format!("note: {} is driven through its provider, not the direct path: {reason}", rail.port));
             }
             postings.push(posting);
         }

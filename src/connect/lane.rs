@@ -82,10 +82,12 @@ impl Lane {
         let sends = plan.sends(*role);
         let receives = plan.receives(*role);
         let qps = layout.qps as u32;
-        let cq_spec = CqSpec { entries: 1, channel: channel.clone(), vector: site.completion_vector, kind: cq_kind(*method) };
+        let cq_spec =
+            CqSpec { entries: 1, channel: channel.clone(), vector: site.completion_vector, kind: cq_kind(*method) };
         let (send_cqs, per_send_cq) = order.cqs(&pd, &cq_spec, if sends { qps } else { 0 }, plan.tx_depth)?;
         let recv_queues = if plan.srq { 1 } else { qps };
-        let (recv_cqs, per_recv_cq) = order.cqs(&pd, &cq_spec, if receives { recv_queues } else { 0 }, plan.rx_depth)?;
+        let (recv_cqs, per_recv_cq) =
+            order.cqs(&pd, &cq_spec, if receives { recv_queues } else { 0 }, plan.rx_depth)?;
         let srq = (plan.srq && receives).then(|| {
             let [_, incoming] = slices_of(0);
             Srq::new(&pd, plan.rx_depth, incoming, *method)
@@ -240,8 +242,7 @@ impl Order<'_> {
         let per_cq = (self.port.limits.cq_entries / depth).clamp(1, queues.max(1));
         let entries =
             (0..queues.max(1)).step_by(per_cq as usize).map(|first| ((queues - first).min(per_cq) * depth).max(1));
-        let cqs: io::Result<_> =
-            entries.map(|entries| Cq::new(pd, &CqSpec { entries, ..spec.clone() })).collect();
+        let cqs: io::Result<_> = entries.map(|entries| Cq::new(pd, &CqSpec { entries, ..spec.clone() })).collect();
         Ok((cqs.map_err(self.failed("a completion queue"))?, per_cq as usize))
     }
 

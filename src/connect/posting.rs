@@ -63,7 +63,11 @@ pub(super) fn choose(plan: &Plan, role: Role, site: &Site, rail: &Choice, contex
 
 fn provider_method(plan: &Plan, context: &Arc<Context>) -> PostingMethod {
     let wants_wr = !plan.old_post_send && context.has_sound_wr_api();
-    if wants_wr && probe_qp(plan, context, PostingMethod::Wr, 0).is_ok() { PostingMethod::Wr } else { PostingMethod::Send }
+    if wants_wr && probe_qp(plan, context, PostingMethod::Wr, 0).is_ok() {
+        PostingMethod::Wr
+    } else {
+        PostingMethod::Send
+    }
 }
 
 /// What a test asks for that only the provider can do.

@@ -45,7 +45,8 @@ impl Wire {
     }
 
     pub fn destination(&self) -> Destination<'_> {
-        let datagram = self.datagrams.as_ref().map(|(handle, qkey)| Datagram { handle, qpn: self.peer.qp, qkey: *qkey });
+        let datagram =
+            self.datagrams.as_ref().map(|(handle, qkey)| Datagram { handle, qpn: self.peer.qp, qkey: *qkey });
         Destination { address: self.peer.address, rkey: self.peer.key, datagram }
     }
 }

@@ -44,7 +44,8 @@ impl ControlQp {
             let context = Context::open(device)?;
             let pd = Pd::new(&context)?;
             let events = CompletionChannel::new(&context)?;
-            let cq = Cq::new(&pd, &CqSpec { entries: 2 * SLOTS.count, channel: Some(events.clone()), ..CqSpec::default() })?;
+            let cq =
+                Cq::new(&pd, &CqSpec { entries: 2 * SLOTS.count, channel: Some(events.clone()), ..CqSpec::default() })?;
             let mr = Mr::new(&pd, &buffer, 0..ALL_BYTES, Access::default())?;
             let qp = Qp::new(QpSpec {
                 recv_depth: SLOTS.count,

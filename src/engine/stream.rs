@@ -127,7 +127,9 @@ impl<S: Poster, R: Poster, G: Gate> Streams<'_, S, R, G> {
     /// Runs until each pump reaches its goal or the command is to stop. `finished` is called as each does.
     pub fn run(&mut self, slot: &Slot, idler: &mut Idler, clock: &Clock, finished: &dyn Fn()) -> Result<(), Fault> {
         let outcome = match (&mut self.sender, &mut self.receiver) {
-            (Some(sender), Some(receiver)) => turn((Sending(sender), Receiving(receiver)), slot, idler, clock, finished),
+            (Some(sender), Some(receiver)) => {
+                turn((Sending(sender), Receiving(receiver)), slot, idler, clock, finished)
+            }
             (Some(sender), None) => turn(Sending(sender), slot, idler, clock, finished),
             (None, Some(receiver)) => turn(Receiving(receiver), slot, idler, clock, finished),
             (None, None) => Ok(()),
@@ -139,13 +141,7 @@ impl<S: Poster, R: Poster, G: Gate> Streams<'_, S, R, G> {
 }
 
 #[inline(never)]
-fn turn(
-    mut pumps: impl Pass,
-    slot: &Slot,
-    idler: &mut Idler,
-    clock: &Clock,
-    finished: &dyn Fn(),
-) -> Result<(), Fault> {
+fn turn(mut pumps: impl Pass, slot: &Slot, idler: &mut Idler, clock: &Clock, finished: &dyn Fn()) -> Result<(), Fault> {
     for command in [RUN, WIND_DOWN] {
         while slot.command.load(Relaxed) == command {
             match pumps.pass(clock, finished)? {

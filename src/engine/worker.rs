@@ -77,7 +77,11 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn work_with<S: Sender<'a>, R: Receiver<'a>>(&self, ledger: &'a mut Ledger, tally: &mut Tally) -> Result<(), Fault> {
+    fn work_with<S: Sender<'a>, R: Receiver<'a>>(
+        &self,
+        ledger: &'a mut Ledger,
+        tally: &mut Tally,
+    ) -> Result<(), Fault> {
         let (lane, plan) = (self.lane, &self.lane.plan);
         ledger.sends.resize(lane.wires.len(), Window::default());
         ledger.receives.resize(if plan.srq { 1 } else { lane.wires.len() }, Window::default());
@@ -125,7 +129,9 @@ impl<'a> Worker<'a> {
     ) -> ([Option<G>; 2], Result<(), Fault>) {
         let (plan, role, quota) = (&self.lane.plan, self.lane.role, self.round.quota);
         let mut streams = Streams {
-            sender: plan.sends(role).then(|| Metered::new(self.send_pump::<S, _>(sending, sends, quota), &self.slot.sent)),
+            sender: plan
+                .sends(role)
+                .then(|| Metered::new(self.send_pump::<S, _>(sending, sends, quota), &self.slot.sent)),
             receiver: plan
                 .receives(role)
                 .then(|| Metered::new(self.receive_pump::<R, _>(receiving, receives), &self.slot.received)),
@@ -147,7 +153,12 @@ impl<'a> Worker<'a> {
         ([sending, receiving], outcome)
     }
 
-    fn ping_pong<S: Sender<'a>, R: Receiver<'a>>(&self, sends: &mut [Window], receives: &mut [Window], tally: &mut Tally) -> Result<(), Fault> {
+    fn ping_pong<S: Sender<'a>, R: Receiver<'a>>(
+        &self,
+        sends: &mut [Window],
+        receives: &mut [Window],
+        tally: &mut Tally,
+    ) -> Result<(), Fault> {
         let (lane, plan, round) = (self.lane, &self.lane.plan, self.round);
         let (wire, last) = (&lane.wires[0], round.size_bytes as usize - 1);
         let lossy = !plan.is_reliable() && round.cooperative;

@@ -170,7 +170,13 @@ impl CqRing {
         // The rest of a CQE may be read only after its owner bit.
         barrier::from_device();
         let limit = limit.min(self.count - position);
-        Some(CqeRun { ring: self, first: Cqe(cqe), opcode_and_owner, opcode_and_qpn: field!(cqe, opcode_and_qpn), limit })
+        Some(CqeRun {
+            ring: self,
+            first: Cqe(cqe),
+            opcode_and_owner,
+            opcode_and_qpn: field!(cqe, opcode_and_qpn),
+            limit,
+        })
     }
 
     /// Gives the entries read so far back to the adapter.

@@ -34,7 +34,8 @@ pub struct VerbsReceiver<'a> {
 
 impl<'a> Receiver<'a> for VerbsReceiver<'a> {
     fn new(template: RecvTemplate, qps: &[&'a Qp]) -> Self {
-        let queue = |raw, incoming: &MrSlice| RecvQueue { raw, first_slot: template.first_slot(incoming), lkey: incoming.lkey };
+        let queue =
+            |raw, incoming: &MrSlice| RecvQueue { raw, first_slot: template.first_slot(incoming), lkey: incoming.lkey };
         let queues = match &qps[0].spec().srq {
             Some(srq) => [queue(RawQueue::Srq(srq.raw.as_ptr()), &srq.incoming)].into(),
             None => qps.iter().map(|qp| queue(RawQueue::Qp(qp.raw.as_ptr()), &qp.spec().incoming)).collect(),

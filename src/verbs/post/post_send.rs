@@ -53,7 +53,13 @@ impl<'a> Sender<'a> for PostSender<'a> {
                 None => (to.address, to.rkey),
             };
             let outgoing = &qp.spec().outgoing;
-            SendQueue { qp: qp.raw.as_ptr(), local_address: outgoing.address, remote_address, rkey, lkey: outgoing.lkey }
+            SendQueue {
+                qp: qp.raw.as_ptr(),
+                local_address: outgoing.address,
+                remote_address,
+                rkey,
+                lkey: outgoing.lkey,
+            }
         };
         let qps: Vec<&Qp> = routes.iter().map(|(qp, _)| *qp).collect();
         // The queues of one worker use one Q_Key.
@@ -168,7 +174,11 @@ impl PostSender<'_> {
         if self.signalled != signalled {
             self.move_signals(signalled);
         }
-        if batch.tail == 0 { self.post_range(queue, start..end) } else { self.post_with_tail(queue, start..end, batch.tail) }
+        if batch.tail == 0 {
+            self.post_range(queue, start..end)
+        } else {
+            self.post_with_tail(queue, start..end, batch.tail)
+        }
     }
 
     #[inline(never)]
