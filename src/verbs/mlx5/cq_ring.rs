@@ -229,13 +229,12 @@ impl CqeRun<'_> {
     pub fn take(self, mut visit: impl FnMut(Cqe)) -> RunEnd {
         let stride = self.ring.stride;
         let mut next = self.first.0;
-        let mut left = self.limit;
+        let end = next.wrapping_byte_add(self.limit as usize * stride);
         loop {
             visit(Cqe(next));
             next = next.wrapping_byte_add(stride);
-            left -= 1;
             // An equal last byte means the same lap's owner bit, and the same opcode.
-            if left == 0 || field!(next, opcode_and_owner) != self.opcode_and_owner {
+            if next == end || field!(next, opcode_and_owner) != self.opcode_and_owner {
                 break;
             }
             barrier::from_device();
@@ -243,7 +242,7 @@ impl CqeRun<'_> {
                 break;
             }
         }
-        let length = self.limit - left;
+        let length = ((next.addr() - self.first.0.addr()) >> stride.trailing_zeros()) as u32;
         self.ring.consumed = self.ring.consumed.wrapping_add(length);
         RunEnd { last: Cqe(next.wrapping_byte_sub(stride)), length }
     }

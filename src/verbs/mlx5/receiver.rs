@@ -6,7 +6,8 @@
 use parking_lot::MutexGuard;
 
 use super::cq_ring::{Cqe, CqeRun, Delivery, DirectPoller, Side};
-use super::recv_ring::{RecvRing, RecvWqes};
+use super::recv_ring::RecvRing;
+use super::wqe::DataPointer;
 use super::{claim, rings_of};
 use crate::sys::ibv_wc_status::{IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR};
 use crate::verbs::post::{Batch, PollError, PostError, Poster, Receiver, RecvTemplate};
@@ -65,11 +66,15 @@ impl Poster for DirectReceiver<'_> {
     #[inline(always)]
     fn poll<E: From<PollError>>(&mut self, mut retire: impl FnMut(u32, u32) -> Result<(), E>) -> Result<bool, E> {
         let Self { queues, template, has_srq, poller } = self;
-        poller.poll(Side::Receive, |qp_index, run| {
-            let index = if *has_srq { 0 } else { qp_index };
-            let count = queues[index as usize].take(run, template.bytes)?;
-            retire(index, count)
-        })
+        poller.poll(
+            Side::Receive,
+            #[inline(always)]
+            |qp_index, run| {
+                let index = if *has_srq { 0 } else { qp_index };
+                let count = queues[index as usize].take(run, template.bytes)?;
+                retire(index, count)
+            },
+        )
     }
 }
 
@@ -138,16 +143,18 @@ impl<'a> RecvQueue<'a> {
         }
         let ring = &mut *self.ring;
         let wqes = ring.wqes;
+        let mut next_wqe = wqes.in_order_from(ring.completed);
         // SAFETY: `check_copy` has passed where there is anything to copy. The CQEs are this queue's,
         // and the poster holds the guard.
         let end = unsafe {
             match (&mut ring.free_list, delivery) {
                 (None, Delivery::InBuffer) => run.take(|_| {}),
-                (None, Delivery::InCqe32) => run.take(|cqe| copy_out(wqes, cqe, Delivery::InCqe32)),
-                (None, Delivery::InCqe64) => run.take(|cqe| copy_out(wqes, cqe, Delivery::InCqe64)),
+                (None, Delivery::InCqe32) => run.take(|cqe| copy_out(cqe, Delivery::InCqe32, next_wqe())),
+                (None, Delivery::InCqe64) => run.take(|cqe| copy_out(cqe, Delivery::InCqe64, next_wqe())),
                 (Some(free_list), _) => run.take(|cqe| {
-                    copy_out(wqes, cqe, delivery);
-                    free_list.push(wqes, cqe.wqe_counter());
+                    let index = cqe.wqe_counter();
+                    copy_out(cqe, delivery, wqes.pointer(index));
+                    free_list.push(wqes, index);
                 }),
             }
         };
@@ -173,16 +180,16 @@ impl<'a> RecvQueue<'a> {
 /// less than the exact length; `RecvTemplate::first_slot` saw that every slot has room for that.
 ///
 /// # Safety
-/// The CQE is for a receive of this queue, which has a scatter entry in host memory.
+/// `to` is the scatter entry of the CQE's receive, and names host memory.
 #[inline(always)]
-unsafe fn copy_out(wqes: RecvWqes, cqe: Cqe, delivery: Delivery) {
+unsafe fn copy_out(cqe: Cqe, delivery: Delivery, to: *const DataPointer) {
     // SAFETY: the caller's promise. The QP or SRQ keeps that memory alive.
     unsafe {
-        let slot = || (*wqes.pointer(cqe.wqe_counter())).address();
+        let slot = (*to).address();
         match delivery {
             Delivery::InBuffer => {}
-            Delivery::InCqe32 => cqe.data_32().copy_to_nonoverlapping(slot() as *mut _, 1),
-            Delivery::InCqe64 => cqe.data_64().copy_to_nonoverlapping(slot() as *mut _, 1),
+            Delivery::InCqe32 => cqe.data_32().copy_to_nonoverlapping(slot as *mut _, 1),
+            Delivery::InCqe64 => cqe.data_64().copy_to_nonoverlapping(slot as *mut _, 1),
         }
     }
 }

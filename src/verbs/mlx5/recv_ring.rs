@@ -28,7 +28,7 @@ impl RecvRing {
     pub(super) fn of_qp(layout: &QpLayout) -> Self {
         let ring = &layout.recv;
         let stride = ring.stride as usize;
-        let mask = ring.count.wrapping_sub(1) as u16;
+        let mask = ring.count.saturating_sub(1) as usize;
         let wqes = RecvWqes { first_pointer: ring.buffer, stride, mask, pointers_each: stride / SEGMENT_BYTES };
         Self { wqes, record: layout.doorbell_records, posted: 0, completed: 0, free_list: None }
     }
@@ -40,7 +40,7 @@ impl RecvRing {
             first_pointer: layout.buffer.wrapping_add(size_of::<SrqLink>()),
             stride,
             // The provider does not tell an SRQ's size. Its indexes come whole, from links and CQEs.
-            mask: u16::MAX,
+            mask: u16::MAX.into(),
             pointers_each: stride / SEGMENT_BYTES - 1,
         };
         let free_list = FreeList { head: layout.head as u16, tail: layout.tail as u16 };
@@ -65,7 +65,7 @@ pub(super) struct RecvWqes {
     /// The first WQE's scatter list.
     first_pointer: *mut u8,
     stride: usize,
-    mask: u16,
+    mask: usize,
     /// The scatter entries that each WQE has room for.
     pointers_each: usize,
 }
@@ -73,13 +73,27 @@ pub(super) struct RecvWqes {
 impl RecvWqes {
     /// The size of a QP's own queue.
     pub fn count(self) -> u32 {
-        u32::from(self.mask) + 1
+        self.mask as u32 + 1
     }
 
     /// The start of a WQE's scatter list.
     #[inline(always)]
     pub fn pointer(self, index: u16) -> *mut DataPointer {
-        self.first_pointer.wrapping_add(usize::from(index & self.mask) * self.stride).cast()
+        self.first_pointer.wrapping_add((usize::from(index) & self.mask) * self.stride).cast()
+    }
+
+    /// Gives the scatter list of this receive, and on each further call the next one's. A QP's own queue
+    /// completes in order, and stepping through it costs less than reading each CQE's index.
+    #[inline(always)]
+    pub fn in_order_from(self, sequence: u64) -> impl FnMut() -> *mut DataPointer {
+        // Both the count and the stride are powers of two.
+        let offset_mask = self.mask * self.stride;
+        let mut offset = (sequence as usize & self.mask) * self.stride;
+        move || {
+            let pointer = self.first_pointer.wrapping_add(offset).cast();
+            offset = (offset + self.stride) & offset_mask;
+            pointer
+        }
     }
 
     /// Writes a receive for one piece of memory, or for none if `bytes` is zero.

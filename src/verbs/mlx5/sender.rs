@@ -1,7 +1,9 @@
 //! Sending on the direct path.
 //!
-//! A post has three steps. [`DirectSender::write_wqes`] writes whole WQEs, and is skipped while the ring
+//! A post has two steps. [`DirectSender::write_wqes`] writes whole WQEs, and is skipped while the ring
 //! already holds the right ones. [`Cursor`] then sets each WQE's index and signal, and rings the doorbell.
+
+use std::convert::Infallible;
 
 use parking_lot::MutexGuard;
 
@@ -131,27 +133,27 @@ impl Poster for DirectSender<'_> {
         if batch.sequence < self.queues[index].resident_from {
             self.write_wqes(index, batch.sequence, batch.count);
         }
-        let ring = &mut *self.queues[index].ring;
-        let cursor = Cursor::at_head(ring, self.size, self.register_half);
-        let SendTemplate { moderation, list, .. } = self.template;
-        (ring.head, self.register_half) = match (list, self.size.blueflame_blocks) {
+        match (self.template.list, self.size.blueflame_blocks) {
             // The commonest lone WQE has one block, and a loop that knows this is shorter.
-            (1, 1) => post_singly::<true>(cursor, batch, moderation),
-            (1, _) => post_singly::<false>(cursor, batch, moderation),
-            _ => post_lists(cursor, batch, moderation, list),
-        };
-        ring.posted = batch.end();
+            (1, 1) => self.post_singly::<true>(index, batch),
+            (1, _) => self.post_singly::<false>(index, batch),
+            _ => self.post_lists(index, batch),
+        }
         Ok(())
     }
 
     #[inline(always)]
     fn poll<E: From<PollError>>(&mut self, mut retire: impl FnMut(u32, u32) -> Result<(), E>) -> Result<bool, E> {
         let queues = &mut self.queues;
-        self.poller.poll(Side::Send, |queue, run| {
-            // A QP's requests complete in order, so only the last of its CQEs matters.
-            let last = run.take(|_| {});
-            retire(queue, queues[queue as usize].ring.retire_through(last.wqe_counter()))
-        })
+        self.poller.poll(
+            Side::Send,
+            #[inline(always)]
+            |queue, run| {
+                // A QP's requests complete in order, so only the last of its CQEs matters.
+                let last = run.take(|_| {});
+                retire(queue, queues[queue as usize].ring.retire_through(last.wqe_counter()))
+            },
+        )
     }
 
     fn set_operands(&mut self, compare: u64, swap: u64) {
@@ -220,61 +222,71 @@ impl DirectSender<'_> {
             block = block.wrapping_add(self.size.blocks);
         }
     }
-}
 
-/// Posts each request with a doorbell of its own. Returns the ring's new head and the register's next half.
-#[inline(never)]
-fn post_singly<const ONE_BLUEFLAME_BLOCK: bool>(mut cursor: Cursor, batch: Batch, moderation: u32) -> (u32, usize) {
-    if ONE_BLUEFLAME_BLOCK {
-        cursor.size.blocks = 1;
-        cursor.size.blueflame_blocks = 1;
+    /// Posts each request with a doorbell of its own.
+    #[inline(never)]
+    fn post_singly<const ONE_BLUEFLAME_BLOCK: bool>(&mut self, index: usize, batch: Batch) {
+        let size =
+            if ONE_BLUEFLAME_BLOCK { WqeSize { blocks: 1, blueflame_blocks: 1, ..self.size } } else { self.size };
+        let ring = &mut *self.queues[index].ring;
+        let mut cursor = Cursor::at_head(ring, size, self.register_half);
+        let Ok(()) = batch.for_each_run::<Infallible>(
+            self.template.moderation,
+            #[inline(always)]
+            |sequences, retires| {
+                if retires == 0 {
+                    for _ in sequences {
+                        cursor.stamp_unsignalled();
+                        cursor.ring_for_one();
+                    }
+                } else {
+                    for sequence in sequences {
+                        let block = cursor.stamp_unsignalled();
+                        cursor.signal(block, sequence + 1);
+                        cursor.ring_for_one();
+                    }
+                }
+                Ok(())
+            },
+        );
+        ring.head = cursor.head;
+        ring.posted = batch.end();
+        self.register_half = cursor.register_half;
     }
-    let Ok(()) = batch.for_each_run(moderation, |sequences, retires| {
-        if retires == 0 {
-            for _ in sequences {
+
+    /// Posts up to a list of requests with each doorbell.
+    #[inline(never)]
+    fn post_lists(&mut self, index: usize, batch: Batch) {
+        let SendTemplate { moderation, list, .. } = self.template;
+        let ring = &mut *self.queues[index].ring;
+        let mut cursor = Cursor::at_head(ring, self.size, self.register_half);
+        let first_block = cursor.head;
+        // Requests are counted from 1 here, as in `first_signal`.
+        let signal = |cursor: &Cursor, request: u32| {
+            let block = first_block.wrapping_add((request - 1) * cursor.size.blocks);
+            cursor.signal(block, batch.sequence + u64::from(request));
+        };
+        let mut next_signal = batch.first_signal;
+        let mut stamped = 0;
+        while stamped < batch.count {
+            let length = list.min(batch.count - stamped);
+            for _ in 0..length {
                 cursor.stamp_unsignalled();
-                cursor.ring_for_one();
             }
-        } else {
-            for sequence in sequences {
-                let block = cursor.stamp_unsignalled();
-                cursor.signal(block, sequence + 1);
-                cursor.ring_for_one();
+            stamped += length;
+            while next_signal <= stamped {
+                signal(&cursor, next_signal);
+                next_signal += moderation;
             }
+            if batch.tail != 0 && stamped == batch.count {
+                signal(&cursor, stamped);
+            }
+            if length == 1 { cursor.ring_for_one() } else { cursor.ring_for_many() }
         }
-        Ok::<(), std::convert::Infallible>(())
-    });
-    (cursor.head, cursor.register_half)
-}
-
-/// Posts up to `list` requests with each doorbell. Returns what [`post_singly`] does.
-#[inline(never)]
-fn post_lists(mut cursor: Cursor, batch: Batch, moderation: u32, list: u32) -> (u32, usize) {
-    let first_block = cursor.head;
-    let blocks_each = cursor.size.blocks;
-    // Requests are counted from 1 here, as in `first_signal`.
-    let signal = |cursor: &Cursor, request: u32| {
-        let block = first_block.wrapping_add((request - 1) * blocks_each);
-        cursor.signal(block, batch.sequence + u64::from(request));
-    };
-    let mut next_signal = batch.first_signal;
-    let mut stamped = 0;
-    while stamped < batch.count {
-        let length = list.min(batch.count - stamped);
-        for _ in 0..length {
-            cursor.stamp_unsignalled();
-        }
-        stamped += length;
-        while next_signal <= stamped {
-            signal(&cursor, next_signal);
-            next_signal += moderation;
-        }
-        if batch.tail != 0 && stamped == batch.count {
-            signal(&cursor, stamped);
-        }
-        if length == 1 { cursor.ring_for_one() } else { cursor.ring_for_many() }
+        ring.head = cursor.head;
+        ring.posted = batch.end();
+        self.register_half = cursor.register_half;
     }
-    (cursor.head, cursor.register_half)
 }
 
 /// A copy of what posting to one ring needs, which the compiler can keep in registers.
