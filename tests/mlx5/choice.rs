@@ -66,18 +66,25 @@ fn use_old_post_send_reaches_the_peer_unless_that_names_its_own_method() {
 
 #[test]
 fn where_direct_cannot_serve_auto_says_why_and_direct_refuses() {
-    for (environment, flags, cause) in [("", "-e", "-e"), ("MLX5_QP_SIGNATURE=1", "", "MLX5_QP_SIGNATURE")] {
-        let test = format!("send-bw -s 8 -n 100 {flags}");
-        let run = Model::with(environment).pair("send-bw", &test).ok();
-        assert_eq!(features(&run.client)["posting"], "wr");
-        assert_eq!(features(&run.client)["direct_check_failed"], false);
-        let reason = features(&run.client)["not_direct_because"].as_str().unwrap();
-        assert!(reason.contains(cause) && run.client.stderr.contains(reason), "{run:?}");
+    let run = Model::new().pair("send-bw", "send-bw -s 8 -n 100 -e").ok();
+    assert_eq!(features(&run.client)["posting"], "wr");
+    assert_eq!(features(&run.client)["direct_check_failed"], false);
+    let reason = features(&run.client)["not_direct_because"].as_str().unwrap();
+    assert!(reason.contains("-e") && run.client.stderr.contains(reason), "{run:?}");
 
-        let model = Model::with(environment);
-        let refused = model.spawn_reporting(&format!("rdmabench {test} --loopback --posting direct")).wait();
-        refused.exits(2).says("--posting direct cannot").says(cause);
-    }
+    let model = Model::new();
+    let refused = model.spawn_reporting("rdmabench send-bw -e --loopback --posting direct").wait();
+    refused.exits(2).says("--posting direct cannot").says(reason);
+}
+
+/// The model makes no QP that signs its WQEs, so the run on the provider cannot be seen to its end.
+#[test]
+fn signed_wqes_are_left_to_the_provider() {
+    let model = Model::with("MLX5_QP_SIGNATURE=1");
+    let auto = model.spawn_reporting("rdmabench send-bw --loopback").wait();
+    auto.says("not the direct path: MLX5_QP_SIGNATURE");
+    let refused = model.spawn_reporting("rdmabench send-bw --loopback --posting direct").wait();
+    refused.exits(2).says("--posting direct cannot").says("MLX5_QP_SIGNATURE");
 }
 
 #[test]

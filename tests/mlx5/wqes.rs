@@ -1,6 +1,7 @@
 //! The direct path writes the WQEs that the provider writes, and rings the doorbell as the provider does.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::common::model::Model;
 use crate::{METHODS, TRAP, features, run_with};
@@ -9,6 +10,20 @@ const SHAPES: u64 = 48;
 
 /// One end's WQEs in hexadecimal, in the order consumed, under the name of each queue, such as "client send 0".
 type Trace = BTreeMap<String, Vec<String>>;
+
+/// For an opcode without immediate data, `ibv_wr_*` leaves in that field whatever the ring held there before.
+/// `ibv_post_send` clears it, and so must the direct path.
+fn without_stale_immediate(wqe: &str) -> String {
+    const OPCODE: Range<usize> = 6..8;
+    const IMMEDIATE: Range<usize> = 24..32;
+    const WRITE_WITH_IMMEDIATE: &str = "09";
+    const SEND_WITH_IMMEDIATE: &str = "0b";
+    let mut wqe = wqe.to_owned();
+    if !matches!(&wqe[OPCODE], WRITE_WITH_IMMEDIATE | SEND_WITH_IMMEDIATE) {
+        wqe.replace_range(IMMEDIATE, "00000000");
+    }
+    wqe
+}
 
 /// Runs `test` in trap mode, which also checks every doorbell, and returns the WQEs of both ends.
 fn trace(method: &str, test: &str) -> Trace {
@@ -19,9 +34,18 @@ fn trace(method: &str, test: &str) -> Trace {
     assert_eq!(features(&run.client)["posting"], method);
     let mut trace = Trace::new();
     for end in ["client", "server"] {
-        for line in std::fs::read_to_string(model.file(end)).unwrap().lines() {
-            let (queue, wqe) = line.rsplit_once(' ').unwrap();
-            trace.entry(format!("{end} {queue}")).or_default().push(wqe.into());
+        let mut by_qp: BTreeMap<u32, Vec<(&str, &str)>> = BTreeMap::new();
+        let text = std::fs::read_to_string(model.file(end)).unwrap();
+        for line in text.lines() {
+            let [queue, ordinal, wqe] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("bad line: {line}") };
+            by_qp.entry(ordinal.parse().unwrap()).or_default().push((queue, wqe));
+        }
+        // The methods make different numbers of idle QPs to probe the device, so the busy ones are numbered anew.
+        for (qp, wqes) in by_qp.into_values().enumerate() {
+            for (queue, wqe) in wqes {
+                let wqe = if method == "wr" && queue == "send" { without_stale_immediate(wqe) } else { wqe.into() };
+                trace.entry(format!("{end} {queue} {qp}")).or_default().push(wqe);
+            }
         }
     }
     assert!(!trace.is_empty(), "{run:?}");
@@ -61,11 +85,18 @@ fn shape(seed: u64) -> String {
     if is_latency {
         flags.push(format!("-n {}", random.u32(5..30)));
     } else {
-        let depth = random.u32(1..70);
+        let mut depth = random.u32(1..70);
+        let moderation = random.u32(1..=depth);
+        let mut list = random.u32(1..=depth);
+        if verify {
+            // --verify signals the end of every post. That adds no signal if each post ends where one is due anyway.
+            depth = depth.next_multiple_of(moderation);
+            list = list.next_multiple_of(moderation);
+        }
         let qps = if srq { 1 } else { random.u32(1..4) };
-        flags.push(format!("-t {depth} -Q {} -q {qps} -n {}", random.u32(1..=depth), random.u32(100..400)));
+        flags.push(format!("-t {depth} -Q {moderation} -q {qps} -n {}", random.u32(100..400)));
         if random.bool() && !(swaps && verify) {
-            flags.push(format!("-l {}", random.u32(1..=depth)));
+            flags.push(format!("-l {list}"));
         }
         // Only RC waits for a receive, so only there can the receive queue be short enough to go round.
         if transport == "RC" && (verb == "send" || immediate) {
