@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use crate::doctor;
-use crate::error::Result;
-use crate::output::{self, Destination};
+use crate::model::error::Result;
+use crate::text::output::{self, Destination};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -12,7 +12,12 @@ pub enum Command {
     #[command(after_help = "Exits 4 if something needs a fix.")]
     Doctor {
         /// Check only these devices
-        #[arg(short = 'd', long = "ib-dev", value_name = "DEV,DEV", value_delimiter = ',')]
+        #[arg(
+            short = 'd',
+            long = "ib-dev",
+            value_name = "DEV,DEV",
+            value_delimiter = ','
+        )]
         devices: Vec<String>,
         /// Check only this port of each
         #[arg(short = 'i', long = "ib-port", value_name = "PORT")]
@@ -26,8 +31,14 @@ pub enum Command {
 impl Command {
     /// Returns the exit code.
     pub fn run(self) -> Result<u8> {
-        let Self::Doctor { devices, port, json } = self;
-        let json = json.map(|path| Destination::checked("--json", &path)).transpose()?;
+        let Self::Doctor {
+            devices,
+            port,
+            json,
+        } = self;
+        let json = json
+            .map(|path| Destination::checked("--json", &path))
+            .transpose()?;
         let report = doctor::examine(&doctor::Scope { devices, port });
         if report.error.is_none() && json != Some(Destination::Stdout) {
             output::print(doctor::render(&report));

@@ -8,10 +8,10 @@ use clap::value_parser;
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::error::{Result, bail, error};
 use crate::fabric::{self, Client, Form, Options, Target, path, port, sweep};
-use crate::output::{self, Destination};
-use crate::report::Document;
+use crate::model::error::{Result, bail, error};
+use crate::model::report::Document;
+use crate::text::output::{self, Destination};
 
 const OPERATIONS: &str = "\
 Operations:
@@ -147,9 +147,17 @@ impl Command {
             }),
             Self::Path(flags) => flags.shared.report(|document| {
                 let form = flags.naming.form()?;
-                let ends = [Target::parse(form, &flags.from)?, Target::parse(form, &flags.to)?];
+                let ends = [
+                    Target::parse(form, &flags.from)?,
+                    Target::parse(form, &flags.to)?,
+                ];
                 let interval = seconds("--interval", flags.interval.as_deref())?;
-                path::run(&mut open(flags.shared.options()?)?, ends, interval, document)
+                path::run(
+                    &mut open(flags.shared.options()?)?,
+                    ends,
+                    interval,
+                    document,
+                )
             }),
             Self::Fabric(flags) => flags.shared.report(|document| {
                 let interval = seconds("--interval", flags.interval.as_deref())?;
@@ -168,22 +176,48 @@ impl PortFlags {
         let order = port::Order::parse(&self.operations)?;
         let wait = seconds("--wait", self.wait.as_deref())?;
         if wait.is_some() && !order.starts_training() {
-            bail!(Usage, "--wait goes with reset, enable or on; add one or drop the flag");
+            bail!(
+                Usage,
+                "--wait goes with reset, enable or on; add one or drop the flag"
+            );
         }
         if self.force && order.is_query() {
-            bail!(Usage, "--force goes with a change, and this is a query; add an operation or drop the flag");
+            bail!(
+                Usage,
+                "--force goes with a change, and this is a query; add an operation or drop the flag"
+            );
         }
-        let Self { dry_run, force, show_keys, .. } = *self;
-        Ok(port::Job { target, number, order, dry_run, force, show_keys, wait })
+        let Self {
+            dry_run,
+            force,
+            show_keys,
+            ..
+        } = *self;
+        Ok(port::Job {
+            target,
+            number,
+            order,
+            dry_run,
+            force,
+            show_keys,
+            wait,
+        })
     }
 }
 
 impl Naming {
     fn form(&self) -> Result<Form> {
-        let sm_lid = self.sm_lid.as_deref().map(|text| fabric::lid("-s", text)).transpose()?;
+        let sm_lid = self
+            .sm_lid
+            .as_deref()
+            .map(|text| fabric::lid("-s", text))
+            .transpose()?;
         match self {
             Self { guid: true, .. } => Ok(Form::Guid { sm_lid }),
-            _ if sm_lid.is_some() => bail!(Usage, "-s names the subnet manager that looks up -G; add -G or drop -s"),
+            _ if sm_lid.is_some() => bail!(
+                Usage,
+                "-s names the subnet manager that looks up -G; add -G or drop -s"
+            ),
             Self { direct: true, .. } => Ok(Form::Route),
             _ => Ok(Form::Lid),
         }
@@ -198,7 +232,10 @@ impl Shared {
             timeout: Duration::from_millis(self.timeout_ms.into()),
             retries: self.retries,
             in_flight: self.in_flight.into(),
-            m_key: self.m_key.as_deref().map_or(Ok(0), |text| fabric::key("-y", text))?,
+            m_key: self
+                .m_key
+                .as_deref()
+                .map_or(Ok(0), |text| fabric::key("-y", text))?,
             ..Options::default()
         })
     }
@@ -208,14 +245,21 @@ impl Shared {
     where
         Body: Default + Display + Serialize,
     {
-        let json = self.json.as_deref().map(|path| Destination::checked("--json", path)).transpose()?;
+        let json = self
+            .json
+            .as_deref()
+            .map(|path| Destination::checked("--json", path))
+            .transpose()?;
         let mut document = Document::new(Body::default());
         if let Err(error) = work(&mut document) {
             document.fail(error);
         }
         if json != Some(Destination::Stdout) {
             document.body.to_string().lines().for_each(output::print);
-            document.findings.iter().for_each(|finding| output::print(format_args!("\n{finding}")));
+            document
+                .findings
+                .iter()
+                .for_each(|finding| output::print(format_args!("\n{finding}")));
         }
         if let Some(json) = json {
             json.write_json(&document)?;
@@ -238,8 +282,15 @@ fn open(options: Options) -> Result<Client> {
 
 fn seconds(flag: &str, text: Option<&str>) -> Result<Option<Duration>> {
     let Some(text) = text else { return Ok(None) };
-    match text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
+    match text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+    {
         Some(time) if !time.is_zero() => Ok(Some(time)),
-        _ => bail!(Usage, "{flag} '{text}' is not a time; give a number of seconds above 0, such as 2.5"),
+        _ => bail!(
+            Usage,
+            "{flag} '{text}' is not a time; give a number of seconds above 0, such as 2.5"
+        ),
     }
 }

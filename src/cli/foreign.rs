@@ -4,11 +4,14 @@ use std::ffi::OsString;
 
 use clap::{Arg, ArgMatches, Command};
 
-use crate::error::{Result, bail};
+use crate::model::error::{Result, bail};
 
 /// Why, and the flags that it applies to. A flag's short form follows a slash.
 const REFUSED: [(&str, &str); 8] = [
-    ("it is for raw Ethernet, and binds nothing in perftest either; use --bind_source_ip", "source_ip/j"),
+    (
+        "it is for raw Ethernet, and binds nothing in perftest either; use --bind_source_ip",
+        "source_ip/j",
+    ),
     (
         "raw Ethernet is not supported",
         "source_mac/B dest_mac/E dest_ip/J source_port/k dest_port/K local_mac remote_mac local_ip remote_ip \
@@ -27,10 +30,19 @@ const REFUSED: [(&str, &str); 8] = [
          data_enc_key_app_path log_dci_streams log_active_dci_streams use_ooo no_enhanced_reorder congest_type \
          unsolicited_write inline_recv no_ddp",
     ),
-    ("null regions and PCIe processing hints are not supported", "use-null-mr ph tph_mem cpu_id"),
+    (
+        "null regions and PCIe processing hints are not supported",
+        "use-null-mr ph tph_mem cpu_id",
+    ),
     ("every run needs its control channel", "connectionless"),
-    ("the first exchange is how a peer is recognised", "dont_xchg_versions"),
-    ("--verify names the first bad byte by itself", "data_validation_debug"),
+    (
+        "the first exchange is how a peer is recognised",
+        "dont_xchg_versions",
+    ),
+    (
+        "--verify names the first bad byte by itself",
+        "data_validation_debug",
+    ),
 ];
 
 /// The rest of perftest's long flags. No flag of our own makes an abbreviation of one of them ambiguous.
@@ -47,14 +59,23 @@ const SUPPORTED: &str = "CPU-freq MGID all atomic_type bidirectional bind_source
 fn refused() -> impl Iterator<Item = (&'static str, Option<char>, &'static str)> {
     REFUSED.iter().flat_map(|(reason, flags)| {
         flags.split(' ').map(|flag| {
-            flag.split_once('/').map_or((flag, None, *reason), |(long, short)| (long, short.chars().next(), *reason))
+            flag.split_once('/')
+                .map_or((flag, None, *reason), |(long, short)| {
+                    (long, short.chars().next(), *reason)
+                })
         })
     })
 }
 
 /// Makes clap accept the refused flags, so that [`refuse`] can explain them.
 pub fn with_refused(command: Command) -> Command {
-    command.args(refused().map(|(long, short, _)| Arg::new(long).long(long).short(short).num_args(0..=1).hide(true)))
+    command.args(refused().map(|(long, short, _)| {
+        Arg::new(long)
+            .long(long)
+            .short(short)
+            .num_args(0..=1)
+            .hide(true)
+    }))
 }
 
 pub fn refuse(matches: &ArgMatches) -> Result<()> {
@@ -66,17 +87,35 @@ pub fn refuse(matches: &ArgMatches) -> Result<()> {
 
 /// Spells out each long flag that abbreviates exactly one of perftest's, or failing that one of ours.
 pub fn spell_out(arguments: &mut [OsString], test: &Command) {
-    let theirs: Vec<&str> = SUPPORTED.split(' ').chain(refused().map(|(long, ..)| long)).collect();
+    let theirs: Vec<&str> = SUPPORTED
+        .split(' ')
+        .chain(refused().map(|(long, ..)| long))
+        .collect();
     let ours: Vec<&str> = test
         .get_arguments()
-        .flat_map(|flag| flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default()))
+        .flat_map(|flag| {
+            flag.get_long()
+                .into_iter()
+                .chain(flag.get_all_aliases().unwrap_or_default())
+        })
         .collect();
-    for argument in arguments.iter_mut().take_while(|argument| *argument != "--") {
-        let Some(flag) = argument.to_str().and_then(|text| text.strip_prefix("--")) else { continue };
+    for argument in arguments
+        .iter_mut()
+        .take_while(|argument| *argument != "--")
+    {
+        let Some(flag) = argument.to_str().and_then(|text| text.strip_prefix("--")) else {
+            continue;
+        };
         let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
-        let [of_theirs, of_ours] =
-            [&theirs, &ours].map(|longs| longs.iter().filter(|long| long.starts_with(name)).collect::<Vec<_>>());
-        if let (false, [long], _) | (false, [], [long]) = (ours.contains(&name), &of_theirs[..], &of_ours[..]) {
+        let [of_theirs, of_ours] = [&theirs, &ours].map(|longs| {
+            longs
+                .iter()
+                .filter(|long| long.starts_with(name))
+                .collect::<Vec<_>>()
+        });
+        if let (false, [long], _) | (false, [], [long]) =
+            (ours.contains(&name), &of_theirs[..], &of_ours[..])
+        {
             *argument = format!("--{long}{value}").into();
         }
     }
@@ -87,7 +126,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::spec::Test;
+    use crate::model::spec::Test;
 
     fn command() -> Command {
         let mut command = crate::cli::test::command(Test::default());
@@ -97,43 +136,77 @@ mod tests {
 
     #[test]
     fn the_manual_lists_exactly_the_flags_that_are_supported_and_refused() {
-        let (_, lists) = include_str!("../../docs/perftest.md").split_once("\n### Supported\n").unwrap();
+        let (_, lists) = include_str!("../../docs/perftest.md")
+            .split_once("\n### Supported\n")
+            .unwrap();
         let (supported, others) = lists.split_once("\n### Refused\n").unwrap();
         let listed = |text: &'static str| {
-            let words = text.split([' ', '\n', ',']).filter(|word| word.starts_with("`-"));
-            words.map(|word| word.replace('`', "")).collect::<BTreeSet<_>>()
+            let words = text
+                .split([' ', '\n', ','])
+                .filter(|word| word.starts_with("`-"));
+            words
+                .map(|word| word.replace('`', ""))
+                .collect::<BTreeSet<_>>()
         };
         let command = command();
         let spelled = |long: &str| {
             let has_name = |flag: &&Arg| {
-                flag.get_long() == Some(long) || flag.get_all_aliases().unwrap_or_default().contains(&long)
+                flag.get_long() == Some(long)
+                    || flag.get_all_aliases().unwrap_or_default().contains(&long)
             };
-            let short = command.get_arguments().find(has_name).expect(long).get_short();
+            let short = command
+                .get_arguments()
+                .find(has_name)
+                .expect(long)
+                .get_short();
             short.map_or(format!("--{long}"), |short| format!("-{short}/--{long}"))
         };
-        assert_eq!(listed(supported), SUPPORTED.split(' ').map(spelled).collect());
-        assert_eq!(listed(others), refused().map(|(long, ..)| spelled(long)).collect());
+        assert_eq!(
+            listed(supported),
+            SUPPORTED.split(' ').map(spelled).collect()
+        );
+        assert_eq!(
+            listed(others),
+            refused().map(|(long, ..)| spelled(long)).collect()
+        );
         for (long, ..) in refused() {
-            let matches = command.clone().get_matches_from(["test", &format!("--{long}")]);
-            assert!(refuse(&matches).unwrap_err().message.starts_with(&format!("--{long} is refused")));
+            let matches = command
+                .clone()
+                .get_matches_from(["test", &format!("--{long}")]);
+            assert!(
+                refuse(&matches)
+                    .unwrap_err()
+                    .message
+                    .starts_with(&format!("--{long} is refused"))
+            );
         }
     }
 
     #[test]
     fn every_prefix_that_is_unique_in_perftest_keeps_its_meaning() {
-        let theirs: Vec<&str> = SUPPORTED.split(' ').chain(refused().map(|(long, ..)| long)).collect();
+        let theirs: Vec<&str> = SUPPORTED
+            .split(' ')
+            .chain(refused().map(|(long, ..)| long))
+            .collect();
         let command = command();
         let meaning = |flag: &str| {
             let mut arguments = [OsString::from(format!("--{flag}"))];
             spell_out(&mut arguments, &command);
             let long = &arguments[0].to_str().unwrap()[2..];
             let has_name = |flag: &&Arg| {
-                flag.get_long() == Some(long) || flag.get_all_aliases().unwrap_or_default().contains(&long)
+                flag.get_long() == Some(long)
+                    || flag.get_all_aliases().unwrap_or_default().contains(&long)
             };
             command.get_arguments().find(has_name).map(Arg::get_id)
         };
         for long in &theirs {
-            let unique = |prefix: &&str| theirs.iter().filter(|other| other.starts_with(prefix)).count() == 1;
+            let unique = |prefix: &&str| {
+                theirs
+                    .iter()
+                    .filter(|other| other.starts_with(prefix))
+                    .count()
+                    == 1
+            };
             for prefix in (1..long.len()).map(|length| &long[..length]).filter(unique) {
                 assert_eq!(meaning(prefix), meaning(long), "--{prefix}");
             }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use clap_complete::Shell;
 
-use crate::error::{Result, error};
-use crate::output::Destination;
+use crate::model::error::{Result, error};
+use crate::text::output::Destination;
 
 const COMPLETIONS: [(Shell, &str, &str); 3] = [
     (Shell::Bash, "bash-completion/completions", "rdmabench"),
@@ -41,15 +41,27 @@ impl Command {
 }
 
 fn write_pages(folder: &Path, command: &clap::Command) -> Result<()> {
-    let manual = clap_mangen::Man::new(command.clone()).source(concat!("rdmabench ", env!("CARGO_PKG_VERSION")));
+    let manual = clap_mangen::Man::new(command.clone())
+        .source(concat!("rdmabench ", env!("CARGO_PKG_VERSION")));
     let mut page = Vec::new();
-    manual.render(&mut page).map_err(|cause| error!(Other, "cannot render a manual page: {cause}"))?;
+    manual
+        .render(&mut page)
+        .map_err(|cause| error!(Other, "cannot render a manual page: {cause}"))?;
     write(folder, &manual.get_filename(), &page)?;
-    command.get_subcommands().filter(|child| !child.is_hide_set()).try_for_each(|child| write_pages(folder, child))
+    command
+        .get_subcommands()
+        .filter(|child| !child.is_hide_set())
+        .try_for_each(|child| write_pages(folder, child))
 }
 
 fn write(folder: &Path, name: &str, bytes: &[u8]) -> Result<()> {
-    std::fs::create_dir_all(folder)
-        .map_err(|cause| error!(Usage, "cannot make {}: {}; name a writable folder", folder.display(), cause.kind()))?;
+    std::fs::create_dir_all(folder).map_err(|cause| {
+        error!(
+            Usage,
+            "cannot make {}: {}; name a writable folder",
+            folder.display(),
+            cause.kind()
+        )
+    })?;
     Destination::checked("the file", &folder.join(name))?.write(bytes)
 }

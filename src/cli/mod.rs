@@ -4,11 +4,12 @@ mod cluster;
 mod doctor;
 mod fabric;
 mod foreign;
+mod local;
 mod manuals;
 mod perftest;
+mod perftest_names;
 mod results;
 mod serve;
-mod site;
 mod test;
 mod tune;
 mod values;
@@ -19,9 +20,9 @@ use std::ffi::OsString;
 
 use clap::{FromArgMatches, Subcommand};
 
-use crate::error::{Result, error};
-use crate::output;
-use crate::spec::Test;
+use crate::model::error::{Result, error};
+use crate::model::spec::Test;
+use crate::text::output;
 
 const ABOUT: &str = "RDMA verbs benchmarks that run on the path you name and explain their numbers";
 const EXAMPLES: &str = "Examples:
@@ -56,12 +57,19 @@ fn command() -> clap::Command {
     let root = clap::Command::new("rdmabench").subcommands(Test::all().map(test::command));
     let root = root.subcommand(tune::command());
     let root = Command::augment_subcommands(root).version(env!("CARGO_PKG_VERSION"));
-    root.about(ABOUT).long_about(None).after_help(EXAMPLES).subcommand_required(true).arg_required_else_help(true)
+    root.about(ABOUT)
+        .long_about(None)
+        .after_help(EXAMPLES)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
 }
 
 fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
     let tunes = arguments.get(1).is_some_and(|name| name == "tune");
-    if let Some(test) = arguments.get(1 + usize::from(tunes)).and_then(|name| Test::named(name.to_str()?)) {
+    if let Some(test) = arguments
+        .get(1 + usize::from(tunes))
+        .and_then(|name| Test::named(name.to_str()?))
+    {
         foreign::spell_out(&mut arguments, &test::command(test));
     }
     let matches = command().get_matches_from(arguments);
@@ -84,7 +92,10 @@ fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
 
 /// Returns the exit code.
 pub fn run(arguments: Vec<OsString>) -> u8 {
-    if let Some(test) = arguments.first().and_then(|program| crate::perftest::test_of(program)) {
+    if let Some(test) = arguments
+        .first()
+        .and_then(|program| crate::cli::perftest_names::test_of(program))
+    {
         return perftest::run(test, arguments);
     }
     dispatch(arguments).unwrap_or_else(|error| {

@@ -7,14 +7,16 @@ use clap::ArgMatches;
 use clap::error::ErrorKind;
 
 use super::foreign;
+use super::perftest_names;
 use super::test::{self, Invocation};
 use super::workload::Style;
-use crate::error::{Error, Kind, Result};
-use crate::output::{self, printable};
-use crate::perftest::{self, Look, Printer, VERSION};
-use crate::plan::Draft;
-use crate::report::{Report, Verdict};
-use crate::spec::{Direction, Metric, Stop, Test, Verb};
+use crate::control::perftest::VERSION;
+use crate::model::error::{Error, Kind, Result};
+use crate::model::plan::Draft;
+use crate::model::report::{Report, Verdict};
+use crate::model::spec::{Direction, Metric, Stop, Test, Verb};
+use crate::render::perftest::{Look, Printer};
+use crate::text::output::{self, printable};
 
 /// perftest's code for nearly everything but success, even `-h` and `-V`.
 const FAILURE: u8 = 1;
@@ -22,7 +24,9 @@ const FAILURE: u8 = 1;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Make links named ib_send_bw and so on, under which this binary stands in for perftest
-    #[command(after_help = "Example:\n  rdmabench links ~/as-perftest && PATH=~/as-perftest:$PATH ./nightly.sh")]
+    #[command(
+        after_help = "Example:\n  rdmabench links ~/as-perftest && PATH=~/as-perftest:$PATH ./nightly.sh"
+    )]
     Links {
         /// Made if need be. No file in it is ever replaced
         #[arg(value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
@@ -34,31 +38,54 @@ impl Command {
     /// Returns the exit code.
     pub fn run(self) -> Result<u8> {
         let Self::Links { folder } = self;
-        perftest::make_links(&folder)?.iter().for_each(|link| output::print(link.display()));
+        perftest_names::make_links(&folder)?
+            .iter()
+            .for_each(|link| output::print(link.display()));
         Ok(0)
     }
 }
 
 fn command(test: Test) -> clap::Command {
-    let name = perftest::program_name(test);
+    let name = perftest_names::program_name(test);
     let transports = match test.verb {
         Verb::Send => "RC/UC/UD",
         Verb::Write => "RC/UC",
         Verb::Read | Verb::Atomic => "RC",
     };
-    let about =
-        format!("rdmabench {} {test}, with the defaults and output of perftest {VERSION}", env!("CARGO_PKG_VERSION"));
+    let about = format!(
+        "rdmabench {} {test}, with the defaults and output of perftest {VERSION}",
+        env!("CARGO_PKG_VERSION")
+    );
     let mut command = test::command(test).name(&name).about(about).after_help(format!(
         "Examples:\n  {name} -d mlx5_0        a server for one run\n  {name} -d mlx5_0 HOST   its client"
     ));
     let own_help = [
-        ("connection", format!("Transport, as in --connection=<{transports}> [default: RC]")),
-        ("duration", "Run for this long, and measure all but the margins".into()),
-        ("margin", "Leave this much of -D unmeasured at each end [default: a quarter, in whole seconds]".into()),
-        ("tx_depth", "Depth of each send queue [default: 128; 1 for latency]".into()),
-        ("cq_moderation", "Signal every Nth request [default: -l, or 100; 1 above 8 KiB]".into()),
+        (
+            "connection",
+            format!("Transport, as in --connection=<{transports}> [default: RC]"),
+        ),
+        (
+            "duration",
+            "Run for this long, and measure all but the margins".into(),
+        ),
+        (
+            "margin",
+            "Leave this much of -D unmeasured at each end [default: a quarter, in whole seconds]"
+                .into(),
+        ),
+        (
+            "tx_depth",
+            "Depth of each send queue [default: 128; 1 for latency]".into(),
+        ),
+        (
+            "cq_moderation",
+            "Signal every Nth request [default: -l, or 100; 1 above 8 KiB]".into(),
+        ),
         ("post_list", "Requests in each post [default: 1]".into()),
-        ("inline", "Post messages up to this size inline [default: 0; about 220 for latency]".into()),
+        (
+            "inline",
+            "Post messages up to this size inline [default: 0; about 220 for latency]".into(),
+        ),
         (
             "posting",
             "How requests reach the adapter; direct and auto let rdmabench write mlx5 WQEs itself \
@@ -77,7 +104,9 @@ pub fn run(test: Test, mut arguments: Vec<OsString>) -> u8 {
     let command = command(test);
     foreign::spell_out(&mut arguments, &command);
     match command.try_get_matches_from(arguments) {
-        Ok(matches) => run_parsed(test, &matches).unwrap_or_else(|failure| complain(&failure, FAILURE)),
+        Ok(matches) => {
+            run_parsed(test, &matches).unwrap_or_else(|failure| complain(&failure, FAILURE))
+        }
         Err(asked) if asked.kind() == ErrorKind::DisplayVersion => {
             output::print(format_args!("Version: {VERSION}"));
             FAILURE
@@ -96,17 +125,30 @@ fn complain(failure: &Error, code: u8) -> u8 {
 
 /// perftest's queue depths, where no flag has a need of its own.
 fn default_depths(draft: &mut Draft) {
-    let plan = &draft.plan;
-    if plan.verify || plan.flow_control || plan.srq || plan.post_list > Some(1) || plan.recv_post_list > Some(1) {
+    let plan = &draft.settings;
+    if plan.verify
+        || plan.flow_control
+        || plan.srq
+        || plan.post_list > Some(1)
+        || plan.recv_post_list > Some(1)
+    {
         return;
     }
     let capped = |depth: u32| match plan.stop {
         Stop::Count { messages_per_qp } => messages_per_qp.min(depth.into()) as u32,
         _ => depth,
     };
-    draft.tx_depth.get_or_insert(if plan.metric == Metric::Latency { 1 } else { capped(128) });
+    draft
+        .tx_depth
+        .get_or_insert(if plan.metric == Metric::Latency {
+            1
+        } else {
+            capped(128)
+        });
     if plan.is_reliable() || plan.metric == Metric::Latency {
-        draft.rx_depth.get_or_insert(capped(512).next_multiple_of(2));
+        draft
+            .rx_depth
+            .get_or_insert(capped(512).next_multiple_of(2));
     }
 }
 
@@ -114,36 +156,71 @@ fn run_parsed(test: Test, matches: &ArgMatches) -> Result<u8> {
     let mut invocation = Invocation::new(test, Style::Perftest, matches)?;
     default_depths(&mut invocation.job.draft);
     let (flags, unit) = (&invocation.flags.results, invocation.job.perftest_unit);
-    let look = Look { show: invocation.show.clone(), unit, each_direction: flags.both, each_port: flags.per_port };
-    if look.show.cpu && !look.shows_cpu(&invocation.job.draft.plan) {
-        invocation.job.notes.push("the CPU column needs a duration; the JSON report has the figure".into());
+    let look = Look {
+        show: invocation.show.clone(),
+        unit,
+        each_direction: flags.both,
+        each_port: flags.per_port,
+    };
+    if look.show.cpu && !look.shows_cpu(&invocation.job.draft.settings) {
+        invocation
+            .job
+            .notes
+            .push("the CPU column needs a duration; the JSON report has the figure".into());
     }
-    invocation.documents.out_json.iter_mut().for_each(|file| file.look.unit = unit);
+    invocation
+        .documents
+        .out_json
+        .iter_mut()
+        .for_each(|file| file.look.unit = unit);
     let mut printer = Printer::new(&invocation.job, look, invocation.documents.out_json.clone());
     if !invocation.documents.take_stdout {
-        printer.open(&invocation.job.draft.plan);
+        printer.open(&invocation.job.draft.settings);
     }
     let mut report = invocation.run(&mut printer, false, flags.thresholds(unit.gbits()))?;
     printer.close();
-    excuse_limits(&mut report, [("min-gbits", flags.limit_bandwidth), ("min-mpps", flags.limit_message_rate)]);
+    excuse_limits(
+        &mut report,
+        [
+            ("min-gbits", flags.limit_bandwidth),
+            ("min-mpps", flags.limit_message_rate),
+        ],
+    );
     let written = invocation.documents.write(&report);
-    if let Some(failure) = report.error.as_ref().filter(|failure| !is_orderly_end(&report, failure)) {
+    if let Some(failure) = report
+        .error
+        .as_ref()
+        .filter(|failure| !is_orderly_end(&report, failure))
+    {
         written.err().inspect(|also| _ = complain(also, FAILURE));
-        return Ok(complain(failure, perftest::exit_code(&invocation.job, failure)));
+        return Ok(complain(
+            failure,
+            perftest_names::exit_code(&invocation.job, failure),
+        ));
     }
     written?;
-    let missed = report.body.verdicts.iter().filter(|verdict| !verdict.passed);
-    Ok(missed.fold(0, |_, verdict| complain(&Error::new(Kind::Other, &verdict.message), FAILURE)))
+    let missed = report
+        .body
+        .verdicts
+        .iter()
+        .filter(|verdict| !verdict.passed);
+    Ok(missed.fold(0, |_, verdict| {
+        complain(&Error::new(Kind::Other, &verdict.message), FAILURE)
+    }))
 }
 
 /// As in perftest, one size of a sweep is enough to meet `-w` or `-y`, and a passive end leaves both to its peer.
 fn excuse_limits(report: &mut Report, limits: [(&str, Option<f64>); 2]) {
     let run = &mut report.body;
-    let passive = run.settings.as_ref().is_some_and(|plan| !plan.works(run.role));
+    let passive = run
+        .settings
+        .as_ref()
+        .is_some_and(|plan| !plan.works(run.role));
     for (check, _) in limits.into_iter().filter(|(_, limit)| limit.is_some()) {
         let met = |verdict: &Verdict| verdict.check == check && verdict.passed;
         if passive || run.verdicts.iter().any(met) {
-            run.verdicts.retain(|verdict| verdict.check != check || verdict.passed);
+            run.verdicts
+                .retain(|verdict| verdict.check != check || verdict.passed);
         }
     }
 }

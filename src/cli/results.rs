@@ -4,15 +4,17 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::values::*;
-use crate::error::{Result, bail, error};
+use crate::analysis::thresholds::Thresholds;
 use crate::host::inventory;
-use crate::host::sysfs::Folder;
-use crate::output::Destination;
-use crate::perftest::{Look, OutJson, Unit};
-use crate::report::Report;
-use crate::spec::{Metric, Test};
-use crate::terminal::{Figure, Presentation};
-use crate::verdict::{self, Thresholds};
+use crate::model::error::{Result, bail, error};
+use crate::model::report::Report;
+use crate::model::spec::PerftestUnit;
+use crate::model::spec::{Metric, Test};
+use crate::render;
+use crate::render::perftest::{Look, OutJson};
+use crate::render::terminal::{Figure, Presentation};
+use crate::sys::sysfs::Folder;
+use crate::text::output::Destination;
 
 const OUTPUT: &str = "Output";
 const VERDICTS: &str = "Verdicts (exit 4 if one fails)";
@@ -117,12 +119,22 @@ impl ResultFlags {
         let stream = test.metric == Metric::Bandwidth;
         let unsuited = [
             (stream && !loaded && self.histogram, "-H"),
-            (stream && !loaded && self.max_p99_us.is_some(), "--max-p99-us"),
+            (
+                stream && !loaded && self.max_p99_us.is_some(),
+                "--max-p99-us",
+            ),
             (stream && self.unsorted, "-U"),
             (stream && self.cycles, "-C"),
-            (self.output.is_some_and(|figure| stream == (figure == Figure::Latency)), "this --output"),
+            (
+                self.output
+                    .is_some_and(|figure| stream == (figure == Figure::Latency)),
+                "this --output",
+            ),
             (!stream && self.min_line_rate.is_some(), "--min-line-rate"),
-            (!stream && self.limit_bandwidth.or(self.limit_message_rate).is_some(), "-w or -y"),
+            (
+                !stream && self.limit_bandwidth.or(self.limit_message_rate).is_some(),
+                "-w or -y",
+            ),
         ];
         if let Some((_, flag)) = unsuited.iter().find(|(applies, _)| *applies) {
             bail!(
@@ -133,7 +145,10 @@ impl ResultFlags {
         }
         let counters = self.counters.clone().map_or(Vec::new(), |names| names.0);
         for name in &counters {
-            if !inventory::ports()?.iter().any(|port| Folder::sysfs().port(port).number::<u64>(name).is_some()) {
+            if !inventory::ports()?
+                .iter()
+                .any(|port| Folder::sysfs().port(port).number::<u64>(name).is_some())
+            {
                 bail!(
                     Usage,
                     "no port has the counter '{name}'; give -W a path under /sys/class/infiniband/DEVICE/ports/N"
@@ -153,7 +168,9 @@ impl ResultFlags {
     /// One of `-w`'s units is `gbits_per_unit` Gb/s.
     pub fn thresholds(&self, gbits_per_unit: f64) -> Thresholds {
         Thresholds {
-            min_gbits: self.min_gbits.or(self.limit_bandwidth.map(|limit| limit * gbits_per_unit)),
+            min_gbits: self
+                .min_gbits
+                .or(self.limit_bandwidth.map(|limit| limit * gbits_per_unit)),
             min_mpps: self.min_mpps.or(self.limit_message_rate),
             max_p99_us: self.max_p99_us,
             min_line_rate_percent: self.min_line_rate,
@@ -161,23 +178,53 @@ impl ResultFlags {
     }
 
     pub fn documents(&self) -> Result<Documents> {
-        let out_json = self.out_json_file.clone().or(self.out_json.then(|| "perftest_out.json".into()));
-        let paths = [&self.json, &self.junit, &self.prometheus, &self.json_lines, &out_json].map(Option::as_deref);
+        let out_json = self
+            .out_json_file
+            .clone()
+            .or(self.out_json.then(|| "perftest_out.json".into()));
+        let paths = [
+            &self.json,
+            &self.junit,
+            &self.prometheus,
+            &self.json_lines,
+            &out_json,
+        ]
+        .map(Option::as_deref);
         let named: Vec<_> = paths.iter().flatten().collect();
-        if let Some((_, twice)) = named.iter().enumerate().find(|(index, path)| named[..*index].contains(path)) {
-            bail!(Usage, "two outputs go to '{}'; give each its own path", twice.display());
+        if let Some((_, twice)) = named
+            .iter()
+            .enumerate()
+            .find(|(index, path)| named[..*index].contains(path))
+        {
+            bail!(
+                Usage,
+                "two outputs go to '{}'; give each its own path",
+                twice.display()
+            );
         }
-        let checked =
-            |flag, path: &Option<PathBuf>| path.as_ref().map(|path| Destination::checked(flag, path)).transpose();
+        let checked = |flag, path: &Option<PathBuf>| {
+            path.as_ref()
+                .map(|path| Destination::checked(flag, path))
+                .transpose()
+        };
         Ok(Documents {
             json: checked("--json", &self.json)?,
             junit: checked("--junit", &self.junit)?,
             prometheus: checked("--prometheus", &self.prometheus)?,
             out_json: checked("--out_json_file", &out_json)?.map(|destination| {
-                let show = Presentation { only: self.output, cycles: self.cycles, cpu: self.cpu, ..Default::default() };
+                let show = Presentation {
+                    only: self.output,
+                    cycles: self.cycles,
+                    cpu: self.cpu,
+                    ..Default::default()
+                };
                 OutJson {
                     destination,
-                    look: Look { show, unit: Unit::Gigabits, ..Look::default() },
+                    look: Look {
+                        show,
+                        unit: PerftestUnit::Gigabits,
+                        ..Look::default()
+                    },
                     completion_vector: 0,
                 }
             }),
@@ -190,8 +237,17 @@ impl ResultFlags {
             if path.as_os_str() == "-" {
                 return Ok(Box::new(std::io::stdout()));
             }
-            let file = std::fs::File::options().create(true).append(true).open(path);
-            Ok(Box::new(file.map_err(|cause| error!(Usage, "cannot write --json-lines {}: {cause}", path.display()))?))
+            let file = std::fs::File::options()
+                .create(true)
+                .append(true)
+                .open(path);
+            Ok(Box::new(file.map_err(|cause| {
+                error!(
+                    Usage,
+                    "cannot write --json-lines {}: {cause}",
+                    path.display()
+                )
+            })?))
         };
         self.json_lines.as_ref().map(open).transpose()
     }
@@ -202,9 +258,15 @@ impl Documents {
     pub fn write(&self, report: &Report) -> Result<()> {
         let written = [
             self.json.as_ref().map(|file| file.write_json(report)),
-            self.junit.as_ref().map(|file| file.write(&verdict::junit(report)?)),
-            self.prometheus.as_ref().map(|file| file.write(&verdict::prometheus(report))),
-            self.out_json.as_ref().map(|file| file.write_last(&report.body)),
+            self.junit
+                .as_ref()
+                .map(|file| file.write(&render::junit::junit(report)?)),
+            self.prometheus
+                .as_ref()
+                .map(|file| file.write(&render::prometheus::prometheus(report))),
+            self.out_json
+                .as_ref()
+                .map(|file| file.write_last(&report.body)),
         ];
         written.into_iter().flatten().collect()
     }

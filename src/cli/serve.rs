@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::site::SiteFlags;
+use super::local::LocalFlags;
 use super::values::*;
-use crate::error::Result;
-use crate::host::{Port, inventory};
-use crate::output::{self, Destination};
-use crate::plan::{MOST_QPS, MOST_THREADS};
-use crate::report::Document;
-use crate::session::{self, Caps, Deaf, Job};
-use crate::terminal::{Live, devices};
-use crate::wait;
+use crate::host::inventory;
+use crate::model::error::Result;
+use crate::model::plan::{MAX_QPS, MAX_THREADS};
+use crate::model::port::Port;
+use crate::model::report::Document;
+use crate::render::terminal::{Live, devices};
+use crate::session::{self, Caps, Job, NoObserver};
+use crate::sys::wait;
+use crate::text::output::{self, Destination};
 
 const CAPS: &str = "Caps on each client";
 
@@ -45,10 +46,10 @@ pub struct Serve {
     #[arg(long, value_name = "BYTES", default_value = "4G", value_parser = size::<u64>(1..=1 << 50), help_heading = CAPS)]
     max_memory: u64,
     /// Queue pairs
-    #[arg(long, value_name = "N", default_value = "16384", value_parser = whole::<u32>(1..=MOST_QPS.into()), help_heading = CAPS)]
+    #[arg(long, value_name = "N", default_value = "16384", value_parser = whole::<u32>(1..=MAX_QPS.into()), help_heading = CAPS)]
     max_qps: u32,
     /// Worker threads
-    #[arg(long, value_name = "N", default_value = "64", value_parser = whole::<u32>(1..=MOST_THREADS.into()), help_heading = CAPS)]
+    #[arg(long, value_name = "N", default_value = "64", value_parser = whole::<u32>(1..=MAX_THREADS.into()), help_heading = CAPS)]
     max_threads: u32,
     /// Time from its turn to its goodbye
     #[arg(long, value_name = "SECONDS", default_value = "3600", value_parser = seconds(1.0), help_heading = CAPS)]
@@ -60,7 +61,7 @@ pub struct Serve {
     #[arg(long, value_name = "N", default_value = "64", value_parser = whole::<usize>(0..=4096), help_heading = CAPS)]
     max_waiting: usize,
     #[command(flatten)]
-    site: SiteFlags,
+    local: LocalFlags,
 }
 
 #[derive(Default, Serialize)]
@@ -88,9 +89,19 @@ impl Serve {
             duration: Some(self.max_duration),
             frame_bytes: self.max_frame,
         };
-        let (job, mut deaf) = (Job { site: self.site.site()?, caps, ..Job::default() }, Deaf);
-        let mut live = Live::new(&mut deaf);
-        live.ready_file = self.ready_file.map(|path| Destination::checked("--ready-file", &path)).transpose()?;
+        let (job, mut no_observer) = (
+            Job {
+                local: self.local.local()?,
+                caps,
+                ..Job::default()
+            },
+            NoObserver,
+        );
+        let mut live = Live::new(&mut no_observer);
+        live.ready_file = self
+            .ready_file
+            .map(|path| Destination::checked("--ready-file", &path))
+            .transpose()?;
         // Waiting callers alone can hold more descriptors than the usual soft limit.
         crate::cluster::allow_many_files();
         wait::catch_signals();
@@ -99,7 +110,9 @@ impl Serve {
 }
 
 fn list_devices(json: Option<PathBuf>) -> Result<()> {
-    let json = json.map(|path| Destination::checked("--json", &path)).transpose()?;
+    let json = json
+        .map(|path| Destination::checked("--json", &path))
+        .transpose()?;
     let mut document = Document::new(Devices::default());
     match inventory::ports() {
         Ok(ports) => document.body.ports = ports,

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::PossibleValuesParser;
 
-use crate::error::{CHECK_FAILED, Result, bail};
-use crate::output::{self, Destination, printable};
-use crate::report::Document;
-use crate::verdict::Thresholds;
-use crate::view::compare::{self, Comparison, Rules, WORKLOAD};
-use crate::view::{self, Documents, Format};
+use crate::analysis::compare::{self, Comparison, Rules, WORKLOAD};
+use crate::analysis::stored::Documents;
+use crate::analysis::thresholds::Thresholds;
+use crate::model::error::{CHECK_FAILED, Result, bail};
+use crate::model::report::Document;
+use crate::render;
+use crate::render::Format;
+use crate::text::output::{self, Destination, printable};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -105,7 +107,9 @@ impl Command {
         match self {
             Self::Report(report) => report.run(),
             Self::Compare(compare) => compare.run(),
-            Self::Schema { cluster } => Destination::Stdout.write_json(&view::schema(cluster)).map(|()| 0),
+            Self::Schema { cluster } => Destination::Stdout
+                .write_json(&render::schema::schema(cluster))
+                .map(|()| 0),
         }
     }
 }
@@ -113,10 +117,25 @@ impl Command {
 impl Report {
     fn run(self) -> Result<u8> {
         let outputs = self.outputs()?;
-        let mut documents = view::load(&self.files)?;
-        let Self { min_gbits, min_mpps, max_p99_us, min_line_rate_percent, .. } = self;
-        let thresholds = Thresholds { min_gbits, min_mpps, max_p99_us, min_line_rate_percent };
-        let failures = if thresholds.is_empty() { Vec::new() } else { documents.judge(thresholds)? };
+        let mut documents = crate::load::load(&self.files)?;
+        let Self {
+            min_gbits,
+            min_mpps,
+            max_p99_us,
+            min_line_rate_percent,
+            ..
+        } = self;
+        let thresholds = Thresholds {
+            min_gbits,
+            min_mpps,
+            max_p99_us,
+            min_line_rate_percent,
+        };
+        let failures = if thresholds.is_empty() {
+            Vec::new()
+        } else {
+            documents.judge(thresholds)?
+        };
         for (_, destination) in &outputs {
             refuse_to_replace(destination, documents.paths())?;
         }
@@ -125,8 +144,14 @@ impl Report {
         }
         if !outputs.contains(&(Format::Text, Destination::Stdout)) {
             // These must not vanish into a file that has no place for them, such as a CSV.
-            let problems = if thresholds.is_empty() { &documents.troubles() } else { &failures };
-            problems.iter().for_each(|problem| output::warn(printable(problem)));
+            let problems = if thresholds.is_empty() {
+                &documents.troubles()
+            } else {
+                &failures
+            };
+            problems
+                .iter()
+                .for_each(|problem| output::warn(printable(problem)));
         }
         Ok(if failures.is_empty() { 0 } else { CHECK_FAILED })
     }
@@ -135,19 +160,33 @@ impl Report {
         let forced = self.format.as_deref().and_then(Format::named);
         let mut outputs = Vec::new();
         for path in &self.output {
-            outputs.push((forced.map_or_else(|| Format::of(path), Ok)?, Destination::checked("-o", path)?));
+            outputs.push((
+                forced.map_or_else(|| Format::of(path), Ok)?,
+                Destination::checked("-o", path)?,
+            ));
         }
-        if outputs.is_empty() && (forced.is_some() || self.junit.as_deref() != Some(Path::new("-"))) {
+        if outputs.is_empty() && (forced.is_some() || self.junit.as_deref() != Some(Path::new("-")))
+        {
             outputs.push((forced.unwrap_or(Format::Text), Destination::Stdout));
         }
         if let Some(path) = &self.junit {
             outputs.push((Format::Junit, Destination::checked("--junit", path)?));
         }
-        if (1..outputs.len()).any(|at| outputs[..at].iter().any(|earlier| earlier.1 == outputs[at].1)) {
-            bail!(Usage, "two outputs go to the same place; give each a file of its own");
+        if (1..outputs.len()).any(|at| {
+            outputs[..at]
+                .iter()
+                .any(|earlier| earlier.1 == outputs[at].1)
+        }) {
+            bail!(
+                Usage,
+                "two outputs go to the same place; give each a file of its own"
+            );
         }
         if self.title.is_some() && !outputs.iter().any(|(format, _)| format.has_title()) {
-            bail!(Usage, "--title needs an .html, .svg or .md output; add one with -o");
+            bail!(
+                Usage,
+                "--title needs an .html, .svg or .md output; add one with -o"
+            );
         }
         Ok(outputs)
     }
@@ -155,14 +194,19 @@ impl Report {
 
 impl Compare {
     fn run(self) -> Result<u8> {
-        let json = self.json.as_deref().map(|path| Destination::checked("--json", path)).transpose()?;
+        let json = self
+            .json
+            .as_deref()
+            .map(|path| Destination::checked("--json", path))
+            .transpose()?;
         let rules = Rules {
             tolerance_percent: self.tolerance,
             tail_tolerance_percent: self.tail_tolerance.unwrap_or(self.tolerance),
             ignored: self.ignore,
             fail_on_missing: self.fail_on_missing,
         };
-        let load = |path: &PathBuf| -> Result<Documents> { view::load(std::slice::from_ref(path)) };
+        let load =
+            |path: &PathBuf| -> Result<Documents> { crate::load::load(std::slice::from_ref(path)) };
         let mut inputs = vec![self.old.clone(), self.new.clone()];
         let document = match load(&self.old).and_then(|old| Ok((old, load(&self.new)?))) {
             Ok((old, new)) => {
@@ -183,16 +227,25 @@ impl Compare {
             return Err(error);
         }
         if json != Some(Destination::Stdout) {
-            output::print(compare::to_text(&document));
+            output::print(render::comparison::to_text(&document));
         }
         Ok(document.exit_code(document.body.passed))
     }
 }
 
-fn refuse_to_replace<'a>(destination: &Destination, mut inputs: impl Iterator<Item = &'a Path>) -> Result<()> {
-    let Destination::File(target) = destination else { return Ok(()) };
+fn refuse_to_replace<'a>(
+    destination: &Destination,
+    mut inputs: impl Iterator<Item = &'a Path>,
+) -> Result<()> {
+    let Destination::File(target) = destination else {
+        return Ok(());
+    };
     match inputs.find(|input| input.canonicalize().is_ok_and(|input| input == *target)) {
-        Some(input) => bail!(Usage, "the output would replace the report {}; name another file", input.display()),
+        Some(input) => bail!(
+            Usage,
+            "the output would replace the report {}; name another file",
+            input.display()
+        ),
         None => Ok(()),
     }
 }

@@ -3,20 +3,23 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 
-use super::site::{SiteFlags, read_text};
+use super::local::{LocalFlags, read_text};
 use super::values::*;
-use crate::error::{Result, bail, error};
 use crate::host::route::as_gid;
-use crate::plan::{Draft, MOST_PAYLOAD_WORDS, MOST_QPS, MOST_SECONDS, MOST_THREADS, Plan, Sizes};
-use crate::spec::{
-    self, AtomicOperation, Direction, Exchange, Metric, Posting, PostingMethod, Rate, Stop, Test, Transport, Verb,
+use crate::model::error::{Result, bail, error};
+use crate::model::plan::{
+    Draft, MAX_PAYLOAD_WORDS, MAX_QPS, MAX_SECONDS, MAX_THREADS, Settings, Sizes,
+};
+use crate::model::spec::{
+    self, AtomicOperation, Direction, Exchange, Metric, Posting, PostingMethod, Rate, Stop, Test,
+    Transport, Verb,
 };
 
 const WHAT: &str = "Test (the client's flags win)";
 const QUEUES: &str = "Queues";
 const PACKETS: &str = "Packets";
 const DEEPEST: u64 = 1 << 20;
-/// In the range that RFC 2365 leaves to a site.
+/// In the range that RFC 2365 leaves to a local.
 const DEFAULT_GROUP: Ipv4Addr = Ipv4Addr::new(239, 255, 47, 91);
 
 /// Whose defaults apply.
@@ -34,9 +37,16 @@ enum RateUnit {
 }
 
 fn transport(text: &str) -> Parsed<Transport> {
-    match ["XRC", "DC", "SRD", "RawEth"].iter().find(|name| name.eq_ignore_ascii_case(text)) {
+    match ["XRC", "DC", "SRD", "RawEth"]
+        .iter()
+        .find(|name| name.eq_ignore_ascii_case(text))
+    {
         Some(name) => Err(format!("{name} is not supported; use RC, UC or UD")),
-        None => word(&[("RC", Transport::Rc), ("UC", Transport::Uc), ("UD", Transport::Ud)])(text),
+        None => word(&[
+            ("RC", Transport::Rc),
+            ("UC", Transport::Uc),
+            ("UD", Transport::Ud),
+        ])(text),
     }
 }
 
@@ -46,8 +56,14 @@ fn software_pacing(text: &str) -> Parsed<()> {
 
 /// An address, or perftest's sixteen decimal bytes joined by colons.
 fn group(text: &str) -> Parsed<Ipv6Addr> {
-    let bytes =
-        || <[u8; 16]>::try_from(text.split(':').map(|byte| byte.parse().ok()).collect::<Option<Vec<u8>>>()?).ok();
+    let bytes = || {
+        <[u8; 16]>::try_from(
+            text.split(':')
+                .map(|byte| byte.parse().ok())
+                .collect::<Option<Vec<u8>>>()?,
+        )
+        .ok()
+    };
     text.parse::<IpAddr>()
         .ok()
         .map(as_gid)
@@ -67,10 +83,10 @@ pub struct WorkloadFlags {
     #[arg(short = 'n', long, value_name = "COUNT", value_parser = whole::<u64>(1..=1 << 46), help_heading = WHAT)]
     iters: Option<u64>,
     /// Measure each size for this long, after a brief warm-up
-    #[arg(short = 'D', long, value_name = "SECONDS", value_parser = decimal(0.01..=MOST_SECONDS), help_heading = WHAT)]
+    #[arg(short = 'D', long, value_name = "SECONDS", value_parser = decimal(0.01..=MAX_SECONDS), help_heading = WHAT)]
     duration: Option<f64>,
     /// Leave this much of -D unmeasured at each end
-    #[arg(short = 'f', long, value_name = "SECONDS", requires = "duration", value_parser = decimal(0.0..=MOST_SECONDS), help_heading = WHAT)]
+    #[arg(short = 'f', long, value_name = "SECONDS", requires = "duration", value_parser = decimal(0.0..=MAX_SECONDS), help_heading = WHAT)]
     margin: Option<f64>,
     /// Run until a signal, with a row every -D seconds [default: 5]
     #[arg(long = "run_infinitely", conflicts_with = "margin", help_heading = WHAT)]
@@ -79,7 +95,7 @@ pub struct WorkloadFlags {
     #[arg(long, value_name = "N", value_parser = whole::<u32>(1..=1000), help_heading = WHAT)]
     repeat: Option<u32>,
     /// Length of the intervals in the report [default: 1]
-    #[arg(long, value_name = "SECONDS", value_parser = decimal(0.01..=MOST_SECONDS), help_heading = WHAT)]
+    #[arg(long, value_name = "SECONDS", value_parser = decimal(0.01..=MAX_SECONDS), help_heading = WHAT)]
     interval: Option<f64>,
     /// Transport, as in --connection=<RC/UC/UD> [default: RC]
     #[arg(short = 'c', long, value_name = "TYPE", value_parser = transport, help_heading = WHAT)]
@@ -139,10 +155,10 @@ pub struct WorkloadFlags {
     burst: Option<u32>,
 
     /// QPs in all, spread over the threads [default: one each]
-    #[arg(short = 'q', long, value_name = "COUNT", value_parser = whole::<u32>(1..=MOST_QPS.into()), help_heading = QUEUES)]
+    #[arg(short = 'q', long, value_name = "COUNT", value_parser = whole::<u32>(1..=MAX_QPS.into()), help_heading = QUEUES)]
     qp: Option<u32>,
     /// Pinned workers in all, spread over the rails [default: one each]
-    #[arg(long, value_name = "COUNT", value_parser = whole::<u32>(1..=MOST_THREADS.into()), help_heading = QUEUES)]
+    #[arg(long, value_name = "COUNT", value_parser = whole::<u32>(1..=MAX_THREADS.into()), help_heading = QUEUES)]
     threads: Option<u32>,
     /// Depth of each send queue [default: 128]
     #[arg(short = 't', long = "tx-depth", value_name = "DEPTH", value_parser = whole::<u32>(1..=DEEPEST), help_heading = QUEUES)]
@@ -217,27 +233,45 @@ impl WorkloadFlags {
         &self,
         test: Test,
         style: Style,
-        site: &SiteFlags,
+        local: &LocalFlags,
         exchange: Exchange,
         notes: &mut Vec<String>,
     ) -> Result<Draft> {
-        let transport = self.connection.unwrap_or(if self.mcg { Transport::Ud } else { Transport::Rc });
-        self.refuse_unsuited(test, transport, site)?;
-        if let Some(Posting::Only(method)) = site.posting
+        let transport = self.connection.unwrap_or(if self.mcg {
+            Transport::Ud
+        } else {
+            Transport::Rc
+        });
+        self.refuse_unsuited(test, transport, local)?;
+        if let Some(Posting::Only(method)) = local.posting
             && method != PostingMethod::Send
             && self.old_post_send
         {
-            bail!(Usage, "--posting {method} and --use_old_post_send ask for different methods; leave one out");
+            bail!(
+                Usage,
+                "--posting {method} and --use_old_post_send ask for different methods; leave one out"
+            );
         }
         let (stream, stop) = (test.metric == Metric::Bandwidth, self.stop(test, style)?);
         let overrides = [
-            (self.all && self.size.is_some() && !self.endless, "-a overrides -s"),
-            (self.iters.is_some() && !matches!(stop, Stop::Count { .. }), "-D and --run_infinitely override -n"),
+            (
+                self.all && self.size.is_some() && !self.endless,
+                "-a overrides -s",
+            ),
+            (
+                self.iters.is_some() && !matches!(stop, Stop::Count { .. }),
+                "-D and --run_infinitely override -n",
+            ),
             (self.all && self.endless, "--run_infinitely overrides -a"),
         ];
-        notes.extend(overrides.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.into()));
+        notes.extend(
+            overrides
+                .into_iter()
+                .filter(|(applies, _)| *applies)
+                .map(|(_, note)| note.into()),
+        );
         let stock = style == Style::Perftest;
-        let plan = Plan {
+        let plan = Settings {
             verb: test.verb,
             metric: test.metric,
             transport,
@@ -253,31 +287,44 @@ impl WorkloadFlags {
             stop,
             warm_up_messages: match stop {
                 _ if self.warm_up => self.tx_depth.unwrap_or(128).into(),
-                Stop::Count { messages_per_qp } if !stream && !stock => (messages_per_qp / 20).clamp(1, 1000),
+                Stop::Count { messages_per_qp } if !stream && !stock => {
+                    (messages_per_qp / 20).clamp(1, 1000)
+                }
                 _ => 0,
             },
-            interval_seconds: self.interval.or(self.endless.then(|| self.duration.unwrap_or(5.0))).unwrap_or(1.0),
+            interval_seconds: self
+                .interval
+                .or(self.endless.then(|| self.duration.unwrap_or(5.0)))
+                .unwrap_or(1.0),
             threads: self.threads.unwrap_or(1),
-            qps: self.qp.unwrap_or(1) * if site.dual_port { 2 } else { 1 },
-            post_list: self.post_list.or((stock && stream).then_some(1)).filter(|&list| stream || list > 1),
+            qps: self.qp.unwrap_or(1) * if local.dual_port { 2 } else { 1 },
+            post_list: self
+                .post_list
+                .or((stock && stream).then_some(1))
+                .filter(|&list| stream || list > 1),
             recv_post_list: self.recv_post_list,
             poll_batch: self.poll_batch.unwrap_or(64),
             inline_bytes: self.inline.or((stock && stream).then_some(0)),
             outstanding_reads: self.outs,
             service_level: self.sl.unwrap_or(0),
-            pkey_index: site.pkey_index.unwrap_or(0),
+            pkey_index: local.pkey_index.unwrap_or(0),
             tos: self.traffic_class()?,
-            flow_labels: self.flow_labels.clone().map_or(Vec::new(), |labels| labels.0),
+            flow_labels: self
+                .flow_labels
+                .clone()
+                .map_or(Vec::new(), |labels| labels.0),
             qp_timeout: self.qp_timeout.unwrap_or(14),
             retry_count: self.retry_count.unwrap_or(7),
             srq: self.srq,
             mr_per_qp: self.mr_per_qp,
             events: self.events,
             old_post_send: self.old_post_send,
-            rate_limit: self.rate_limit.map(|rate| match self.rate_unit.unwrap_or(RateUnit::Gigabits) {
-                RateUnit::Mebibytes => Rate::GbitPerS(rate * f64::from(8 << 20) / 1e9),
-                RateUnit::Gigabits => Rate::GbitPerS(rate),
-                RateUnit::Packets => Rate::MessagesPerS(rate),
+            rate_limit: self.rate_limit.map(|rate| {
+                match self.rate_unit.unwrap_or(RateUnit::Gigabits) {
+                    RateUnit::Mebibytes => Rate::GbitPerS(rate * f64::from(8 << 20) / 1e9),
+                    RateUnit::Gigabits => Rate::GbitPerS(rate),
+                    RateUnit::Packets => Rate::MessagesPerS(rate),
+                }
             }),
             burst_messages: self.burst,
             latency_gap_us: self.latency_gap.unwrap_or(0),
@@ -286,11 +333,13 @@ impl WorkloadFlags {
             payload_words: self.payload_words()?,
             latency_under_load: self.latency_under_load,
             tcp_baseline: self.tcp_baseline,
-            multicast_gid: self.mcg.then(|| self.group.unwrap_or(DEFAULT_GROUP.to_ipv6_mapped())),
-            ..Plan::default()
+            multicast_gid: self
+                .mcg
+                .then(|| self.group.unwrap_or(DEFAULT_GROUP.to_ipv6_mapped())),
+            ..Settings::default()
         };
         Ok(Draft {
-            plan,
+            settings: plan,
             sizes: match &self.size {
                 _ if self.all && !self.endless => Sizes::All,
                 Some(sizes) => Sizes::Listed(sizes.0.clone()),
@@ -306,16 +355,32 @@ impl WorkloadFlags {
 
     fn stop(&self, test: Test, style: Style) -> Result<Stop> {
         let Some(seconds) = self.duration.filter(|_| !self.endless) else {
-            let usual = if test == (Test { verb: Verb::Write, metric: Metric::Bandwidth }) { 5000 } else { 1000 };
+            let usual = if test
+                == (Test {
+                    verb: Verb::Write,
+                    metric: Metric::Bandwidth,
+                }) {
+                5000
+            } else {
+                1000
+            };
             return Ok(if self.endless {
                 Stop::Never
             } else {
-                Stop::Count { messages_per_qp: self.iters.unwrap_or(usual) }
+                Stop::Count {
+                    messages_per_qp: self.iters.unwrap_or(usual),
+                }
             });
         };
-        match self.margin.or((style == Style::Perftest).then(|| (seconds / 4.0).floor())) {
+        match self
+            .margin
+            .or((style == Style::Perftest).then(|| (seconds / 4.0).floor()))
+        {
             Some(margin) if seconds <= 2.0 * margin => {
-                bail!(Usage, "-f {margin} at each end leaves nothing of -D {seconds}; lower -f")
+                bail!(
+                    Usage,
+                    "-f {margin} at each end leaves nothing of -D {seconds}; lower -f"
+                )
             }
             Some(margin) => Ok(Stop::Time {
                 warm_up_seconds: margin,
@@ -327,55 +392,128 @@ impl WorkloadFlags {
     }
 
     fn traffic_class(&self) -> Result<Option<u8>> {
-        let mut given = [self.tos, self.tclass, self.dscp.map(|dscp| dscp * 4)].into_iter().flatten();
+        let mut given = [self.tos, self.tclass, self.dscp.map(|dscp| dscp * 4)]
+            .into_iter()
+            .flatten();
         let first = given.next();
         if given.any(|other| Some(other) != first) {
-            bail!(Usage, "-T, --tclass and --dscp set one byte, and they disagree; give only one");
+            bail!(
+                Usage,
+                "-T, --tclass and --dscp set one byte, and they disagree; give only one"
+            );
         }
         Ok(first)
     }
 
     fn payload_words(&self) -> Result<Vec<u32>> {
-        let Some(path) = &self.payload else { return Ok(Vec::new()) };
+        let Some(path) = &self.payload else {
+            return Ok(Vec::new());
+        };
         let words = spec::payload_words(&read_text("--payload_file_path", path, 1 << 20)?);
-        match words.map_err(|cause| error!(Usage, "--payload_file_path {}: {cause}", path.display()))? {
-            words if words.len() > MOST_PAYLOAD_WORDS => {
-                bail!(Usage, "--payload_file_path takes at most {MOST_PAYLOAD_WORDS} words")
+        match words
+            .map_err(|cause| error!(Usage, "--payload_file_path {}: {cause}", path.display()))?
+        {
+            words if words.len() > MAX_PAYLOAD_WORDS => {
+                bail!(
+                    Usage,
+                    "--payload_file_path takes at most {MAX_PAYLOAD_WORDS} words"
+                )
             }
             words => Ok(words),
         }
     }
 
     /// A flag that would have no effect on this test is an error.
-    fn refuse_unsuited(&self, test: Test, transport: Transport, site: &SiteFlags) -> Result<()> {
+    fn refuse_unsuited(&self, test: Test, transport: Transport, local: &LocalFlags) -> Result<()> {
         let (verb, stream) = (test.verb, test.metric == Metric::Bandwidth);
         let fetches = matches!(verb, Verb::Read | Verb::Atomic);
-        let receives = verb == Verb::Send || self.write_immediate || (self.verify && verb == Verb::Write && stream);
+        let receives = verb == Verb::Send
+            || self.write_immediate
+            || (self.verify && verb == Verb::Write && stream);
         let with_receives = "tests with receives: sends, or --write_with_imm";
         let unsuited = [
-            (self.send_immediate && verb != Verb::Send, "--send_with_imm", "send tests"),
-            (self.write_immediate && verb != Verb::Write, "--write_with_imm", "write tests"),
-            (self.atomic.is_some() && verb != Verb::Atomic, "-A", "atomic tests"),
-            (self.outs.is_some() && !fetches, "-o", "read and atomic tests"),
-            (self.inline > Some(0) && fetches, "-I", "send and write tests"),
-            (self.payload.is_some() && verb == Verb::Atomic, "--payload_file_path", "send, write and read tests"),
+            (
+                self.send_immediate && verb != Verb::Send,
+                "--send_with_imm",
+                "send tests",
+            ),
+            (
+                self.write_immediate && verb != Verb::Write,
+                "--write_with_imm",
+                "write tests",
+            ),
+            (
+                self.atomic.is_some() && verb != Verb::Atomic,
+                "-A",
+                "atomic tests",
+            ),
+            (
+                self.outs.is_some() && !fetches,
+                "-o",
+                "read and atomic tests",
+            ),
+            (
+                self.inline > Some(0) && fetches,
+                "-I",
+                "send and write tests",
+            ),
+            (
+                self.payload.is_some() && verb == Verb::Atomic,
+                "--payload_file_path",
+                "send, write and read tests",
+            ),
             (self.rx_depth > Some(1) && !receives, "-r", with_receives),
-            (self.recv_post_list > Some(1) && !receives, "--recv_post_list", with_receives),
-            (self.latency_gap.is_some() && stream, "--latency_gap", "latency tests"),
+            (
+                self.recv_post_list > Some(1) && !receives,
+                "--recv_post_list",
+                with_receives,
+            ),
+            (
+                self.latency_gap.is_some() && stream,
+                "--latency_gap",
+                "latency tests",
+            ),
             (self.bidirectional && !stream, "-b", "bandwidth tests"),
             (self.qp > Some(1) && !stream, "-q", "bandwidth tests"),
-            (self.threads > Some(1) && !stream, "--threads", "bandwidth tests"),
+            (
+                self.threads > Some(1) && !stream,
+                "--threads",
+                "bandwidth tests",
+            ),
             (self.post_list > Some(1) && !stream, "-l", "bandwidth tests"),
-            (self.rate_limit.is_some() && !stream, "--rate_limit", "bandwidth tests; use --latency_gap"),
-            (self.flow_control && !stream, "--flow-control", "bandwidth tests"),
-            (self.latency_under_load && !stream, "--latency-under-load", "bandwidth tests"),
-            (self.qp_timeout.is_some() && transport != Transport::Rc, "-u", "RC"),
-            (self.retry_count.is_some() && transport != Transport::Rc, "--retry_count", "RC"),
-            (site.vector.is_some() && !self.events, "-X", "runs with -e"),
+            (
+                self.rate_limit.is_some() && !stream,
+                "--rate_limit",
+                "bandwidth tests; use --latency_gap",
+            ),
+            (
+                self.flow_control && !stream,
+                "--flow-control",
+                "bandwidth tests",
+            ),
+            (
+                self.latency_under_load && !stream,
+                "--latency-under-load",
+                "bandwidth tests",
+            ),
+            (
+                self.qp_timeout.is_some() && !transport.is_reliable(),
+                "-u",
+                "RC",
+            ),
+            (
+                self.retry_count.is_some() && !transport.is_reliable(),
+                "--retry_count",
+                "RC",
+            ),
+            (local.vector.is_some() && !self.events, "-X", "runs with -e"),
         ];
         match unsuited.iter().find(|(applies, ..)| *applies) {
             Some((_, flag, place)) => {
-                bail!(Usage, "{flag} has no meaning in this {test} over {transport}; it is for {place}")
+                bail!(
+                    Usage,
+                    "{flag} has no meaning in this {test} over {transport}; it is for {place}"
+                )
             }
             None => Ok(()),
         }

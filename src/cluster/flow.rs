@@ -6,12 +6,12 @@ use crossbeam::channel::{Receiver, RecvTimeoutError};
 
 use super::message::{Account, Order};
 use super::window;
-use crate::error::{Result, bail};
-use crate::report::Report;
-use crate::report::cluster::Flow;
-use crate::session::{self, Job, Observer, Pulse};
-use crate::spec::{Direction, Metric, Verb};
-use crate::wait;
+use crate::model::error::{Result, bail};
+use crate::model::report::Report;
+use crate::model::report::cluster::Flow;
+use crate::model::spec::{Direction, Metric, Verb};
+use crate::session::{self, Job, LiveProgress, Observer};
+use crate::sys::wait;
 
 struct Barrier<'a> {
     announce: &'a dyn Fn(),
@@ -39,40 +39,68 @@ impl Observer for Barrier<'_> {
     }
 
     /// A pulse is late by however long ago its last completion was, so the earliest estimate is the best.
-    fn pulse(&mut self, pulse: Pulse) {
+    fn progress(&mut self, pulse: LiveProgress) {
         let estimate = self.released_at.elapsed().as_secs_f64() - pulse.seconds;
-        self.opened_at = Some(self.opened_at.map_or(estimate, |earlier| earlier.min(estimate)));
+        self.opened_at = Some(
+            self.opened_at
+                .map_or(estimate, |earlier| earlier.min(estimate)),
+        );
     }
 }
 
 /// A read's client is the end that the data travels to.
 pub fn client_receives(job: &Job) -> bool {
-    job.draft.plan.verb == Verb::Read
+    job.draft.settings.verb == Verb::Read
 }
 
 /// `announce` tells the coordinator that the flow waits for `go`.
 pub fn run(mut job: Job, order: Order, announce: &dyn Fn(), go: Receiver<Instant>) -> Account {
-    job.site.control_port = order.server.port();
+    job.local.control_port = order.server.port();
     let host = match order.server {
-        std::net::SocketAddr::V6(server) if server.scope_id() != 0 => format!("{}%{}", server.ip(), server.scope_id()),
+        std::net::SocketAddr::V6(server) if server.scope_id() != 0 => {
+            format!("{}%{}", server.ip(), server.scope_id())
+        }
         server => server.ip().to_string(),
     };
-    let mut barrier = Barrier { announce, go, released_at: Instant::now(), opened_at: None };
+    let mut barrier = Barrier {
+        announce,
+        go,
+        released_at: Instant::now(),
+        opened_at: None,
+    };
     let report = session::client(&job, &host, &mut barrier);
     account(&job, report, barrier.opened_at, order.describe)
 }
 
 fn account(job: &Job, report: Report, opened_at: Option<f64>, describe: bool) -> Account {
-    let (run, plan) = (report.body, &job.draft.plan);
-    let mut codes: Vec<String> = report.findings.iter().map(|finding| finding.code.clone()).collect();
+    let (run, plan) = (report.body, &job.draft.settings);
+    let mut codes: Vec<String> = report
+        .findings
+        .iter()
+        .map(|finding| finding.code.clone())
+        .collect();
     codes.dedup();
-    let mut flow = Flow { error: report.error, findings: codes, ..Flow::default() };
+    let mut flow = Flow {
+        error: report.error,
+        findings: codes,
+        ..Flow::default()
+    };
     let mut timeline = Vec::new();
     if let Some(outcome) = run.results.first() {
         let (measured, is_stream) = (&outcome.measurement, plan.metric == Metric::Bandwidth);
-        let latency = outcome.latency_us.as_ref().or(outcome.loaded_latency_us.as_ref());
-        let backward = if client_receives(job) { &outcome.local } else { &outcome.remote };
-        let backward = backward.sent.as_ref().filter(|_| plan.direction == Direction::Both);
+        let latency = outcome
+            .latency_us
+            .as_ref()
+            .or(outcome.loaded_latency_us.as_ref());
+        let backward = if client_receives(job) {
+            &outcome.local
+        } else {
+            &outcome.remote
+        };
+        let backward = backward
+            .sent
+            .as_ref()
+            .filter(|_| plan.direction == Direction::Both);
         flow = Flow {
             size_bytes: Some(outcome.size_bytes),
             messages: Some(measured.messages),
@@ -80,14 +108,19 @@ fn account(job: &Job, report: Report, opened_at: Option<f64>, describe: bool) ->
             gbit_per_s: is_stream.then_some(measured.gbit_per_s),
             mpps: is_stream.then_some(measured.mpps),
             reverse_gbit_per_s: backward.map(|sent| sent.gbit_per_s),
-            line_rate_percent: outcome.ceiling.as_ref().and_then(|ceiling| ceiling.reached_percent),
+            line_rate_percent: outcome
+                .ceiling
+                .as_ref()
+                .and_then(|ceiling| ceiling.reached_percent),
             lost_messages: outcome.lost_messages,
             p50_us: latency.map(|latency| latency.p50),
             p99_us: latency.map(|latency| latency.p99),
             ..flow
         };
         // Each flow reports its own median repeat, and those did not run together.
-        if let Some(opened_at) = opened_at.filter(|_| is_stream && plan.repeat == 1 && flow.error.is_none()) {
+        if let Some(opened_at) =
+            opened_at.filter(|_| is_stream && plan.repeat == 1 && flow.error.is_none())
+        {
             timeline = window::timeline(measured, outcome.size_bytes, opened_at);
         }
     }
@@ -96,8 +129,13 @@ fn account(job: &Job, report: Report, opened_at: Option<f64>, describe: bool) ->
         timeline,
         findings: report.findings,
         notes: run.notes,
-        hosts: [&run.local, &run.remote].map(|end| end.as_ref().map(|end| end.host.clone()).unwrap_or_default()),
+        hosts: [&run.local, &run.remote]
+            .map(|end| end.as_ref().map(|end| end.host.clone()).unwrap_or_default()),
         settings: run.settings.filter(|_| describe),
-        ends: run.local.zip(run.remote).filter(|_| describe).map(Into::into),
+        ends: run
+            .local
+            .zip(run.remote)
+            .filter(|_| describe)
+            .map(Into::into),
     }
 }

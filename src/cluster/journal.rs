@@ -5,9 +5,9 @@ use std::io::{BufRead, BufReader, BufWriter, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use crate::error::{Error, Result, error};
-use crate::output::Destination;
-use crate::report::cluster::{ClusterReport, Flow, Standing};
+use crate::model::error::{Error, Result, error};
+use crate::model::report::cluster::{ClusterReport, Flow, Standing};
+use crate::text::output::Destination;
 
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
 /// Only a key of the top level has this indent, and no string holds a line break.
@@ -16,7 +16,9 @@ const FLOWS_KEY: &str = "\n  \"flows\": [";
 /// The report's text before its flows and after them. The flows go between, one on each line.
 fn halves(report: &ClusterReport) -> (String, String) {
     let text = serde_json::to_string_pretty(report).expect("a report has only text keys");
-    let (head, tail) = text.split_once(FLOWS_KEY).expect("a cluster's report has flows");
+    let (head, tail) = text
+        .split_once(FLOWS_KEY)
+        .expect("a cluster's report has flows");
     (format!("{head}{FLOWS_KEY}"), format!("\n  {tail}\n"))
 }
 
@@ -26,7 +28,10 @@ fn write_flow(out: &mut impl Write, flow: &Flow, is_first: bool) -> std::io::Res
 }
 
 fn unwritable(cause: std::io::Error) -> Error {
-    error!(Resource, "cannot keep the finished rounds on disk: {cause}; free space, or give --json a file elsewhere")
+    error!(
+        Resource,
+        "cannot keep the finished rounds on disk: {cause}; free space, or give --json a file elsewhere"
+    )
 }
 
 pub struct Journal {
@@ -42,7 +47,10 @@ impl Journal {
     /// The journal is the `--json` file itself where that is a regular file, and otherwise a nameless one.
     pub fn create(report: &ClusterReport, json: Option<&Destination>) -> Result<Self> {
         let mut unfinished = report.clone();
-        unfinished.fail(error!(Other, "the run is still going, or its coordinator died; these rounds had finished"));
+        unfinished.fail(error!(
+            Other,
+            "the run is still going, or its coordinator died; these rounds had finished"
+        ));
         let (head, tail) = halves(&unfinished);
         let file = match json {
             Some(json @ Destination::File(path)) => {
@@ -52,7 +60,13 @@ impl Journal {
             _ => tempfile::tempfile(),
         };
         let span = head.len() as u64..head.len() as u64;
-        Ok(Self { file: file.map_err(unwritable)?, span, tail, count: 0, synced_at: Instant::now() })
+        Ok(Self {
+            file: file.map_err(unwritable)?,
+            span,
+            tail,
+            count: 0,
+            synced_at: Instant::now(),
+        })
     }
 
     /// One write replaces the closing brackets with the flows and new brackets.
@@ -93,13 +107,25 @@ impl Journal {
     }
 
     /// Writes `report`, which holds no flows itself, with those of the journal.
-    pub fn publish(&self, report: &ClusterReport, to: &Destination, verdict: impl Fn(&Flow) -> Standing) -> Result<()> {
+    pub fn publish(
+        &self,
+        report: &ClusterReport,
+        to: &Destination,
+        verdict: impl Fn(&Flow) -> Standing,
+    ) -> Result<()> {
         let ((head, tail), mut is_first) = (halves(report), true);
         to.write_with(|out| {
             let mut out = BufWriter::new(out);
             out.write_all(head.as_bytes())?;
             self.try_each(|flow| {
-                write_flow(&mut out, &Flow { verdict: Some(verdict(&flow)), ..flow }, std::mem::take(&mut is_first))
+                write_flow(
+                    &mut out,
+                    &Flow {
+                        verdict: Some(verdict(&flow)),
+                        ..flow
+                    },
+                    std::mem::take(&mut is_first),
+                )
             })?;
             out.write_all(tail.as_bytes()).and_then(|()| out.flush())
         })

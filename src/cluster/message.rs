@@ -5,10 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use crate::control::{Channel, Message, Progress, frame};
-use crate::error::{Error, Result};
-use crate::plan::Plan;
-use crate::report::cluster::Flow;
-use crate::report::{End, Finding};
+use crate::model::error::{Error, Result};
+use crate::model::plan::Settings;
+use crate::model::report::cluster::Flow;
+use crate::model::report::{End, Finding};
 
 /// From a rank. `Beat` and `Failed` are spelled as in [`Message`], so a channel's own heartbeats and parting fit in.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,13 +78,19 @@ pub struct Account {
     pub notes: Vec<String>,
     /// The names that the client and the server give their hosts.
     pub hosts: [String; 2],
-    pub settings: Option<Plan>,
+    pub settings: Option<Settings>,
     pub ends: Option<[End; 2]>,
 }
 
 impl Account {
     pub fn failed(cause: Error) -> Self {
-        Self { flow: Flow { error: Some(cause), ..Flow::default() }, ..Self::default() }
+        Self {
+            flow: Flow {
+                error: Some(cause),
+                ..Flow::default()
+            },
+            ..Self::default()
+        }
     }
 }
 

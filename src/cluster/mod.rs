@@ -1,13 +1,12 @@
 //! Many hosts at once. Each rank runs two-host tests as it is told; the coordinator schedules, records and judges.
 
 mod coordinator;
-mod door;
 mod flow;
 mod gather;
 mod hub;
 mod journal;
-pub mod judge;
 pub mod launcher;
+mod listener;
 mod message;
 pub mod names;
 mod rank;
@@ -22,22 +21,24 @@ mod window;
 use sha2::{Digest, Sha256};
 
 pub use coordinator::{Agenda, Crew, coordinate};
-pub use door::allow_many_files;
+pub use listener::allow_many_files;
 pub use rank::Member;
 
-use crate::error::{Result, error};
+use crate::model::error::{Result, error};
 use crate::session::Job;
-
-pub const MOST_RANKS: usize = 16384;
 
 /// A digest of all that must be the same on every rank.
 fn workload(job: &Job) -> String {
-    format!("{:x}", Sha256::digest(format!("{} {:?}", env!("CARGO_PKG_VERSION"), job.draft)))
+    format!(
+        "{:x}",
+        Sha256::digest(format!("{} {:?}", env!("CARGO_PKG_VERSION"), job.draft))
+    )
 }
 
 pub fn random_key() -> Result<[u8; 32]> {
     let mut key = [0; 32];
-    getrandom::fill(&mut key).map_err(|cause| error!(Resource, "the kernel gave no random bytes: {cause}"))?;
+    getrandom::fill(&mut key)
+        .map_err(|cause| error!(Resource, "the kernel gave no random bytes: {cause}"))?;
     Ok(key)
 }
 
@@ -48,8 +49,8 @@ pub fn fuzz(bytes: &[u8]) {
     let _ = decode::<message::Down>(bytes, DEFAULT_CAP_BYTES);
     if let Ok(Some((message::Up::Done(_, account), _))) = decode(bytes, DEFAULT_CAP_BYTES) {
         window::common(&[&account.timeline, &vec![(0.0, 0.0), (1.0, 1.0)]]);
-        let mut report = crate::report::cluster::ClusterReport::new(Default::default());
+        let mut report = crate::model::report::cluster::ClusterReport::new(Default::default());
         report.body.flows.push(account.flow);
-        let _ = judge::stored(&mut report);
+        let _ = crate::analysis::blame::stored(&mut report);
     }
 }

@@ -2,18 +2,20 @@
 
 use std::collections::HashMap;
 
-use super::MOST_RANKS;
 use super::schedule::Pair;
+use crate::model::report::cluster::MAX_RANKS;
 
 const LONGEST_NAME: usize = 253;
-const MOST_PAIRS: usize = 1 << 20;
+const MAX_PAIRS: usize = 1 << 20;
 
 /// The error names the line, and is worded to follow the name of the list.
 pub type Parsed<Value> = Result<Value, String>;
 
 /// The words of each line that has any, with its number. A separator inside brackets belongs to a range.
 fn lines(text: &str) -> impl Iterator<Item = (usize, Vec<&str>)> {
-    let lines = text.split('\n').flat_map(|line| line.strip_suffix('\r').unwrap_or(line).split('\r'));
+    let lines = text
+        .split('\n')
+        .flat_map(|line| line.strip_suffix('\r').unwrap_or(line).split('\r'));
     let words = lines.map(|line| {
         let mut in_range = false;
         let separates = move |letter: char| {
@@ -21,7 +23,10 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, Vec<&str>)> {
             !in_range && (letter.is_whitespace() || ",;".contains(letter))
         };
         let words = line.split('#').next().unwrap_or(line).split(separates);
-        words.map(|word| word.trim_matches(['"', '\u{feff}'])).filter(|word| !word.is_empty()).collect::<Vec<_>>()
+        words
+            .map(|word| word.trim_matches(['"', '\u{feff}']))
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
     });
     (1..).zip(words).filter(|(_, words)| !words.is_empty())
 }
@@ -32,12 +37,25 @@ fn numbers(ranges: &str) -> Parsed<Vec<String>> {
     for range in ranges.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let [first, last] = [first, last].map(str::trim);
-        let number = |text: &str| text.parse::<u32>().ok().filter(|_| text.len() <= 10 && !text.starts_with('+'));
-        let Some((low, high)) = number(first).zip(number(last)).filter(|(low, high)| low <= high) else {
-            return Err(format!("[{ranges:.40}] is not a rising range of numbers, such as [01-16] or [1,3,5-8]"));
+        let number = |text: &str| {
+            text.parse::<u32>()
+                .ok()
+                .filter(|_| text.len() <= 10 && !text.starts_with('+'))
         };
-        numbers.extend((low..=high).take(MOST_RANKS + 1).map(|number| format!("{number:00$}", first.len())));
-        if numbers.len() > MOST_RANKS {
+        let Some((low, high)) = number(first)
+            .zip(number(last))
+            .filter(|(low, high)| low <= high)
+        else {
+            return Err(format!(
+                "[{ranges:.40}] is not a rising range of numbers, such as [01-16] or [1,3,5-8]"
+            ));
+        };
+        numbers.extend(
+            (low..=high)
+                .take(MAX_RANKS + 1)
+                .map(|number| format!("{number:00$}", first.len())),
+        );
+        if numbers.len() > MAX_RANKS {
             return Err(too_many());
         }
     }
@@ -45,27 +63,38 @@ fn numbers(ranges: &str) -> Parsed<Vec<String>> {
 }
 
 fn too_many() -> String {
-    format!("there are more than the limit of {MOST_RANKS} hosts")
+    format!("there are more than the limit of {MAX_RANKS} hosts")
 }
 
 /// The names that a word such as `rack[1-2]-node[01-16]` stands for. None can be taken for an option or by a shell.
 fn expand(word: &str) -> Parsed<Vec<String>> {
     let (mut names, mut rest) = (vec![String::new()], word);
     while let Some((before, after)) = rest.split_once('[') {
-        let (ranges, after) = after.split_once(']').ok_or_else(|| format!("'{word:.60}' lacks its closing ]"))?;
+        let (ranges, after) = after
+            .split_once(']')
+            .ok_or_else(|| format!("'{word:.60}' lacks its closing ]"))?;
         let numbers = numbers(ranges)?;
-        if names.len() * numbers.len() > MOST_RANKS {
+        if names.len() * numbers.len() > MAX_RANKS {
             return Err(too_many());
         }
         if names[0].len() + before.len() > LONGEST_NAME {
             break;
         }
-        names = names.iter().flat_map(|name| numbers.iter().map(move |end| format!("{name}{before}{end}"))).collect();
+        names = names
+            .iter()
+            .flat_map(|name| {
+                numbers
+                    .iter()
+                    .map(move |end| format!("{name}{before}{end}"))
+            })
+            .collect();
         rest = after;
     }
     let is_plain = |part: &str| {
         part.starts_with(|first: char| first.is_ascii_alphanumeric() || "_:".contains(first))
-            && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-:".contains(letter))
+            && part
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || "._-:".contains(letter))
     };
     let complete = |name: String| match name + rest {
         name if name.len() <= LONGEST_NAME && name.splitn(2, '@').all(is_plain) => Ok(name),
@@ -85,15 +114,21 @@ pub fn without_user(host: &str) -> &str {
 pub fn hosts(text: &str) -> Parsed<Vec<String>> {
     let (mut hosts, mut seen) = (Vec::new(), HashMap::new());
     for (line, words) in lines(text) {
-        let is_slots = |word: &str| ["slots=", "max_slots=", "max-slots="].iter().any(|key| word.starts_with(key));
+        let is_slots = |word: &str| {
+            ["slots=", "max_slots=", "max-slots="]
+                .iter()
+                .any(|key| word.starts_with(key))
+        };
         for word in words.into_iter().filter(|word| !is_slots(word)) {
             for host in expand(word).map_err(|cause| format!("line {line}: {cause}"))? {
                 if let Some(first) = seen.insert(without_user(&host).to_ascii_lowercase(), line) {
-                    return Err(format!("line {line}: {host} is already on line {first}; list each host once"));
+                    return Err(format!(
+                        "line {line}: {host} is already on line {first}; list each host once"
+                    ));
                 }
                 hosts.push(host);
             }
-            if hosts.len() > MOST_RANKS {
+            if hosts.len() > MAX_RANKS {
                 return Err(format!("line {line}: {}", too_many()));
             }
         }
@@ -113,19 +148,39 @@ pub fn pairs(text: &str) -> Parsed<Vec<NamedPair>> {
     for (line, words) in lines(text) {
         let here = |cause: String| format!("line {line}: {cause}");
         let [from, to] = words[..] else {
-            return Err(here(format!("a pair is two hosts or rank numbers, and this line has {}", words.len())));
+            return Err(here(format!(
+                "a pair is two hosts or rank numbers, and this line has {}",
+                words.len()
+            )));
         };
         let (from, to) = (expand(from).map_err(here)?, expand(to).map_err(here)?);
         if from.len() != to.len() && from.len().min(to.len()) > 1 {
-            return Err(here(format!("the ranges hold {} and {} hosts; make them equal", from.len(), to.len())));
+            return Err(here(format!(
+                "the ranges hold {} and {} hosts; make them equal",
+                from.len(),
+                to.len()
+            )));
         }
-        let ends = from.iter().cycle().zip(to.iter().cycle()).take(from.len().max(to.len()));
-        pairs.extend(ends.map(|(from, to)| NamedPair { line, ends: [from.clone(), to.clone()] }));
-        if pairs.len() > MOST_PAIRS {
-            return Err(here(format!("there are more than the limit of {MOST_PAIRS} pairs; use --pattern all-pairs")));
+        let ends = from
+            .iter()
+            .cycle()
+            .zip(to.iter().cycle())
+            .take(from.len().max(to.len()));
+        pairs.extend(ends.map(|(from, to)| NamedPair {
+            line,
+            ends: [from.clone(), to.clone()],
+        }));
+        if pairs.len() > MAX_PAIRS {
+            return Err(here(format!(
+                "there are more than the limit of {MAX_PAIRS} pairs; use --pattern all-pairs"
+            )));
         }
     }
-    if pairs.is_empty() { Err("holds no pair; put two hosts on each line".into()) } else { Ok(pairs) }
+    if pairs.is_empty() {
+        Err("holds no pair; put two hosts on each line".into())
+    } else {
+        Ok(pairs)
+    }
 }
 
 /// Finds ranks by number or by host, in any letter case and with or without the domain.
@@ -137,17 +192,33 @@ pub struct Directory {
 }
 
 fn short(host: &str) -> &str {
-    if host.parse::<std::net::IpAddr>().is_ok() { host } else { host.split('.').next().unwrap_or(host) }
+    if host.parse::<std::net::IpAddr>().is_ok() {
+        host
+    } else {
+        host.split('.').next().unwrap_or(host)
+    }
 }
 
 impl Directory {
     pub fn new<'a>(hosts: impl IntoIterator<Item = Option<&'a str>>) -> Self {
-        let mut directory = Self { size: 0, ranks: HashMap::new(), has_gaps: false };
+        let mut directory = Self {
+            size: 0,
+            ranks: HashMap::new(),
+            has_gaps: false,
+        };
         for (rank, host) in (0..).zip(hosts) {
             directory.size += 1;
             directory.has_gaps |= host.is_none();
-            let Some(host) = host.map(str::to_ascii_lowercase) else { continue };
-            for key in [Some(&host[..]), Some(short(&host)).filter(|short| *short != host)].into_iter().flatten() {
+            let Some(host) = host.map(str::to_ascii_lowercase) else {
+                continue;
+            };
+            for key in [
+                Some(&host[..]),
+                Some(short(&host)).filter(|short| *short != host),
+            ]
+            .into_iter()
+            .flatten()
+            {
                 directory.ranks.entry(key.into()).or_default().push(rank);
             }
         }
@@ -157,30 +228,51 @@ impl Directory {
     /// None for a name that may be that of a rank which never joined.
     pub fn rank(&self, name: &str) -> Parsed<Option<u32>> {
         let key = without_user(name).to_ascii_lowercase();
-        let by_host = self.ranks.get(&key).or_else(|| self.ranks.get(short(&key))).map(Vec::as_slice);
+        let by_host = self
+            .ranks
+            .get(&key)
+            .or_else(|| self.ranks.get(short(&key)))
+            .map(Vec::as_slice);
         match (by_host, name.parse::<u32>()) {
             (Some([rank]), _) => Ok(Some(*rank)),
-            (Some(ranks), _) => Err(format!("{name} runs {} ranks; give a rank's number", ranks.len())),
+            (Some(ranks), _) => Err(format!(
+                "{name} runs {} ranks; give a rank's number",
+                ranks.len()
+            )),
             (None, Ok(rank)) if (rank as usize) < self.size => Ok(Some(rank)),
             (None, Err(_)) if self.has_gaps => Ok(None),
-            _ => Err(format!("{name} is neither a host of this run nor a rank from 0 to {}", self.size - 1)),
+            _ => Err(format!(
+                "{name} is neither a host of this run nor a rank from 0 to {}",
+                self.size - 1
+            )),
         }
     }
 
     /// Also returns the first pair that was left out because a name may be that of a rank which never joined.
     pub fn pairs<'a>(&self, named: &'a [NamedPair]) -> Parsed<(Vec<Pair>, Option<&'a NamedPair>)> {
         let (mut pairs, mut seen, mut left_out) = (Vec::new(), HashMap::new(), None);
-        for pair @ NamedPair { line, ends: [from, to] } in named {
-            let rank = |name| self.rank(name).map_err(|cause| format!("line {line}: {cause}"));
+        for pair @ NamedPair {
+            line,
+            ends: [from, to],
+        } in named
+        {
+            let rank = |name| {
+                self.rank(name)
+                    .map_err(|cause| format!("line {line}: {cause}"))
+            };
             let Some(ranks) = rank(from)?.zip(rank(to)?) else {
                 left_out.get_or_insert(pair);
                 continue;
             };
             if ranks.0 == ranks.1 {
-                return Err(format!("line {line}: {from} is paired with itself; name two hosts"));
+                return Err(format!(
+                    "line {line}: {from} is paired with itself; name two hosts"
+                ));
             }
             if let Some(first) = seen.insert(ranks, line) {
-                return Err(format!("line {line}: {from} to {to} is already on line {first}; list each pair once"));
+                return Err(format!(
+                    "line {line}: {from} to {to} is already on line {first}; list each pair once"
+                ));
             }
             pairs.push(ranks);
         }

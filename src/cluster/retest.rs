@@ -1,11 +1,11 @@
 //! Running flagged flows again with the cluster idle, and each of their ends with a third host.
 
 use super::coordinator::Coordinator;
-use super::judge::Judgement;
-use crate::error::Result;
-use crate::output::{self, printable};
-use crate::report::cluster::{Flow, Link, Purpose, Retest, Standing};
-use crate::view::number::figure;
+use crate::analysis::blame::Judgement;
+use crate::model::error::Result;
+use crate::model::report::cluster::{Flow, Link, Purpose, Retest, Standing};
+use crate::text::number::figure;
+use crate::text::output::{self, printable};
 
 impl Coordinator<'_> {
     /// Judges anew after each batch, since clearing a host leaves its flows to be explained one by one.
@@ -20,12 +20,15 @@ impl Coordinator<'_> {
                 break;
             }
             allowance -= doubts.len();
-            let needs_control = self.report.body.pattern.shares_ports() && self.report.body.retests.is_empty();
+            let needs_control =
+                self.report.body.pattern.shares_ports() && self.report.body.retests.is_empty();
             if let Some(best) = judgement.best.filter(|_| needs_control) {
                 self.alone(best, Purpose::Control)?;
                 judgement.yardstick.learn_from_retests(&self.report.body);
             }
-            doubts.into_iter().try_for_each(|link| self.examine(link, &judgement))?;
+            doubts
+                .into_iter()
+                .try_for_each(|link| self.examine(link, &judgement))?;
         }
         Ok(())
     }
@@ -35,21 +38,27 @@ impl Coordinator<'_> {
     }
 
     fn examine(&mut self, link: Link, judgement: &Judgement) -> Result<()> {
-        let Some(again) = self.alone(link, Purpose::Repeat)? else { return Ok(()) };
+        let Some(again) = self.alone(link, Purpose::Repeat)? else {
+            return Ok(());
+        };
         if judgement.yardstick.alone(&self.report.body, &again) == Standing::Ok {
             return Ok(());
         }
         let witness = |rail: u8| {
-            let others = (0..self.doors.len() as u32).filter(|&rank| ![link.from.0, link.to.0].contains(&rank));
+            let others = (0..self.doors.len() as u32)
+                .filter(|&rank| ![link.from.0, link.to.0].contains(&rank));
             others
                 .filter(|&rank| self.is_present(rank))
                 .map(|rank| (rank, rail))
                 .min_by_key(|&end| judgement.bad_flows(end))
         };
-        let checks =
-            [witness(link.to.1).map(|to| Link { to, ..link }), witness(link.from.1).map(|from| Link { from, ..link })];
+        let checks = [
+            witness(link.to.1).map(|to| Link { to, ..link }),
+            witness(link.from.1).map(|from| Link { from, ..link }),
+        ];
         for check in checks.into_iter().flatten() {
-            let is_same = |done: &Retest| done.purpose == Purpose::CrossCheck && done.flow.link() == check;
+            let is_same =
+                |done: &Retest| done.purpose == Purpose::CrossCheck && done.flow.link() == check;
             if !self.report.body.retests.iter().any(is_same) {
                 self.alone(check, Purpose::CrossCheck)?;
             }
@@ -61,14 +70,25 @@ impl Coordinator<'_> {
         if !self.can_run(link) {
             return Ok(None);
         }
-        let Some(account) = self.round(&[link], None)?.1.pop() else { return Ok(None) };
+        let Some(account) = self.round(&[link], None)?.1.pop() else {
+            return Ok(None);
+        };
         let cluster = &mut self.report.body;
         let result = cluster
             .figure(&account.flow)
-            .map_or("failed".into(), |found| format!("{} {}", figure(found), cluster.unit()));
+            .map_or("failed".into(), |found| {
+                format!("{} {}", figure(found), cluster.unit())
+            });
         let word = ["retest", "cross-check", "control"][purpose as usize];
-        output::warn(printable(&format!("{word} of {} alone: {result}", cluster.link_name(link))));
-        cluster.retests.push(Retest { purpose, flow: account.flow.clone(), findings: account.findings });
+        output::warn(printable(&format!(
+            "{word} of {} alone: {result}",
+            cluster.link_name(link)
+        )));
+        cluster.retests.push(Retest {
+            purpose,
+            flow: account.flow.clone(),
+            findings: account.findings,
+        });
         Ok(Some(account.flow))
     }
 }

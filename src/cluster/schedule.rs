@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use crate::error::{Result, bail};
-use crate::report::cluster::{Link, Pattern};
+use crate::model::error::{Result, bail};
+use crate::model::report::cluster::{Link, Pattern};
 
 /// Each flow of a rank has its own threads, queues and buffers.
-pub const MOST_FLOWS_OF_A_RANK: usize = 2048;
-const MOST_ALL_TO_ALL_RANKS: usize = 128;
+pub const MAX_FLOWS_OF_A_RANK: usize = 2048;
+const MAX_ALL_TO_ALL_RANKS: usize = 128;
 
 pub type Pair = (u32, u32);
 
@@ -41,12 +41,15 @@ pub struct Schedule {
 /// Refuses a pattern that would give one rank more flows at once than a host can drive.
 pub fn check_size(pattern: Pattern, ranks: usize, rails_at_once: usize) -> Result<()> {
     let most = match pattern {
-        Pattern::AllToAll => MOST_ALL_TO_ALL_RANKS.min(MOST_FLOWS_OF_A_RANK / rails_at_once / 2),
-        Pattern::Incast | Pattern::Outcast => MOST_FLOWS_OF_A_RANK / rails_at_once,
+        Pattern::AllToAll => MAX_ALL_TO_ALL_RANKS.min(MAX_FLOWS_OF_A_RANK / rails_at_once / 2),
+        Pattern::Incast | Pattern::Outcast => MAX_FLOWS_OF_A_RANK / rails_at_once,
         _ => return Ok(()),
     };
     if ranks > most {
-        bail!(Usage, "{pattern} runs all its flows at once and takes at most {most} ranks, not {ranks}; use all-pairs");
+        bail!(
+            Usage,
+            "{pattern} runs all its flows at once and takes at most {most} ranks, not {ranks}; use all-pairs"
+        );
     }
     Ok(())
 }
@@ -55,7 +58,12 @@ pub fn check_size(pattern: Pattern, ranks: usize, rails_at_once: usize) -> Resul
 pub fn pack(pairs: &[Pair]) -> Vec<Vec<Pair>> {
     let (mut rounds, mut free_from) = (Vec::<Vec<Pair>>::new(), HashMap::new());
     for &(from, to) in pairs {
-        let round = [from, to].iter().filter_map(|rank| free_from.get(rank)).copied().max().unwrap_or(0);
+        let round = [from, to]
+            .iter()
+            .filter_map(|rank| free_from.get(rank))
+            .copied()
+            .max()
+            .unwrap_or(0);
         free_from.extend([(from, round + 1), (to, round + 1)]);
         rounds.resize_with(rounds.len().max(round + 1), Vec::new);
         rounds[round].push((from, to));
@@ -67,8 +75,13 @@ pub fn pack(pairs: &[Pair]) -> Vec<Vec<Pair>> {
 /// Each place sends in half of its pairs, so that a fault in either direction of a host shows.
 fn tournament(count: usize, round: usize) -> impl Iterator<Item = (usize, usize)> {
     let turning = count.next_multiple_of(2) - 1;
-    let fixed = if round.is_multiple_of(2) { (round, turning) } else { (turning, round) };
-    let facing = (1..=turning / 2).map(move |step| ((round + step) % turning, (round + turning - step) % turning));
+    let fixed = if round.is_multiple_of(2) {
+        (round, turning)
+    } else {
+        (turning, round)
+    };
+    let facing = (1..=turning / 2)
+        .map(move |step| ((round + step) % turning, (round + turning - step) % turning));
     (turning < count).then_some(fixed).into_iter().chain(facing)
 }
 
@@ -85,12 +98,21 @@ impl Schedule {
         let (ranks, count) = (&self.ranks, self.ranks.len());
         let others = |one: u32| ranks.iter().copied().filter(move |&rank| rank != one);
         match self.pattern {
-            Pattern::AllPairs => tournament(count, index).map(|(from, to)| (ranks[from], ranks[to])).collect(),
-            Pattern::Ring => (0..count).map(|place| (ranks[place], ranks[(place + 1) % count])).collect(),
-            Pattern::Bisection => (0..count / 2).map(|place| (ranks[place], ranks[place + count / 2])).collect(),
+            Pattern::AllPairs => tournament(count, index)
+                .map(|(from, to)| (ranks[from], ranks[to]))
+                .collect(),
+            Pattern::Ring => (0..count)
+                .map(|place| (ranks[place], ranks[(place + 1) % count]))
+                .collect(),
+            Pattern::Bisection => (0..count / 2)
+                .map(|place| (ranks[place], ranks[place + count / 2]))
+                .collect(),
             Pattern::Incast => others(self.root).map(|rank| (rank, self.root)).collect(),
             Pattern::Outcast => others(self.root).map(|rank| (self.root, rank)).collect(),
-            Pattern::AllToAll => ranks.iter().flat_map(|&from| others(from).map(move |to| (from, to))).collect(),
+            Pattern::AllToAll => ranks
+                .iter()
+                .flat_map(|&from| others(from).map(move |to| (from, to)))
+                .collect(),
             Pattern::Pairs => self.listed[index].clone(),
         }
     }
@@ -101,7 +123,9 @@ impl Schedule {
         match self.rail_order {
             Rails::Each => rails().map(|rail| vec![(rail, rail)]).collect(),
             Rails::Together => vec![rails().map(|rail| (rail, rail)).collect()],
-            Rails::Across => rails().flat_map(|from| rails().map(move |to| vec![(from, to)])).collect(),
+            Rails::Across => rails()
+                .flat_map(|from| rails().map(move |to| vec![(from, to)]))
+                .collect(),
         }
     }
 
@@ -113,10 +137,16 @@ impl Schedule {
         self.turns().into_iter().flat_map(move |turn| {
             (0..self.pairings()).flat_map(move |index| {
                 let on_rails = |(from, to): Pair| {
-                    turn.iter().map(move |&(from_rail, to_rail)| Link { from: (from, from_rail), to: (to, to_rail) })
+                    turn.iter().map(move |&(from_rail, to_rail)| Link {
+                        from: (from, from_rail),
+                        to: (to, to_rail),
+                    })
                 };
                 let links: Vec<Link> = self.pairing(index).into_iter().flat_map(on_rails).collect();
-                let mirror = |link: &Link| Link { from: link.to, to: link.from };
+                let mirror = |link: &Link| Link {
+                    from: link.to,
+                    to: link.from,
+                };
                 let mirrored = self.both_ways.then(|| links.iter().map(mirror).collect());
                 [links].into_iter().chain(mirrored)
             })

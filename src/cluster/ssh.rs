@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::door::own_host;
-use crate::error::{Result, error};
+use super::listener::own_host;
 use crate::host::route;
-use crate::wait;
+use crate::model::error::{Result, error};
+use crate::sys::wait;
 
 /// sshd and the name service cope badly with a flood.
-const MOST_STARTING: usize = 64;
+const MAX_STARTING: usize = 64;
 const PARTING: Duration = Duration::from_secs(2);
 const LAST_WORDS_BYTES: i64 = 400;
 
@@ -37,7 +37,11 @@ pub struct Briefing {
 impl Briefing {
     /// Reads it from stdin. When that closes, the coordinator or ssh has gone, and this process ends.
     pub fn receive() -> Result<Self> {
-        let line = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        let line = std::io::stdin()
+            .lines()
+            .next()
+            .and_then(Result::ok)
+            .unwrap_or_default();
         let mut briefing: Self = serde_json::from_str(&line).map_err(|cause| {
             error!(Usage, "the briefing from --hosts is unreadable ({cause}); install one version on all hosts")
         })?;
@@ -45,7 +49,15 @@ impl Briefing {
             let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
             std::process::exit(1)
         });
-        let caller = || Some(std::env::var("SSH_CONNECTION").ok()?.split(' ').next()?.into());
+        let caller = || {
+            Some(
+                std::env::var("SSH_CONNECTION")
+                    .ok()?
+                    .split(' ')
+                    .next()?
+                    .into(),
+            )
+        };
         briefing.coordinator = briefing.coordinator.or_else(caller);
         Ok(briefing)
     }
@@ -72,15 +84,23 @@ fn is_this_host(host: &str) -> bool {
 
 impl Launch {
     pub fn new(hosts: Vec<String>, program: String, briefing: Briefing) -> Self {
-        Self { hosts, program, briefing, started: Vec::new() }
+        Self {
+            hosts,
+            program,
+            briefing,
+            started: Vec::new(),
+        }
     }
 
     /// Starts further ranks, as far as those that have neither joined nor failed leave room. True if it started any.
     pub fn advance(&mut self, settled: usize) -> Result<bool> {
-        let waiting = self.started.len()..self.hosts.len().min(settled + MOST_STARTING);
+        let waiting = self.started.len()..self.hosts.len().min(settled + MAX_STARTING);
         for rank in waiting.clone() {
             let started = self.start(rank).map_err(|cause| {
-                error!(Resource, "cannot run ssh for {}: {cause}; check that it is installed", self.hosts[rank])
+                error!(
+                    Resource,
+                    "cannot run ssh for {}: {cause}; check that it is installed", self.hosts[rank]
+                )
             })?;
             self.started.push(started);
         }
@@ -92,23 +112,51 @@ impl Launch {
     }
 
     fn start(&self, rank: usize) -> std::io::Result<Started> {
-        let (host, mut briefing) = (&self.hosts[rank], Briefing { rank: rank as u32, ..self.briefing.clone() });
+        let (host, mut briefing) = (
+            &self.hosts[rank],
+            Briefing {
+                rank: rank as u32,
+                ..self.briefing.clone()
+            },
+        );
         let mut command = Command::new("ssh");
         if is_this_host(host) {
             command = Command::new(std::env::current_exe()?);
             command.args(["cluster", "--briefed"]);
             briefing.coordinator.get_or_insert("127.0.0.1".into());
         } else {
-            let patience = format!("ConnectTimeout={}", (briefing.join_timeout.as_secs() / 2).max(1));
-            let line = format!("exec '{}' cluster --briefed", self.program.replace('\'', r"'\''"));
-            command.args(["-T", "-o", "BatchMode=yes", "-o", &patience, "--", host, &line]);
+            let patience = format!(
+                "ConnectTimeout={}",
+                (briefing.join_timeout.as_secs() / 2).max(1)
+            );
+            let line = format!(
+                "exec '{}' cluster --briefed",
+                self.program.replace('\'', r"'\''")
+            );
+            command.args([
+                "-T",
+                "-o",
+                "BatchMode=yes",
+                "-o",
+                &patience,
+                "--",
+                host,
+                &line,
+            ]);
         }
         let stderr = tempfile::tempfile()?;
         // In a group of its own, so that Ctrl-C reaches the coordinator alone, which then ends the ranks.
-        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(stderr.try_clone()?);
+        command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(stderr.try_clone()?);
         let mut child = command.spawn()?;
         // A child that is already gone shows in its exit status.
-        let _ = child.stdin.as_mut().map(|stdin| writeln!(stdin, "{}", serde_json::json!(briefing)));
+        let _ = child
+            .stdin
+            .as_mut()
+            .map(|stdin| writeln!(stdin, "{}", serde_json::json!(briefing)));
         Ok(Started { child, stderr })
     }
 
@@ -116,18 +164,30 @@ impl Launch {
     pub fn obituary(&mut self, rank: u32) -> Option<String> {
         let Started { child, stderr } = self.started.get_mut(rank as usize)?;
         let (status, mut words) = (child.try_wait().ok()??, Vec::new());
-        let _ = stderr.seek(SeekFrom::End(-LAST_WORDS_BYTES)).or_else(|_| stderr.seek(SeekFrom::Start(0)));
+        let _ = stderr
+            .seek(SeekFrom::End(-LAST_WORDS_BYTES))
+            .or_else(|_| stderr.seek(SeekFrom::Start(0)));
         let _ = stderr.read_to_end(&mut words);
         let words = String::from_utf8_lossy(&words);
-        let words = words.lines().map(str::trim).rfind(|line| !line.is_empty()).unwrap_or("nothing was printed");
-        let fix = if status.code() == Some(127) { "; install it there, or give --remote-program" } else { "" };
+        let words = words
+            .lines()
+            .map(str::trim)
+            .rfind(|line| !line.is_empty())
+            .unwrap_or("nothing was printed");
+        let fix = if status.code() == Some(127) {
+            "; install it there, or give --remote-program"
+        } else {
+            ""
+        };
         Some(format!("starting it ended with {status}: {words}{fix}"))
     }
 }
 
 impl Drop for Launch {
     fn drop(&mut self) {
-        self.started.iter_mut().for_each(|started| drop(started.child.stdin.take()));
+        self.started
+            .iter_mut()
+            .for_each(|started| drop(started.child.stdin.take()));
         let deadline = Instant::now() + PARTING;
         for Started { child, .. } in &mut self.started {
             while matches!(child.try_wait(), Ok(None)) && wait::until(deadline).is_some() {

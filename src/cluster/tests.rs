@@ -8,28 +8,47 @@ use proptest::test_runner::{Config, RngSeed};
 use super::launcher::{Told, seat};
 use super::message::{Account, Up};
 use super::schedule::{Schedule, pack};
-use super::{fuzz, judge, names, window};
+use super::{fuzz, names, window};
+use crate::analysis::blame;
 use crate::control::frame;
-use crate::error::error;
-use crate::report::cluster::{Cluster, ClusterReport, Flow, Link, Pattern, Purpose, Rank, Retest};
+use crate::model::error::error;
+use crate::model::report::cluster::{
+    Cluster, ClusterReport, Flow, Link, Pattern, Purpose, Rank, Retest,
+};
 
 fn schedule(pattern: Pattern, count: u32, rails: u8) -> Schedule {
-    Schedule { pattern, ranks: (0..count).collect(), rails, ..Schedule::default() }
+    Schedule {
+        pattern,
+        ranks: (0..count).collect(),
+        rails,
+        ..Schedule::default()
+    }
 }
 
 fn assert_all_pairs(count: u32) {
     let size = count as usize;
-    let (mut met, mut last_round, mut sent, mut rounds) = (vec![false; size * size], vec![0; size], vec![0; size], 0);
+    let (mut met, mut last_round, mut sent, mut rounds) =
+        (vec![false; size * size], vec![0; size], vec![0; size], 0);
     for links in schedule(Pattern::AllPairs, count, 1).rounds() {
         rounds += 1;
-        for Link { from: (from, _), to: (to, _) } in links {
+        for Link {
+            from: (from, _),
+            to: (to, _),
+        } in links
+        {
             let (from, to) = (from as usize, to as usize);
             assert!(from != to && last_round[from] < rounds && last_round[to] < rounds);
-            assert!(!std::mem::replace(&mut met[from.min(to) * size + from.max(to)], true));
+            assert!(!std::mem::replace(
+                &mut met[from.min(to) * size + from.max(to)],
+                true
+            ));
             (last_round[from], last_round[to], sent[from]) = (rounds, rounds, sent[from] + 1);
         }
     }
-    assert_eq!((sent.iter().sum::<usize>(), rounds), (size * (size - 1) / 2, size - 1 + size % 2));
+    assert_eq!(
+        (sent.iter().sum::<usize>(), rounds),
+        (size * (size - 1) / 2, size - 1 + size % 2)
+    );
     assert!(sent.iter().all(|&sent| (2 * sent).abs_diff(size - 1) <= 1));
 }
 
@@ -39,7 +58,12 @@ fn all_pairs_is_right_at_the_small_counts_and_the_largest() {
 }
 
 fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(10), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(10),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 proptest! {
@@ -97,9 +121,18 @@ proptest! {
 #[test]
 fn flows_are_summed_only_where_they_overlap() {
     // The first has the link to itself for a second, and the second has it afterwards.
-    let (early, late) = (vec![(0.0, 0.0), (1.0, 100.0), (3.0, 200.0)], vec![(1.0, 0.0), (3.0, 100.0), (4.0, 200.0)]);
-    assert_eq!(window::common(&[&early, &late]), Some((2.0, vec![50.0, 50.0])));
-    assert_eq!(window::common(&[&early, &vec![(5.0, 0.0), (6.0, 1.0)]]), None);
+    let (early, late) = (
+        vec![(0.0, 0.0), (1.0, 100.0), (3.0, 200.0)],
+        vec![(1.0, 0.0), (3.0, 100.0), (4.0, 200.0)],
+    );
+    assert_eq!(
+        window::common(&[&early, &late]),
+        Some((2.0, vec![50.0, 50.0]))
+    );
+    assert_eq!(
+        window::common(&[&early, &vec![(5.0, 0.0), (6.0, 1.0)]]),
+        None
+    );
 }
 
 #[test]
@@ -107,43 +140,90 @@ fn each_launcher_gives_the_rank_and_the_coordinator() {
     let slurm = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST=n[07-08] SLURM_JOB_NODELIST=n[01-08]";
     let cases = [
         (slurm.to_owned(), ("slurm", 1, "n07")),
-        (format!("{slurm} PMI_RANK=1 PMI_SIZE=2"), ("slurm", 1, "n07")),
-        (format!("{slurm} PMI_RANK=5 PMI_SIZE=8 MPI_LOCALNRANKS=1"), ("mpich", 5, "n01")),
         (
-            "OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=4 OMPI_MCA_orte_hnp_uri=1.0;tcp://a,b:9".into(),
+            format!("{slurm} PMI_RANK=1 PMI_SIZE=2"),
+            ("slurm", 1, "n07"),
+        ),
+        (
+            format!("{slurm} PMI_RANK=5 PMI_SIZE=8 MPI_LOCALNRANKS=1"),
+            ("mpich", 5, "n01"),
+        ),
+        (
+            "OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=4 OMPI_MCA_orte_hnp_uri=1.0;tcp://a,b:9"
+                .into(),
             ("open_mpi", 2, "a"),
         ),
     ];
     let place = |told: &Told, variables: &str| {
-        let variables: HashMap<_, _> = variables.split(' ').filter_map(|pair| pair.split_once('=')).collect();
-        seat(told, |name| variables.get(name).map(|value| value.to_string()))
+        let variables: HashMap<_, _> = variables
+            .split(' ')
+            .filter_map(|pair| pair.split_once('='))
+            .collect();
+        seat(told, |name| {
+            variables.get(name).map(|value| value.to_string())
+        })
     };
     for (variables, expected) in cases {
         let seat = place(&Told::default(), &variables).unwrap();
-        assert_eq!((seat.launcher, seat.rank, &seat.coordinator[0][..]), expected);
+        assert_eq!(
+            (seat.launcher, seat.rank, &seat.coordinator[0][..]),
+            expected
+        );
     }
-    let told = Told { size: Some(4), coordinator: Some("job-0.job".into()), ..Told::default() };
+    let told = Told {
+        size: Some(4),
+        coordinator: Some("job-0.job".into()),
+        ..Told::default()
+    };
     assert_eq!(place(&told, "JOB_COMPLETION_INDEX=3").unwrap().rank, 3);
-    assert!(place(&Told::default(), "JOB_COMPLETION_INDEX=3").unwrap_err().message.contains("--ranks"));
+    assert!(
+        place(&Told::default(), "JOB_COMPLETION_INDEX=3")
+            .unwrap_err()
+            .message
+            .contains("--ranks")
+    );
 }
 
 fn flow(Link { from, to }: Link, gbit_per_s: Option<f64>) -> Flow {
-    let error = gbit_per_s.is_none().then(|| error!(Transfer, "retries exceeded"));
-    Flow { from_rank: from.0, from_rail: from.1, to_rank: to.0, to_rail: to.1, gbit_per_s, error, ..Flow::default() }
+    let error = gbit_per_s
+        .is_none()
+        .then(|| error!(Transfer, "retries exceeded"));
+    Flow {
+        from_rank: from.0,
+        from_rail: from.1,
+        to_rank: to.0,
+        to_rail: to.1,
+        gbit_per_s,
+        error,
+        ..Flow::default()
+    }
 }
 
 fn all_pairs(count: u32, rails: u8, rate: impl Fn(Link) -> Option<f64>) -> ClusterReport {
-    let flows =
-        schedule(Pattern::AllPairs, count, rails).rounds().flatten().map(|link| flow(link, rate(link))).collect();
+    let flows = schedule(Pattern::AllPairs, count, rails)
+        .rounds()
+        .flatten()
+        .map(|link| flow(link, rate(link)))
+        .collect();
     let ranks = vec![Rank::default(); count as usize];
-    ClusterReport::new(Cluster { test: "write-bw".into(), ranks, flows, ..Cluster::default() })
+    ClusterReport::new(Cluster {
+        test: "write-bw".into(),
+        ranks,
+        flows,
+        ..Cluster::default()
+    })
 }
 
 /// Such as `bad_host 3`.
 fn culprits(mut report: ClusterReport) -> Vec<String> {
-    judge::stored(&mut report).unwrap();
-    let named = |finding: &crate::report::Finding| {
-        finding.evidence.get("rank").map_or(finding.code.clone(), |rank| format!("{} {rank}", finding.code))
+    blame::stored(&mut report).unwrap();
+    let named = |finding: &crate::model::report::Finding| {
+        finding
+            .evidence
+            .get("rank")
+            .map_or(finding.code.clone(), |rank| {
+                format!("{} {rank}", finding.code)
+            })
     };
     report.findings.iter().map(named).collect()
 }
@@ -159,7 +239,10 @@ fn touches(link: Link, rank: u32) -> bool {
 #[test]
 fn a_bad_host_is_named_alone_at_any_size_and_place() {
     for (count, bad) in (3..10).flat_map(|count| (0..count).map(move |bad| (count, bad))) {
-        assert_eq!(culprits(all_pairs(count, 1, |link| slow_if(touches(link, bad)))), [format!("bad_host {bad}")]);
+        assert_eq!(
+            culprits(all_pairs(count, 1, |link| slow_if(touches(link, bad)))),
+            [format!("bad_host {bad}")]
+        );
         assert_eq!(
             culprits(all_pairs(count, 1, |link| (!touches(link, bad)).then_some(1.0))),
             [format!("bad_host {bad}")]
@@ -170,37 +253,81 @@ fn a_bad_host_is_named_alone_at_any_size_and_place() {
 #[test]
 fn a_direction_a_rail_a_network_and_a_path_are_told_apart() {
     assert_eq!(
-        culprits(all_pairs(16, 1, |link| slow_if(link.from.0 == 3 || link.to.0 == 9))),
+        culprits(all_pairs(16, 1, |link| slow_if(
+            link.from.0 == 3 || link.to.0 == 9
+        ))),
         ["bad_host 3", "bad_host 9"]
     );
-    assert_eq!(culprits(all_pairs(8, 2, |link| slow_if(touches(link, 5) && link.to.1 == 1))), ["bad_rail 5"]);
-    assert_eq!(culprits(all_pairs(8, 2, |link| slow_if(link.to.1 == 1))), ["bad_network"]);
-    assert_eq!(culprits(all_pairs(8, 1, |link| slow_if(touches(link, 2) && touches(link, 6)))), ["bad_path"]);
-    assert_eq!(culprits(all_pairs(8, 1, |link| Some(100.0 - f64::from(link.to.0)))), [""; 0]);
+    assert_eq!(
+        culprits(all_pairs(8, 2, |link| slow_if(
+            touches(link, 5) && link.to.1 == 1
+        ))),
+        ["bad_rail 5"]
+    );
+    assert_eq!(
+        culprits(all_pairs(8, 2, |link| slow_if(link.to.1 == 1))),
+        ["bad_network"]
+    );
+    assert_eq!(
+        culprits(all_pairs(8, 1, |link| slow_if(
+            touches(link, 2) && touches(link, 6)
+        ))),
+        ["bad_path"]
+    );
+    assert_eq!(
+        culprits(all_pairs(8, 1, |link| Some(100.0 - f64::from(link.to.0)))),
+        [""; 0]
+    );
 }
 
 #[test]
 fn retests_clear_a_flow_or_pin_it_on_one_end() {
-    let link = |from, to| Link { from: (from, 0), to: (to, 0) };
+    let link = |from, to| Link {
+        from: (from, 0),
+        to: (to, 0),
+    };
     let with = |retests: &[(Purpose, Link, bool)]| {
         let mut report = all_pairs(4, 1, |each| slow_if(each == link(0, 3)));
-        let retest =
-            |&(purpose, link, is_slow)| Retest { purpose, flow: flow(link, slow_if(is_slow)), findings: Vec::new() };
+        let retest = |&(purpose, link, is_slow)| Retest {
+            purpose,
+            flow: flow(link, slow_if(is_slow)),
+            findings: Vec::new(),
+        };
         report.body.retests = retests.iter().map(retest).collect();
-        report.body.flows.retain(|flow| flow.from_rank != 0 || flow.to_rank == 3);
+        report
+            .body
+            .flows
+            .retain(|flow| flow.from_rank != 0 || flow.to_rank == 3);
         culprits(report)
     };
     assert_eq!(with(&[(Purpose::Repeat, link(0, 3), false)]), [""; 0]);
-    assert_eq!(with(&[(Purpose::Repeat, link(0, 3), true), (Purpose::CrossCheck, link(0, 1), true)]), ["bad_host 0"]);
-    assert_eq!(with(&[(Purpose::Repeat, link(0, 3), true), (Purpose::CrossCheck, link(0, 1), false)]), ["bad_path"]);
+    assert_eq!(
+        with(&[
+            (Purpose::Repeat, link(0, 3), true),
+            (Purpose::CrossCheck, link(0, 1), true)
+        ]),
+        ["bad_host 0"]
+    );
+    assert_eq!(
+        with(&[
+            (Purpose::Repeat, link(0, 3), true),
+            (Purpose::CrossCheck, link(0, 1), false)
+        ]),
+        ["bad_path"]
+    );
 }
 
 #[test]
 fn a_threshold_blames_a_host_only_if_the_others_meet_it() {
     let against = |limit| {
-        let mut report = all_pairs(6, 1, |link| Some(if touches(link, 1) { 90.0 } else { 100.0 }));
+        let mut report = all_pairs(6, 1, |link| {
+            Some(if touches(link, 1) { 90.0 } else { 100.0 })
+        });
         report.body.criteria.min_gbit_per_s = Some(limit);
         culprits(report)
     };
-    assert_eq!([against(90.0), against(95.0), against(101.0)].concat(), ["bad_host 1", "cluster_misses_threshold"]);
+    assert_eq!(
+        [against(90.0), against(95.0), against(101.0)].concat(),
+        ["bad_host 1", "cluster_misses_threshold"]
+    );
 }

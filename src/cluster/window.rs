@@ -1,37 +1,54 @@
 //! Summing flows over the time in which all of them ran.
 
-use crate::report::{Measurement, gbit_per_s};
+use crate::model::report::{Measurement, gbit_per_s};
 
 /// A longer timeline is thinned, since the coordinator holds one for each flow of a round.
-const MOST_POINTS: usize = 64;
+const MAX_POINTS: usize = 64;
 
 /// Seconds since the barrier, and the gigabits that a flow's window held by then.
 pub type Timeline = Vec<(f64, f64)>;
 
 pub fn timeline(measured: &Measurement, size_bytes: u32, opened_at: f64) -> Timeline {
-    let stride = measured.intervals.len().div_ceil(MOST_POINTS).max(1);
+    let stride = measured.intervals.len().div_ceil(MAX_POINTS).max(1);
     let (mut points, mut messages) = (vec![(opened_at, 0.0)], 0);
     for intervals in measured.intervals.chunks(stride) {
-        messages += intervals.iter().map(|interval| interval.messages).sum::<u64>();
+        messages += intervals
+            .iter()
+            .map(|interval| interval.messages)
+            .sum::<u64>();
         let last = intervals[intervals.len() - 1];
-        points.push((opened_at + last.start_seconds + last.seconds, gbit_per_s(size_bytes, messages, 1.0)));
+        points.push((
+            opened_at + last.start_seconds + last.seconds,
+            gbit_per_s(size_bytes, messages, 1.0),
+        ));
     }
     points
 }
 
 /// Within an interval, the rate is taken to be even.
 fn gigabits_by(timeline: &Timeline, at: f64) -> f64 {
-    match timeline.windows(2).find(|step| step[0].0 < step[1].0 && at <= step[1].0) {
-        Some(&[(start, before), (end, after)]) => before + (after - before) * ((at - start) / (end - start)).max(0.0),
+    match timeline
+        .windows(2)
+        .find(|step| step[0].0 < step[1].0 && at <= step[1].0)
+    {
+        Some(&[(start, before), (end, after)]) => {
+            before + (after - before) * ((at - start) / (end - start)).max(0.0)
+        }
         _ => timeline.last().map_or(0.0, |point| point.1),
     }
 }
 
 /// The length of the common window, and each flow's Gb/s in it. None if one flow ended before another began.
 pub fn common(timelines: &[&Timeline]) -> Option<(f64, Vec<f64>)> {
-    let edges = timelines.iter().map(|timeline| Some((timeline.first()?.0, timeline.last()?.0)));
+    let edges = timelines
+        .iter()
+        .map(|timeline| Some((timeline.first()?.0, timeline.last()?.0)));
     let edges = edges.collect::<Option<Vec<_>>>()?;
-    let (open, close) = edges.into_iter().reduce(|one, other| (one.0.max(other.0), one.1.min(other.1)))?;
-    let rate = |timeline: &&Timeline| (gigabits_by(timeline, close) - gigabits_by(timeline, open)) / (close - open);
+    let (open, close) = edges
+        .into_iter()
+        .reduce(|one, other| (one.0.max(other.0), one.1.min(other.1)))?;
+    let rate = |timeline: &&Timeline| {
+        (gigabits_by(timeline, close) - gigabits_by(timeline, open)) / (close - open)
+    };
     (close > open).then(|| (close - open, timelines.iter().map(rate).collect()))
 }

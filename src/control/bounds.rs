@@ -4,16 +4,16 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Message, Seen};
-use crate::error::{Result, bail};
-use crate::plan::{MOST_RAILS, MOST_THREADS, Plan};
-use crate::report::Measurement;
-use crate::report::facts::CounterChanges;
+use crate::model::error::{Result, bail};
+use crate::model::plan::{MAX_RAILS, MAX_THREADS, Plan};
+use crate::model::report::Measurement;
+use crate::model::report::facts::CounterChanges;
 
 const LONGEST_TEXT_BYTES: usize = 1024;
 const LONGEST_COUNTER_NAME_BYTES: usize = 128;
-const MOST_COUNTERS: usize = 512;
-const MOST_INTERVALS: usize = 4096;
-const MOST_QUANTILES: usize = 1024;
+const MAX_COUNTERS: usize = 512;
+const MAX_INTERVALS: usize = 4096;
+const MAX_QUANTILES: usize = 1024;
 
 fn longest_text(value: &Value) -> usize {
     match value {
@@ -30,7 +30,10 @@ fn is_brief(account: &impl Serialize) -> bool {
 
 fn refuse_unless(bounded: bool, what: &str) -> Result<()> {
     if !bounded {
-        bail!(Protocol, "the peer's account of its {what} is past the protocol's limits; check that it is rdmabench");
+        bail!(
+            Protocol,
+            "the peer's account of its {what} is past the protocol's limits; check that it is rdmabench"
+        );
     }
     Ok(())
 }
@@ -42,12 +45,16 @@ impl Message {
             Self::Offer(rails) => rails,
             Self::Test(request) | Self::Attempt(request) => &request.rails,
             Self::Connected(end) => {
-                let few = end.rails.len() <= MOST_RAILS as usize && end.workers.len() <= MOST_THREADS as usize + 1;
+                let few = end.rails.len() <= MAX_RAILS as usize
+                    && end.workers.len() <= MAX_THREADS as usize + 1;
                 return refuse_unless(few && is_brief(end), "host");
             }
             _ => return Ok(()),
         };
-        refuse_unless((1..=MOST_RAILS as usize).contains(&rails.len()) && rails.iter().all(is_brief), "ports")
+        refuse_unless(
+            (1..=MAX_RAILS as usize).contains(&rails.len()) && rails.iter().all(is_brief),
+            "ports",
+        )
     }
 }
 
@@ -55,20 +62,33 @@ impl Seen {
     /// Whether it is no larger than `plan` calls for. [`Plan::memory_bytes`] counts on that.
     pub fn check(&self, plan: &Plan) -> Result<()> {
         let measurement_fits = |measured: &Measurement| {
-            measured.intervals.len() <= MOST_INTERVALS
+            measured.intervals.len() <= MAX_INTERVALS
                 && measured.threads.len() <= plan.threads as usize
                 && measured.rails.len() <= plan.rails as usize
                 && measured.qp_messages.len() <= plan.qps as usize
         };
         let counters_fit = |port: &CounterChanges| {
-            let names = || port.changes.keys().chain(&port.saturated).chain(&port.reset);
-            names().count() <= MOST_COUNTERS && names().all(|name| name.len() <= LONGEST_COUNTER_NAME_BYTES)
+            let names = || {
+                port.changes
+                    .keys()
+                    .chain(&port.saturated)
+                    .chain(&port.reset)
+            };
+            names().count() <= MAX_COUNTERS
+                && names().all(|name| name.len() <= LONGEST_COUNTER_NAME_BYTES)
         };
-        let (outcome, mut latencies) = (&self.outcome, self.latency.iter().chain(&self.loaded_latency));
-        let fits = outcome.sent.iter().chain(&outcome.received).all(measurement_fits)
+        let (outcome, mut latencies) = (
+            &self.outcome,
+            self.latency.iter().chain(&self.loaded_latency),
+        );
+        let fits = outcome
+            .sent
+            .iter()
+            .chain(&outcome.received)
+            .all(measurement_fits)
             && outcome.counters.len() <= plan.rails as usize
             && outcome.counters.iter().all(counters_fit)
-            && latencies.all(|latency| latency.distribution.len() <= MOST_QUANTILES);
+            && latencies.all(|latency| latency.distribution.len() <= MAX_QUANTILES);
         refuse_unless(fits, "measurement")
     }
 }

@@ -11,17 +11,17 @@ use socket2::Socket;
 
 use super::cm_link::CmLink;
 use super::frame;
-use crate::error::{Error, Result, bail, error};
-use crate::spec::Role;
+use crate::model::error::{Error, Result, bail, error};
+use crate::model::spec::Role;
+use crate::sys::wait;
 use crate::verbs::cm::Binding;
-use crate::wait;
 
 /// How long a last message may take to leave, and the peer to hang up.
 const PARTING: Duration = Duration::from_secs(1);
 /// Reading far ahead would make each small frame move all that lies behind it.
 const READ_AHEAD_BYTES: usize = 64 << 10;
 /// Ends take turns, so only a peer that does not read lets this many writes pile up.
-const MOST_UNSENT: usize = 256;
+const MAX_UNSENT: usize = 256;
 pub(super) const CLOSED: &str =
     "closed the connection without a word: its process was killed or has crashed. See its output";
 
@@ -51,7 +51,12 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub(super) fn new(link: Link, peer: Role, addresses: [SocketAddr; 2], timeout: Duration) -> Self {
+    pub(super) fn new(
+        link: Link,
+        peer: Role,
+        addresses: [SocketAddr; 2],
+        timeout: Duration,
+    ) -> Self {
         let [local_address, peer_address] = addresses.map(|mut address| {
             address.set_ip(address.ip().to_canonical());
             address
@@ -76,8 +81,12 @@ impl Channel {
     pub(super) fn over_tcp(socket: Socket, peer: Role, timeout: Duration) -> std::io::Result<Self> {
         socket.set_nonblocking(true)?;
         socket.set_tcp_nodelay(true)?;
-        let address = |address: socket2::SockAddr| address.as_socket().ok_or(ErrorKind::InvalidInput);
-        let addresses = [address(socket.local_addr()?)?, address(socket.peer_addr()?)?];
+        let address =
+            |address: socket2::SockAddr| address.as_socket().ok_or(ErrorKind::InvalidInput);
+        let addresses = [
+            address(socket.local_addr()?)?,
+            address(socket.peer_addr()?)?,
+        ];
         Ok(Self::new(Link::Stream(socket), peer, addresses, timeout))
     }
 
@@ -101,9 +110,14 @@ impl Channel {
 
     /// Has TCP find out within about two time-outs that the peer's host is gone, where no heartbeat would.
     pub fn probe_when_idle(&self) {
-        let timeout = self.timeout.clamp(Duration::from_secs(4), Duration::from_secs(3600));
+        let timeout = self
+            .timeout
+            .clamp(Duration::from_secs(4), Duration::from_secs(3600));
         if let Link::Stream(socket) = &self.link {
-            let probes = socket2::TcpKeepalive::new().with_time(timeout).with_interval(timeout / 4).with_retries(4);
+            let probes = socket2::TcpKeepalive::new()
+                .with_time(timeout)
+                .with_interval(timeout / 4)
+                .with_retries(4);
             let _ = socket.set_tcp_keepalive(&probes);
         }
     }
@@ -118,8 +132,9 @@ impl Channel {
 
     /// Queues bytes, to leave in one write or one SEND if they fit. A failure shows at the next read.
     pub fn write(&mut self, bytes: Vec<u8>) {
-        if self.outbox.len() == MOST_UNSENT {
-            self.ended.get_or_insert("does not read what it is sent; check that it is rdmabench".into());
+        if self.outbox.len() == MAX_UNSENT {
+            self.ended
+                .get_or_insert("does not read what it is sent; check that it is rdmabench".into());
             return;
         }
         self.outbox.push_back(bytes);
@@ -136,7 +151,10 @@ impl Channel {
 
     /// How much the inbox may hold: the frame at its head, if that is within the cap.
     fn room(&self) -> usize {
-        let announced = self.inbox.first_chunk().map_or(0, |header| u32::from_be_bytes(*header) as usize);
+        let announced = self
+            .inbox
+            .first_chunk()
+            .map_or(0, |header| u32::from_be_bytes(*header) as usize);
         announced.max(READ_AHEAD_BYTES).min(self.frame_cap) + frame::HEADER_BYTES
     }
 
@@ -179,9 +197,15 @@ impl Channel {
     pub fn check(&self) -> Result<()> {
         wait::check_signals()?;
         if let Some((_, cap)) = self.expiry.filter(|(at, _)| *at < Instant::now()) {
-            bail!(Refused, "the run has lasted the {} s that this server allows (--max-duration)", cap.as_secs());
+            bail!(
+                Refused,
+                "the run has lasted the {} s that this server allows (--max-duration)",
+                cap.as_secs()
+            );
         }
-        self.ended.as_ref().map_or(Ok(()), |how| Err(error!(Peer, "{} {how}", self.peer_name())))
+        self.ended.as_ref().map_or(Ok(()), |how| {
+            Err(error!(Peer, "{} {how}", self.peer_name()))
+        })
     }
 
     pub fn peer_name(&self) -> String {
@@ -215,7 +239,8 @@ impl Channel {
 
     fn linger(&mut self, done: impl Fn(&Self) -> bool) {
         let deadline = Instant::now() + PARTING;
-        while let Some(left) = wait::until(deadline).filter(|_| self.ended.is_none() && !done(self)) {
+        while let Some(left) = wait::until(deadline).filter(|_| self.ended.is_none() && !done(self))
+        {
             // A peer that has long been silent will not answer now.
             if self.heard_at.elapsed() > self.timeout && self.peer_failed {
                 break;
@@ -251,7 +276,9 @@ fn pump_stream(
     match socket.take(wanted as u64).read_to_end(inbox) {
         Ok(read) if read == wanted => Ok(()),
         Err(cause) if cause.kind() == ErrorKind::WouldBlock => Ok(()),
-        Err(cause) if cause.kind() != ErrorKind::ConnectionReset => Err(format!("can no longer be reached: {cause}")),
+        Err(cause) if cause.kind() != ErrorKind::ConnectionReset => {
+            Err(format!("can no longer be reached: {cause}"))
+        }
         _ => Err(CLOSED.into()),
     }
 }
@@ -264,7 +291,13 @@ mod tests {
     fn writes_to_a_peer_that_never_reads_do_not_pile_up() {
         let (mut channel, _deaf) = Channel::pair(Duration::from_secs(60)).unwrap();
         (0..1000).for_each(|_| channel.write(vec![0; 64 << 10]));
-        assert_eq!(channel.outbox.len(), MOST_UNSENT);
-        assert!(channel.check().unwrap_err().message.contains("does not read what it is sent"));
+        assert_eq!(channel.outbox.len(), MAX_UNSENT);
+        assert!(
+            channel
+                .check()
+                .unwrap_err()
+                .message
+                .contains("does not read what it is sent")
+        );
     }
 }

@@ -6,17 +6,20 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use super::channel::CLOSED;
-use crate::connect::resource_error;
-use crate::error::Result;
+use crate::endpoint::resource_error;
 use crate::memory::Buffer;
-use crate::plan::Slots;
-use crate::spec::{Memory, Transport};
+use crate::model::error::Result;
+use crate::model::plan::Slots;
+use crate::model::spec::{Memory, Transport};
 use crate::verbs::cm::{EventKind, Id};
 use crate::verbs::post::*;
 use crate::verbs::*;
 
 /// Small, so that the channel exists even under a tight memlock limit and can report that limit.
-const SLOTS: Slots = Slots { count: 4, step: 4096 };
+const SLOTS: Slots = Slots {
+    count: 4,
+    step: 4096,
+};
 const INCOMING_BYTES: usize = (SLOTS.count * SLOTS.step) as usize;
 const ALL_BYTES: usize = INCOMING_BYTES + SLOTS.step as usize;
 
@@ -44,8 +47,14 @@ impl ControlQp {
             let context = Context::open(device)?;
             let pd = Pd::new(&context)?;
             let events = CompletionChannel::new(&context)?;
-            let cq =
-                Cq::new(&pd, &CqSpec { entries: 2 * SLOTS.count, channel: Some(events.clone()), ..CqSpec::default() })?;
+            let cq = Cq::new(
+                &pd,
+                &CqSpec {
+                    entries: 2 * SLOTS.count,
+                    channel: Some(events.clone()),
+                    ..CqSpec::default()
+                },
+            )?;
             let mr = Mr::new(&pd, &buffer, 0..ALL_BYTES, Access::default())?;
             let qp = Qp::new(QpSpec {
                 recv_depth: SLOTS.count,
@@ -64,21 +73,38 @@ impl ControlQp {
     }
 
     fn post_receive(&self, sequence: u64) -> io::Result<()> {
-        let template = RecvTemplate { bytes: SLOTS.step, start: 0, slots: SLOTS, list: 1, depth: 1, poll_batch: 1 };
+        let template = RecvTemplate {
+            bytes: SLOTS.step,
+            start: 0,
+            slots: SLOTS,
+            list: 1,
+            depth: 1,
+            poll_batch: 1,
+        };
         Ok(VerbsReceiver::new(template, &[&self.qp]).post(0, Batch::single(sequence))?)
     }
 
     fn post_send(&self, bytes: &[u8]) -> io::Result<()> {
         self.buffer.write(INCOMING_BYTES, bytes);
         let template = SendTemplate::single(Opcode::Send, bytes.len() as u32);
-        Ok(PostSender::new(template, &[(&self.qp, Destination::default())]).post(0, Batch::single(0))?)
+        Ok(
+            PostSender::new(template, &[(&self.qp, Destination::default())])
+                .post(0, Batch::single(0))?,
+        )
     }
 }
 
 impl CmLink {
     /// `id` must have an event channel to itself.
     pub fn new(id: Id, control: ControlQp) -> Self {
-        Self { id, control, polled: WcArray::new(2 * SLOTS.count), received: 0, sending: false, completions: 0 }
+        Self {
+            id,
+            control,
+            polled: WcArray::new(2 * SLOTS.count),
+            received: 0,
+            sending: false,
+            completions: 0,
+        }
     }
 
     pub fn fds(&self) -> [BorrowedFd<'_>; 2] {
@@ -90,23 +116,41 @@ impl CmLink {
     }
 
     /// The error says how the link ended.
-    pub fn pump(&mut self, outbox: &mut VecDeque<Vec<u8>>, inbox: &mut Vec<u8>, room: usize) -> Result<(), String> {
+    pub fn pump(
+        &mut self,
+        outbox: &mut VecDeque<Vec<u8>>,
+        inbox: &mut Vec<u8>,
+        room: usize,
+    ) -> Result<(), String> {
         // Events are read first and acted on last, since the peer's last message comes before its goodbye.
-        let ended = std::iter::from_fn(|| self.id.events.next()).find_map(|event| match event.kind {
-            EventKind::Disconnected | EventKind::Rejected => Some(CLOSED.to_string()),
-            EventKind::Failed(what, cause) => Some(format!("is lost to rdma_cm: {what} ({cause})")),
-            _ => None,
-        });
-        let moved =
-            self.exchange(outbox, inbox, room).map_err(|cause| format!("is lost: the control QP failed: {cause}"));
+        let ended =
+            std::iter::from_fn(|| self.id.events.next()).find_map(|event| match event.kind {
+                EventKind::Disconnected | EventKind::Rejected => Some(CLOSED.to_string()),
+                EventKind::Failed(what, cause) => {
+                    Some(format!("is lost to rdma_cm: {what} ({cause})"))
+                }
+                _ => None,
+            });
+        let moved = self
+            .exchange(outbox, inbox, room)
+            .map_err(|cause| format!("is lost: the control QP failed: {cause}"));
         ended.map_or(moved, Err)
     }
 
-    fn exchange(&mut self, outbox: &mut VecDeque<Vec<u8>>, inbox: &mut Vec<u8>, room: usize) -> io::Result<()> {
+    fn exchange(
+        &mut self,
+        outbox: &mut VecDeque<Vec<u8>>,
+        inbox: &mut Vec<u8>,
+        room: usize,
+    ) -> io::Result<()> {
         let cq = &self.control.qp.spec().send_cq;
         while self.control.events.take_event() {}
         cq.arm()?;
-        let completions = if inbox.len() < room { cq.poll(&mut self.polled) } else { Some(&[][..]) };
+        let completions = if inbox.len() < room {
+            cq.poll(&mut self.polled)
+        } else {
+            Some(&[][..])
+        };
         for completion in completions.ok_or_else(|| io::Error::other("its CQ cannot be polled"))? {
             self.completions += 1;
             if words::is_unanswered(completion.status) {
@@ -120,7 +164,9 @@ impl CmLink {
             } else {
                 let start = inbox.len();
                 inbox.resize(start + completion.byte_len.min(SLOTS.step) as usize, 0);
-                self.control.buffer.read(SLOTS.offset(self.received), &mut inbox[start..]);
+                self.control
+                    .buffer
+                    .read(SLOTS.offset(self.received), &mut inbox[start..]);
                 self.control.post_receive(self.received)?;
                 self.received += 1;
             }

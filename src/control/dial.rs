@@ -9,69 +9,106 @@ use super::channel::Link;
 use super::cm_link::{CmLink, ControlQp};
 use super::greeting::GREETING_BYTES;
 use super::{Channel, Greeting};
-use crate::connect::cm::{self, Call, Tuning};
-use crate::error::{Result, bail, error};
+use crate::endpoint::cm::{self, Call, QpAttrs};
 use crate::host::route;
-use crate::host::select::Choice;
-use crate::spec::{Exchange, Role, Site};
-use crate::wait;
+use crate::model::error::{Result, bail, error};
+use crate::model::rail::Rail;
+use crate::model::spec::{Exchange, LocalOptions, Role};
+use crate::sys::wait;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 /// The host's addresses, the preferred IP version first.
-pub fn resolve(host: &str, site: &Site) -> Result<Vec<SocketAddr>> {
-    let name = (host.trim_start_matches('[').trim_end_matches(']').to_string(), site.control_port);
+pub fn resolve(host: &str, local: &LocalOptions) -> Result<Vec<SocketAddr>> {
+    let name = (
+        host.trim_start_matches('[')
+            .trim_end_matches(']')
+            .to_string(),
+        local.control_port,
+    );
     // The resolver has no deadline of its own.
     let (sender, receiver) = crossbeam::channel::bounded(1);
     std::thread::spawn(move || sender.send(name.to_socket_addrs()));
-    let found = receiver.recv_timeout(site.timeout).unwrap_or(Err(std::io::ErrorKind::TimedOut.into()));
-    let found = found
-        .map_err(|cause| error!(Path, "cannot resolve the host '{host}': {cause}; check it, or give an address"))?;
+    let found = receiver
+        .recv_timeout(local.timeout)
+        .unwrap_or(Err(std::io::ErrorKind::TimedOut.into()));
+    let found = found.map_err(|cause| {
+        error!(
+            Path,
+            "cannot resolve the host '{host}': {cause}; check it, or give an address"
+        )
+    })?;
     let mut addresses: Vec<SocketAddr> = found.collect();
-    if let Some(source) = site.bind_address {
+    if let Some(source) = local.bind_address {
         addresses.retain(|address| address.is_ipv4() == source.is_ipv4());
     }
-    addresses.sort_by_key(|address| address.is_ipv6() != site.prefer_ipv6);
+    addresses.sort_by_key(|address| address.is_ipv6() != local.prefer_ipv6);
     if addresses.is_empty() {
-        bail!(Usage, "'{host}' has no address of --bind_source_ip's IP version");
+        bail!(
+            Usage,
+            "'{host}' has no address of --bind_source_ip's IP version"
+        );
     }
     Ok(addresses)
 }
 
 /// Connects and exchanges greetings. With rdma_cm, the channel goes through `first_rail`.
-pub fn dial(addresses: &[SocketAddr], site: &Site, first_rail: &Choice) -> Result<(Channel, Greeting)> {
-    let mut channel = match site.exchange {
-        Exchange::Tcp => over_tcp(addresses, site)?,
-        _ => over_cm(addresses[0], site, first_rail)?,
+pub fn dial(
+    addresses: &[SocketAddr],
+    local: &LocalOptions,
+    first_rail: &Rail,
+) -> Result<(Channel, Greeting)> {
+    let mut channel = match local.exchange {
+        Exchange::Tcp => over_tcp(addresses, local)?,
+        _ => over_cm(addresses[0], local, first_rail)?,
     };
     channel.write(Greeting::ours().into());
     match Greeting::parse(&channel.read(GREETING_BYTES, GREETING_BYTES)?) {
         Some(greeting) => Ok((channel, greeting)),
-        None => bail!(Protocol, "what listens at {} is neither rdmabench nor perftest; check -p", channel.peer_address),
+        None => bail!(
+            Protocol,
+            "what listens at {} is neither rdmabench nor perftest; check -p",
+            channel.peer_address
+        ),
     }
 }
 
-fn over_tcp(addresses: &[SocketAddr], site: &Site) -> Result<Channel> {
-    let deadline = Instant::now() + site.timeout;
+fn over_tcp(addresses: &[SocketAddr], local: &LocalOptions) -> Result<Channel> {
+    let deadline = Instant::now() + local.timeout;
     let mut cause = std::io::ErrorKind::TimedOut.into();
     for (&address, attempt) in addresses.iter().cycle().zip(0..) {
-        let Some(left) = wait::until(deadline) else { break };
+        let Some(left) = wait::until(deadline) else {
+            break;
+        };
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None);
-        let socket = socket.map_err(|cause| error!(Path, "cannot open a socket for {address}: {cause}"))?;
-        if let Some(source) = site.bind_address {
+        let socket =
+            socket.map_err(|cause| error!(Path, "cannot open a socket for {address}: {cause}"))?;
+        if let Some(source) = local.bind_address {
             let bound = socket.bind(&route::scoped(source, 0, source).into());
-            bound.map_err(|cause| error!(Path, "cannot bind --bind_source_ip {source}: {cause}; see `ip address`"))?;
+            bound.map_err(|cause| {
+                error!(
+                    Path,
+                    "cannot bind --bind_source_ip {source}: {cause}; see `ip address`"
+                )
+            })?;
         }
         let patience = left.min(Duration::from_secs(1 + attempt)).max(RETRY_PAUSE);
         match socket
             .connect_timeout(&address.into(), patience)
-            .and_then(|()| Channel::over_tcp(socket, Role::Server, site.timeout))
+            .and_then(|()| Channel::over_tcp(socket, Role::Server, local.timeout))
         {
             // Retrying a local port that nobody holds can connect a socket to itself.
             Ok(channel) if channel.local_address == channel.peer_address => {}
             Ok(channel) => return Ok(channel),
-            Err(failure) if failure.kind() == std::io::ErrorKind::NetworkUnreachable && addresses.len() == 1 => {
-                bail!(Path, "this host has no route to {}; check the address and `ip route`", address.ip())
+            Err(failure)
+                if failure.kind() == std::io::ErrorKind::NetworkUnreachable
+                    && addresses.len() == 1 =>
+            {
+                bail!(
+                    Path,
+                    "this host has no route to {}; check the address and `ip route`",
+                    address.ip()
+                )
             }
             Err(failure) if failure.kind() == std::io::ErrorKind::TimedOut && attempt > 0 => {}
             Err(failure) => cause = failure,
@@ -84,14 +121,30 @@ fn over_tcp(addresses: &[SocketAddr], site: &Site) -> Result<Channel> {
         }
         _ => "Check the address, the link and any firewall",
     };
-    bail!(Peer, "no server answered on TCP at {} within {} s: {cause}. {fix}", addresses[0], site.timeout.as_secs_f64())
+    bail!(
+        Peer,
+        "no server answered on TCP at {} within {} s: {cause}. {fix}",
+        addresses[0],
+        local.timeout.as_secs_f64()
+    )
 }
 
-fn over_cm(address: SocketAddr, site: &Site, rail: &Choice) -> Result<Channel> {
+fn over_cm(address: SocketAddr, local: &LocalOptions, rail: &Rail) -> Result<Channel> {
     let control = ControlQp::new(&rail.port.device)?;
-    let call =
-        Call { qp: &control.qp, rail, to: address, remote: None, tuning: Tuning::default(), private_data: Vec::new() };
-    let link = cm::dial(&[call], site.timeout, &|_| control.post_first_receives())?.remove(0);
+    let call = Call {
+        qp: &control.qp,
+        rail,
+        to: address,
+        remote: None,
+        attrs: QpAttrs::default(),
+        private_data: Vec::new(),
+    };
+    let link = cm::dial(&[call], local.timeout, &|_| control.post_first_receives())?.remove(0);
     let addresses = link.id.addresses();
-    Ok(Channel::new(Link::Cm(Box::new(CmLink::new(link.id, control))), Role::Server, addresses, site.timeout))
+    Ok(Channel::new(
+        Link::Cm(Box::new(CmLink::new(link.id, control))),
+        Role::Server,
+        addresses,
+        local.timeout,
+    ))
 }

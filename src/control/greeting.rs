@@ -25,9 +25,18 @@ impl Greeting {
         if let Some([version, _]) = bytes.strip_prefix(MARKER) {
             return (*version >= PROTOCOL_VERSION).then_some(Self::Native);
         }
-        let text = std::ffi::CStr::from_bytes_until_nul(bytes).ok()?.to_str().ok()?;
-        let plain = text.contains('.') && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-        let version = text.parse::<f64>().ok().filter(|&version| plain && version < 100.0)?;
+        let text = std::ffi::CStr::from_bytes_until_nul(bytes)
+            .ok()?
+            .to_str()
+            .ok()?;
+        let plain = text.contains('.')
+            && text
+                .bytes()
+                .all(|byte| byte.is_ascii_digit() || byte == b'.');
+        let version = text
+            .parse::<f64>()
+            .ok()
+            .filter(|&version| plain && version < 100.0)?;
         Some(Self::Stock((version * 100.0).round() as u32))
     }
 }
@@ -40,7 +49,10 @@ mod tests {
     fn the_bytes_are_fixed_and_tell_the_programs_apart() {
         assert_eq!(&Greeting::ours(), b"6.29\0rdmabench\x01\0");
         assert_eq!(Greeting::parse(&Greeting::ours()), Some(Greeting::Native));
-        assert_eq!(Greeting::parse(b"6.06\0\0\0\0\0\0\0\0\0\0\0\0"), Some(Greeting::Stock(606)));
+        assert_eq!(
+            Greeting::parse(b"6.06\0\0\0\0\0\0\0\0\0\0\0\0"),
+            Some(Greeting::Stock(606))
+        );
         assert_eq!(Greeting::parse(b"GET / HTTP/1.1\r\n"), None);
         assert_eq!(Greeting::parse(&[0; 16]), None);
     }

@@ -12,15 +12,15 @@ use super::channel::Link;
 use super::cm_link::{CmLink, ControlQp};
 use super::greeting::GREETING_BYTES;
 use super::{Channel, Greeting};
-use crate::connect::cm::{self, Tuning};
-use crate::error::{Error, Result, error};
+use crate::endpoint::cm::{self, QpAttrs};
 use crate::host::route;
-use crate::spec::{Role, Site, Transport};
+use crate::model::error::{Error, Result, error};
+use crate::model::spec::{LocalOptions, Role, Transport};
+use crate::sys::wait;
 use crate::verbs::cm::{EventKind, Id, Reads};
-use crate::wait;
 
 /// Past this many callers that have yet to speak, the oldest is dropped.
-const MOST_UNGREETED: usize = 64;
+const MAX_UNGREETED: usize = 64;
 
 pub struct Listener {
     pub port: u16,
@@ -33,13 +33,24 @@ pub struct Listener {
 
 impl Listener {
     /// Listens on nothing yet. If the port is 0, the first way that is opened picks one.
-    pub fn new(site: &Site) -> Self {
-        let (port, address, timeout) = (site.control_port, site.bind_address, site.timeout);
-        Self { port, address, timeout, tcp: None, cm: None, ungreeted: VecDeque::new() }
+    pub fn new(local: &LocalOptions) -> Self {
+        let (port, address, timeout) = (local.control_port, local.bind_address, local.timeout);
+        Self {
+            port,
+            address,
+            timeout,
+            tcp: None,
+            cm: None,
+            ungreeted: VecDeque::new(),
+        }
     }
 
     /// Tries `bind` on the named address, or on the wildcard of both IP versions, or on IPv4's where that is all.
-    fn bind<Bound>(&self, way: &str, bind: impl Fn(SocketAddr) -> std::io::Result<Bound>) -> Result<Bound> {
+    fn bind<Bound>(
+        &self,
+        way: &str,
+        bind: impl Fn(SocketAddr) -> std::io::Result<Bound>,
+    ) -> Result<Bound> {
         let at = |address: IpAddr| route::scoped(address, self.port, address);
         let bound = match self.address {
             Some(address) => bind(at(address)),
@@ -66,14 +77,21 @@ impl Listener {
 
     pub fn open_tcp(&mut self) -> Result<()> {
         let (socket, port) = self.bind("TCP", |address| {
-            let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+            let socket = Socket::new(
+                Domain::for_address(address),
+                Type::STREAM.nonblocking(),
+                None,
+            )?;
             socket.set_reuse_address(true)?;
             if address.is_ipv6() {
                 socket.set_only_v6(false)?;
             }
             socket.bind(&address.into())?;
             socket.listen(1024)?;
-            let port = socket.local_addr()?.as_socket().map_or(0, |address| address.port());
+            let port = socket
+                .local_addr()?
+                .as_socket()
+                .map_or(0, |address| address.port());
             Ok((socket, port))
         })?;
         (self.tcp, self.port) = (Some(socket), port);
@@ -95,27 +113,41 @@ impl Listener {
         wait::check_signals()?;
         // No more are taken at once than can wait, so that each has a chance to speak.
         // None is taken while one that has spoken waits, or a crowd would push it out.
-        self.ungreeted.iter_mut().for_each(|(channel, _)| channel.pump());
-        let has_spoken = self.ungreeted.iter().any(|(channel, _)| channel.inbox.len() >= GREETING_BYTES);
-        for _ in 0..if has_spoken { 0 } else { MOST_UNGREETED / 2 } {
+        self.ungreeted
+            .iter_mut()
+            .for_each(|(channel, _)| channel.pump());
+        let has_spoken = self
+            .ungreeted
+            .iter()
+            .any(|(channel, _)| channel.inbox.len() >= GREETING_BYTES);
+        for _ in 0..if has_spoken { 0 } else { MAX_UNGREETED / 2 } {
             let socket = match self.tcp.as_ref().map(Socket::accept) {
                 Some(Ok((socket, _))) => socket,
                 // Without a descriptor for the caller the door stays readable, and a poll would not sleep.
-                Some(Err(cause)) if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                Some(Err(cause))
+                    if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) =>
+                {
                     wait::sleep(wait::SLICE)?;
                     break;
                 }
                 _ => break,
             };
-            Channel::over_tcp(socket, Role::Client, self.timeout).into_iter().for_each(|channel| self.admit(channel));
+            Channel::over_tcp(socket, Role::Client, self.timeout)
+                .into_iter()
+                .for_each(|channel| self.admit(channel));
         }
-        if let Some(EventKind::Request { id, .. }) =
-            self.cm.as_ref().and_then(|listening| Some(listening.events.next()?.kind))
+        if let Some(EventKind::Request { id, .. }) = self
+            .cm
+            .as_ref()
+            .and_then(|listening| Some(listening.events.next()?.kind))
         {
-            self.accept_cm(id).map_or_else(&mut dropped, |channel| self.admit(channel));
+            self.accept_cm(id)
+                .map_or_else(&mut dropped, |channel| self.admit(channel));
         }
         for _ in 0..self.ungreeted.len() {
-            let Some((mut channel, since)) = self.ungreeted.pop_front() else { break };
+            let Some((mut channel, since)) = self.ungreeted.pop_front() else {
+                break;
+            };
             channel.pump();
             let from = channel.peer_address.ip();
             match channel.inbox.get(..GREETING_BYTES).map(Greeting::parse) {
@@ -128,21 +160,38 @@ impl Listener {
                 None if channel.check().is_ok() && since.elapsed() < self.timeout => {
                     self.ungreeted.push_back((channel, since))
                 }
-                None => dropped(error!(Protocol, "dropped a caller from {from} that sent no greeting")),
-                Some(None) => {
-                    dropped(error!(Protocol, "dropped a caller from {from} that is neither rdmabench nor perftest"))
-                }
+                None => dropped(error!(
+                    Protocol,
+                    "dropped a caller from {from} that sent no greeting"
+                )),
+                Some(None) => dropped(error!(
+                    Protocol,
+                    "dropped a caller from {from} that is neither rdmabench nor perftest"
+                )),
             }
         }
-        let doors = self.tcp.iter().map(AsFd::as_fd).chain(self.cm.iter().map(|listening| listening.events.fd()));
-        let callers = self.ungreeted.iter().flat_map(|(channel, _)| channel.poll_fds());
-        wait::any(&mut doors.map(wait::for_reading).chain(callers).collect::<Vec<_>>(), wait::SLICE);
+        let doors = self
+            .tcp
+            .iter()
+            .map(AsFd::as_fd)
+            .chain(self.cm.iter().map(|listening| listening.events.fd()));
+        let callers = self
+            .ungreeted
+            .iter()
+            .flat_map(|(channel, _)| channel.poll_fds());
+        wait::any(
+            &mut doors
+                .map(wait::for_reading)
+                .chain(callers)
+                .collect::<Vec<_>>(),
+            wait::SLICE,
+        );
         Ok(None)
     }
 
     fn admit(&mut self, mut channel: Channel) {
         channel.frame_cap = GREETING_BYTES;
-        if self.ungreeted.len() == MOST_UNGREETED {
+        if self.ungreeted.len() == MAX_UNGREETED {
             self.ungreeted.pop_front();
         }
         self.ungreeted.push_back((channel, Instant::now()));
@@ -150,13 +199,22 @@ impl Listener {
 
     /// Accepts on whichever device the request came by, so that a wrong one can be explained to the caller.
     fn accept_cm(&self, mut id: Id) -> Result<Channel> {
-        let failed = |cause: std::io::Error| error!(Resource, "cannot accept an rdma_cm connection: {cause}");
+        let failed = |cause: std::io::Error| {
+            error!(Resource, "cannot accept an rdma_cm connection: {cause}")
+        };
         let binding = id.binding().ok_or(failed(ErrorKind::NotFound.into()))?;
         id.migrate(&cm::events()?).map_err(failed)?;
         let control = ControlQp::new(&binding.device)?;
-        cm::initialize(&id, &control.qp, None).and_then(|()| control.post_first_receives()).map_err(failed)?;
-        cm::accept(&id, &control.qp, Reads::default(), &Tuning::default()).map_err(failed)?;
+        cm::initialize(&id, &control.qp, None)
+            .and_then(|()| control.post_first_receives())
+            .map_err(failed)?;
+        cm::accept(&id, &control.qp, Reads::default(), &QpAttrs::default()).map_err(failed)?;
         let addresses = id.addresses();
-        Ok(Channel::new(Link::Cm(Box::new(CmLink::new(id, control))), Role::Client, addresses, self.timeout))
+        Ok(Channel::new(
+            Link::Cm(Box::new(CmLink::new(id, control))),
+            Role::Client,
+            addresses,
+            self.timeout,
+        ))
     }
 }

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::connect::{CmPort, Keys};
-use crate::error::{Error, Result, bail, error};
-use crate::host::select::Choice;
-use crate::plan::Plan;
-use crate::report::facts::TcpBaseline;
-use crate::report::{End, EndOutcome, Latency};
+use crate::endpoint::CmPort;
+use crate::model::error::{Error, Result, bail, error};
+use crate::model::plan::{Plan, Settings};
+use crate::model::qp_info::QpInfo;
+use crate::model::rail::Rail;
+use crate::model::report::facts::TcpBaseline;
+use crate::model::report::{End, EndOutcome, Latency};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,14 +27,14 @@ pub enum Message {
     /// The client waits behind this many others.
     Queued(u32),
     /// The sender's ports, one per rail.
-    Offer(Vec<Choice>),
+    Offer(Vec<Rail>),
     Test(Box<TestRequest>),
     /// A candidate of `tune`, which either end may decline without ending the session.
     Attempt(Box<TestRequest>),
     /// Each end's answer to an attempt: null once it has allocated, or else why it cannot.
     Declined(Option<Error>),
     Keys {
-        keys: Vec<Keys>,
+        keys: Vec<QpInfo>,
         cm_ports: Vec<CmPort>,
     },
     Connected(Box<End>),
@@ -55,7 +56,7 @@ pub struct TestRequest {
     /// Kept as it came, so that [`Self::plan`] can see what this version would leave out.
     pub plan: Value,
     /// The client's ports, now that it knows the server's.
-    pub rails: Vec<Choice>,
+    pub rails: Vec<Rail>,
     /// The test flags that the client was given, for the server to compare with its own.
     pub given: BTreeMap<String, String>,
 }
@@ -63,8 +64,11 @@ pub struct TestRequest {
 impl TestRequest {
     /// The plan, if it is sound and this version knows every setting that it turns on.
     pub fn plan(&self) -> Result<Plan> {
-        let (version, fix) = (env!("CARGO_PKG_VERSION"), "leave that setting out, or upgrade the server");
-        let plan = Plan::deserialize(&self.plan).map_err(|cause| {
+        let (version, fix) = (
+            env!("CARGO_PKG_VERSION"),
+            "leave that setting out, or upgrade the server",
+        );
+        let plan = Settings::deserialize(&self.plan).map_err(|cause| {
             error!(
                 Refused,
                 "this server's rdmabench {version} cannot read the test ({:.200}); {fix}",
@@ -72,20 +76,24 @@ impl TestRequest {
             )
         })?;
         if let Some(name) = unknown_setting(&self.plan, &json!(plan)) {
-            bail!(Refused, "this server's rdmabench {version} does not know the test's `{name:.64}`; {fix}");
+            bail!(
+                Refused,
+                "this server's rdmabench {version} does not know the test's `{name:.64}`; {fix}"
+            );
         }
-        plan.check().map_err(|cause| error!(Refused, "{cause}"))?;
-        Ok(plan)
+        Plan::new(plan).map_err(|cause| error!(Refused, "{cause}"))
     }
 }
 
 /// The first key of `sent` that `understood` lacks, unless its value means "off".
 fn unknown_setting<'a>(sent: &'a Value, understood: &Value) -> Option<&'a str> {
     let is_off = |value: &Value| [Value::Null, json!(false), json!([])].contains(value);
-    sent.as_object()?.iter().find_map(|(name, value)| match understood.get(name) {
-        Some(understood) => unknown_setting(value, understood),
-        None => (!is_off(value)).then_some(name),
-    })
+    sent.as_object()?
+        .iter()
+        .find_map(|(name, value)| match understood.get(name) {
+            Some(understood) => unknown_setting(value, understood),
+            None => (!is_off(value)).then_some(name),
+        })
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -113,6 +121,9 @@ pub struct Seen {
 impl Message {
     /// For saying what came in place of what was expected.
     pub fn name(&self) -> String {
-        format!("{self:?}").chars().take_while(char::is_ascii_alphabetic).collect()
+        format!("{self:?}")
+            .chars()
+            .take_while(char::is_ascii_alphabetic)
+            .collect()
     }
 }

@@ -8,6 +8,7 @@ pub mod frame;
 mod greeting;
 mod listener;
 mod message;
+pub mod perftest;
 pub mod secret;
 mod talk;
 

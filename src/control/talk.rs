@@ -4,8 +4,8 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use super::{Channel, Message, Progress, frame};
-use crate::error::{Error, Kind, Result, error};
-use crate::wait;
+use crate::model::error::{Error, Kind, Result, error};
+use crate::sys::wait;
 
 const BEAT: Duration = Duration::from_millis(250);
 /// A peer that shows life may take this many time-outs over one step, such as registering much memory.
@@ -38,7 +38,9 @@ impl Channel {
 
     /// Whether a whole frame has arrived.
     pub fn has_message(&self) -> bool {
-        self.inbox.split_first_chunk().is_some_and(|(header, rest)| u32::from_be_bytes(*header) as usize <= rest.len())
+        self.inbox
+            .split_first_chunk()
+            .is_some_and(|(header, rest)| u32::from_be_bytes(*header) as usize <= rest.len())
     }
 
     /// The next frame, of any protocol, if it has arrived.
@@ -65,7 +67,10 @@ impl Channel {
         match cause.kind {
             _ if cause.is_signal() => error!(Peer, "{name} was {words:.LONGEST_PEER_MESSAGE$}"),
             Kind::Refused => error!(Refused, "{name} refused: {words:.LONGEST_PEER_MESSAGE$}"),
-            kind => Error::new(kind, format!("{name} reports: {words:.LONGEST_PEER_MESSAGE$}")),
+            kind => Error::new(
+                kind,
+                format!("{name} reports: {words:.LONGEST_PEER_MESSAGE$}"),
+            ),
         }
     }
 
@@ -105,19 +110,30 @@ impl Channel {
     }
 
     pub fn unexpected(&self, message: &Message) -> Error {
-        error!(Protocol, "{} sent {} out of turn; check that both ends run rdmabench", self.peer_name(), message.name())
+        error!(
+            Protocol,
+            "{} sent {} out of turn; check that both ends run rdmabench",
+            self.peer_name(),
+            message.name()
+        )
     }
 
     /// Runs `work` on another thread, and shows the peer meanwhile that this end is alive.
-    pub fn while_beating<Outcome: Send>(&mut self, work: impl FnOnce() -> Result<Outcome> + Send) -> Result<Outcome> {
-        let (done, working) = std::io::pipe().map_err(|cause| error!(Resource, "cannot make a pipe: {cause}"))?;
+    pub fn while_beating<Outcome: Send>(
+        &mut self,
+        work: impl FnOnce() -> Result<Outcome> + Send,
+    ) -> Result<Outcome> {
+        let (done, working) =
+            std::io::pipe().map_err(|cause| error!(Resource, "cannot make a pipe: {cause}"))?;
         std::thread::scope(|scope| {
             let worker = scope.spawn(move || (work(), drop(working)).0);
             loop {
                 let mut fds = [wait::for_reading(done.as_fd())];
                 wait::any(&mut fds, wait::SLICE);
                 if !fds[0].revents().is_empty() {
-                    break worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                    break worker
+                        .join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
                 }
                 self.pump();
                 self.beat(&Message::Beat(Progress::default()));
@@ -141,7 +157,7 @@ impl Channel {
     }
 
     /// Tells the peer of a failure, unless it knows of one.
-    pub fn confess(&mut self, failure: &Error) {
+    pub fn send_error(&mut self, failure: &Error) {
         if !std::mem::replace(&mut self.peer_failed, true) {
             self.send(&Message::Failed(failure.clone()));
             self.flush();
@@ -149,8 +165,10 @@ impl Channel {
     }
 
     /// Tells the peer how the session ended, if it failed here, and hangs up.
-    pub fn part(mut self, failure: Option<&Error>) {
-        failure.into_iter().for_each(|failure| self.confess(failure));
+    pub fn close_with(mut self, failure: Option<&Error>) {
+        failure
+            .into_iter()
+            .for_each(|failure| self.send_error(failure));
         self.close();
     }
 }

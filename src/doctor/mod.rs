@@ -10,11 +10,12 @@ mod tests;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Result, error};
-use crate::host::sysfs::Folder;
-use crate::host::{Port, inventory};
-use crate::output::printable;
-use crate::report::{Document, Finding};
+use crate::host::inventory;
+use crate::model::error::{Result, error};
+use crate::model::port::Port;
+use crate::model::report::{Document, Finding};
+use crate::sys::sysfs::Folder;
+use crate::text::output::printable;
 
 pub type Report = Document<Checkup>;
 
@@ -90,7 +91,11 @@ impl Host {
             proc: Folder::new("/proc"),
             dev: Folder::new("/dev"),
             memlock_bytes: rustix::process::getrlimit(rustix::process::Resource::Memlock).current,
-            cpus: core_affinity::get_core_ids().into_iter().flatten().map(|core| core.id).collect(),
+            cpus: core_affinity::get_core_ids()
+                .into_iter()
+                .flatten()
+                .map(|core| core.id)
+                .collect(),
             addresses: subnets::addresses(),
             routed_sources: rules::sources().ok(),
         }
@@ -102,7 +107,10 @@ pub fn examine(scope: &Scope) -> Report {
 }
 
 fn examine_host(host: &Host, ports: Result<Vec<Port>>, scope: &Scope) -> Report {
-    let mut report = Report::new(Checkup { host: host.name.clone(), checks: Vec::new() });
+    let mut report = Report::new(Checkup {
+        host: host.name.clone(),
+        checks: Vec::new(),
+    });
     let all = ports.as_deref().unwrap_or_default();
     if let Err(error) = check_scope(host, all, scope) {
         report.fail(error);
@@ -111,10 +119,20 @@ fn examine_host(host: &Host, ports: Result<Vec<Port>>, scope: &Scope) -> Report 
     let chosen: Vec<_> = all.iter().filter(|port| scope.has(port)).collect();
     let mut answers = system::checks(host, &chosen, scope);
     if chosen.is_empty() {
-        let cause = ports.as_ref().err().map_or("the device does not open", |error| &error.message);
+        let cause = ports
+            .as_ref()
+            .err()
+            .map_or("the device does not open", |error| &error.message);
         let advice = "load the adapter's driver and install its rdma-core provider (ibverbs-providers); with no \
                       adapter, `rdma link add rxe0 type rxe netdev NETDEV` makes a software one";
-        answers.push(("devices", Answer::Fix(Finding::new("no_devices", format!("{}: {cause}", host.name), advice))));
+        answers.push((
+            "devices",
+            Answer::Fix(Finding::new(
+                "no_devices",
+                format!("{}: {cause}", host.name),
+                advice,
+            )),
+        ));
     }
     answers.extend(chosen.iter().flat_map(|port| port::checks(host, port)));
     answers.extend(subnets::checks(host, all, scope));
@@ -128,7 +146,11 @@ fn examine_host(host: &Host, ports: Result<Vec<Port>>, scope: &Scope) -> Report 
                 (CheckResult::Fix, message)
             }
         };
-        report.body.checks.push(Check { check: check.into(), result, message });
+        report.body.checks.push(Check {
+            check: check.into(),
+            result,
+            message,
+        });
     }
     report
 }
@@ -136,15 +158,29 @@ fn examine_host(host: &Host, ports: Result<Vec<Port>>, scope: &Scope) -> Report 
 /// A device that the kernel has but verbs cannot open is a case for the checks, not a wrong name.
 fn check_scope(host: &Host, ports: &[Port], scope: &Scope) -> Result<()> {
     let listed: Vec<_> = ports.iter().map(Port::to_string).collect();
-    let listed = if listed.is_empty() { "none".into() } else { listed.join(", ") };
+    let listed = if listed.is_empty() {
+        "none".into()
+    } else {
+        listed.join(", ")
+    };
     let in_kernel = host.sysfs.join("class/infiniband").entries();
-    let exists = |name: &String| in_kernel.contains(name) || ports.iter().any(|port| port.device == *name);
+    let exists =
+        |name: &String| in_kernel.contains(name) || ports.iter().any(|port| port.device == *name);
     if let Some(name) = scope.devices.iter().find(|name| !exists(name)) {
-        return Err(error!(Path, "{} has no device '{name}'; its ports are: {listed}", host.name));
+        return Err(error!(
+            Path,
+            "{} has no device '{name}'; its ports are: {listed}", host.name
+        ));
     }
     let opened = ports.iter().any(|port| scope.has_device(&port.device));
-    match scope.port.filter(|_| opened && !ports.iter().any(|port| scope.has(port))) {
-        Some(number) => Err(error!(Path, "there is no port {number} to check; this host's ports are: {listed}")),
+    match scope
+        .port
+        .filter(|_| opened && !ports.iter().any(|port| scope.has(port)))
+    {
+        Some(number) => Err(error!(
+            Path,
+            "there is no port {number} to check; this host's ports are: {listed}"
+        )),
         None => Ok(()),
     }
 }
@@ -153,13 +189,24 @@ fn check_scope(host: &Host, ports: &[Port], scope: &Scope) -> Result<()> {
 pub fn render(report: &Report) -> String {
     let mut findings = report.findings.iter();
     let mut lines = Vec::new();
-    for Check { check, result, message } in &report.body.checks {
+    for Check {
+        check,
+        result,
+        message,
+    } in &report.body.checks
+    {
         let (word, text) = match result {
             CheckResult::Pass => ("pass", printable(message)),
             CheckResult::Unknown => ("n/a", printable(message)),
-            CheckResult::Fix => ("FIX", findings.next().map(Finding::to_string).unwrap_or_default()),
+            CheckResult::Fix => (
+                "FIX",
+                findings.next().map(Finding::to_string).unwrap_or_default(),
+            ),
         };
-        lines.push(format!("{word:<5} {check:<15} {}", text.replace("\n    ", &format!("\n{:22}", ""))));
+        lines.push(format!(
+            "{word:<5} {check:<15} {}",
+            text.replace("\n    ", &format!("\n{:22}", ""))
+        ));
     }
     let checks = report.body.checks.len();
     lines.push(match report.findings.len() {

@@ -5,10 +5,10 @@
 //! receive, so a sender whose peer stays idle writes off what is unaccounted for.
 
 use super::Fault;
+use super::measure::clock;
 use super::pump::{Open, Pump};
 use super::window::{Rules, Window};
-use crate::connect::{CREDIT_RECORD_BYTES, CreditLink};
-use crate::measure::clock;
+use crate::endpoint::{CREDIT_RECORD_BYTES, CreditLink};
 use crate::verbs::post::{Opcode, PostSender, Poster, SendTemplate, Sender};
 
 const IDLE_SECONDS: f64 = 0.1;
@@ -31,7 +31,8 @@ pub struct Spender<'a> {
 impl Spender<'_> {
     pub fn allowance(&mut self, queue: u32, window: &Window) -> u32 {
         let record = self.link.wire.incoming_offset() + queue as usize * CREDIT_RECORD_BYTES;
-        let [offered, used, idle_count] = [0, 4, 8].map(|field| self.link.buffer.word(record + field));
+        let [offered, used, idle_count] =
+            [0, 4, 8].map(|field| self.link.buffer.word(record + field));
         let (account, sent) = (&mut self.accounts[queue as usize], window.posted as u32);
         if account.sent != sent || window.in_flight > 0 {
             (account.sent, account.idle_count) = (sent, idle_count);
@@ -55,15 +56,36 @@ impl<'a> Granter<'a> {
         let bytes = (queues * CREDIT_RECORD_BYTES) as u32;
         let template = SendTemplate::single(Opcode::Write, bytes);
         let sender = PostSender::new(template, &[(&link.wire.qp, link.wire.destination())]);
-        let pump = Pump::new(sender, Open, &[window], Rules { depth: 1, moderation: 1, list: 1 }, None);
-        Self { link, pump, changed: true, quiet_since: 0 }
+        let pump = Pump::new(
+            sender,
+            Open,
+            &[window],
+            Rules {
+                depth: 1,
+                moderation: 1,
+                list: 1,
+            },
+            None,
+        );
+        Self {
+            link,
+            pump,
+            changed: true,
+            quiet_since: 0,
+        }
     }
 
     pub fn grant(&mut self, windows: &[Window]) -> Result<(), Fault> {
         self.pump.reap()?;
         let now = clock::ticks();
-        let idle = !self.changed && now.saturating_sub(self.quiet_since) > clock::ticks_in(IDLE_SECONDS);
-        let Some(batch) = (self.changed || idle).then(|| self.pump.stage(true)).flatten() else { return Ok(()) };
+        let idle =
+            !self.changed && now.saturating_sub(self.quiet_since) > clock::ticks_in(IDLE_SECONDS);
+        let Some(batch) = (self.changed || idle)
+            .then(|| self.pump.stage(true))
+            .flatten()
+        else {
+            return Ok(());
+        };
         let (buffer, start) = (&self.link.buffer, self.link.wire.outgoing_offset());
         let idle_count = buffer.word(start + 8).wrapping_add(idle.into());
         for (window, record) in windows.iter().zip((start..).step_by(CREDIT_RECORD_BYTES)) {

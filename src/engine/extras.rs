@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use super::Fault;
 use super::credits::{Granter, Spender};
+use super::measure::clock;
 use super::pacer::Pacer;
 use super::pump::Gate;
 use super::verify::Verifier;
 use super::window::Window;
-use crate::measure::clock;
 use crate::verbs::post::{Batch, Poster};
 
 #[derive(Default)]
@@ -33,9 +33,14 @@ impl Gate for Extras<'_> {
             }
             pacer.due(now)
         });
-        let credit = self.spender.as_mut().map_or(u32::MAX, |spender| spender.allowance(queue, window));
+        let credit = self
+            .spender
+            .as_mut()
+            .map_or(u32::MAX, |spender| spender.allowance(queue, window));
         // One batch has one set of operands, so it must not span two laps.
-        let lap = self.counting_slots.map_or(u32::MAX, |slots| slots - (window.posted % u64::from(slots)) as u32);
+        let lap = self.counting_slots.map_or(u32::MAX, |slots| {
+            slots - (window.posted % u64::from(slots)) as u32
+        });
         due.min(credit).min(lap)
     }
 
@@ -47,7 +52,9 @@ impl Gate for Extras<'_> {
             granter.changed = true;
         }
         if let Some(filler) = &mut self.filler {
-            (batch.sequence..).take(batch.count as usize).for_each(|sequence| filler.fill(queue, sequence));
+            (batch.sequence..)
+                .take(batch.count as usize)
+                .for_each(|sequence| filler.fill(queue, sequence));
         }
         if let Some(slots) = self.counting_slots {
             let lap = batch.sequence / u64::from(slots);
@@ -59,12 +66,14 @@ impl Gate for Extras<'_> {
         if let Some(granter) = &mut self.granter {
             granter.changed = true;
         }
-        self.checker
-            .as_mut()
-            .map_or(Ok(()), |checker| sequences.try_for_each(|sequence| checker.check(queue, sequence)))
+        self.checker.as_mut().map_or(Ok(()), |checker| {
+            sequences.try_for_each(|sequence| checker.check(queue, sequence))
+        })
     }
 
     fn after_refill(&mut self, windows: &[Window]) -> Result<(), Fault> {
-        self.granter.as_mut().map_or(Ok(()), |granter| granter.grant(windows))
+        self.granter
+            .as_mut()
+            .map_or(Ok(()), |granter| granter.grant(windows))
     }
 }

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use super::Fault;
-use crate::connect::Lane;
-use crate::wait;
+use crate::endpoint::WorkerResources;
+use crate::sys::wait;
 
 /// On a shared core, a worker gives way after this many empty polls.
 const POLLS_BEFORE_YIELD: u32 = 64;
 
 pub struct Idler<'a> {
-    lane: &'a Lane,
+    lane: &'a WorkerResources,
     /// The longest sleep, which bounds how late a command or a pacing deadline is seen.
     nap: Duration,
     empty_polls: u32,
@@ -18,9 +18,14 @@ pub struct Idler<'a> {
 }
 
 impl<'a> Idler<'a> {
-    pub fn new(lane: &'a Lane) -> Self {
+    pub fn new(lane: &'a WorkerResources) -> Self {
         let gated = lane.plan.rate_limit.is_some() || lane.plan.flow_control;
-        Self { lane, nap: Duration::from_micros(if gated { 200 } else { 20_000 }), empty_polls: 0, armed: false }
+        Self {
+            lane,
+            nap: Duration::from_micros(if gated { 200 } else { 20_000 }),
+            empty_polls: 0,
+            armed: false,
+        }
     }
 
     pub fn sleeps(&self) -> bool {
@@ -29,7 +34,11 @@ impl<'a> Idler<'a> {
 
     #[inline(always)]
     pub fn wait(&mut self) -> Result<(), Fault> {
-        if self.sleeps() || self.lane.seat.shared { self.give_way() } else { Ok(()) }
+        if self.sleeps() || self.lane.placement.shared {
+            self.give_way()
+        } else {
+            Ok(())
+        }
     }
 
     #[cold]

@@ -1,10 +1,10 @@
 //! The loops. Every test is a pump that keeps queues full, or a ping-pong built from two pumps.
 
 mod credits;
-mod crew;
 mod extras;
 mod gauge;
 mod idle;
+pub mod measure;
 mod pacer;
 mod ping_pong;
 mod pump;
@@ -12,27 +12,43 @@ mod stream;
 mod verify;
 mod window;
 mod worker;
+mod workers;
 
 use crate::verbs::post::{PollError, PostError};
 
-pub use crew::{Crew, Flow, run};
-pub use worker::{Ledger, Round, Tally};
+pub use worker::{Ledger, Round, WorkerTotals};
+pub use workers::{Flow, Workers, run};
 
 /// Why a worker stopped. It is small and wordless, since making it must cost the loops nothing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
-    Completion { status: u32, vendor_error: u32 },
-    Post { errno: i32 },
+    Completion {
+        status: u32,
+        vendor_error: u32,
+    },
+    Post {
+        errno: i32,
+    },
     BrokenCq,
-    Corrupt { queue: u32, sequence: u64, offset: usize, expected: u8, found: u8 },
-    Unpinned { core: u32 },
+    Corrupt {
+        queue: u32,
+        sequence: u64,
+        offset: usize,
+        expected: u8,
+        found: u8,
+    },
+    Unpinned {
+        core: u32,
+    },
     Panic,
 }
 
 impl From<PostError> for Fault {
     #[inline(always)]
     fn from(error: PostError) -> Self {
-        Self::Post { errno: error.0.get() }
+        Self::Post {
+            errno: error.0.get(),
+        }
     }
 }
 
@@ -40,7 +56,13 @@ impl From<PollError> for Fault {
     #[inline(always)]
     fn from(error: PollError) -> Self {
         match error {
-            PollError::Completion { status, vendor_error } => Self::Completion { status, vendor_error },
+            PollError::Completion {
+                status,
+                vendor_error,
+            } => Self::Completion {
+                status,
+                vendor_error,
+            },
             PollError::BrokenCq => Self::BrokenCq,
         }
     }

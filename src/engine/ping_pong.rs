@@ -7,8 +7,8 @@ use super::Fault;
 use super::extras::Extras;
 use super::gauge::{RUN, STOP, Slot};
 use super::idle::Idler;
+use super::measure::{Recorder, clock};
 use super::pump::{Gate, Open, Pump};
-use crate::measure::{Recorder, clock};
 use crate::memory::PolledByte;
 use crate::verbs::post::{Batch, Poster, Sender};
 
@@ -72,22 +72,32 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
 
     /// The constants say how a message shows, so that the timed span need not ask.
     #[inline(never)]
-    fn lead_by<const RECEIVED: bool, const MARKED: bool>(&mut self, started_at: u64) -> Result<(), Fault> {
+    fn lead_by<const RECEIVED: bool, const MARKED: bool>(
+        &mut self,
+        started_at: u64,
+    ) -> Result<(), Fault> {
         let (mut answered, mut slowest, mut previous) = (0, 0, started_at);
         let least_patience = clock::ticks_in(LEAST_PATIENCE_SECONDS);
         while self.sent < self.quota && self.pause() {
             let marker = (self.sent + 1) as u8;
-            let Some(batch) = self.prepare(marker)? else { break };
+            let Some(batch) = self.prepare(marker)? else {
+                break;
+            };
             let patience = (MARKED && self.lossy).then(|| least_patience.max(10 * slowest));
             let start = self.clock.start();
             self.sends.poster.post_prepared()?;
-            match self.wait::<RECEIVED, MARKED>(|found| found == marker, patience.map(|ticks| (start, ticks)))? {
+            match self.wait::<RECEIVED, MARKED>(
+                |found| found == marker,
+                patience.map(|ticks| (start, ticks)),
+            )? {
                 Arrival::At(end) => {
                     self.check_payload(batch.sequence)?;
                     answered += 1;
                     slowest = slowest.max(end.saturating_sub(start));
                     self.record(started_at, start, end);
-                    self.slot.sent.note_wait(end.saturating_sub(std::mem::replace(&mut previous, end)));
+                    self.slot
+                        .sent
+                        .note_wait(end.saturating_sub(std::mem::replace(&mut previous, end)));
                     self.slot.sent.stamp(answered, end);
                 }
                 // Nothing has answered yet, so the path may only be slow.
@@ -97,34 +107,45 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
                 Arrival::GivenUp => {}
                 Arrival::Stopped => return Ok(()),
             }
-            self.tidy()?;
+            self.repost()?;
         }
         self.drain()
     }
 
     #[inline(never)]
-    fn follow_by<const RECEIVED: bool, const MARKED: bool>(&mut self, started_at: u64) -> Result<(), Fault> {
+    fn follow_by<const RECEIVED: bool, const MARKED: bool>(
+        &mut self,
+        started_at: u64,
+    ) -> Result<(), Fault> {
         let (mut seen, mut previous) = (0, None);
         while self.sent < self.quota && self.slot.command.load(Relaxed) != STOP {
-            let Arrival::At(arrived) = self.wait::<RECEIVED, MARKED>(|found| found != seen, None)? else {
+            let Arrival::At(arrived) =
+                self.wait::<RECEIVED, MARKED>(|found| found != seen, None)?
+            else {
                 return Ok(());
             };
             seen = self.markers.map_or(0, |markers| markers.incoming.get());
             self.check_payload(self.sends.windows[0].posted)?;
-            let Some(_) = self.prepare(seen)? else { return Ok(()) };
+            let Some(_) = self.prepare(seen)? else {
+                return Ok(());
+            };
             self.sends.poster.post_prepared()?;
             if let Some(start) = previous.replace(arrived) {
                 self.record(started_at, start, arrived);
             }
             self.slot.received.stamp(self.sent, arrived);
-            self.tidy()?;
+            self.repost()?;
         }
         self.drain()
     }
 
     /// Waits out the gap. False once the round is to end.
     fn pause(&mut self) -> bool {
-        let until = if self.gap_ticks == 0 { 0 } else { self.clock.raw() + self.gap_ticks };
+        let until = if self.gap_ticks == 0 {
+            0
+        } else {
+            self.clock.raw() + self.gap_ticks
+        };
         while self.slot.command.load(Relaxed) == RUN {
             if until == 0 || self.clock.raw() >= until {
                 return true;
@@ -143,7 +164,8 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
                 None => return Ok(None),
             }
         };
-        self.verification.before_post(0, batch, &mut self.sends.poster);
+        self.verification
+            .before_post(0, batch, &mut self.sends.poster);
         if let Some(markers) = self.markers {
             markers.outgoing.set(marker);
         }
@@ -168,7 +190,10 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
                 _ if !RECEIVED && !MARKED => self.sends.reap_noting(read_clock)?,
                 _ => false,
             };
-            let is_wanted = || self.markers.is_some_and(|markers| wanted(markers.incoming.get()));
+            let is_wanted = || {
+                self.markers
+                    .is_some_and(|markers| wanted(markers.incoming.get()))
+            };
             if completed && (!MARKED || is_wanted()) {
                 return Ok(Arrival::At(completed_at));
             }
@@ -178,15 +203,17 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
             spins = spins.wrapping_add(1);
             if completed {
                 // It was a late answer to a ping that had been given up.
-                self.tidy()?;
+                self.repost()?;
             } else if self.slot.command.load(Relaxed) == STOP {
                 return Ok(Arrival::Stopped);
-            } else if patience.is_some_and(|(start, ticks)| self.clock.raw().saturating_sub(start) > ticks) {
+            } else if patience
+                .is_some_and(|(start, ticks)| self.clock.raw().saturating_sub(start) > ticks)
+            {
                 return Ok(Arrival::GivenUp);
             } else {
                 if spins.is_multiple_of(4096) || self.idler.sleeps() {
                     // A failed send shows only in its own CQ.
-                    self.tidy()?;
+                    self.repost()?;
                 }
                 self.idler.wait()?;
             }
@@ -196,7 +223,8 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
     /// With `--verify`, checks the message that has just arrived.
     #[inline(always)]
     fn check_payload(&mut self, sequence: u64) -> Result<(), Fault> {
-        self.verification.after_completion(0, sequence..sequence + 1)
+        self.verification
+            .after_completion(0, sequence..sequence + 1)
     }
 
     #[inline(always)]
@@ -207,7 +235,7 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
     }
 
     /// Reposts receives and retires sends, where those are not the answers.
-    fn tidy(&mut self) -> Result<(), Fault> {
+    fn repost(&mut self) -> Result<(), Fault> {
         if let Some(receives) = &mut self.receives {
             receives.refill()?;
         }
@@ -227,7 +255,9 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
 
     /// Sees the last message off, so that teardown cannot cut it short.
     fn drain(&mut self) -> Result<(), Fault> {
-        while self.sends.windows[0].in_flight > self.sends.windows[0].unsignalled && self.reap_sends()? {}
+        while self.sends.windows[0].in_flight > self.sends.windows[0].unsignalled
+            && self.reap_sends()?
+        {}
         Ok(())
     }
 }

@@ -16,7 +16,11 @@ pub trait Gate {
     fn before_post(&mut self, _queue: u32, _batch: Batch, _poster: &mut impl Poster) {}
 
     /// `sequences` have completed, and their slots are not yet used again.
-    fn after_completion(&mut self, _queue: u32, _sequences: std::ops::Range<u64>) -> Result<(), Fault> {
+    fn after_completion(
+        &mut self,
+        _queue: u32,
+        _sequences: std::ops::Range<u64>,
+    ) -> Result<(), Fault> {
         Ok(())
     }
 
@@ -48,8 +52,14 @@ impl<P: Poster, G: Gate> Pump<P, G> {
     /// Each queue is to complete its `quota`, counting requests that it already holds. None is endless.
     pub fn new(poster: P, gate: G, windows: &[Window], rules: Rules, quota: Option<u64>) -> Self {
         let start = |window: &Window| {
-            let remaining = quota.map_or(u64::MAX, |quota| quota.saturating_sub(window.in_flight.into()));
-            Window { remaining, listed: true, ..*window }
+            let remaining = quota.map_or(u64::MAX, |quota| {
+                quota.saturating_sub(window.in_flight.into())
+            });
+            Window {
+                remaining,
+                listed: true,
+                ..*window
+            }
         };
         Self {
             poster,
@@ -72,7 +82,14 @@ impl<P: Poster, G: Gate> Pump<P, G> {
     /// latency sample can end there.
     #[inline(always)]
     pub fn reap_noting(&mut self, mut on_completion: impl FnMut()) -> Result<bool, Fault> {
-        let Self { poster, gate, windows, completed, to_refill, .. } = self;
+        let Self {
+            poster,
+            gate,
+            windows,
+            completed,
+            to_refill,
+            ..
+        } = self;
         poster.poll(
             #[inline(always)]
             |queue, count| {
@@ -108,7 +125,8 @@ impl<P: Poster, G: Gate> Pump<P, G> {
             window.listed = G::LIMITS && window.next_count(rules, u32::MAX) > 0;
         }
         if G::LIMITS {
-            self.to_refill.retain(|&queue| self.windows[queue as usize].listed);
+            self.to_refill
+                .retain(|&queue| self.windows[queue as usize].listed);
             if any && !self.to_refill.is_empty() {
                 self.to_refill.rotate_left(1);
             }

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use super::Fault;
 use super::gauge::{Gauge, RUN, Slot, WIND_DOWN};
 use super::idle::Idler;
+use super::measure::clock::Clock;
 use super::pump::{Gate, Pump};
-use crate::measure::clock::Clock;
 use crate::verbs::post::Poster;
 
 /// A pump with the gauge that it reports to.
@@ -21,12 +21,23 @@ pub struct Metered<'a, P, G> {
 
 impl<'a, P: Poster, G: Gate> Metered<'a, P, G> {
     pub fn new(pump: Pump<P, G>, gauge: &'a Gauge) -> Self {
-        Self { pump, gauge, waiting_since: 0, waited_ticks: 0, running: true }
+        Self {
+            pump,
+            gauge,
+            waiting_since: 0,
+            waited_ticks: 0,
+            running: true,
+        }
     }
 
     /// From the start to the last completion.
     pub fn busy_percent(&self) -> Option<f64> {
-        let span = self.gauge.read().1?.checked_sub(self.gauge.started_at.load(Relaxed)).filter(|&ticks| ticks > 0)?;
+        let span = self
+            .gauge
+            .read()
+            .1?
+            .checked_sub(self.gauge.started_at.load(Relaxed))
+            .filter(|&ticks| ticks > 0)?;
         Some(100.0 * span.saturating_sub(self.waited_ticks) as f64 / span as f64)
     }
 
@@ -46,7 +57,9 @@ impl<'a, P: Poster, G: Gate> Metered<'a, P, G> {
         }
         self.gauge.publish(self.pump.completed);
         if self.waiting_since != 0 {
-            let waited = clock.raw().saturating_sub(std::mem::take(&mut self.waiting_since));
+            let waited = clock
+                .raw()
+                .saturating_sub(std::mem::take(&mut self.waiting_since));
             self.waited_ticks += waited;
             self.gauge.note_wait(waited);
         }
@@ -115,7 +128,10 @@ impl<Sender: Pass, Receiver: Pass> Pass for (Sender, Receiver) {
     #[inline(always)]
     fn pass(&mut self, clock: &Clock, finished: &dyn Fn()) -> Result<Option<bool>, Fault> {
         // Any pump that is running outranks one that has finished, and a busy one an idle one.
-        Ok(self.0.pass(clock, finished)?.max(self.1.pass(clock, finished)?))
+        Ok(self
+            .0
+            .pass(clock, finished)?
+            .max(self.1.pass(clock, finished)?))
     }
 
     fn wind_down(&mut self, clock: &Clock, finished: &dyn Fn()) {
@@ -125,23 +141,43 @@ impl<Sender: Pass, Receiver: Pass> Pass for (Sender, Receiver) {
 
 impl<S: Poster, R: Poster, G: Gate> Streams<'_, S, R, G> {
     /// Runs until each pump reaches its goal or the command is to stop. `finished` is called as each does.
-    pub fn run(&mut self, slot: &Slot, idler: &mut Idler, clock: &Clock, finished: &dyn Fn()) -> Result<(), Fault> {
+    pub fn run(
+        &mut self,
+        slot: &Slot,
+        idler: &mut Idler,
+        clock: &Clock,
+        finished: &dyn Fn(),
+    ) -> Result<(), Fault> {
         let outcome = match (&mut self.sender, &mut self.receiver) {
-            (Some(sender), Some(receiver)) => {
-                turn((Sending(sender), Receiving(receiver)), slot, idler, clock, finished)
-            }
+            (Some(sender), Some(receiver)) => turn(
+                (Sending(sender), Receiving(receiver)),
+                slot,
+                idler,
+                clock,
+                finished,
+            ),
             (Some(sender), None) => turn(Sending(sender), slot, idler, clock, finished),
             (None, Some(receiver)) => turn(Receiving(receiver), slot, idler, clock, finished),
             (None, None) => Ok(()),
         };
-        self.sender.iter_mut().for_each(|sender| sender.stamp(clock));
-        self.receiver.iter_mut().for_each(|receiver| receiver.stamp(clock));
+        self.sender
+            .iter_mut()
+            .for_each(|sender| sender.stamp(clock));
+        self.receiver
+            .iter_mut()
+            .for_each(|receiver| receiver.stamp(clock));
         outcome
     }
 }
 
 #[inline(never)]
-fn turn(mut pumps: impl Pass, slot: &Slot, idler: &mut Idler, clock: &Clock, finished: &dyn Fn()) -> Result<(), Fault> {
+fn turn(
+    mut pumps: impl Pass,
+    slot: &Slot,
+    idler: &mut Idler,
+    clock: &Clock,
+    finished: &dyn Fn(),
+) -> Result<(), Fault> {
     for command in [RUN, WIND_DOWN] {
         while slot.command.load(Relaxed) == command {
             match pumps.pass(clock, finished)? {

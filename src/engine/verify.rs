@@ -2,7 +2,7 @@
 
 use super::Fault;
 use crate::memory::Buffer;
-use crate::plan::Slots;
+use crate::model::plan::Slots;
 
 /// A prime, so that a slot's tag changes with every lap. No tag equals [`POISON`].
 const TAGS: u64 = 251;
@@ -42,12 +42,27 @@ pub struct Verifier<'a> {
 impl<'a> Verifier<'a> {
     pub fn new(buffer: &'a Buffer, starts: Vec<usize>, slots: Slots, bytes: u32, tag: Tag) -> Self {
         let scratch = vec![0; bytes as usize];
-        Self { buffer, starts, slots, tag, expected: scratch.clone(), found: scratch, checked: 0 }
+        Self {
+            buffer,
+            starts,
+            slots,
+            tag,
+            expected: scratch.clone(),
+            found: scratch,
+            checked: 0,
+        }
     }
 
     fn place_and_tag(&self, queue: u32, sequence: u64) -> (usize, u8) {
-        let number = if self.tag == Tag::Slot { sequence % u64::from(self.slots.count) } else { sequence };
-        (self.starts[queue as usize] + self.slots.offset(sequence), ((number + u64::from(queue)) % TAGS) as u8)
+        let number = if self.tag == Tag::Slot {
+            sequence % u64::from(self.slots.count)
+        } else {
+            sequence
+        };
+        (
+            self.starts[queue as usize] + self.slots.offset(sequence),
+            ((number + u64::from(queue)) % TAGS) as u8,
+        )
     }
 
     pub fn fill(&mut self, queue: u32, sequence: u64) {
@@ -59,11 +74,19 @@ impl<'a> Verifier<'a> {
     pub fn check(&mut self, queue: u32, sequence: u64) -> Result<(), Fault> {
         let (place, tag) = self.place_and_tag(queue, sequence);
         self.buffer.read(place, &mut self.found);
-        let own_tag = self.found.first().filter(|_| self.tag == Tag::Own).map(|&tag| tag % TAGS as u8);
+        let own_tag = self
+            .found
+            .first()
+            .filter(|_| self.tag == Tag::Own)
+            .map(|&tag| tag % TAGS as u8);
         write_pattern(own_tag.unwrap_or(tag), &mut self.expected);
         if self.expected != self.found {
-            let offset =
-                self.expected.iter().zip(&self.found).take_while(|(expected, found)| expected == found).count();
+            let offset = self
+                .expected
+                .iter()
+                .zip(&self.found)
+                .take_while(|(expected, found)| expected == found)
+                .count();
             return Err(Fault::Corrupt {
                 queue,
                 sequence,
@@ -82,13 +105,22 @@ impl<'a> Verifier<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::Memory;
+    use crate::model::spec::Memory;
 
     #[test]
     fn a_flipped_bit_a_stale_slot_and_a_missing_message_are_all_caught() {
         let buffer = Buffer::new(&Memory::Host, 4096, None, 0).unwrap();
         for tag in [Tag::Sequence, Tag::Slot, Tag::Own] {
-            let mut verifier = Verifier::new(&buffer, vec![0], Slots { count: 4, step: 128 }, 77, tag);
+            let mut verifier = Verifier::new(
+                &buffer,
+                vec![0],
+                Slots {
+                    count: 4,
+                    step: 128,
+                },
+                77,
+                tag,
+            );
             for offset in 0..77 {
                 verifier.fill(0, 5);
                 let byte = buffer.byte(128 + offset);

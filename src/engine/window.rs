@@ -53,10 +53,16 @@ impl Window {
                 unsignalled %= rules.moderation;
             }
         }
-        let out_of_turn = unsignalled != 0 && (flush || self.remaining == 0 || unsignalled + rules.list > rules.depth);
+        let out_of_turn = unsignalled != 0
+            && (flush || self.remaining == 0 || unsignalled + rules.list > rules.depth);
         let tail = if out_of_turn { unsignalled } else { 0 };
         self.unsignalled = unsignalled - tail;
-        Batch { sequence, count, first_signal, tail }
+        Batch {
+            sequence,
+            count,
+            first_signal,
+            tail,
+        }
     }
 
     /// Ends the round early. One more request goes out if that is needed to retire the unsignalled ones.
@@ -72,8 +78,16 @@ mod tests {
     use super::*;
 
     /// Plays a queue against a device that completes at random, and returns how many requests it retired.
-    fn play(rules: Rules, messages: u64, wind_down_at: u64, random: &mut fastrand::Rng) -> (u64, Window) {
-        let mut window = Window { remaining: messages, ..Window::default() };
+    fn play(
+        rules: Rules,
+        messages: u64,
+        wind_down_at: u64,
+        random: &mut fastrand::Rng,
+    ) -> (u64, Window) {
+        let mut window = Window {
+            remaining: messages,
+            ..Window::default()
+        };
         let (mut signalled, mut retired) = (VecDeque::new(), 0);
         while window.remaining > 0 || window.in_flight > 0 {
             if window.posted >= wind_down_at {
@@ -84,14 +98,22 @@ mod tests {
                 assert!(count.is_multiple_of(rules.list) || u64::from(count) == window.remaining);
                 let batch = window.take(count, rules, random.u8(..16) == 0);
                 let regular = (batch.first_signal..=count).step_by(rules.moderation as usize);
-                signalled.extend(regular.map(|position| (batch.sequence + u64::from(position), rules.moderation)));
+                signalled.extend(
+                    regular
+                        .map(|position| (batch.sequence + u64::from(position), rules.moderation)),
+                );
                 signalled.extend((batch.tail > 0).then_some((window.posted, batch.tail)));
                 assert!(window.in_flight <= rules.depth);
             } else if window.in_flight > 0 {
-                let (through, retires) = signalled.pop_front().expect("the queue is stuck with nothing signalled");
+                let (through, retires) = signalled
+                    .pop_front()
+                    .expect("the queue is stuck with nothing signalled");
                 window.in_flight -= retires;
                 retired += u64::from(retires);
-                assert_eq!(retired, through, "a completion retires exactly what came before it");
+                assert_eq!(
+                    retired, through,
+                    "a completion retires exactly what came before it"
+                );
             }
         }
         (retired, window)
@@ -102,11 +124,23 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
             let depth = random.u32(1..=40);
-            let rules = Rules { depth, moderation: random.u32(1..=depth), list: random.u32(1..=depth) };
+            let rules = Rules {
+                depth,
+                moderation: random.u32(1..=depth),
+                list: random.u32(1..=depth),
+            };
             let messages = random.u64(1..300);
-            assert_eq!(play(rules, messages, u64::MAX, &mut random).0, messages, "{rules:?}");
+            assert_eq!(
+                play(rules, messages, u64::MAX, &mut random).0,
+                messages,
+                "{rules:?}"
+            );
             let (retired, window) = play(rules, u64::MAX, messages, &mut random);
-            assert_eq!((retired, window.unsignalled), (window.posted, 0), "{rules:?}");
+            assert_eq!(
+                (retired, window.unsignalled),
+                (window.posted, 0),
+                "{rules:?}"
+            );
         }
     }
 }

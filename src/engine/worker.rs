@@ -8,19 +8,21 @@ use super::credits::{Account, Granter, Spender};
 use super::extras::Extras;
 use super::gauge::Slot;
 use super::idle::Idler;
+use super::measure::{Recorder, clock};
 use super::pacer::Pacer;
 use super::ping_pong::{Markers, PingPong};
 use super::pump::{Gate, Open, Pump};
 use super::stream::{Metered, Streams};
 use super::verify::{Tag, Verifier};
 use super::window::{Rules, Window};
-use crate::connect::Lane;
-use crate::measure::{Recorder, clock};
-use crate::plan::GRH_BYTES;
-use crate::spec::{AtomicOperation, Metric, PostingMethod, Transport, Verb};
+use crate::endpoint::WorkerResources;
+use crate::model::plan::GRH_BYTES;
+use crate::model::spec::{AtomicOperation, Metric, PostingMethod, Verb};
 use crate::verbs::Qp;
 use crate::verbs::mlx5::{DirectReceiver, DirectSender};
-use crate::verbs::post::{PostSender, Receiver, RecvTemplate, SendTemplate, Sender, VerbsReceiver, WrSender};
+use crate::verbs::post::{
+    PostSender, Receiver, RecvTemplate, SendTemplate, Sender, VerbsReceiver, WrSender,
+};
 
 /// One stretch of traffic at one size.
 #[derive(Clone, Debug)]
@@ -47,7 +49,7 @@ pub struct Ledger {
 
 /// What one worker did in one round.
 #[derive(Default)]
-pub struct Tally {
+pub struct WorkerTotals {
     /// By QP.
     pub sent: Vec<u64>,
     /// By receive queue.
@@ -59,7 +61,7 @@ pub struct Tally {
 }
 
 pub struct Worker<'a> {
-    pub lane: &'a Lane,
+    pub lane: &'a WorkerResources,
     pub round: &'a Round,
     pub slot: &'a Slot,
     /// Says that receives are posted, and blocks until the start.
@@ -69,7 +71,7 @@ pub struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn work(&self, ledger: &'a mut Ledger, tally: &mut Tally) -> Result<(), Fault> {
+    pub fn work(&self, ledger: &'a mut Ledger, tally: &mut WorkerTotals) -> Result<(), Fault> {
         match self.lane.method() {
             PostingMethod::Direct => self.work_with::<DirectSender, DirectReceiver>(ledger, tally),
             PostingMethod::Wr => self.work_with::<WrSender, VerbsReceiver>(ledger, tally),
@@ -80,17 +82,27 @@ impl<'a> Worker<'a> {
     fn work_with<S: Sender<'a>, R: Receiver<'a>>(
         &self,
         ledger: &'a mut Ledger,
-        tally: &mut Tally,
+        tally: &mut WorkerTotals,
     ) -> Result<(), Fault> {
         let (lane, plan) = (self.lane, &self.lane.plan);
-        ledger.sends.resize(lane.wires.len(), Window::default());
-        ledger.receives.resize(if plan.srq { 1 } else { lane.wires.len() }, Window::default());
-        ledger.credit_accounts.resize(lane.wires.len(), Account::default());
-        let Ledger { sends, receives, credit_accounts, credit_writes } = ledger;
+        ledger.sends.resize(lane.qps.len(), Window::default());
+        ledger
+            .receives
+            .resize(if plan.srq { 1 } else { lane.qps.len() }, Window::default());
+        ledger
+            .credit_accounts
+            .resize(lane.qps.len(), Account::default());
+        let Ledger {
+            sends,
+            receives,
+            credit_accounts,
+            credit_writes,
+        } = ledger;
         if plan.verify && plan.verb == Verb::Read && plan.initiates(lane.role.other()) {
             let mut filler = self.verifier(false);
             let slots = u64::from(plan.slots(self.round.size_bytes).count);
-            (0..lane.wires.len() as u32).for_each(|queue| (0..slots).for_each(|slot| filler.fill(queue, slot)));
+            (0..lane.qps.len() as u32)
+                .for_each(|queue| (0..slots).for_each(|slot| filler.fill(queue, slot)));
         }
         if !plan.works(lane.role) {
             return Ok(());
@@ -99,23 +111,40 @@ impl<'a> Worker<'a> {
             return self.ping_pong::<S, R>(sends, receives, tally);
         }
         if plan.rate_limit.is_none() && !plan.flow_control && !plan.verify {
-            return self.stream::<S, R, _>((Open, Open), sends, receives, tally).1;
+            return self
+                .stream::<S, R, _>((Open, Open), sends, receives, tally)
+                .1;
         }
         let mut sending = self.verification(true, plan.verb == Verb::Read);
         sending.pacer = plan.rate_limit.map(|rate| {
-            let (qps, ticks_per_second) = (lane.wires.len() as u64, clock::ticks_in(1.0) as f64);
-            let rate = rate.messages_per_second(self.round.size_bytes) * qps as f64 / f64::from(plan.qps);
+            let (qps, ticks_per_second) = (lane.qps.len() as u64, clock::ticks_in(1.0) as f64);
+            let rate =
+                rate.messages_per_second(self.round.size_bytes) * qps as f64 / f64::from(plan.qps);
             let total = self.round.quota.map_or(u64::MAX, |quota| quota * qps);
-            Pacer::new(rate, ticks_per_second, plan.burst_messages, plan.tx_depth, total)
+            Pacer::new(
+                rate,
+                ticks_per_second,
+                plan.burst_messages,
+                plan.tx_depth,
+                total,
+            )
         });
-        sending.spender =
-            lane.credits.as_ref().map(|link| Spender { link, accounts: credit_accounts, lossy: !plan.is_reliable() });
+        sending.spender = lane.credits.as_ref().map(|link| Spender {
+            link,
+            accounts: credit_accounts,
+            lossy: !plan.is_reliable(),
+        });
         let mut receiving = self.verification(false, true);
-        receiving.granter = lane.credits.as_ref().map(|link| Granter::new(link, *credit_writes, receives.len()));
+        receiving.granter = lane
+            .credits
+            .as_ref()
+            .map(|link| Granter::new(link, *credit_writes, receives.len()));
         let (gates, outcome) = self.stream::<S, R, _>((sending, receiving), sends, receives, tally);
         for gate in gates.into_iter().flatten() {
             tally.verified += gate.checker.map_or(0, |checker| checker.checked);
-            *credit_writes = gate.granter.map_or(*credit_writes, |granter| granter.pump.windows[0]);
+            *credit_writes = gate
+                .granter
+                .map_or(*credit_writes, |granter| granter.pump.windows[0]);
         }
         outcome
     }
@@ -125,29 +154,44 @@ impl<'a> Worker<'a> {
         (sending, receiving): (G, G),
         sends: &mut [Window],
         receives: &mut [Window],
-        tally: &mut Tally,
+        tally: &mut WorkerTotals,
     ) -> ([Option<G>; 2], Result<(), Fault>) {
         let (plan, role, quota) = (&self.lane.plan, self.lane.role, self.round.quota);
         let mut streams = Streams {
-            sender: plan
-                .sends(role)
-                .then(|| Metered::new(self.send_pump::<S, _>(sending, sends, quota), &self.slot.sent)),
-            receiver: plan
-                .receives(role)
-                .then(|| Metered::new(self.receive_pump::<R, _>(receiving, receives), &self.slot.received)),
+            sender: plan.sends(role).then(|| {
+                Metered::new(
+                    self.send_pump::<S, _>(sending, sends, quota),
+                    &self.slot.sent,
+                )
+            }),
+            receiver: plan.receives(role).then(|| {
+                Metered::new(
+                    self.receive_pump::<R, _>(receiving, receives),
+                    &self.slot.received,
+                )
+            }),
         };
         let (mut idler, clock) = (Idler::new(self.lane), clock::clock());
-        let outcome = streams.receiver.as_mut().map_or(Ok(false), |receiver| receiver.pump.refill()).and_then(|_| {
-            self.start();
-            streams.run(self.slot, &mut idler, &clock, self.notify)
-        });
+        let outcome = streams
+            .receiver
+            .as_mut()
+            .map_or(Ok(false), |receiver| receiver.pump.refill())
+            .and_then(|_| {
+                self.start();
+                streams.run(self.slot, &mut idler, &clock, self.notify)
+            });
         let sending = streams.sender.map(|sender| {
-            (tally.sent, tally.busy_percent[0]) = (carry_over(sends, &sender.pump.windows), sender.busy_percent());
+            (tally.sent, tally.busy_percent[0]) = (
+                carry_over(sends, &sender.pump.windows),
+                sender.busy_percent(),
+            );
             sender.pump.gate
         });
         let receiving = streams.receiver.map(|receiver| {
-            (tally.received, tally.busy_percent[1]) =
-                (carry_over(receives, &receiver.pump.windows), receiver.busy_percent());
+            (tally.received, tally.busy_percent[1]) = (
+                carry_over(receives, &receiver.pump.windows),
+                receiver.busy_percent(),
+            );
             receiver.pump.gate
         });
         ([sending, receiving], outcome)
@@ -157,14 +201,16 @@ impl<'a> Worker<'a> {
         &self,
         sends: &mut [Window],
         receives: &mut [Window],
-        tally: &mut Tally,
+        tally: &mut WorkerTotals,
     ) -> Result<(), Fault> {
         let (lane, plan, round) = (self.lane, &self.lane.plan, self.round);
-        let (wire, last) = (&lane.wires[0], round.size_bytes as usize - 1);
+        let (wire, last) = (&lane.qps[0], round.size_bytes as usize - 1);
         let lossy = !plan.is_reliable() && round.cooperative;
         let markers = (plan.polls_memory() || lossy).then(|| Markers {
             outgoing: lane.buffer.byte(wire.outgoing_offset() + last),
-            incoming: lane.buffer.byte(wire.incoming_offset() + plan.payload_offset() as usize + last),
+            incoming: lane
+                .buffer
+                .byte(wire.incoming_offset() + plan.payload_offset() as usize + last),
         });
         if let Some(markers) = markers.filter(|_| round.cooperative) {
             markers.incoming.set(0);
@@ -172,7 +218,9 @@ impl<'a> Worker<'a> {
         let leads = plan.initiates(lane.role);
         let mut game = PingPong {
             sends: self.send_pump::<S, _>(Open, sends, None),
-            receives: plan.two_sided().then(|| self.receive_pump::<R, _>(Open, receives)),
+            receives: plan
+                .two_sided()
+                .then(|| self.receive_pump::<R, _>(Open, receives)),
             markers,
             verification: self.verification(true, true),
             lossy,
@@ -185,10 +233,18 @@ impl<'a> Worker<'a> {
             clock: clock::clock(),
             sent: 0,
         };
-        let outcome = game.receives.as_mut().map_or(Ok(false), Pump::refill).and_then(|_| {
-            let started_at = self.start();
-            if leads { game.lead(started_at) } else { game.follow(started_at) }
-        });
+        let outcome = game
+            .receives
+            .as_mut()
+            .map_or(Ok(false), Pump::refill)
+            .and_then(|_| {
+                let started_at = self.start();
+                if leads {
+                    game.lead(started_at)
+                } else {
+                    game.follow(started_at)
+                }
+            });
         // Bytes past a shorter message's end must not pass for a longer one's marker.
         markers.inspect(|markers| {
             if outcome.is_ok() && game.sends.windows[0].in_flight == 0 {
@@ -196,9 +252,17 @@ impl<'a> Worker<'a> {
             }
         });
         sends.copy_from_slice(&game.sends.windows);
-        game.receives.inspect(|pump| receives.copy_from_slice(&pump.windows));
-        *(if leads { &mut tally.sent } else { &mut tally.received }) = vec![game.sent];
-        tally.verified = game.verification.checker.map_or(0, |checker| checker.checked);
+        game.receives
+            .inspect(|pump| receives.copy_from_slice(&pump.windows));
+        *(if leads {
+            &mut tally.sent
+        } else {
+            &mut tally.received
+        }) = vec![game.sent];
+        tally.verified = game
+            .verification
+            .checker
+            .map_or(0, |checker| checker.checked);
         tally.latency = Some(game.recorder);
         outcome
     }
@@ -206,46 +270,80 @@ impl<'a> Worker<'a> {
     fn start(&self) -> u64 {
         (self.wait_for_start)();
         let now = clock::ticks();
-        [&self.slot.sent, &self.slot.received].iter().for_each(|gauge| gauge.started_at.store(now, Release));
+        [&self.slot.sent, &self.slot.received]
+            .iter()
+            .for_each(|gauge| gauge.started_at.store(now, Release));
         now
     }
 
-    fn send_pump<S: Sender<'a>, G: Gate>(&self, gate: G, windows: &[Window], quota: Option<u64>) -> Pump<S, G> {
+    fn send_pump<S: Sender<'a>, G: Gate>(
+        &self,
+        gate: G,
+        windows: &[Window],
+        quota: Option<u64>,
+    ) -> Pump<S, G> {
         let lane = self.lane;
         let plan = &lane.plan;
         let bytes = self.round.size_bytes;
-        let rules =
-            Rules { depth: plan.tx_depth, moderation: plan.moderation_at(bytes), list: plan.post_list.unwrap_or(1) };
+        let rules = Rules {
+            depth: plan.tx_depth,
+            moderation: plan.moderation_at(bytes),
+            list: plan.post_list.unwrap_or(1),
+        };
         let template = SendTemplate {
-            opcode: lane.wires[0].qp.spec().opcode,
+            opcode: lane.qps[0].qp.spec().opcode,
             bytes,
             inline: bytes <= lane.inline_bytes() && matches!(plan.verb, Verb::Send | Verb::Write),
             contents_change: plan.verify || plan.marks_payloads(),
             slots: plan.slots(bytes),
             moderation: rules.moderation,
-            list: if plan.metric == Metric::Latency { 1 } else { plan.post_list.unwrap_or(plan.tx_depth) },
+            list: if plan.metric == Metric::Latency {
+                1
+            } else {
+                plan.post_list.unwrap_or(plan.tx_depth)
+            },
             depth: plan.tx_depth,
             poll_batch: plan.poll_batch,
         };
-        let routes: Vec<_> = lane.wires.iter().map(|wire| (&wire.qp, wire.destination())).collect();
+        let routes: Vec<_> = lane
+            .qps
+            .iter()
+            .map(|wire| (&wire.qp, wire.destination()))
+            .collect();
         Pump::new(S::new(template, &routes), gate, windows, rules, quota)
     }
 
     fn receive_pump<R: Receiver<'a>, G: Gate>(&self, gate: G, windows: &[Window]) -> Pump<R, G> {
         let lane = self.lane;
         let plan = &lane.plan;
-        let header = if plan.transport == Transport::Ud { GRH_BYTES } else { 0 };
+        let header = if plan.transport.receives_grh() {
+            GRH_BYTES
+        } else {
+            0
+        };
         let template = RecvTemplate {
-            bytes: if plan.verb == Verb::Send { plan.largest_size() + header } else { 0 },
+            bytes: if plan.verb == Verb::Send {
+                plan.largest_size() + header
+            } else {
+                0
+            },
             start: plan.payload_offset() - header,
             slots: plan.slots(self.round.size_bytes),
             list: plan.recv_post_list.unwrap_or(plan.rx_depth),
             depth: plan.rx_depth,
             // A ping-pong answers each arrival by itself.
-            poll_batch: if plan.metric == Metric::Latency { 1 } else { plan.poll_batch },
+            poll_batch: if plan.metric == Metric::Latency {
+                1
+            } else {
+                plan.poll_batch
+            },
         };
-        let qps: Vec<&Qp> = lane.wires.iter().map(|wire| &wire.qp).collect();
-        let rules = Rules { depth: plan.rx_depth, moderation: 1, list: plan.recv_post_list.unwrap_or(1) };
+        let qps: Vec<&Qp> = lane.qps.iter().map(|wire| &wire.qp).collect();
+        let rules = Rules {
+            depth: plan.rx_depth,
+            moderation: 1,
+            list: plan.recv_post_list.unwrap_or(1),
+        };
         let qps_per_queue = (qps.len() / windows.len()) as u64;
         let quota = match plan.metric {
             Metric::Bandwidth => self.round.quota.map(|quota| quota * qps_per_queue),
@@ -270,19 +368,19 @@ impl<'a> Worker<'a> {
 
     fn verifier(&self, outgoing: bool) -> Verifier<'a> {
         let (lane, plan, size) = (self.lane, &self.lane.plan, self.round.size_bytes);
-        let start = |wire: &crate::connect::Wire| match outgoing {
+        let start = |wire: &crate::endpoint::QpState| match outgoing {
             true => wire.outgoing_offset(),
             false => wire.incoming_offset() + plan.payload_offset() as usize,
         };
         let tag = match plan.verb {
             Verb::Read => Tag::Slot,
-            _ if plan.is_reliable() => Tag::Sequence,
+            _ if plan.transport.keeps_sequence() => Tag::Sequence,
             _ => Tag::Own,
         };
         let marked = plan.marks_payloads();
         Verifier::new(
             &lane.buffer,
-            lane.wires.iter().map(start).collect(),
+            lane.qps.iter().map(start).collect(),
             plan.slots(size),
             size - u32::from(marked),
             tag,

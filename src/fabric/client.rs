@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::local::{self, LocalPort};
 use super::umad::Umad;
 use super::wire::{self, Agent, Data, Envelope, Packet, Reply, Request, UNICAST_LIDS};
-use crate::error::{Result, bail};
+use crate::model::error::{Result, bail};
 
 /// Subnet management travels without flow control, so a node drops what it has no buffer for.
 const IN_FLIGHT_PER_AGENT: usize = 4;
@@ -113,7 +113,13 @@ impl Client {
     }
 
     pub fn over(transport: Box<dyn Transport>, local: LocalPort, options: Options) -> Self {
-        Self { transport, local, options, packets_sent: 0, redirections: HashMap::new() }
+        Self {
+            transport,
+            local,
+            options,
+            packets_sent: 0,
+            redirections: HashMap::new(),
+        }
     }
 
     pub fn ask(&mut self, request: Request) -> Result<Answer> {
@@ -134,24 +140,41 @@ impl Client {
             while flying.len() < self.options.in_flight {
                 let has_room = |attempt: &Attempt| {
                     let agent = &requests[attempt.request].agent;
-                    let same = flying.iter().filter(|(_, other)| requests[other.request].agent == *agent);
+                    let same = flying
+                        .iter()
+                        .filter(|(_, other)| requests[other.request].agent == *agent);
                     attempt.due <= now && same.count() < IN_FLIGHT_PER_AGENT
                 };
-                let next = waiting.iter().take(self.options.in_flight).position(has_room);
-                let Some(attempt) = next.and_then(|index| waiting.remove(index)) else { break };
+                let next = waiting
+                    .iter()
+                    .take(self.options.in_flight)
+                    .position(has_room);
+                let Some(attempt) = next.and_then(|index| waiting.remove(index)) else {
+                    break;
+                };
                 let transaction = self.send(&requests[attempt.request])?;
-                flying.push((transaction, Attempt { due: Instant::now() + self.options.timeout + GRACE, ..attempt }));
+                flying.push((
+                    transaction,
+                    Attempt {
+                        due: Instant::now() + self.options.timeout + GRACE,
+                        ..attempt
+                    },
+                ));
             }
             let (landed, reply) = match self.transport.receive(TICK)? {
                 Some(Arrival { packet, timed_out }) => {
                     let transaction = wire::transaction(packet);
                     let landed = flying.iter().position(|(id, _)| Some(*id) == transaction);
-                    let request = landed.filter(|_| !timed_out).map(|index| &requests[flying[index].1.request]);
+                    let request = landed
+                        .filter(|_| !timed_out)
+                        .map(|index| &requests[flying[index].1.request]);
                     (landed, request.map(|request| request.decode_reply(packet)))
                 }
                 None => (None, None),
             };
-            let Some(index) = landed.or_else(|| flying.iter().position(|(_, attempt)| attempt.due < now)) else {
+            let Some(index) =
+                landed.or_else(|| flying.iter().position(|(_, attempt)| attempt.due < now))
+            else {
                 continue;
             };
             let (_, mut attempt) = flying.swap_remove(index);
@@ -178,17 +201,28 @@ impl Client {
         let transaction = self.packets_sent as u32;
         let redirected = self.redirections.get(&redirection_key(request)).copied();
         let envelope = redirected.unwrap_or_else(|| request.agent.envelope());
-        self.transport.send(&envelope, &request.encode(transaction, self.options.m_key), self.options.timeout)?;
+        self.transport.send(
+            &envelope,
+            &request.encode(transaction, self.options.m_key),
+            self.options.timeout,
+        )?;
         Ok(transaction)
     }
 
     /// The final answer, or None if the request is to be sent again.
-    fn settle(&mut self, request: &Request, attempt: &mut Attempt, reply: Option<Reply>) -> Option<Answer> {
+    fn settle(
+        &mut self,
+        request: &Request,
+        attempt: &mut Attempt,
+        reply: Option<Reply>,
+    ) -> Option<Answer> {
         attempt.due = Instant::now();
         let failure = match reply {
             Some(Reply::Data(data)) => return Some(Ok(data)),
             Some(Reply::Rejected(status)) => return Some(Err(Failure::Rejected(status))),
-            Some(Reply::Redirect(to)) if attempt.redirects < MAX_REDIRECTS && UNICAST_LIDS.contains(&to.lid) => {
+            Some(Reply::Redirect(to))
+                if attempt.redirects < MAX_REDIRECTS && UNICAST_LIDS.contains(&to.lid) =>
+            {
                 attempt.redirects += 1;
                 self.redirections.insert(redirection_key(request), to);
                 return None;
@@ -234,9 +268,27 @@ fn redirection_key(request: &Request) -> (Agent, Option<u8>) {
 /// Orders the requests so that neighbours go to different agents, which can work at the same time.
 fn interleave(requests: &[Request]) -> VecDeque<Attempt> {
     let mut counts = HashMap::new();
-    let turn = |request| *counts.entry(request).and_modify(|count| *count += 1).or_insert(0);
-    let mut order: Vec<(usize, usize)> = requests.iter().map(|request| &request.agent).map(turn).zip(0..).collect();
+    let turn = |request| {
+        *counts
+            .entry(request)
+            .and_modify(|count| *count += 1)
+            .or_insert(0)
+    };
+    let mut order: Vec<(usize, usize)> = requests
+        .iter()
+        .map(|request| &request.agent)
+        .map(turn)
+        .zip(0..)
+        .collect();
     order.sort_unstable();
     let due = Instant::now();
-    order.into_iter().map(|(_, request)| Attempt { request, retries: 0, redirects: 0, due }).collect()
+    order
+        .into_iter()
+        .map(|(_, request)| Attempt {
+            request,
+            retries: 0,
+            redirects: 0,
+            due,
+        })
+        .collect()
 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::client::Client;
 use super::link::{self, Link};
 use super::node::{self, Node, Port, PortKey, guid_text};
-use super::rates::Speed;
 use super::walk;
 use super::wire::{Agent, Attribute, NodeInfo, PortInfo, Request, Route};
-use crate::error::Result;
-use crate::report::Finding;
+use crate::model::error::Result;
+use crate::model::ib_rates::Speed;
+use crate::model::report::Finding;
 
 #[derive(Default)]
 pub struct Subnet {
@@ -37,7 +37,11 @@ struct Search {
 pub fn subnet(client: &mut Client) -> Result<Subnet> {
     let mut search = Search::default();
     let mut ring = vec![walk::local_node(client)?];
-    search.switches.extend(ring.iter().filter(|node| node.info.is_switch).map(|node| node.info.guid));
+    search.switches.extend(
+        ring.iter()
+            .filter(|node| node.info.is_switch)
+            .map(|node| node.info.guid),
+    );
     while !ring.is_empty() {
         let first = search.ports.len();
         search.read_ports(client, &ring)?;
@@ -51,8 +55,17 @@ pub fn subnet(client: &mut Client) -> Result<Subnet> {
 
 impl Search {
     fn read_ports(&mut self, client: &mut Client, ring: &[Arc<Node>]) -> Result<()> {
-        let numbers = |node: &Node| 1..=if node.info.is_switch { node.info.ports } else { 0 };
-        let requests: Vec<_> = ring.iter().flat_map(|node| numbers(node).map(|it| node.port_request(it))).collect();
+        let numbers = |node: &Node| {
+            1..=if node.info.is_switch {
+                node.info.ports
+            } else {
+                0
+            }
+        };
+        let requests: Vec<_> = ring
+            .iter()
+            .flat_map(|node| numbers(node).map(|it| node.port_request(it)))
+            .collect();
         let mut answers = client.ask_all(&requests)?.into_iter();
         for node in ring {
             if !node.info.is_switch {
@@ -61,10 +74,18 @@ impl Search {
             for (number, answer) in numbers(node).zip(answers.by_ref()) {
                 match answer {
                     Ok(data) => {
-                        self.add(Port { node: node.clone(), number, info: PortInfo::decode(&data), vendor: None });
+                        self.add(Port {
+                            node: node.clone(),
+                            number,
+                            info: PortInfo::decode(&data),
+                            vendor: None,
+                        });
                     }
                     Err(failure) => {
-                        let message = format!("{} port {number} was not checked: the switch {failure}", node.name);
+                        let message = format!(
+                            "{} port {number} was not checked: the switch {failure}",
+                            node.name
+                        );
                         let advice = "sweep again with a longer -t or a smaller --in-flight";
                         let finding = node.home_port().finding("port_unreadable", message, advice);
                         self.subnet.findings.push(finding.with("port", number));
@@ -83,16 +104,29 @@ impl Search {
     /// Looks behind the ports from index `first` on, and returns the nodes not seen before.
     fn cross_from(&mut self, client: &mut Client, first: usize) -> Result<Vec<Arc<Node>>> {
         let (mut exits, mut requests) = (Vec::new(), Vec::new());
-        for port in self.ports[first..].iter().filter(|port| port.info.is_up() && !self.peers.contains_key(&port.key()))
+        for port in self.ports[first..]
+            .iter()
+            .filter(|port| port.info.is_up() && !self.peers.contains_key(&port.key()))
         {
-            match port.node.route().and_then(|route| route.through(port.number)) {
+            match port
+                .node
+                .route()
+                .and_then(|route| route.through(port.number))
+            {
                 Some(route) => {
                     exits.push(port);
-                    requests.push(Request::get(&Agent::Directed(route), Attribute::NodeInfo, 0u8));
+                    requests.push(Request::get(
+                        &Agent::Directed(route),
+                        Attribute::NodeInfo,
+                        0u8,
+                    ));
                 }
                 None => self.subnet.findings.push(port.finding(
                     "too_many_hops",
-                    format!("what lies behind {port} was not checked: it is over {} hops away", Route::MAX_HOPS),
+                    format!(
+                        "what lies behind {port} was not checked: it is over {} hops away",
+                        Route::MAX_HOPS
+                    ),
                     "sweep from a host nearer to it",
                 )),
             }
@@ -109,9 +143,14 @@ impl Search {
             };
             let (near, far) = (port.key(), (info.guid, info.entry));
             if self.peers.get(&far).is_some_and(|other| *other != near) {
-                let message = format!("the node behind {port} has the GUID of another, {}", guid_text(info.guid));
+                let message = format!(
+                    "the node behind {port} has the GUID of another, {}",
+                    guid_text(info.guid)
+                );
                 let advice = "give it a GUID of its own; neither its link nor what lies behind it was checked";
-                self.subnet.findings.push(port.finding("duplicate_guid", message, advice));
+                self.subnet
+                    .findings
+                    .push(port.finding("duplicate_guid", message, advice));
                 continue;
             }
             self.peers.extend([(near, far), (far, near)]);
@@ -132,9 +171,16 @@ impl Search {
 
     fn into_subnet(mut self) -> Subnet {
         for (index, port) in self.ports.iter().enumerate() {
-            match self.peers.get(&port.key()).and_then(|peer| self.port_index.get(peer)) {
+            match self
+                .peers
+                .get(&port.key())
+                .and_then(|peer| self.port_index.get(peer))
+            {
                 Some(&far) if far < index => {}
-                Some(&far) => self.subnet.links.push(Link { near: port.clone(), far: self.ports[far].clone() }),
+                Some(&far) => self.subnet.links.push(Link {
+                    near: port.clone(),
+                    far: self.ports[far].clone(),
+                }),
                 None => self.subnet.loose_ports.push(port.clone()),
             }
         }
@@ -145,7 +191,13 @@ impl Search {
 /// Asks only where the answer can change a verdict: below FDR, and at the far end only if the near one has FDR10.
 fn read_fdr10(client: &mut Client, links: &mut [Link]) -> Result<()> {
     let slow = |link: &&mut Link| link.rate().is_some_and(|rate| rate.speed < Speed::Fdr);
-    node::read_fdr10(client, links.iter_mut().filter(slow).map(|link| &mut link.near))?;
+    node::read_fdr10(
+        client,
+        links.iter_mut().filter(slow).map(|link| &mut link.near),
+    )?;
     let capable = |link: &&mut Link| link.near.speeds().supported.contains(&Speed::Fdr10);
-    node::read_fdr10(client, links.iter_mut().filter(capable).map(|link| &mut link.far))
+    node::read_fdr10(
+        client,
+        links.iter_mut().filter(capable).map(|link| &mut link.far),
+    )
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::counters::{Cause, Counts, Reading, Sample};
 use super::node::Port;
 use super::records::CounterRecord;
-use crate::report::Finding;
+use crate::model::report::Finding;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Span {
@@ -61,56 +61,107 @@ fn risen(port: &Port, place: &str, rise: &Sample, seconds: f64) -> Vec<Finding> 
     let mut findings = Vec::new();
     let readings: Vec<_> = notable(rise).collect();
     if !readings.is_empty() {
-        let code = if rise.has_errors() { "port_errors_rose" } else { "port_congested" };
-        let message = format!("{place} counted {} in {seconds:.1} s", listing(&readings, "+"));
+        let code = if rise.has_errors() {
+            "port_errors_rose"
+        } else {
+            "port_congested"
+        };
+        let message = format!(
+            "{place} counted {} in {seconds:.1} s",
+            listing(&readings, "+")
+        );
         let finding = with_counters(port.finding(code, message, advice(&readings)), &readings);
         findings.push(finding.with("seconds", seconds));
     }
-    let stuck = rise.readings.iter().filter(|reading| reading.saturated && reading.counter.cause != Cause::Traffic);
+    let stuck = rise
+        .readings
+        .iter()
+        .filter(|reading| reading.saturated && reading.counter.cause != Cause::Traffic);
     let stuck: Vec<_> = stuck.map(|reading| reading.counter.name).collect();
     if !stuck.is_empty() {
-        let message = format!("{place} is saturated in {}, so a rise there cannot be seen", stuck.join(" and "));
-        let advice = format!("clear the counters with {} and measure again", port.command("clear"));
-        findings.push(port.finding("counter_saturated", message, advice).with("saturated", stuck));
+        let message = format!(
+            "{place} is saturated in {}, so a rise there cannot be seen",
+            stuck.join(" and ")
+        );
+        let advice = format!(
+            "clear the counters with {} and measure again",
+            port.command("clear")
+        );
+        findings.push(
+            port.finding("counter_saturated", message, advice)
+                .with("saturated", stuck),
+        );
     }
     if rise.was_cleared {
-        let message = format!("the counters of {place} were cleared between the samples, so part of the rise is lost");
-        findings.push(port.finding("counters_cleared", message, "measure again; a performance manager may be running"));
+        let message = format!(
+            "the counters of {place} were cleared between the samples, so part of the rise is lost"
+        );
+        findings.push(port.finding(
+            "counters_cleared",
+            message,
+            "measure again; a performance manager may be running",
+        ));
     }
     findings
 }
 
 /// The errors and waits that are not zero.
 fn notable(sample: &Sample) -> impl Iterator<Item = &Reading> {
-    sample.nonzero().filter(|reading| reading.counter.cause != Cause::Traffic)
+    sample
+        .nonzero()
+        .filter(|reading| reading.counter.cause != Cause::Traffic)
 }
 
 fn listing(readings: &[&Reading], sign: &str) -> String {
     let one = |reading: &&Reading| {
-        let saturated = if reading.saturated { " (saturated)" } else { "" };
-        format!("{} {sign}{}{saturated}", reading.counter.name, reading.value)
+        let saturated = if reading.saturated {
+            " (saturated)"
+        } else {
+            ""
+        };
+        format!(
+            "{} {sign}{}{saturated}",
+            reading.counter.name, reading.value
+        )
     };
     readings.iter().map(one).collect::<Vec<_>>().join(", ")
 }
 
 fn with_counters(finding: Finding, readings: &[&Reading]) -> Finding {
     let CounterRecord { values, saturated } = readings.iter().copied().collect();
-    finding.with("counters", values).with("saturated", saturated)
+    finding
+        .with("counters", values)
+        .with("saturated", saturated)
 }
 
 fn advice(readings: &[&Reading]) -> String {
-    let causes: BTreeSet<_> = readings.iter().map(|reading| reading.counter.cause).collect();
+    let causes: BTreeSet<_> = readings
+        .iter()
+        .map(|reading| reading.counter.cause)
+        .collect();
     let hint = |cause| match cause {
         Cause::Signal => Some("reseat or replace the cable, since bits are damaged on this link"),
         Cause::LinkLoss => Some("if no restart or reset explains the lost link, check the cable"),
         Cause::Upstream => Some("look at earlier hops, since packets arrive already marked as bad"),
-        Cause::Discards => Some("for the discards, look for congestion, a link that was down, or too large an MTU"),
+        Cause::Discards => {
+            Some("for the discards, look for congestion, a link that was down, or too large an MTU")
+        }
         Cause::Routing => Some("find who sends to LIDs that have no route"),
         Cause::Partition => Some("check the partition keys of the senders"),
-        Cause::Overrun => Some("for the overruns, check that both ends agree on MTU and virtual lanes"),
-        Cause::ManagementLoad => Some("send fewer management packets at once, since some were dropped"),
-        Cause::Waiting => Some("for the waits, look for a slower link, other traffic or a slow receiver further on"),
+        Cause::Overrun => {
+            Some("for the overruns, check that both ends agree on MTU and virtual lanes")
+        }
+        Cause::ManagementLoad => {
+            Some("send fewer management packets at once, since some were dropped")
+        }
+        Cause::Waiting => Some(
+            "for the waits, look for a slower link, other traffic or a slow receiver further on",
+        ),
         Cause::Traffic => None,
     };
-    causes.into_iter().filter_map(hint).collect::<Vec<_>>().join("; ")
+    causes
+        .into_iter()
+        .filter_map(hint)
+        .collect::<Vec<_>>()
+        .join("; ")
 }

@@ -7,8 +7,8 @@ use super::client::{Arrival, Transport};
 use super::local::LocalPort;
 use super::wire::{Envelope, LinkState, Packet, PhysicalState};
 use super::{Client, Options, Target, path, port, sweep};
-use crate::error::Result;
-use crate::report::Document;
+use crate::model::error::Result;
+use crate::model::report::Document;
 
 struct Puppet {
     /// For each reply a count, and that many pairs of an offset and a value to write over a bare answer.
@@ -25,14 +25,21 @@ impl Transport for Puppet {
             reply[3] = 0x81;
             // A two-port switch and a live link, so that a walk gets somewhere.
             match reply[17] {
-                0x11 if reply[1] != 4 => (reply[66], reply[67], reply[83], reply[100]) = (2, 2, count >> 3 & 3, 1),
+                0x11 if reply[1] != 4 => {
+                    (reply[66], reply[67], reply[83], reply[100]) = (2, 2, count >> 3 & 3, 1)
+                }
                 0x15 => (reply[81], reply[96], reply[97]) = (count >> 3 & 3, 4, 0x50),
                 _ => {}
             }
             for _ in 0..count & 7 {
-                reply[usize::from(self.script.next().unwrap_or(255))] = self.script.next().unwrap_or(0);
+                reply[usize::from(self.script.next().unwrap_or(255))] =
+                    self.script.next().unwrap_or(0);
             }
-            let length = if count >> 5 == 7 { self.script.next().map_or(0, usize::from) } else { reply.len() };
+            let length = if count >> 5 == 7 {
+                self.script.next().map_or(0, usize::from)
+            } else {
+                reply.len()
+            };
             self.arrivals.push_back((reply, length, false));
         }
         // Ends the wait at once if the reply is missing, or no longer names its request.
@@ -41,9 +48,14 @@ impl Transport for Puppet {
     }
 
     fn receive(&mut self, _: Duration) -> Result<Option<Arrival<'_>>> {
-        let Some((packet, length, timed_out)) = self.arrivals.pop_front() else { return Ok(None) };
+        let Some((packet, length, timed_out)) = self.arrivals.pop_front() else {
+            return Ok(None);
+        };
         self.current = packet;
-        Ok(Some(Arrival { packet: &self.current[..length], timed_out }))
+        Ok(Some(Arrival {
+            packet: &self.current[..length],
+            timed_out,
+        }))
     }
 }
 
@@ -64,23 +76,59 @@ pub fn local_port() -> LocalPort {
 /// # Panics
 /// If what a command would print holds a control character.
 pub fn fuzz(bytes: &[u8]) {
-    let Some((command, script)) = bytes.split_first() else { return };
-    let puppet = Puppet { script: Vec::from(script).into_iter(), arrivals: VecDeque::new(), current: [0; 256] };
-    let client = &mut Client::over(Box::new(puppet), local_port(), Options { retries: 0, ..Options::default() });
+    let Some((command, script)) = bytes.split_first() else {
+        return;
+    };
+    let puppet = Puppet {
+        script: Vec::from(script).into_iter(),
+        arrivals: VecDeque::new(),
+        current: [0; 256],
+    };
+    let client = &mut Client::over(
+        Box::new(puppet),
+        local_port(),
+        Options {
+            retries: 0,
+            ..Options::default()
+        },
+    );
     let printed = match command % 3 {
         0 => printed(|document| sweep::run(client, None, document)),
         1 => printed(|document| path::run(client, [1, 2].map(Target::Lid), None, document)),
         _ => {
-            let (target, order) = (Target::Lid(1), port::Order::parse(&[]).expect("no words are a query"));
-            let job = port::Job { target, number: 1, order, dry_run: false, force: false, show_keys: true, wait: None };
+            let (target, order) = (
+                Target::Lid(1),
+                port::Order::parse(&[]).expect("no words are a query"),
+            );
+            let job = port::Job {
+                target,
+                number: 1,
+                order,
+                dry_run: false,
+                force: false,
+                show_keys: true,
+                wait: None,
+            };
             printed(|document| port::run(client, &job, document))
         }
     };
-    assert!(printed.chars().all(|character| character == '\n' || !character.is_control()), "{printed:?}");
+    assert!(
+        printed
+            .chars()
+            .all(|character| character == '\n' || !character.is_control()),
+        "{printed:?}"
+    );
 }
 
-fn printed<Body: Default + std::fmt::Display>(run: impl FnOnce(&mut Document<Body>) -> Result<()>) -> String {
+fn printed<Body: Default + std::fmt::Display>(
+    run: impl FnOnce(&mut Document<Body>) -> Result<()>,
+) -> String {
     let mut document = Document::new(Body::default());
     let _ = run(&mut document);
-    document.findings.iter().fold(document.body.to_string(), |text, finding| format!("{text}\n{finding}"))
+    document
+        .findings
+        .iter()
+        .fold(document.body.to_string(), |text, finding| {
+            format!("{text}\n{finding}")
+        })
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
 use super::node::{Port, guid_text};
-use super::rates::{BASE_SPEEDS, Choice, EXTENDED_SPEEDS, LinkRate, Speed, Width, list};
 use super::wire::{self, PhysicalState, PortInfo};
-use crate::report::Finding;
+use crate::model::ib_rates::{BASE_SPEEDS, Choice, EXTENDED_SPEEDS, LinkRate, Speed, Width, list};
+use crate::model::report::Finding;
 
 #[derive(Clone)]
 pub struct Link {
@@ -17,6 +17,8 @@ pub struct Link {
 /// What speed and width have in common: each is negotiated from two ends' masks.
 trait Negotiated: Copy + Ord + Display {
     const NAME: &str;
+    const LIMITED: &str;
+    const TRAINING_FAILED: &str;
     fn of(port: &Port) -> Choice<Self>;
     /// The most that the link should reach.
     fn best(near: &Choice<Self>, far: &Choice<Self>) -> Option<Self>;
@@ -26,6 +28,8 @@ trait Negotiated: Copy + Ord + Display {
 
 impl Negotiated for Speed {
     const NAME: &str = "speed";
+    const LIMITED: &'static str = "link_speed_limited";
+    const TRAINING_FAILED: &'static str = "link_speed_training_failed";
 
     fn of(port: &Port) -> Choice<Self> {
         port.speeds()
@@ -37,7 +41,9 @@ impl Negotiated for Speed {
 
     fn enabling(self, end: &Choice<Self>) -> String {
         match self {
-            Self::Sdr | Self::Ddr | Self::Qdr => format!("speed {}", list(&BASE_SPEEDS.part_of(&end.supported))),
+            Self::Sdr | Self::Ddr | Self::Qdr => {
+                format!("speed {}", list(&BASE_SPEEDS.part_of(&end.supported)))
+            }
             Self::Fdr10 => "fdr10 1".into(),
             Self::Xdr => "espeed all".into(),
             _ => format!("espeed {}", list(&EXTENDED_SPEEDS.part_of(&end.supported))),
@@ -47,6 +53,8 @@ impl Negotiated for Speed {
 
 impl Negotiated for Width {
     const NAME: &str = "width";
+    const LIMITED: &'static str = "link_width_limited";
+    const TRAINING_FAILED: &'static str = "link_width_training_failed";
 
     fn of(port: &Port) -> Choice<Self> {
         port.widths()
@@ -55,7 +63,10 @@ impl Negotiated for Width {
     /// A chip may support more lanes than its connector has, so a width counts only if one end enables it.
     fn best(near: &Choice<Self>, far: &Choice<Self>) -> Option<Self> {
         let supported = near.supported.intersection(&far.supported);
-        supported.filter(|width| near.enabled.contains(width) || far.enabled.contains(width)).max().copied()
+        supported
+            .filter(|width| near.enabled.contains(width) || far.enabled.contains(width))
+            .max()
+            .copied()
     }
 
     fn enabling(self, end: &Choice<Self>) -> String {
@@ -74,7 +85,10 @@ impl Link {
 
     /// The ends differ only where one of them cannot tell FDR10 from QDR.
     pub fn rate(&self) -> Option<LinkRate> {
-        self.ends().into_iter().filter_map(Port::rate).max_by_key(|rate| rate.speed)
+        self.ends()
+            .into_iter()
+            .filter_map(Port::rate)
+            .max_by_key(|rate| rate.speed)
     }
 
     pub fn best_rate(&self) -> Option<LinkRate> {
@@ -92,8 +106,14 @@ impl Link {
 
     /// Why the link is slower than its ends allow.
     pub fn shortfalls(&self) -> Vec<Finding> {
-        let Some(rate) = self.rate() else { return Vec::new() };
-        let speed = if self.is_capped() { Vec::new() } else { self.shortfall(rate, rate.speed) };
+        let Some(rate) = self.rate() else {
+            return Vec::new();
+        };
+        let speed = if self.is_capped() {
+            Vec::new()
+        } else {
+            self.shortfall(rate, rate.speed)
+        };
         [speed, self.shortfall(rate, rate.width)].concat()
     }
 
@@ -105,8 +125,15 @@ impl Link {
     }
 
     fn is_capped(&self) -> bool {
-        let active = self.rate().map(|rate| rate.speed).filter(|&speed| speed >= Speed::Fdr);
-        active.is_some() && self.ends().iter().all(|end| end.speeds().enabled.last().copied() == active)
+        let active = self
+            .rate()
+            .map(|rate| rate.speed)
+            .filter(|&speed| speed >= Speed::Fdr);
+        active.is_some()
+            && self
+                .ends()
+                .iter()
+                .all(|end| end.speeds().enabled.last().copied() == active)
     }
 
     /// The shortfalls, and settings on which the ends must agree but do not.
@@ -116,14 +143,31 @@ impl Link {
             if let (Some(near), Some(far)) = (near, far)
                 && near != far
             {
-                let message = format!("{self}: the ends disagree on {what}, {near} against {far}, so {harm}");
-                findings.push(self.finding(code, message, "make the subnet manager sweep again; it sets both ends"));
+                let message =
+                    format!("{self}: the ends disagree on {what}, {near} against {far}, so {harm}");
+                findings.push(self.finding(
+                    code,
+                    message,
+                    "make the subnet manager sweep again; it sets both ends",
+                ));
             }
         };
         if self.is_active() {
-            compare("mtu_mismatch", "the MTU", self.ends().map(Port::mtu_bytes), "large packets can be dropped");
-            let lanes = self.ends().map(|end| wire::virtual_lanes(end.info.get(PortInfo::VLS)).map(u32::from));
-            compare("vls_mismatch", "the number of virtual lanes", lanes, "packets on the upper lanes can be dropped");
+            compare(
+                "mtu_mismatch",
+                "the MTU",
+                self.ends().map(Port::mtu_bytes),
+                "large packets can be dropped",
+            );
+            let lanes = self
+                .ends()
+                .map(|end| wire::virtual_lanes(end.info.get(PortInfo::VLS)).map(u32::from));
+            compare(
+                "vls_mismatch",
+                "the number of virtual lanes",
+                lanes,
+                "packets on the upper lanes can be dropped",
+            );
         }
         findings
     }
@@ -132,21 +176,37 @@ impl Link {
     pub fn not_active(&self) -> Option<Finding> {
         let [near, far] = self.ends().map(Port::state_text);
         let message = || format!("{self} is up but not active: the ends are {near} and {far}");
-        let advice = "check that a subnet manager runs, and read its log for why it leaves this link alone";
+        let advice =
+            "check that a subnet manager runs, and read its log for why it leaves this link alone";
         (!self.is_active()).then(|| self.finding("port_not_active", message(), advice))
     }
 
     /// How to make the link train again.
     pub fn retraining(&self) -> String {
-        let switches = || self.ends().into_iter().filter(|end| end.node.info.is_switch);
-        match (switches().find(|end| end.number != end.node.info.entry), switches().next()) {
+        let switches = || {
+            self.ends()
+                .into_iter()
+                .filter(|end| end.node.info.is_switch)
+        };
+        match (
+            switches().find(|end| end.number != end.node.info.entry),
+            switches().next(),
+        ) {
             (Some(end), _) => format!("reset the link with {}", end.directed_command("reset")),
-            (None, Some(end)) => format!("reset the link with {}", end.directed_command("reset --force")),
+            (None, Some(end)) => format!(
+                "reset the link with {}",
+                end.directed_command("reset --force")
+            ),
             (None, None) => "reset the link by replugging its cable".into(),
         }
     }
 
-    pub fn finding(&self, code: &str, message: impl Into<String>, advice: impl Into<String>) -> Finding {
+    pub fn finding(
+        &self,
+        code: &'static str,
+        message: impl Into<String>,
+        advice: impl Into<String>,
+    ) -> Finding {
         self.near
             .finding_with(Some(&self.far), code, message.into(), advice.into())
             .with("peer_node", self.far.node.name.as_str())
@@ -159,21 +219,35 @@ impl Link {
     }
 
     fn best_enabled<T: Negotiated>(&self) -> Option<T> {
-        let [near, far] = self.ends().map(T::of).map(|end| &end.enabled & &end.supported);
+        let [near, far] = self
+            .ends()
+            .map(T::of)
+            .map(|end| &end.enabled & &end.supported);
         near.intersection(&far).max().copied()
     }
 
     fn shortfall<T: Negotiated>(&self, rate: LinkRate, active: T) -> Vec<Finding> {
-        let Some(best) = self.best::<T>().filter(|&best| best > active) else { return Vec::new() };
+        let Some(best) = self.best::<T>().filter(|&best| best > active) else {
+            return Vec::new();
+        };
         let mut findings = Vec::new();
-        let limiting: Vec<_> = self.ends().into_iter().filter(|end| !T::of(end).enabled.contains(&best)).collect();
+        let limiting: Vec<_> = self
+            .ends()
+            .into_iter()
+            .filter(|end| !T::of(end).enabled.contains(&best))
+            .collect();
         if !limiting.is_empty() {
             let join = |part: &dyn Fn(&Port) -> String| -> String {
-                limiting.iter().map(|end| part(end)).collect::<Vec<_>>().join(" and ")
+                limiting
+                    .iter()
+                    .map(|end| part(end))
+                    .collect::<Vec<_>>()
+                    .join(" and ")
             };
             let settings = join(&|end| format!("{end} enables only {}", list(&T::of(end).enabled)));
             let commands = join(&|end| end.command(&best.enabling(&T::of(end)).to_lowercase()));
-            let message = format!("{self} runs at {rate} though both ends support {best}: {settings}");
+            let message =
+                format!("{self} runs at {rate} though both ends support {best}: {settings}");
             let advice = format!(
                 "run {commands}, then {}. If the old setting returns, the subnet manager forces it (opensm: \
                  force_link_{})",
@@ -181,21 +255,29 @@ impl Link {
                 T::NAME
             );
             let limiting: Vec<_> = limiting.iter().map(ToString::to_string).collect();
-            let finding = self.finding(&format!("link_{}_limited", T::NAME), message, advice);
-            findings.push(finding.with("best", best.to_string()).with("limited_by", limiting));
+            let finding = self.finding(T::LIMITED, message, advice);
+            findings.push(
+                finding
+                    .with("best", best.to_string())
+                    .with("limited_by", limiting),
+            );
         }
         if let Some(enabled) = self.best_enabled::<T>().filter(|&enabled| enabled > active) {
-            let message =
-                format!("{self} runs at {rate} though both ends enable {enabled}: training at {enabled} failed");
+            let message = format!(
+                "{self} runs at {rate} though both ends enable {enabled}: training at {enabled} failed"
+            );
             let advice = format!(
                 "{}, in case the settings are newer than the link. If it stays slow, reseat or replace the cable, \
                  check that it is rated for {enabled}, and update the firmware at both ends",
                 self.retraining()
             );
-            let finding = self.finding(&format!("link_{}_training_failed", T::NAME), message, advice);
+            let finding = self.finding(T::TRAINING_FAILED, message, advice);
             findings.push(finding.with("best", enabled.to_string()));
         }
-        findings.into_iter().map(|finding| finding.with("active", active.to_string())).collect()
+        findings
+            .into_iter()
+            .map(|finding| finding.with("active", active.to_string()))
+            .collect()
     }
 }
 
@@ -217,7 +299,10 @@ pub fn restoring_fallback(port: &Port) -> String {
     if port.node.info.is_switch {
         port.directed_command(&format!("{speeds} reset"))
     } else {
-        format!("`rdmabench port -C DEVICE -P {0} -D 0 {0} {speeds}` on {1} itself", port.number, port.node.name)
+        format!(
+            "`rdmabench port -C DEVICE -P {0} -D 0 {0} {speeds}` on {1} itself",
+            port.number, port.node.name
+        )
     }
 }
 
@@ -225,17 +310,31 @@ pub fn restoring_fallback(port: &Port) -> String {
 pub fn no_link(port: &Port, history: &str) -> Finding {
     if port.info.physical_state() == PhysicalState::Disabled {
         let advice = match port.node.info.is_switch {
-            true => format!("unless that is intended, run {}", port.directed_command("enable")),
+            true => format!(
+                "unless that is intended, run {}",
+                port.directed_command("enable")
+            ),
             false => "unless that is intended, restart the adapter's driver on that host".into(),
         };
         return port.finding("port_disabled", format!("{port} is disabled"), advice);
     }
     let message = format!("{port} has no link: it is {}{history}", port.state_text());
     if lacks_fallback(port) {
-        let message = format!("{message}. It enables only {}, so it has no SDR fallback", list(&port.speeds().enabled));
-        return port.finding("port_down", message, format!("run {}", restoring_fallback(port)));
+        let message = format!(
+            "{message}. It enables only {}, so it has no SDR fallback",
+            list(&port.speeds().enabled)
+        );
+        return port.finding(
+            "port_down",
+            message,
+            format!("run {}", restoring_fallback(port)),
+        );
     }
-    port.finding("port_down", message, "check the cable, and that the other end is powered and enabled")
+    port.finding(
+        "port_down",
+        message,
+        "check the cable, and that the other end is powered and enabled",
+    )
 }
 
 /// For a port whose link is up, but whose peer cannot be read.

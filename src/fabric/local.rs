@@ -1,7 +1,7 @@
 //! Which of this host's ports sends the management packets.
 
 use super::wire::{LinkState, PhysicalState};
-use crate::error::{Result, bail};
+use crate::model::error::{Result, bail};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LocalPort {
@@ -31,12 +31,24 @@ impl std::fmt::Display for LocalPort {
 
 /// The first active port among those that the names allow, else the first whose link is up. A port named in full is
 /// taken even when it is down, since it can still manage itself.
-pub fn choose<'a>(ports: &'a [LocalPort], device: Option<&str>, number: Option<u8>) -> Result<&'a LocalPort> {
+pub fn choose<'a>(
+    ports: &'a [LocalPort],
+    device: Option<&str>,
+    number: Option<u8>,
+) -> Result<&'a LocalPort> {
     let named: Vec<_> = ports
         .iter()
-        .filter(|port| device.is_none_or(|name| name == port.device) && number.is_none_or(|it| it == port.number))
+        .filter(|port| {
+            device.is_none_or(|name| name == port.device)
+                && number.is_none_or(|it| it == port.number)
+        })
         .collect();
-    let usable = || named.iter().copied().filter(|port| port.infiniband && port.manages);
+    let usable = || {
+        named
+            .iter()
+            .copied()
+            .filter(|port| port.infiniband && port.manages)
+    };
     let chosen = usable()
         .find(|port| port.is_active())
         .or_else(|| usable().find(|port| port.physical_state == PhysicalState::LinkUp))
@@ -51,20 +63,37 @@ pub fn choose<'a>(ports: &'a [LocalPort], device: Option<&str>, number: Option<u
         (None, None) => "InfiniBand device".into(),
     };
     if ports.is_empty() {
-        bail!(Path, "libibumad finds no {wanted} on this host; load the adapter's driver and ib_umad");
+        bail!(
+            Path,
+            "libibumad finds no {wanted} on this host; load the adapter's driver and ib_umad"
+        );
     }
     if named.is_empty() {
-        bail!(Path, "libibumad finds no {wanted}; it has {}", describe(ports));
+        bail!(
+            Path,
+            "libibumad finds no {wanted}; it has {}",
+            describe(ports)
+        );
     }
     if usable().next().is_none() {
-        bail!(Path, "no InfiniBand port that can send management packets among {}", describe(named));
+        bail!(
+            Path,
+            "no InfiniBand port that can send management packets among {}",
+            describe(named)
+        );
     }
-    bail!(Path, "no link is up among {}; check the cable, or name a port with -C and -P to look at it", describe(named))
+    bail!(
+        Path,
+        "no link is up among {}; check the cable, or name a port with -C and -P to look at it",
+        describe(named)
+    )
 }
 
 fn describe<'a>(ports: impl IntoIterator<Item = &'a LocalPort>) -> String {
     let one = |port: &LocalPort| match port {
-        LocalPort { infiniband: false, .. } => format!("{port} (Ethernet)"),
+        LocalPort {
+            infiniband: false, ..
+        } => format!("{port} (Ethernet)"),
         LocalPort { manages: false, .. } => format!("{port} (subnet management is disabled)"),
         _ => format!("{port} ({:?}, {:?})", port.state, port.physical_state),
     };
@@ -76,10 +105,24 @@ mod tests {
     use super::*;
 
     fn port(device: &str, number: u8, state: LinkState) -> LocalPort {
-        let physical_state = if state == LinkState::Down { PhysicalState::Polling } else { PhysicalState::LinkUp };
+        let physical_state = if state == LinkState::Down {
+            PhysicalState::Polling
+        } else {
+            PhysicalState::LinkUp
+        };
         let (infiniband, manages) = (device != "roce", device != "virtual");
         let device = device.into();
-        LocalPort { device, number, infiniband, manages, state, physical_state, sm_lid: 1, sm_sl: 0, p_keys: vec![] }
+        LocalPort {
+            device,
+            number,
+            infiniband,
+            manages,
+            state,
+            physical_state,
+            sm_lid: 1,
+            sm_sl: 0,
+            p_keys: vec![],
+        }
     }
 
     #[test]
@@ -92,13 +135,20 @@ mod tests {
             port("b", 1, LinkState::Active),
             port("c", 1, LinkState::Down),
         ];
-        let chosen = |device, number| choose(&ports, device, number).map_or_else(|e| e.message, ToString::to_string);
+        let chosen = |device, number| {
+            choose(&ports, device, number).map_or_else(|e| e.message, ToString::to_string)
+        };
         assert_eq!(chosen(None, None), "b port 1");
         assert_eq!(chosen(Some("a"), None), "a port 2");
         assert_eq!(chosen(None, Some(2)), "a port 2");
         assert_eq!(chosen(Some("a"), Some(1)), "a port 1");
-        assert!(chosen(Some("c"), None).starts_with("no link is up among c port 1 (Down, Polling)"));
+        assert!(
+            chosen(Some("c"), None).starts_with("no link is up among c port 1 (Down, Polling)")
+        );
         assert!(chosen(Some("roce"), Some(1)).ends_with("roce port 1 (Ethernet)"));
-        assert!(chosen(Some("b"), Some(2)).starts_with("libibumad finds no port 2 on a device b; it has"));
+        assert!(
+            chosen(Some("b"), Some(2))
+                .starts_with("libibumad finds no port 2 on a device b; it has")
+        );
     }
 }

@@ -14,7 +14,6 @@ mod local;
 mod node;
 pub mod path;
 pub mod port;
-mod rates;
 mod records;
 pub mod sweep;
 mod target;

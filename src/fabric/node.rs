@@ -5,10 +5,14 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use super::client::{Answer, Client};
-use super::rates::{BASE_SPEEDS, Choice, EXTENDED_SPEEDS, LinkRate, NO_EXTENDED_SPEED, Speed, WIDTHS, Width};
-use super::wire::{self, Agent, Attribute, NodeInfo, PortInfo, Request, Route, SwitchInfo, VendorPortInfo};
-use crate::error::Result;
-use crate::report::Finding;
+use super::wire::{
+    self, Agent, Attribute, NodeInfo, PortInfo, Request, Route, SwitchInfo, VendorPortInfo,
+};
+use crate::model::error::Result;
+use crate::model::ib_rates::{
+    BASE_SPEEDS, Choice, EXTENDED_SPEEDS, LinkRate, NO_EXTENDED_SPEED, Speed, WIDTHS, Width,
+};
+use crate::model::report::Finding;
 
 /// A switch, or a host adapter as seen through one of its ports.
 pub struct Node {
@@ -25,12 +29,22 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn read_all(client: &mut Client, found: Vec<(Agent, NodeInfo)>) -> Result<Vec<Answer<Arc<Self>>>> {
+    pub fn read_all(
+        client: &mut Client,
+        found: Vec<(Agent, NodeInfo)>,
+    ) -> Result<Vec<Answer<Arc<Self>>>> {
         let mut requests = Vec::new();
         for (agent, info) in &found {
             requests.push(Request::get(agent, Attribute::NodeDescription, 0u8));
-            requests.push(Request::get(agent, Attribute::PortInfo, if info.is_switch { 0 } else { info.entry }));
-            requests.extend(info.is_switch.then(|| Request::get(agent, Attribute::SwitchInfo, 0u8)));
+            requests.push(Request::get(
+                agent,
+                Attribute::PortInfo,
+                if info.is_switch { 0 } else { info.entry },
+            ));
+            requests.extend(
+                info.is_switch
+                    .then(|| Request::get(agent, Attribute::SwitchInfo, 0u8)),
+            );
         }
         let mut answers = client.ask_all(&requests)?.into_iter();
         let mut next = || answers.next().expect("one answer for each request");
@@ -45,17 +59,33 @@ impl Node {
             let (description, home, switch) = (next(), next(), info.is_switch.then(&mut next));
             let home = PortInfo::decode(&home?);
             let switch = switch.transpose()?.as_ref().map(SwitchInfo::decode);
-            let name = description.ok().as_ref().map(wire::node_description).filter(|name| !name.is_empty());
+            let name = description
+                .ok()
+                .as_ref()
+                .map(wire::node_description)
+                .filter(|name| !name.is_empty());
             let name = name.unwrap_or_else(|| guid_text(info.guid));
-            let is_routed = client.local.is_active() && home.lid().is_some() && (info.is_switch || home.is_active());
-            Ok(Arc::new(Self { agent, info, name, home, switch, is_routed, flags: flags.clone() }))
+            let is_routed = client.local.is_active()
+                && home.lid().is_some()
+                && (info.is_switch || home.is_active());
+            Ok(Arc::new(Self {
+                agent,
+                info,
+                name,
+                home,
+                switch,
+                is_routed,
+                flags: flags.clone(),
+            }))
         });
         Ok(nodes.collect())
     }
 
     pub fn read(client: &mut Client, agent: Agent) -> Result<Answer<Arc<Self>>> {
         match client.ask(Request::get(&agent, Attribute::NodeInfo, 0u8))? {
-            Ok(data) => Ok(Self::read_all(client, vec![(agent, NodeInfo::decode(&data))])?.remove(0)),
+            Ok(data) => {
+                Ok(Self::read_all(client, vec![(agent, NodeInfo::decode(&data))])?.remove(0))
+            }
             Err(failure) => Ok(Err(failure)),
         }
     }
@@ -68,11 +98,20 @@ impl Node {
     }
 
     pub fn home_number(&self) -> u8 {
-        if self.info.is_switch { 0 } else { self.info.entry }
+        if self.info.is_switch {
+            0
+        } else {
+            self.info.entry
+        }
     }
 
     pub fn home_port(self: &Arc<Self>) -> Port {
-        Port { node: self.clone(), number: self.home_number(), info: self.home, vendor: None }
+        Port {
+            node: self.clone(),
+            number: self.home_number(),
+            info: self.home,
+            vendor: None,
+        }
     }
 
     pub fn port_request(&self, number: u8) -> Request {
@@ -82,7 +121,12 @@ impl Node {
     /// Reads one port afresh, FDR10 included.
     pub fn read_port(self: &Arc<Self>, client: &mut Client, number: u8) -> Result<Answer<Port>> {
         let mut port = match client.ask(self.port_request(number))? {
-            Ok(data) => Port { node: self.clone(), number, info: PortInfo::decode(&data), vendor: None },
+            Ok(data) => Port {
+                node: self.clone(),
+                number,
+                info: PortInfo::decode(&data),
+                vendor: None,
+            },
             Err(failure) => return Ok(Err(failure)),
         };
         read_fdr10(client, [&mut port])?;
@@ -118,7 +162,11 @@ impl Port {
 
     /// The PortInfo that holds this port's LID, capabilities and M_Key.
     pub fn identity(&self) -> &PortInfo {
-        if self.is_addressable() { &self.info } else { &self.node.home }
+        if self.is_addressable() {
+            &self.info
+        } else {
+            &self.node.home
+        }
     }
 
     pub fn widths(&self) -> Choice<Width> {
@@ -128,7 +176,13 @@ impl Port {
             255 => supported.clone(),
             _ => read(PortInfo::WIDTH_ENABLED).collect(),
         };
-        Choice { supported, enabled, active: read(PortInfo::WIDTH_ACTIVE).max().filter(|_| self.info.is_up()) }
+        Choice {
+            supported,
+            enabled,
+            active: read(PortInfo::WIDTH_ACTIVE)
+                .max()
+                .filter(|_| self.info.is_up()),
+        }
     }
 
     /// The base, vendor and extended fields as one scale.
@@ -136,12 +190,28 @@ impl Port {
         let info = &self.info;
         let merge = |base, fdr10, extended, xdr| -> BTreeSet<Speed> {
             let has_extended = self.identity().has_extended_speeds();
-            let extended = if has_extended && extended != NO_EXTENDED_SPEED { extended } else { 0 };
-            let fdr10 = self.vendor.is_some_and(|vendor| vendor.has(fdr10)).then_some(Speed::Fdr10);
-            let xdr = (has_extended && self.identity().has_xdr() && info.get(xdr) & 1 == 1).then_some(Speed::Xdr);
-            BASE_SPEEDS.decode(base).chain(fdr10).chain(EXTENDED_SPEEDS.decode(extended)).chain(xdr).collect()
+            let extended = if has_extended && extended != NO_EXTENDED_SPEED {
+                extended
+            } else {
+                0
+            };
+            let fdr10 = self
+                .vendor
+                .is_some_and(|vendor| vendor.has(fdr10))
+                .then_some(Speed::Fdr10);
+            let xdr = (has_extended && self.identity().has_xdr() && info.get(xdr) & 1 == 1)
+                .then_some(Speed::Xdr);
+            BASE_SPEEDS
+                .decode(base)
+                .chain(fdr10)
+                .chain(EXTENDED_SPEEDS.decode(extended))
+                .chain(xdr)
+                .collect()
         };
-        let (base, extended) = (info.get(PortInfo::SPEED_SUPPORTED), info.get(PortInfo::EXTENDED_SUPPORTED));
+        let (base, extended) = (
+            info.get(PortInfo::SPEED_SUPPORTED),
+            info.get(PortInfo::EXTENDED_SUPPORTED),
+        );
         // All ones in an enabled mask stands for whatever is supported.
         let enabled = |field: wire::Field, supported| match info.get(field) {
             mask if mask == field.max() => supported,
@@ -154,7 +224,12 @@ impl Port {
             PortInfo::XDR_ACTIVE,
         );
         Choice {
-            supported: merge(base, VendorPortInfo::FDR10_SUPPORTED, extended, PortInfo::XDR_SUPPORTED),
+            supported: merge(
+                base,
+                VendorPortInfo::FDR10_SUPPORTED,
+                extended,
+                PortInfo::XDR_SUPPORTED,
+            ),
             enabled: merge(
                 enabled(PortInfo::SPEED_ENABLED, base),
                 VendorPortInfo::FDR10_ENABLED,
@@ -198,27 +273,45 @@ impl Port {
     }
 
     fn command_to(&self, destination: &dyn Display, operations: &str) -> String {
-        format!("`rdmabench port{} {destination} {} {operations}`", self.node.flags, self.number)
+        format!(
+            "`rdmabench port{} {destination} {} {operations}`",
+            self.node.flags, self.number
+        )
     }
 
     /// A finding about this port.
-    pub fn finding(&self, code: &str, message: impl Into<String>, advice: impl Into<String>) -> Finding {
+    pub fn finding(
+        &self,
+        code: &'static str,
+        message: impl Into<String>,
+        advice: impl Into<String>,
+    ) -> Finding {
         self.finding_with(None, code, message.into(), advice.into())
     }
 
     /// The message ends in addresses, since nodes often share one factory-set description.
-    pub fn finding_with(&self, peer: Option<&Self>, code: &str, message: String, advice: String) -> Finding {
+    pub fn finding_with(
+        &self,
+        peer: Option<&Self>,
+        code: &'static str,
+        message: String,
+        advice: String,
+    ) -> Finding {
         let address = |port: &Self| match port.identity().lid() {
             Some(lid) => format!("LID {lid}"),
             None => format!("GUID {}", guid_text(port.node.info.guid)),
         };
         let addresses: Vec<_> = std::iter::once(self).chain(peer).map(address).collect();
-        Finding::new(code, format!("{message} [{}]", addresses.join(", ")), advice)
-            .with("node", self.node.name.as_str())
-            .with("node_guid", guid_text(self.node.info.guid))
-            .with("port", self.number)
-            .with("lid", self.identity().lid())
-            .with("route", self.node.route().map(Route::to_string))
+        Finding::new(
+            code,
+            format!("{message} [{}]", addresses.join(", ")),
+            advice,
+        )
+        .with("node", self.node.name.as_str())
+        .with("node_guid", guid_text(self.node.info.guid))
+        .with("port", self.number)
+        .with("lid", self.identity().lid())
+        .with("route", self.node.route().map(Route::to_string))
     }
 }
 
@@ -229,10 +322,18 @@ impl Display for Port {
 }
 
 /// Adds the vendor's attribute to the ports that have it. Without it, FDR10 reads as QDR.
-pub fn read_fdr10<'a>(client: &mut Client, ports: impl IntoIterator<Item = &'a mut Port>) -> Result<()> {
-    let ports: Vec<_> = ports.into_iter().filter(|port| port.node.info.knows_fdr10() && !port.is_internal()).collect();
-    let requests: Vec<_> =
-        ports.iter().map(|port| Request::get(&port.node.agent, Attribute::VendorPortInfo, port.number)).collect();
+pub fn read_fdr10<'a>(
+    client: &mut Client,
+    ports: impl IntoIterator<Item = &'a mut Port>,
+) -> Result<()> {
+    let ports: Vec<_> = ports
+        .into_iter()
+        .filter(|port| port.node.info.knows_fdr10() && !port.is_internal())
+        .collect();
+    let requests: Vec<_> = ports
+        .iter()
+        .map(|port| Request::get(&port.node.agent, Attribute::VendorPortInfo, port.number))
+        .collect();
     for (port, answer) in ports.into_iter().zip(client.ask_all(&requests)?) {
         port.vendor = answer.ok().as_ref().map(VendorPortInfo::decode);
     }

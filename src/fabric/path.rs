@@ -12,13 +12,13 @@ use super::counters::{self, Counts, Meter};
 use super::errors::{self, Span};
 use super::link::Link;
 use super::node::{Node, Port, PortKey};
-use super::rates::LinkRate;
 use super::records::{LocalRecord, PortRecord};
 use super::target::Target;
 use super::walk::Walker;
 use super::wire::UNICAST_LIDS;
-use crate::error::{Error, Result, bail, error};
-use crate::report::{Document, Finding};
+use crate::model::error::{Error, Result, bail, error};
+use crate::model::ib_rates::LinkRate;
+use crate::model::report::{Document, Finding};
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Body {
@@ -67,7 +67,10 @@ pub fn run(
     if let Some(interval) = interval.filter(|_| path.broken.is_none()) {
         client.pause(interval)?;
         let seconds = start.elapsed().as_secs_f64();
-        (counts, span) = (counters::rises(&counts, &path.sample(client)?), Span::Seconds(seconds));
+        (counts, span) = (
+            counters::rises(&counts, &path.sample(client)?),
+            Span::Seconds(seconds),
+        );
         document.body.interval_seconds = Some(seconds);
     }
     path.record(&counts, &mut document.body);
@@ -85,13 +88,36 @@ pub struct PathWatch {
 
 impl PathWatch {
     /// Management packets leave by the test's own `device` and `port`, or by the first active port of `adapter`.
-    pub fn start(device: &str, port: u8, adapter: Option<&str>, from_lid: u16, to_lid: u16) -> Result<Self> {
+    pub fn start(
+        device: &str,
+        port: u8,
+        adapter: Option<&str>,
+        from_lid: u16,
+        to_lid: u16,
+    ) -> Result<Self> {
         let start = || {
-            if ![from_lid, to_lid].iter().all(|lid| UNICAST_LIDS.contains(lid)) {
-                bail!(Path, "the two ports have LIDs {from_lid} and {to_lid}, and only InfiniBand paths can be walked");
+            if ![from_lid, to_lid]
+                .iter()
+                .all(|lid| UNICAST_LIDS.contains(lid))
+            {
+                bail!(
+                    Path,
+                    "the two ports have LIDs {from_lid} and {to_lid}, and only InfiniBand paths can be walked"
+                );
             }
-            let (device, port) = (Some(adapter.unwrap_or(device).into()), adapter.is_none().then_some(port));
-            Self::over(Client::open(Options { device, port, ..Options::default() })?, from_lid, to_lid)
+            let (device, port) = (
+                Some(adapter.unwrap_or(device).into()),
+                adapter.is_none().then_some(port),
+            );
+            Self::over(
+                Client::open(Options {
+                    device,
+                    port,
+                    ..Options::default()
+                })?,
+                from_lid,
+                to_lid,
+            )
         };
         start().map_err(|cause| Error::new(cause.kind, format!("cannot watch the path: {cause}")))
     }
@@ -102,7 +128,12 @@ impl PathWatch {
             return Err(error);
         }
         let started = Instant::now();
-        Ok(Self { first: path.sample(&mut client)?, client, path, started })
+        Ok(Self {
+            first: path.sample(&mut client)?,
+            client,
+            path,
+            started,
+        })
     }
 
     /// The bottleneck, links that fall short, and what rose since the start.
@@ -138,58 +169,101 @@ impl Path {
             Target::Lid(lid) => lid,
             _ => lid_of(&to, &to.locate(&mut walker, client)?)?,
         };
-        let mut path = Self { legs: Vec::new(), links: Vec::new(), broken: None, meter: Meter::default() };
+        let mut path = Self {
+            legs: Vec::new(),
+            links: Vec::new(),
+            broken: None,
+            meter: Meter::default(),
+        };
         for lids @ [from, to] in [[from_lid, to_lid], [to_lid, from_lid]] {
             let walk = walker.walk(client, &start, to)?;
-            path.legs.push(Leg { lids, hops: walk.hops, complete: walk.end.is_ok() });
+            path.legs.push(Leg {
+                lids,
+                hops: walk.hops,
+                complete: walk.end.is_ok(),
+            });
             match walk.end {
                 Ok(end) => start = end,
                 Err(stop) => {
-                    let advice = if stop.is_opaque { "its M_Key (-y)" } else { "the LID and the subnet manager" };
-                    path.broken =
-                        Some(error!(Path, "no path from LID {from} to {to}: {}; check {advice}", stop.reason));
+                    let advice = if stop.is_opaque {
+                        "its M_Key (-y)"
+                    } else {
+                        "the LID and the subnet manager"
+                    };
+                    path.broken = Some(error!(
+                        Path,
+                        "no path from LID {from} to {to}: {}; check {advice}", stop.reason
+                    ));
                     break;
                 }
             }
         }
         let mut seen = HashSet::new();
         let hops = path.legs.iter().flat_map(|leg| &leg.hops);
-        path.links = hops.filter(|hop| seen.insert(hop.near.key().min(hop.far.key()))).cloned().collect();
+        path.links = hops
+            .filter(|hop| seen.insert(hop.near.key().min(hop.far.key())))
+            .cloned()
+            .collect();
         Ok(path)
     }
 
     /// Each port with its peer.
     fn ports(&self) -> impl Iterator<Item = (&Port, &Port)> {
-        self.links.iter().flat_map(|link| [(&link.near, &link.far), (&link.far, &link.near)])
+        self.links
+            .iter()
+            .flat_map(|link| [(&link.near, &link.far), (&link.far, &link.near)])
     }
 
     /// In the order of [`Self::ports`].
     fn sample(&mut self, client: &mut Client) -> Result<Vec<Counts>> {
-        self.meter.read(client, &self.links.iter().flat_map(Link::ends).collect::<Vec<_>>())
+        self.meter.read(
+            client,
+            &self.links.iter().flat_map(Link::ends).collect::<Vec<_>>(),
+        )
     }
 
     fn findings(&self, counts: &[Counts], span: Span) -> Vec<Finding> {
         let mut findings = Vec::new();
         let mut named = HashSet::new();
         for leg in &self.legs {
-            let unnamed = leg.bottlenecks().filter(|hop| named.insert(hop.near.key().min(hop.far.key())));
+            let unnamed = leg
+                .bottlenecks()
+                .filter(|hop| named.insert(hop.near.key().min(hop.far.key())));
             findings.extend(unnamed.filter_map(|hop| leg.bottleneck_finding(hop)));
         }
-        findings.extend(self.links.iter().flat_map(|link| link.not_active().into_iter().chain(link.findings())));
-        let counted = self.ports().zip(counts).map(|((port, peer), counts)| (port, Some(peer), counts));
+        findings.extend(
+            self.links
+                .iter()
+                .flat_map(|link| link.not_active().into_iter().chain(link.findings())),
+        );
+        let counted = self
+            .ports()
+            .zip(counts)
+            .map(|((port, peer), counts)| (port, Some(peer), counts));
         findings.extend(errors::findings(counted, span));
         findings
     }
 
     fn record(&self, counts: &[Counts], body: &mut Body) {
-        let counts: HashMap<PortKey, &Counts> = self.ports().map(|(port, _)| port.key()).zip(counts).collect();
-        let record = |port: &Port| PortRecord::new(port, false).counted(counts.get(&port.key()).unwrap_or(&&None));
+        let counts: HashMap<PortKey, &Counts> = self
+            .ports()
+            .map(|(port, _)| port.key())
+            .zip(counts)
+            .collect();
+        let record = |port: &Port| {
+            PortRecord::new(port, false).counted(counts.get(&port.key()).unwrap_or(&&None))
+        };
         let mut directions = self.legs.iter().map(|leg| Direction {
             from_lid: leg.lids[0],
             to_lid: leg.lids[1],
             complete: leg.complete,
             gbit_per_s: leg.rates().reduce(f64::min).filter(|_| leg.complete),
-            mtu_bytes: leg.hops.iter().filter_map(Link::mtu_bytes).min().filter(|_| leg.complete),
+            mtu_bytes: leg
+                .hops
+                .iter()
+                .filter_map(Link::mtu_bytes)
+                .min()
+                .filter(|_| leg.complete),
             hops: (leg.hops.iter())
                 .map(|hop| Hop {
                     rate: hop.rate(),
@@ -211,13 +285,17 @@ impl Leg {
 
     fn bottlenecks(&self) -> impl Iterator<Item = &Link> {
         let (slowest, fastest) = (self.rates().reduce(f64::min), self.rates().reduce(f64::max));
-        self.hops.iter().filter(move |hop| slowest < fastest && gbit_per_s(hop) == slowest)
+        self.hops
+            .iter()
+            .filter(move |hop| slowest < fastest && gbit_per_s(hop) == slowest)
     }
 
     /// A host whose sound link is simply slower than the rest is no fault of the fabric.
     fn bottleneck_finding(&self, hop: &Link) -> Option<Finding> {
         let (rate, fastest) = (hop.rate()?, self.rates().reduce(f64::max)?);
-        let mut outer = [self.hops.first()?, self.hops.last()?].into_iter().filter_map(gbit_per_s);
+        let mut outer = [self.hops.first()?, self.hops.last()?]
+            .into_iter()
+            .filter_map(gbit_per_s);
         let advice = match hop.shortfalls().first() {
             Some(shortfall) => format!("mend the link as its {} finding says", shortfall.code),
             None if outer.all(|outer| outer > rate.gbit_per_s) => {
@@ -229,7 +307,10 @@ impl Leg {
         let message = format!(
             "{hop} is the bottleneck from LID {from} to {to}: it runs at {rate}, the fastest hop at {fastest:.0} Gb/s"
         );
-        Some(hop.finding("path_bottleneck", message, advice).with("gbit_per_s", rate.gbit_per_s))
+        Some(
+            hop.finding("path_bottleneck", message, advice)
+                .with("gbit_per_s", rate.gbit_per_s),
+        )
     }
 }
 
@@ -241,6 +322,10 @@ fn gbit_per_s(link: &Link) -> Option<f64> {
 fn lid_of(target: &Target, node: &Arc<Node>) -> Result<u16> {
     match (target, node.home.lid()) {
         (&Target::Lid(lid), _) | (_, Some(lid)) => Ok(lid),
-        _ => bail!(Path, "{} has no LID, so no path leads to it; start a subnet manager", node.home_port()),
+        _ => bail!(
+            Path,
+            "{} has no LID, so no path leads to it; start a subnet manager",
+            node.home_port()
+        ),
     }
 }

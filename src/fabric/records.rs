@@ -6,8 +6,8 @@ use serde::Serialize;
 use super::counters::{Counts, Reading};
 use super::local::LocalPort;
 use super::node::{Port, guid_text};
-use super::rates::{Choice, Speed, Width};
 use super::wire::{self, LinkState, PhysicalState, PortInfo};
+use crate::model::ib_rates::{Choice, Speed, Width};
 
 /// The port that sent the management packets.
 #[derive(Serialize, JsonSchema)]
@@ -18,7 +18,10 @@ pub struct LocalRecord {
 
 impl From<&LocalPort> for LocalRecord {
     fn from(local: &LocalPort) -> Self {
-        Self { device: local.device.clone(), port: local.number }
+        Self {
+            device: local.device.clone(),
+            port: local.number,
+        }
     }
 }
 
@@ -44,7 +47,8 @@ impl From<&Port> for PortName {
             port: port.number,
             switch: info.is_switch,
             node_guid: guid_text(info.guid),
-            port_guid: (info.is_switch || port.number == info.entry).then(|| guid_text(info.port_guid)),
+            port_guid: (info.is_switch || port.number == info.entry)
+                .then(|| guid_text(info.port_guid)),
             lid: port.identity().lid(),
             route: port.node.route().map(ToString::to_string),
         }
@@ -96,7 +100,10 @@ impl PortRecord {
 
     pub fn counted(self, counts: &Counts) -> Self {
         let sample = counts.as_ref().and_then(|answer| answer.as_ref().ok());
-        Self { counters: sample.map(|sample| sample.readings.iter().collect()), ..self }
+        Self {
+            counters: sample.map(|sample| sample.readings.iter().collect()),
+            ..self
+        }
     }
 }
 
@@ -112,8 +119,12 @@ impl<'a> FromIterator<&'a Reading> for CounterRecord {
     fn from_iter<Readings: IntoIterator<Item = &'a Reading>>(readings: Readings) -> Self {
         let mut record = Self::default();
         for reading in readings {
-            record.values.insert(reading.counter.name.into(), reading.value.into());
-            record.saturated.extend(reading.saturated.then_some(reading.counter.name));
+            record
+                .values
+                .insert(reading.counter.name.into(), reading.value.into());
+            record
+                .saturated
+                .extend(reading.saturated.then_some(reading.counter.name));
         }
         record
     }

@@ -14,8 +14,8 @@ use super::link;
 use super::node::Port;
 use super::records::{LocalRecord, PortName};
 use super::wire::{self, Attribute, LinkState, PhysicalState, Request};
-use crate::error::{Result, bail};
-use crate::report::{Document, Finding};
+use crate::model::error::{Result, bail};
+use crate::model::report::{Document, Finding};
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Body {
@@ -42,30 +42,53 @@ pub struct Checked {
     pub packets_sent: u64,
 }
 
-pub fn run(client: &mut Client, interval: Option<Duration>, document: &mut Document<Body>) -> Result<()> {
+pub fn run(
+    client: &mut Client,
+    interval: Option<Duration>,
+    document: &mut Document<Body>,
+) -> Result<()> {
     document.body.local = Some(LocalRecord::from(&client.local));
     let subnet = discover::subnet(client)?;
     let findings = &mut document.findings;
     findings.extend(subnet.findings.iter().cloned());
     if subnet.links.is_empty() {
-        bail!(Path, "nothing was checked: no node answers behind {}; check its cable and its switch", client.local);
+        bail!(
+            Path,
+            "nothing was checked: no node answers behind {}; check its cable and its switch",
+            client.local
+        );
     }
     let manager = find_manager(client, &subnet)?;
     findings.extend(judge_states(&subnet, manager.is_some()));
     document.body.subnet_manager = manager.as_ref().map(PortName::from);
     findings.extend(subnet.links.iter().flat_map(link::Link::findings));
-    let capped = subnet.links.iter().filter(|link| link.agreed_cap().is_some());
+    let capped = subnet
+        .links
+        .iter()
+        .filter(|link| link.agreed_cap().is_some());
     document.body.capped_links = capped.map(|link| link.ends().map(PortName::from)).collect();
 
-    let linked = subnet.links.iter().flat_map(|link| [(&link.near, Some(&link.far)), (&link.far, Some(&link.near))]);
+    let linked = subnet
+        .links
+        .iter()
+        .flat_map(|link| [(&link.near, Some(&link.far)), (&link.far, Some(&link.near))]);
     let loose = subnet.loose_ports.iter().map(|port| (port, None));
     let (ports, peers): (Vec<_>, Vec<_>) = loose.chain(linked).unzip();
     let (mut meter, start) = (Meter::default(), Instant::now());
     // The shortcut over a switch's sum would hide waits, and with them congestion.
-    let totals = if interval.is_some() { meter.read(client, &ports)? } else { meter.read_errors(client, &ports)? };
+    let totals = if interval.is_some() {
+        meter.read(client, &ports)?
+    } else {
+        meter.read_errors(client, &ports)?
+    };
 
     let mut unused_ports = 0;
-    for (port, counts) in subnet.loose_ports.iter().zip(&totals).filter(|(port, _)| !port.info.is_up()) {
+    for (port, counts) in subnet
+        .loose_ports
+        .iter()
+        .zip(&totals)
+        .filter(|(port, _)| !port.info.is_up())
+    {
         match judge_down_port(port, counts) {
             Some(finding) => findings.push(finding),
             None => unused_ports += 1,
@@ -76,18 +99,33 @@ pub fn run(client: &mut Client, interval: Option<Duration>, document: &mut Docum
             client.pause(interval)?;
             let seconds = start.elapsed().as_secs_f64();
             document.body.interval_seconds = Some(seconds);
-            (counters::rises(&totals, &meter.read(client, &ports)?), Span::Seconds(seconds))
+            (
+                counters::rises(&totals, &meter.read(client, &ports)?),
+                Span::Seconds(seconds),
+            )
         }
         None => (totals, Span::Lifetime),
     };
-    let counted = ports.iter().zip(peers).zip(&counts).map(|((port, peer), counts)| (*port, peer, counts));
+    let counted = ports
+        .iter()
+        .zip(peers)
+        .zip(&counts)
+        .map(|((port, peer), counts)| (*port, peer, counts));
     findings.extend(errors::findings(counted, span));
 
-    let ports_with_counters = counts.iter().filter(|counts| matches!(counts, Some(Ok(_)))).count();
-    let (switches, hosts): (Vec<_>, Vec<_>) = subnet.nodes.iter().partition(|node| node.info.is_switch);
+    let ports_with_counters = counts
+        .iter()
+        .filter(|counts| matches!(counts, Some(Ok(_))))
+        .count();
+    let (switches, hosts): (Vec<_>, Vec<_>) =
+        subnet.nodes.iter().partition(|node| node.info.is_switch);
     document.body.checked = Some(Checked {
         switches: switches.len(),
-        hosts: hosts.iter().map(|node| node.info.guid).collect::<HashSet<_>>().len(),
+        hosts: hosts
+            .iter()
+            .map(|node| node.info.guid)
+            .collect::<HashSet<_>>()
+            .len(),
         links: subnet.links.len(),
         unused_ports,
         ports_with_counters,
@@ -99,14 +137,27 @@ pub fn run(client: &mut Client, interval: Option<Duration>, document: &mut Docum
 
 /// A port's SM LID outlives the manager, so ask the ports that claim to run one.
 fn find_manager(client: &mut Client, subnet: &Subnet) -> Result<Option<Port>> {
-    let claimants: Vec<_> = subnet.nodes.iter().filter(|node| node.home.runs_subnet_manager()).collect();
-    let requests: Vec<_> = claimants.iter().map(|node| Request::get(&node.agent, Attribute::SmInfo, 0u8)).collect();
+    let claimants: Vec<_> = subnet
+        .nodes
+        .iter()
+        .filter(|node| node.home.runs_subnet_manager())
+        .collect();
+    let requests: Vec<_> = claimants
+        .iter()
+        .map(|node| Request::get(&node.agent, Attribute::SmInfo, 0u8))
+        .collect();
     let mut answers = claimants.into_iter().zip(client.ask_all(&requests)?);
-    Ok(answers.find(|(_, answer)| answer.as_ref().is_ok_and(wire::is_master)).map(|(node, _)| node.home_port()))
+    Ok(answers
+        .find(|(_, answer)| answer.as_ref().is_ok_and(wire::is_master))
+        .map(|(node, _)| node.home_port()))
 }
 
 fn judge_states(subnet: &Subnet, has_manager: bool) -> Vec<Finding> {
-    let is_waiting = |link: &link::Link| link.ends().iter().all(|end| end.info.state() == LinkState::Initialize);
+    let is_waiting = |link: &link::Link| {
+        link.ends()
+            .iter()
+            .all(|end| end.info.state() == LinkState::Initialize)
+    };
     // Where no link was ever brought up, none is to blame.
     let never_managed = !has_manager && subnet.links.iter().all(is_waiting);
     let mut findings = Vec::new();
@@ -117,7 +168,11 @@ fn judge_states(subnet: &Subnet, has_manager: bool) -> Vec<Finding> {
             false => "active links still work, but one that goes down will not come back".into(),
         };
         let message = format!("no subnet manager answers on the subnet of {local}: {effect}");
-        findings.push(local.finding("no_subnet_manager", message, "start opensm, or enable a switch's subnet manager"));
+        findings.push(local.finding(
+            "no_subnet_manager",
+            message,
+            "start opensm, or enable a switch's subnet manager",
+        ));
     }
     if !never_managed {
         findings.extend(subnet.links.iter().filter_map(link::Link::not_active));
@@ -131,10 +186,16 @@ fn judge_down_port(port: &Port, counts: &Counts) -> Option<Finding> {
     if readings.any(|reading| matches!(reading.counter.cause, Cause::Traffic | Cause::LinkLoss)) {
         let mut finding = link::no_link(port, ", and its counters show that it had one");
         if port.info.physical_state() != PhysicalState::Disabled {
-            finding.advice += &format!("; if it was removed on purpose, run {}", port.command("clear"));
+            finding.advice += &format!(
+                "; if it was removed on purpose, run {}",
+                port.command("clear")
+            );
         }
         return Some(finding);
     }
-    let is_idle = matches!(port.info.physical_state(), PhysicalState::Polling | PhysicalState::Sleep);
+    let is_idle = matches!(
+        port.info.physical_state(),
+        PhysicalState::Polling | PhysicalState::Sleep
+    );
     (!is_idle).then(|| link::no_link(port, ""))
 }

@@ -8,8 +8,8 @@ use super::discover;
 use super::node::{Node, guid_text};
 use super::walk::Walker;
 use super::wire::{Agent, Attribute, Field, Request, Route, UNICAST_LIDS};
-use crate::error::{Result, bail, error};
-use crate::output;
+use crate::model::error::{Result, bail, error};
+use crate::text::output;
 
 #[derive(Clone, Copy)]
 pub enum Form {
@@ -35,9 +35,18 @@ pub fn number(what: &str, text: &str) -> Result<u64> {
         Some(hexadecimal) => u64::from_str_radix(hexadecimal, 16),
         None => digits.parse(),
     };
-    let Ok(value) = value else { bail!(Usage, "{what} '{text}' is not a number; write it as 12 or 0xc") };
-    if u64::from_str_radix(&digits, 8).is_ok_and(|octal| digits.starts_with('0') && octal != value) {
-        bail!(Usage, "{what} '{text}' is ambiguous, since ibportstate would read it as octal; drop the leading zero");
+    let Ok(value) = value else {
+        bail!(
+            Usage,
+            "{what} '{text}' is not a number; write it as 12 or 0xc"
+        )
+    };
+    if u64::from_str_radix(&digits, 8).is_ok_and(|octal| digits.starts_with('0') && octal != value)
+    {
+        bail!(
+            Usage,
+            "{what} '{text}' is ambiguous, since ibportstate would read it as octal; drop the leading zero"
+        );
     }
     Ok(value)
 }
@@ -45,7 +54,10 @@ pub fn number(what: &str, text: &str) -> Result<u64> {
 pub fn lid(what: &str, text: &str) -> Result<u16> {
     match u16::try_from(number(what, text)?) {
         Ok(lid) if UNICAST_LIDS.contains(&lid) => Ok(lid),
-        _ => bail!(Usage, "{what} {text} is not a port's LID; those run from 1 to 49151 (0xbfff)"),
+        _ => bail!(
+            Usage,
+            "{what} {text} is not a port's LID; those run from 1 to 49151 (0xbfff)"
+        ),
     }
 }
 
@@ -70,7 +82,9 @@ impl Target {
     pub fn parse(form: Form, text: &str) -> Result<Self> {
         match form {
             Form::Route => text.parse().map(Self::Route),
-            Form::Lid if text.contains(',') => bail!(Usage, "'{text}' is not a LID; add -D for a directed route"),
+            Form::Lid if text.contains(',') => {
+                bail!(Usage, "'{text}' is not a LID; add -D for a directed route")
+            }
             Form::Lid if number("LID", text)? > u32::MAX.into() => {
                 bail!(Usage, "'{text}' is not a LID; add -G for a port GUID")
             }
@@ -78,8 +92,13 @@ impl Target {
             Form::Guid { sm_lid } => {
                 // sysfs prints a GUID as four groups of hex digits, and ibnetdiscover without the 0x.
                 let digits = text.trim().replace(':', "");
-                let bare = u64::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 16);
-                Ok(Self::Guid { guid: bare.map_or_else(|| number("GUID", text), Ok)?, sm_lid })
+                let bare = u64::from_str_radix(&digits, 16)
+                    .ok()
+                    .filter(|_| digits.len() == 16);
+                Ok(Self::Guid {
+                    guid: bare.map_or_else(|| number("GUID", text), Ok)?,
+                    sm_lid,
+                })
             }
         }
     }
@@ -89,7 +108,8 @@ impl Target {
         match *self {
             Self::Route(ref route) => Walker::follow(client, route),
             Self::Lid(lid) => walker.reach(client, lid),
-            Self::Guid { guid, sm_lid } => match (ask_administrator(client, guid, sm_lid)?, sm_lid) {
+            Self::Guid { guid, sm_lid } => match (ask_administrator(client, guid, sm_lid)?, sm_lid)
+            {
                 (Some(lid), _) => match walker.reach(client, lid)? {
                     node if node.info.port_guid == guid => Ok(node),
                     node => bail!(
@@ -99,7 +119,10 @@ impl Target {
                         node.name
                     ),
                 },
-                (None, Some(lid)) => bail!(Path, "no subnet manager answers at LID {lid}; correct -s or leave it out"),
+                (None, Some(lid)) => bail!(
+                    Path,
+                    "no subnet manager answers at LID {lid}; correct -s or leave it out"
+                ),
                 (None, None) => search(client, guid),
             },
         }
@@ -118,22 +141,34 @@ fn ask_administrator(client: &mut Client, guid: u64, sm_lid: Option<u16>) -> Res
     }
     let mut record = [0; 32];
     RECORD_PORT_GUID.set(&mut record, guid);
-    let agent = Agent::Administrator { lid, sl: client.local.sm_sl, components: MATCH_PORT_GUID };
+    let agent = Agent::Administrator {
+        lid,
+        sl: client.local.sm_sl,
+        components: MATCH_PORT_GUID,
+    };
     match client.ask(Request::get(&agent, Attribute::NodeRecord, 0u8).with(&record))? {
         Ok(record) => Ok(Some(RECORD_LID.get(&record) as u16)),
         Err(Failure::Silent) => Ok(None),
         Err(Failure::Rejected(NO_RECORDS)) => Err(unknown_guid("the subnet manager knows", guid)),
-        Err(failure) => bail!(Peer, "the subnet manager at LID {lid} {failure}; name the port by LID or with -D"),
+        Err(failure) => bail!(
+            Peer,
+            "the subnet manager at LID {lid} {failure}; name the port by LID or with -D"
+        ),
     }
 }
 
 fn search(client: &mut Client, guid: u64) -> Result<Arc<Node>> {
-    output::warn(format_args!("no subnet manager answers; searching the subnet for {}", guid_text(guid)));
+    output::warn(format_args!(
+        "no subnet manager answers; searching the subnet for {}",
+        guid_text(guid)
+    ));
     let mut nodes = discover::subnet(client)?.nodes.into_iter();
-    nodes.find(|node| node.info.port_guid == guid).ok_or_else(|| unknown_guid("the subnet has", guid))
+    nodes
+        .find(|node| node.info.port_guid == guid)
+        .ok_or_else(|| unknown_guid("the subnet has", guid))
 }
 
-fn unknown_guid(source: &str, guid: u64) -> crate::error::Error {
+fn unknown_guid(source: &str, guid: u64) -> crate::model::error::Error {
     error!(
         Path,
         "{source} no port with GUID {}; -G takes the port GUID that ibstat shows, not the node GUID",

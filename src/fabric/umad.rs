@@ -9,7 +9,7 @@ use libloading::Library;
 use super::client::{Arrival, Transport};
 use super::local::LocalPort;
 use super::wire::{Class, Envelope, LinkState, PACKET_BYTES, Packet, PhysicalState};
-use crate::error::{Result, bail, error};
+use crate::model::error::{Result, bail, error};
 
 const NAME_BYTES: usize = 20;
 const MAX_DEVICES: usize = 512;
@@ -96,7 +96,10 @@ impl Umad {
         })?;
         // SAFETY: takes no arguments.
         if unsafe { (umad.umad_init)() } < 0 {
-            bail!(Path, "libibumad cannot start; load its kernel module with `modprobe ib_umad`");
+            bail!(
+                Path,
+                "libibumad cannot start; load its kernel module with `modprobe ib_umad`"
+            );
         }
         Ok(umad)
     }
@@ -105,7 +108,10 @@ impl Umad {
         let mut names = vec![[0; NAME_BYTES]; MAX_DEVICES];
         // SAFETY: `names` has room for as many names as the call is told.
         let count = unsafe { (self.umad_get_cas_names)(names.as_mut_ptr(), MAX_DEVICES as c_int) };
-        let names = names.iter().take(count.max(0) as usize).filter_map(|name| CStr::from_bytes_until_nul(name).ok());
+        let names = names
+            .iter()
+            .take(count.max(0) as usize)
+            .filter_map(|name| CStr::from_bytes_until_nul(name).ok());
         names.flat_map(|name| self.ports_of(name)).collect()
     }
 
@@ -117,18 +123,24 @@ impl Umad {
             return Vec::new();
         }
         // SAFETY: each entry is null, or a port that lives until the device is released.
-        let ports = device.ports.iter().filter_map(|port| unsafe { port.as_ref() }).map(|port| LocalPort {
-            device: name.to_string_lossy().into(),
-            number: port.number as u8,
-            infiniband: !port.link_layer.starts_with(b"Ethernet"),
-            manages: u32::from_be(port.capabilities_be) & SM_DISABLED == 0,
-            state: LinkState::from_code(port.state.into()),
-            physical_state: PhysicalState::from_code(port.physical_state.into()),
-            sm_lid: port.sm_lid as u16,
-            sm_sl: port.sm_sl as u8,
-            // SAFETY: the table has that many entries.
-            p_keys: (0..port.p_key_count as usize).map(|index| unsafe { *port.p_keys.add(index) }).collect(),
-        });
+        let ports = device
+            .ports
+            .iter()
+            .filter_map(|port| unsafe { port.as_ref() })
+            .map(|port| LocalPort {
+                device: name.to_string_lossy().into(),
+                number: port.number as u8,
+                infiniband: !port.link_layer.starts_with(b"Ethernet"),
+                manages: u32::from_be(port.capabilities_be) & SM_DISABLED == 0,
+                state: LinkState::from_code(port.state.into()),
+                physical_state: PhysicalState::from_code(port.physical_state.into()),
+                sm_lid: port.sm_lid as u16,
+                sm_sl: port.sm_sl as u8,
+                // SAFETY: the table has that many entries.
+                p_keys: (0..port.p_key_count as usize)
+                    .map(|index| unsafe { *port.p_keys.add(index) })
+                    .collect(),
+            });
         let ports = ports.collect();
         // SAFETY: `umad_get_ca` filled it, and nothing borrowed from it remains.
         unsafe { (self.umad_release_ca)(&mut device) };
@@ -142,23 +154,45 @@ impl Umad {
         if handle < 0 {
             let cause = std::io::Error::last_os_error();
             if cause.kind() == std::io::ErrorKind::PermissionDenied {
-                bail!(Resource, "no permission to manage {local}; run as root, or get access to /dev/infiniband/umad*");
+                bail!(
+                    Resource,
+                    "no permission to manage {local}; run as root, or get access to /dev/infiniband/umad*"
+                );
             }
-            bail!(Path, "cannot open {local} for management ({cause}); check that ib_umad is loaded");
+            bail!(
+                Path,
+                "cannot open {local} for management ({cause}); check that ib_umad is loaded"
+            );
         }
         // SAFETY: takes no arguments. The size is final only once a port is open.
         let header = unsafe { (self.umad_size)() };
         let buffer = Box::new(Buffer([0; _]));
-        let mut port = OpenPort { umad: self, handle, header, agents: Vec::new(), local: local.clone(), buffer };
+        let mut port = OpenPort {
+            umad: self,
+            handle,
+            header,
+            agents: Vec::new(),
+            local: local.clone(),
+            buffer,
+        };
         for class in Class::ALL {
             let no_unsolicited_methods = std::ptr::null_mut();
             // SAFETY: the handle is open, and a null method mask is allowed.
             let agent = unsafe {
-                (port.umad.umad_register)(handle, class as c_int, class.version().into(), 0, no_unsolicited_methods)
+                (port.umad.umad_register)(
+                    handle,
+                    class as c_int,
+                    class.version().into(),
+                    0,
+                    no_unsolicited_methods,
+                )
             };
             if agent < 0 {
                 let cause = std::io::Error::last_os_error();
-                bail!(Resource, "{local} may not send management packets ({cause}); use a physical function's port");
+                bail!(
+                    Resource,
+                    "{local} may not send management packets ({cause}); use a physical function's port"
+                );
             }
             port.agents.push((class, agent));
         }
@@ -180,25 +214,49 @@ impl OpenPort {
     fn p_key_index(&self, p_key: Option<u16>) -> usize {
         let partition = p_key.unwrap_or(DEFAULT_PARTITION) & !FULL_MEMBER;
         let index_of = |key| self.local.p_keys.iter().position(|&entry| entry == key);
-        index_of(partition | FULL_MEMBER).or(index_of(partition)).unwrap_or(0)
+        index_of(partition | FULL_MEMBER)
+            .or(index_of(partition))
+            .unwrap_or(0)
     }
 }
 
 impl Transport for OpenPort {
     fn send(&mut self, to: &Envelope, packet: &Packet, timeout: Duration) -> Result<()> {
-        let (_, agent) = *self.agents.iter().find(|(class, _)| *class == to.class).expect("every class is registered");
+        let (_, agent) = *self
+            .agents
+            .iter()
+            .find(|(class, _)| *class == to.class)
+            .expect("every class is registered");
         let p_key_index = self.p_key_index(to.p_key) as c_int;
         self.buffer.0[..self.header].fill(0);
         self.buffer.0[self.header..][..PACKET_BYTES].copy_from_slice(packet);
         let (umad, buffer) = (&self.umad, self.buffer.0.as_mut_ptr().cast());
         // SAFETY: the handle is open, and the buffer is aligned and holds a header and a whole packet.
         let outcome = unsafe {
-            (umad.umad_set_addr)(buffer, to.lid.into(), to.qp as c_int, to.sl.into(), to.q_key as c_int);
+            (umad.umad_set_addr)(
+                buffer,
+                to.lid.into(),
+                to.qp as c_int,
+                to.sl.into(),
+                to.q_key as c_int,
+            );
             (umad.umad_set_pkey)(buffer, p_key_index);
-            (umad.umad_send)(self.handle, agent, buffer, PACKET_BYTES as c_int, milliseconds(timeout), 0)
+            (umad.umad_send)(
+                self.handle,
+                agent,
+                buffer,
+                PACKET_BYTES as c_int,
+                milliseconds(timeout),
+                0,
+            )
         };
         if outcome < 0 {
-            bail!(Transfer, "{} cannot send a management packet: {}", self.local, std::io::Error::last_os_error());
+            bail!(
+                Transfer,
+                "{} cannot send a management packet: {}",
+                self.local,
+                std::io::Error::last_os_error()
+            );
         }
         Ok(())
     }
@@ -215,7 +273,10 @@ impl Transport for OpenPort {
             let cause = std::io::Error::last_os_error();
             return match cause.raw_os_error() {
                 Some(libc::EINTR | libc::EAGAIN) => Ok(None),
-                _ => Err(error!(Transfer, "{} cannot receive management packets: {cause}", self.local)),
+                _ => Err(error!(
+                    Transfer,
+                    "{} cannot receive management packets: {cause}", self.local
+                )),
             };
         }
         // SAFETY: the header has just been filled.

@@ -10,7 +10,7 @@ use super::client::{Client, Failure};
 use super::link::Link;
 use super::node::{Node, Port};
 use super::wire::{Agent, Attribute, NodeInfo, Request, Route};
-use crate::error::{Result, bail, error};
+use crate::model::error::{Result, bail, error};
 
 const LIDS_PER_BLOCK: u16 = 64;
 
@@ -44,8 +44,12 @@ pub struct Walker {
 }
 
 pub fn local_node(client: &mut Client) -> Result<Arc<Node>> {
-    Node::read(client, Agent::Directed(Route::default()))?
-        .map_err(|failure| error!(Peer, "{} {failure} about itself; if it has an M_Key, give it with -y", client.local))
+    Node::read(client, Agent::Directed(Route::default()))?.map_err(|failure| {
+        error!(
+            Peer,
+            "{} {failure} about itself; if it has an M_Key, give it with -y", client.local
+        )
+    })
 }
 
 impl Walker {
@@ -54,7 +58,9 @@ impl Walker {
         if !port.info.is_up() {
             return Ok(Err(NoPeer::Down));
         }
-        let Some(route) = port.node.route() else { return Ok(Err(NoPeer::OutOfReach)) };
+        let Some(route) = port.node.route() else {
+            return Ok(Err(NoPeer::OutOfReach));
+        };
         let is_entry = port.number == port.node.info.entry;
         // A host forwards nothing, so its peer can only be read as the node before it.
         let (next, far_number) = match route.ports().last() {
@@ -62,7 +68,9 @@ impl Walker {
             _ if is_entry || port.node.info.is_switch => (route.through(port.number), None),
             _ => (None, None),
         };
-        let Some(next) = next else { return Ok(Err(NoPeer::OutOfReach)) };
+        let Some(next) = next else {
+            return Ok(Err(NoPeer::OutOfReach));
+        };
         let mut node = match Node::read(client, Agent::Directed(next))? {
             Ok(node) => node,
             Err(failure) => return Ok(Err(NoPeer::Failed(failure))),
@@ -85,14 +93,28 @@ impl Walker {
                 break Ok(node);
             }
             if !node.info.is_switch && !hops.is_empty() {
-                break Err(stop(format!("the route ends at {name}, which does not have that LID"), false));
+                break Err(stop(
+                    format!("the route ends at {name}, which does not have that LID"),
+                    false,
+                ));
             }
-            if hops.iter().any(|hop| hop.near.node.info.guid == node.info.guid) {
-                break Err(stop(format!("the forwarding tables loop back to {name}"), false));
+            if hops
+                .iter()
+                .any(|hop| hop.near.node.info.guid == node.info.guid)
+            {
+                break Err(stop(
+                    format!("the forwarding tables loop back to {name}"),
+                    false,
+                ));
             }
             let exit = match exit_port(client, &node, lid)? {
                 Ok(Some(exit)) => node.read_port(client, exit)?,
-                Ok(None) => break Err(stop(format!("{name} has no forwarding entry for it"), false)),
+                Ok(None) => {
+                    break Err(stop(
+                        format!("{name} has no forwarding entry for it"),
+                        false,
+                    ));
+                }
                 Err(failure) => Err(failure),
             };
             let near = match exit {
@@ -119,7 +141,10 @@ impl Walker {
         };
         if stop.is_opaque {
             return Node::read(client, Agent::Routed(lid))?.map_err(|failure| {
-                error!(Peer, "LID {lid} {failure}: {}; if it has an M_Key, give it with -y", stop.reason)
+                error!(
+                    Peer,
+                    "LID {lid} {failure}: {}; if it has an M_Key, give it with -y", stop.reason
+                )
             });
         }
         if !client.local.is_active() {
@@ -131,30 +156,50 @@ impl Walker {
                 client.local
             );
         }
-        bail!(Path, "cannot reach LID {lid}: {}; check the LID, or name the port with -D or -G", stop.reason)
+        bail!(
+            Path,
+            "cannot reach LID {lid}: {}; check the LID, or name the port with -D or -G",
+            stop.reason
+        )
     }
 
     /// The node at the end of `route`. Goes hop by hop, so that no packet is sent into a port that is down.
     pub fn follow(client: &mut Client, route: &Route) -> Result<Arc<Node>> {
-        let read = |client: &mut Client, route: &Route| Node::read(client, Agent::Directed(route.clone()));
+        let read =
+            |client: &mut Client, route: &Route| Node::read(client, Agent::Directed(route.clone()));
         let mut last = client.local.to_string();
         let mut so_far = Route::default();
         for (hop, &exit) in route.ports().iter().enumerate() {
             // A node with a key of its own will not be read, but still forwards.
-            let Ok(node) = read(client, &so_far)? else { break };
+            let Ok(node) = read(client, &so_far)? else {
+                break;
+            };
             let (name, info) = (&node.name, node.info);
             match hop {
-                _ if exit > info.ports => bail!(Path, "route {route} fails: {name} has no port {exit}"),
+                _ if exit > info.ports => {
+                    bail!(Path, "route {route} fails: {name} has no port {exit}")
+                }
                 _ if info.is_switch => {}
                 0 if exit == info.entry => {}
-                0 => bail!(Path, "route {route} does not start at {}; add -P {exit}", client.local),
-                _ => bail!(Path, "route {route} fails: {name} is not a switch, so the route must end there"),
+                0 => bail!(
+                    Path,
+                    "route {route} does not start at {}; add -P {exit}",
+                    client.local
+                ),
+                _ => bail!(
+                    Path,
+                    "route {route} fails: {name} is not a switch, so the route must end there"
+                ),
             }
             match node.read_port(client, exit)? {
-                Ok(port) if !port.info.is_up() => bail!(Path, "route {route} fails: {port} is {}", port.state_text()),
+                Ok(port) if !port.info.is_up() => {
+                    bail!(Path, "route {route} fails: {port} is {}", port.state_text())
+                }
                 _ => last = format!("{name} port {exit}"),
             }
-            so_far = so_far.through(exit).expect("a part of a route is short enough");
+            so_far = so_far
+                .through(exit)
+                .expect("a part of a route is short enough");
         }
         read(client, route)?.map_err(|failure| {
             error!(Peer, "the node at route {route}, beyond {last}, {failure}; if it has an M_Key, give it with -y")
@@ -164,11 +209,17 @@ impl Walker {
 
 /// The port by which `node` sends packets to `lid`, if it has one.
 fn exit_port(client: &mut Client, node: &Node, lid: u16) -> Result<Result<Option<u8>, Failure>> {
-    let Some(switch) = node.switch else { return Ok(Ok(Some(node.info.entry))) };
+    let Some(switch) = node.switch else {
+        return Ok(Ok(Some(node.info.entry)));
+    };
     if lid > switch.top_lid {
         return Ok(Ok(None));
     }
-    let block = client.ask(Request::get(&node.agent, Attribute::ForwardingTable, lid / LIDS_PER_BLOCK))?;
+    let block = client.ask(Request::get(
+        &node.agent,
+        Attribute::ForwardingTable,
+        lid / LIDS_PER_BLOCK,
+    ))?;
     let exit = block.map(|ports| ports[usize::from(lid % LIDS_PER_BLOCK)]);
     Ok(exit.map(|exit| (1..=node.info.ports).contains(&exit).then_some(exit)))
 }
@@ -183,10 +234,17 @@ pub fn carries_our_packets(client: &mut Client, port: &Port) -> Result<bool> {
     let mut route = port.node.route().cloned().unwrap_or_default();
     while let Some((&exit, before)) = route.ports().last().zip(route.back()) {
         exits.push(exit);
-        requests.push(Request::get(&Agent::Directed(before.clone()), Attribute::NodeInfo, 0u8));
+        requests.push(Request::get(
+            &Agent::Directed(before.clone()),
+            Attribute::NodeInfo,
+            0u8,
+        ));
         route = before;
     }
     let passed = client.ask_all(&requests)?.into_iter().zip(exits);
-    let mut passed = passed.filter_map(|(answer, exit)| Some((NodeInfo::decode(&answer.ok()?), exit)));
-    Ok(passed.any(|(info, exit)| info.guid == port.node.info.guid && [info.entry, exit].contains(&port.number)))
+    let mut passed =
+        passed.filter_map(|(answer, exit)| Some((NodeInfo::decode(&answer.ok()?), exit)));
+    Ok(passed.any(|(info, exit)| {
+        info.guid == port.node.info.guid && [info.entry, exit].contains(&port.number)
+    }))
 }

@@ -31,9 +31,10 @@ pub fn meaning(path: &str) -> Option<Meaning> {
 
 fn of_port(name: &str) -> Option<Meaning> {
     Some(match name {
-        "symbol_error" | "port_rcv_errors" | "port_rcv_remote_physical_errors" | "local_link_integrity_errors" => {
-            Meaning::PhysicalError
-        }
+        "symbol_error"
+        | "port_rcv_errors"
+        | "port_rcv_remote_physical_errors"
+        | "local_link_integrity_errors" => Meaning::PhysicalError,
         "link_downed" | "link_error_recovery" => Meaning::LinkFlap,
         "port_xmit_discards" | "excessive_buffer_overrun_errors" => Meaning::Discard,
         "port_xmit_wait" => Meaning::CreditWait,
@@ -55,7 +56,9 @@ fn of_driver(name: &str) -> Option<Meaning> {
         "out_of_sequence" | "packet_seq_err" | "implied_nak_seq_err" => SequenceError,
         "local_ack_timeout_err" | "roce_adp_retrans" | "req_transport_retries_exceeded" => Retry,
         "out_of_buffer" | "rnr_nak_retry_err" => ReceiverNotReady,
-        "np_ecn_marked_roce_packets" | "np_cnp_sent" | "rp_cnp_handled" | "rp_cnp_ignored" => CongestionMark,
+        "np_ecn_marked_roce_packets" | "np_cnp_sent" | "rp_cnp_handled" | "rp_cnp_ignored" => {
+            CongestionMark
+        }
         "rx_icrc_encapsulated" => PhysicalError,
         // bnxt_re
         "seq_err_naks_rcvd" | "oos_drop_count" | "missing_resp" => SequenceError,
@@ -65,7 +68,9 @@ fn of_driver(name: &str) -> Option<Meaning> {
         "rx_ecn_marked_pkts" | "tx_cnp_pkts" | "rx_cnp_pkts" | "np_cnp_pkts" => CongestionMark,
         "rx_roce_discards" => Discard,
         // irdma
-        "Nak Sequence Error" | "Nak Sequence Error Implied" | "Rcvd Out of order packets" => SequenceError,
+        "Nak Sequence Error" | "Nak Sequence Error Implied" | "Rcvd Out of order packets" => {
+            SequenceError
+        }
         "RetransSegs" | "tcpRetransSegs" | "RTO" => Retry,
         "RNR sent" | "RNR received" => ReceiverNotReady,
         "RxECNMrkd" | "cnpSent" | "cnpHandled" | "cnpIgnored" => CongestionMark,
@@ -90,11 +95,18 @@ fn of_netdev(name: &str) -> Option<Meaning> {
 
 /// mlx5e, bnxt_en, ice and i40e, with the digit of a priority taken out.
 fn of_ethtool(name: &str) -> Option<Meaning> {
-    let name = name.trim_start_matches("port.").trim_end_matches(".nic").replace(|c: char| c.is_ascii_digit(), "");
+    let name = name
+        .trim_start_matches("port.")
+        .trim_end_matches(".nic")
+        .replace(|c: char| c.is_ascii_digit(), "");
     Some(match name.as_str() {
-        "rx_pause_ctrl_phy" | "tx_pause_ctrl_phy" | "rx_prio_pause" | "tx_prio_pause" => Meaning::Pause,
+        "rx_pause_ctrl_phy" | "tx_pause_ctrl_phy" | "rx_prio_pause" | "tx_prio_pause" => {
+            Meaning::Pause
+        }
         "rx_pause_frames" | "tx_pause_frames" | "rx_pfc_frames" | "tx_pfc_frames" => Meaning::Pause,
-        "link_xoff_rx" | "link_xoff_tx" | "rx_priority__xoff" | "tx_priority__xoff" => Meaning::Pause,
+        "link_xoff_rx" | "link_xoff_tx" | "rx_priority__xoff" | "tx_priority__xoff" => {
+            Meaning::Pause
+        }
         "rx_priority__xoff_rx" | "tx_priority__xoff_tx" => Meaning::Pause,
         "rx_discards_phy" | "tx_discards_phy" | "rx_prio_discards" => Meaning::Discard,
         "rx_crc_errors_phy" | "rx_symbol_err_phy" | "rx_fcs_err_frames" => Meaning::PhysicalError,
@@ -106,7 +118,10 @@ fn of_ethtool(name: &str) -> Option<Meaning> {
 pub fn highest_value(path: &str) -> Option<u64> {
     Some(match path.strip_prefix("counters/")? {
         "local_link_integrity_errors" | "excessive_buffer_overrun_errors" => 0xf,
-        "link_error_recovery" | "link_downed" | "port_xmit_constraint_errors" | "port_rcv_constraint_errors" => 0xff,
+        "link_error_recovery"
+        | "link_downed"
+        | "port_xmit_constraint_errors"
+        | "port_rcv_constraint_errors" => 0xff,
         "symbol_error" | "port_rcv_errors" | "port_rcv_remote_physical_errors" => 0xffff,
         "port_rcv_switch_relay_errors" | "port_xmit_discards" | "VL15_dropped" => 0xffff,
         _ => 0xffff_ffff,
@@ -128,21 +143,45 @@ pub struct Traffic {
 
 /// In order of preference. The netdev's serve software devices, whose packets pass through it.
 pub const BYTES: [Traffic; 4] = [
-    Traffic { sent: &["counters/port_xmit_data"], received: &["counters/port_rcv_data"], unit: 4 },
-    Traffic { sent: &["hw_counters/tx_bytes"], received: &["hw_counters/rx_bytes"], unit: 1 },
+    Traffic {
+        sent: &["counters/port_xmit_data"],
+        received: &["counters/port_rcv_data"],
+        unit: 4,
+    },
+    Traffic {
+        sent: &["hw_counters/tx_bytes"],
+        received: &["hw_counters/rx_bytes"],
+        unit: 1,
+    },
     Traffic {
         sent: &["hw_counters/ip4OutOctets", "hw_counters/ip6OutOctets"],
         received: &["hw_counters/ip4InOctets", "hw_counters/ip6InOctets"],
         unit: 1,
     },
-    Traffic { sent: &["netdev/tx_bytes"], received: &["netdev/rx_bytes"], unit: 1 },
+    Traffic {
+        sent: &["netdev/tx_bytes"],
+        received: &["netdev/rx_bytes"],
+        unit: 1,
+    },
 ];
 
 /// In order of preference, as paths under the port's folder.
 pub const PACKETS: [Traffic; 4] = [
-    Traffic { sent: &["hw_counters/sent_pkts"], received: &["hw_counters/rcvd_pkts"], unit: 1 },
-    Traffic { sent: &["counters/port_xmit_packets"], received: &["counters/port_rcv_packets"], unit: 1 },
-    Traffic { sent: &["hw_counters/tx_pkts"], received: &["hw_counters/rx_pkts"], unit: 1 },
+    Traffic {
+        sent: &["hw_counters/sent_pkts"],
+        received: &["hw_counters/rcvd_pkts"],
+        unit: 1,
+    },
+    Traffic {
+        sent: &["counters/port_xmit_packets"],
+        received: &["counters/port_rcv_packets"],
+        unit: 1,
+    },
+    Traffic {
+        sent: &["hw_counters/tx_pkts"],
+        received: &["hw_counters/rx_pkts"],
+        unit: 1,
+    },
     Traffic {
         sent: &["hw_counters/ip4OutPkts", "hw_counters/ip6OutPkts"],
         received: &["hw_counters/ip4InPkts", "hw_counters/ip6InPkts"],
@@ -154,7 +193,10 @@ impl Traffic {
     /// Sent and received, if `value` knows every path.
     pub fn totals(&self, value: impl Fn(&str) -> Option<u64>) -> Option<(u64, u64)> {
         let total = |paths: &[&str]| {
-            paths.iter().try_fold(0, |sum: u64, path| sum.checked_add(value(path)?))?.checked_mul(self.unit)
+            paths
+                .iter()
+                .try_fold(0, |sum: u64, path| sum.checked_add(value(path)?))?
+                .checked_mul(self.unit)
         };
         total(self.sent).zip(total(self.received))
     }
@@ -166,10 +208,23 @@ mod tests {
 
     #[test]
     fn pause_frames_are_told_from_their_durations_and_from_resumes() {
-        for name in ["rx_prio3_pause", "tx_priority_3_xoff.nic", "port.rx_priority_0_xoff_rx", "rx_pfc_frames"] {
-            assert_eq!(meaning(&format!("ethtool/{name}")), Some(Meaning::Pause), "{name}");
+        for name in [
+            "rx_prio3_pause",
+            "tx_priority_3_xoff.nic",
+            "port.rx_priority_0_xoff_rx",
+            "rx_pfc_frames",
+        ] {
+            assert_eq!(
+                meaning(&format!("ethtool/{name}")),
+                Some(Meaning::Pause),
+                "{name}"
+            );
         }
-        for name in ["rx_prio3_pause_duration", "tx_priority_3_xon.nic", "rx7_packets"] {
+        for name in [
+            "rx_prio3_pause_duration",
+            "tx_priority_3_xon.nic",
+            "rx7_packets",
+        ] {
             assert_eq!(meaning(&format!("ethtool/{name}")), None, "{name}");
         }
     }

@@ -1,9 +1,10 @@
 //! Reads facts about the host and its adapters.
 
-use super::Port;
-use super::sysfs::Folder;
-use crate::report::LinkLayer;
-use crate::report::facts::{AdapterFacts, HostFacts, Pcie, PcieLink};
+use crate::model::port::Port;
+use crate::model::report::LinkLayer;
+use crate::model::report::facts::{AdapterFacts, HostFacts, Pcie, PcieLink};
+use crate::sys::sysfs::Folder;
+use crate::sys::sysfs::field;
 
 /// Soft-RoCE, Soft-iWARP and the benchmarks' null device.
 const SOFTWARE_DRIVERS: [&str; 3] = ["rxe", "siw", "null"];
@@ -13,28 +14,36 @@ pub fn host() -> HostFacts {
     let governors = governors(&Folder::sysfs());
     HostFacts {
         kernel: Some(rustix::system::uname().release().to_string_lossy().into()),
-        cpu_model: proc.text("cpuinfo").and_then(|text| field(&text, "model name")),
+        cpu_model: proc
+            .text("cpuinfo")
+            .and_then(|text| field(&text, "model name")),
         cpu_governor: (!governors.is_empty()).then(|| governors.join(",")),
-        libibverbs: proc.text("self/maps").and_then(|maps| libibverbs_version(&maps)),
+        libibverbs: proc
+            .text("self/maps")
+            .and_then(|maps| libibverbs_version(&maps)),
     }
-}
-
-/// The value of the first `name: value` line, as in `/proc`.
-pub fn field(text: &str, name: &str) -> Option<String> {
-    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
-    fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().into())
 }
 
 /// The library has no call for its version, but its file is named after it.
 fn libibverbs_version(maps: &str) -> Option<String> {
-    Some(maps.split_once("/libibverbs.so.")?.1.split_whitespace().next()?.into())
+    Some(
+        maps.split_once("/libibverbs.so.")?
+            .1
+            .split_whitespace()
+            .next()?
+            .into(),
+    )
 }
 
 /// Each frequency governor in use, once.
 pub fn governors(sysfs: &Folder) -> Vec<String> {
     let policies = sysfs.join("devices/system/cpu/cpufreq");
     let governor = |policy: String| policies.join(policy).text("scaling_governor");
-    let names: std::collections::BTreeSet<_> = policies.entries().into_iter().filter_map(governor).collect();
+    let names: std::collections::BTreeSet<_> = policies
+        .entries()
+        .into_iter()
+        .filter_map(governor)
+        .collect();
     names.into_iter().collect()
 }
 
@@ -45,7 +54,10 @@ pub fn adapter(port: &Port) -> AdapterFacts {
 pub fn adapter_in(sysfs: &Folder, port: &Port) -> AdapterFacts {
     let device = sysfs.device(port);
     let number = port.number;
-    let cm_port = sysfs.join(format!("kernel/config/rdma_cm/{}/ports/{number}", port.device));
+    let cm_port = sysfs.join(format!(
+        "kernel/config/rdma_cm/{}/ports/{number}",
+        port.device
+    ));
     let common = AdapterFacts {
         firmware: Some(port.firmware.clone()).filter(|version| !version.is_empty()),
         netdev_mtu_bytes: sysfs.netdev(port).and_then(|netdev| netdev.number("mtu")),
@@ -53,7 +65,11 @@ pub fn adapter_in(sysfs: &Folder, port: &Port) -> AdapterFacts {
         ..AdapterFacts::default()
     };
     if let Some(driver) = software_driver(&device, &port.device) {
-        return AdapterFacts { driver: Some(driver.into()), software: true, ..common };
+        return AdapterFacts {
+            driver: Some(driver.into()),
+            software: true,
+            ..common
+        };
     }
     let (link, link_gbit_per_s) = link(sysfs, port).unzip();
     AdapterFacts {
@@ -63,7 +79,9 @@ pub fn adapter_in(sysfs: &Folder, port: &Port) -> AdapterFacts {
         // The kernel writes -1 for no node, which does not parse.
         numa_node: device.number("device/numa_node"),
         pcie: pcie(&device),
-        forced_tos: device.text(&format!("tc/{number}/traffic_class")).and_then(|text| forced_tos(&text)),
+        forced_tos: device
+            .text(&format!("tc/{number}/traffic_class"))
+            .and_then(|text| forced_tos(&text)),
         ..common
     }
 }
@@ -72,26 +90,35 @@ pub fn adapter_in(sysfs: &Folder, port: &Port) -> AdapterFacts {
 fn software_driver(device: &Folder, name: &str) -> Option<&'static str> {
     if device.has("parent") {
         Some("rxe")
-    } else if device.text("node_desc").is_some_and(|text| text.starts_with("Software iWARP")) {
+    } else if device
+        .text("node_desc")
+        .is_some_and(|text| text.starts_with("Software iWARP"))
+    {
         Some("siw")
     } else {
-        SOFTWARE_DRIVERS.into_iter().find(|driver| name.starts_with(driver))
+        SOFTWARE_DRIVERS
+            .into_iter()
+            .find(|driver| name.starts_with(driver))
     }
 }
 
 /// NVIDIA's out-of-tree driver writes `Global tclass=106` when it overrides every QP's class.
 fn forced_tos(text: &str) -> Option<u8> {
-    text.lines().find_map(|line| line.strip_prefix("Global tclass=")?.parse().ok())
+    text.lines()
+        .find_map(|line| line.strip_prefix("Global tclass=")?.parse().ok())
 }
 
 /// The link's name, and its Gb/s after line encoding.
 fn link(sysfs: &Folder, port: &Port) -> Option<(String, f64)> {
     let lanes = lanes(port.active_width).zip(lane_speed(port.active_speed));
     if port.link_layer == LinkLayer::Infiniband {
-        return lanes.map(|(lanes, (name, _, data))| (format!("{lanes}x {name}"), f64::from(lanes) * data));
+        return lanes
+            .map(|(lanes, (name, _, data))| (format!("{lanes}x {name}"), f64::from(lanes) * data));
     }
     // Verbs can only round an Ethernet rate to InfiniBand's steps, so the netdev knows better.
-    let mbit_per_s = sysfs.netdev(port).and_then(|netdev| netdev.number::<u32>("speed"));
+    let mbit_per_s = sysfs
+        .netdev(port)
+        .and_then(|netdev| netdev.number::<u32>("speed"));
     let rate = match mbit_per_s.filter(|speed| (1..u32::MAX).contains(speed)) {
         Some(speed) => f64::from(speed) / 1e3,
         None => lanes.map(|(lanes, (_, nominal, _))| f64::from(lanes) * nominal)?,
@@ -128,9 +155,16 @@ fn lane_speed(active_speed: u32) -> Option<(&'static str, f64, f64)> {
 
 fn pcie(device: &Folder) -> Option<Pcie> {
     // A virtual function has no link of its own.
-    let card = device.follow("device/physfn").or_else(|| device.follow("device"))?;
+    let card = device
+        .follow("device/physfn")
+        .or_else(|| device.follow("device"))?;
     let link = pcie_link(&card, "current")?;
-    let mut pcie = Pcie { address: card.name(), link, narrowed_at: None, capable: pcie_link(&card, "max") };
+    let mut pcie = Pcie {
+        address: card.name(),
+        link,
+        narrowed_at: None,
+        capable: pcie_link(&card, "max"),
+    };
     for bridge in card.path().ancestors().skip(1).map(Folder::new) {
         match pcie_link(&bridge, "current") {
             Some(link) if link.gbit_per_s() < pcie.link.gbit_per_s() => {
@@ -145,15 +179,17 @@ fn pcie(device: &Folder) -> Option<Pcie> {
 
 fn pcie_link(function: &Folder, which: &str) -> Option<PcieLink> {
     Some(PcieLink {
-        lanes: function.number(&format!("{which}_link_width")).filter(|lanes| (1..=32).contains(lanes))?,
+        lanes: function
+            .number(&format!("{which}_link_width"))
+            .filter(|lanes| (1..=32).contains(lanes))?,
         gigatransfers_per_s: function.number(&format!("{which}_link_speed"))?,
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::sysfs::fake::{BRIDGE, CARD, Tree};
     use super::*;
+    use crate::sys::sysfs::fake::{BRIDGE, CARD, Tree};
 
     #[test]
     fn infiniband_rates_are_net_of_their_encodings() {
@@ -166,16 +202,31 @@ mod tests {
             (16, 64, "2x HDR", 100.0),
             (2, 256, "4x XDR", 800.0),
         ] {
-            let facts = adapter_in(&tree.top(), &Port { active_width, active_speed, ..port.clone() });
+            let facts = adapter_in(
+                &tree.top(),
+                &Port {
+                    active_width,
+                    active_speed,
+                    ..port.clone()
+                },
+            );
             assert_eq!(facts.link.as_deref(), Some(name));
-            assert!((facts.link_gbit_per_s.unwrap() - rate).abs() < 0.001, "{facts:?}");
+            assert!(
+                (facts.link_gbit_per_s.unwrap() - rate).abs() < 0.001,
+                "{facts:?}"
+            );
         }
     }
 
     #[test]
     fn an_ethernet_rate_is_the_netdevs_or_else_the_nominal_one() {
         let (tree, port) = Tree::mlx5();
-        let port = Port { link_layer: LinkLayer::Ethernet, netdev: Some("eth0".into()), active_speed: 4, ..port };
+        let port = Port {
+            link_layer: LinkLayer::Ethernet,
+            netdev: Some("eth0".into()),
+            active_speed: 4,
+            ..port
+        };
         for (speed, name) in [("25000", "25 GbE"), ("-1", "40 GbE")] {
             tree.write("class/net/eth0", &[("speed", speed)]);
             assert_eq!(adapter_in(&tree.top(), &port).link.as_deref(), Some(name));
@@ -191,37 +242,71 @@ mod tests {
         let pcie = facts.pcie.unwrap();
         assert_eq!(pcie.link.to_string(), "x16 at 8 GT/s");
         assert_eq!(pcie.narrowed_at.as_deref(), Some("0000:3a:00.0"));
-        assert_eq!((facts.driver.as_deref(), facts.numa_node), (Some("mlx5_core"), None));
+        assert_eq!(
+            (facts.driver.as_deref(), facts.numa_node),
+            (Some("mlx5_core"), None)
+        );
     }
 
     #[test]
     fn a_virtual_function_has_its_cards_link() {
         let (tree, port) = Tree::mlx5();
         let function = format!("{BRIDGE}/0000:3b:00.2");
-        tree.write(&function, &[("current_link_speed", "Unknown"), ("current_link_width", "0")]);
+        tree.write(
+            &function,
+            &[
+                ("current_link_speed", "Unknown"),
+                ("current_link_width", "0"),
+            ],
+        );
         tree.link(&format!("{function}/physfn"), CARD);
         tree.link("class/infiniband/mlx5_2/device", &function);
-        let pcie = adapter_in(&tree.top(), &Port { device: "mlx5_2".into(), ..port }).pcie.unwrap();
-        assert_eq!((pcie.address.as_str(), pcie.link.lanes), ("0000:3b:00.0", 16));
+        let pcie = adapter_in(
+            &tree.top(),
+            &Port {
+                device: "mlx5_2".into(),
+                ..port
+            },
+        )
+        .pcie
+        .unwrap();
+        assert_eq!(
+            (pcie.address.as_str(), pcie.link.lanes),
+            ("0000:3b:00.0", 16)
+        );
     }
 
     #[test]
     fn soft_roce_has_no_rate_under_any_name() {
         let (tree, port) = Tree::mlx5();
         tree.write("class/infiniband/fast0", &[("parent", "eth0")]);
-        let facts = adapter_in(&tree.top(), &Port { device: "fast0".into(), ..port });
-        assert!(facts.software && facts.link_gbit_per_s.is_none(), "{facts:?}");
+        let facts = adapter_in(
+            &tree.top(),
+            &Port {
+                device: "fast0".into(),
+                ..port
+            },
+        );
+        assert!(
+            facts.software && facts.link_gbit_per_s.is_none(),
+            "{facts:?}"
+        );
     }
 
     #[test]
     fn without_sysfs_only_what_verbs_told_is_known() {
-        let known = AdapterFacts { link: Some("4x EDR".into()), link_gbit_per_s: Some(100.0), ..Default::default() };
+        let known = AdapterFacts {
+            link: Some("4x EDR".into()),
+            link_gbit_per_s: Some(100.0),
+            ..Default::default()
+        };
         assert_eq!(adapter_in(&Tree::empty().top(), &Tree::mlx5().1), known);
     }
 
     #[test]
     fn the_library_version_is_read_from_its_file_name() {
-        let maps = "7f00-7f10 r--p 0 08:01 9 /usr/lib/libibverbs.so.1.14.44.0\n7f10-7f20 rw-p 0 00:00 0";
+        let maps =
+            "7f00-7f10 r--p 0 08:01 9 /usr/lib/libibverbs.so.1.14.44.0\n7f10-7f20 rw-p 0 00:00 0";
         assert_eq!(libibverbs_version(maps).as_deref(), Some("1.14.44.0"));
     }
 }

@@ -1,8 +1,9 @@
 //! Reads the host's ports from verbs, and joins them to their netdevs and addresses.
 
-use super::sysfs::Folder;
-use super::{Port, route};
-use crate::error::{Result, bail};
+use super::route;
+use crate::model::error::{Result, bail};
+use crate::model::port::Port;
+use crate::sys::sysfs::Folder;
 use crate::verbs;
 
 /// Every port of every device that opens. Fails if there is none.
@@ -11,7 +12,10 @@ pub fn ports() -> Result<Vec<Port>> {
     let (mut ports, mut unusable) = (Vec::new(), Vec::new());
     for (name, context) in verbs::devices(|_| true) {
         let found = context.and_then(|context| {
-            context.port_numbers().map(|number| context.port(number, route::interface_name)).collect()
+            context
+                .port_numbers()
+                .map(|number| context.port(number, route::interface_name))
+                .collect()
         });
         match found {
             Ok::<Vec<Port>, _>(found) => ports.extend(found),
@@ -19,12 +23,22 @@ pub fn ports() -> Result<Vec<Port>> {
         }
     }
     for port in &mut ports {
-        port.netdev = port.gids.iter().find_map(|gid| gid.netdev.clone()).or_else(|| netdev_in_sysfs(port));
-        let own = interfaces.iter().filter(|interface| Some(&interface.name) == port.netdev.as_ref());
+        port.netdev = port
+            .gids
+            .iter()
+            .find_map(|gid| gid.netdev.clone())
+            .or_else(|| netdev_in_sysfs(port));
+        let own = interfaces
+            .iter()
+            .filter(|interface| Some(&interface.name) == port.netdev.as_ref());
         port.addresses = own.map(|interface| interface.address).collect();
     }
     if ports.is_empty() && !unusable.is_empty() {
-        bail!(Path, "no RDMA device would open: {}; check the permissions of /dev/infiniband", unusable.join(", "));
+        bail!(
+            Path,
+            "no RDMA device would open: {}; check the permissions of /dev/infiniband",
+            unusable.join(", ")
+        );
     }
     if ports.is_empty() {
         bail!(
@@ -40,5 +54,9 @@ pub fn ports() -> Result<Vec<Port>> {
 fn netdev_in_sysfs(port: &Port) -> Option<String> {
     let folder = Folder::sysfs().device(port).join("device/net");
     let is_own = |netdev: &String| folder.join(netdev).number("dev_port") == Some(port.number - 1);
-    folder.entries().into_iter().filter(is_own).min_by_key(String::len)
+    folder
+        .entries()
+        .into_iter()
+        .filter(is_own)
+        .min_by_key(String::len)
 }

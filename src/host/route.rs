@@ -14,7 +14,8 @@ impl Interface {
     pub fn is_on_link(&self, peer: IpAddr) -> bool {
         let mapped_bits = if peer.is_ipv4() { 96 } else { 0 };
         self.address.is_ipv4() == peer.is_ipv4()
-            && common_bits(as_gid(self.address), as_gid(peer)) >= mapped_bits + u32::from(self.prefix_bits)
+            && common_bits(as_gid(self.address), as_gid(peer))
+                >= mapped_bits + u32::from(self.prefix_bits)
     }
 }
 
@@ -50,15 +51,21 @@ pub fn interface_name(index: u32) -> Option<String> {
 
 /// The interface that owns a local address.
 pub fn interface_of(address: IpAddr) -> Option<Interface> {
-    interfaces().into_iter().find(|interface| interface.address == address)
+    interfaces()
+        .into_iter()
+        .find(|interface| interface.address == address)
 }
 
 /// `address` as a socket address. A link-local one is scoped to the interface that owns `local`.
 pub fn scoped(address: IpAddr, port: u16, local: IpAddr) -> SocketAddr {
     match address {
-        IpAddr::V6(address) if address.is_unicast_link_local() => {
-            SocketAddrV6::new(address, port, 0, interface_of(local).map_or(0, |interface| interface.index)).into()
-        }
+        IpAddr::V6(address) if address.is_unicast_link_local() => SocketAddrV6::new(
+            address,
+            port,
+            0,
+            interface_of(local).map_or(0, |interface| interface.index),
+        )
+        .into(),
         _ => (address, port).into(),
     }
 }
@@ -74,7 +81,11 @@ pub struct Route {
 impl Route {
     /// Asks the kernel, without sending a packet.
     pub fn to(peer: SocketAddr) -> Option<Self> {
-        let any: IpAddr = if peer.is_ipv4() { [0; 4].into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let any: IpAddr = if peer.is_ipv4() {
+            [0; 4].into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
         let socket = UdpSocket::bind((any, 0)).ok()?;
         socket.connect(peer).ok()?;
         Some(Self::from(socket.local_addr().ok()?.ip(), peer.ip()))
@@ -83,14 +94,20 @@ impl Route {
     /// The route of a connection that is bound to `source`.
     pub fn from(source: IpAddr, to: IpAddr) -> Self {
         let source = source.to_canonical();
-        Self { to: to.to_canonical(), source, netdev: interface_of(source).map(|interface| interface.name) }
+        Self {
+            to: to.to_canonical(),
+            source,
+            netdev: interface_of(source).map(|interface| interface.name),
+        }
     }
 
     /// The route to a peer's GID. `control` stands where the GID is no routable address, and wins where
     /// it shares the GID's subnet: with two rails in one subnet, the table knows only the first.
     pub fn to_gid(gid: Ipv6Addr, control: Option<Self>) -> Option<Self> {
         let peer = gid.to_canonical();
-        let on_link = |route: &Self| interface_of(route.source).is_some_and(|interface| interface.is_on_link(peer));
+        let on_link = |route: &Self| {
+            interface_of(route.source).is_some_and(|interface| interface.is_on_link(peer))
+        };
         if gid.is_unicast_link_local() || control.as_ref().is_some_and(on_link) {
             return control;
         }

@@ -2,75 +2,23 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use serde::{Deserialize, Serialize};
-
 use super::route::{Route, as_gid, common_bits};
-use super::{Gid, Port, PortState};
-use crate::error::{Result, bail, error};
-use crate::report::{GidType, LinkLayer};
-use crate::spec::RailName;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Choice {
-    pub port: Port,
-    pub gid: Option<Gid>,
-    /// Whether `-x` named the GID.
-    pub gid_named: bool,
-    /// The address that rdma_cm binds to reach this port and GID.
-    pub address: Option<IpAddr>,
-    pub because: String,
-}
+use crate::model::error::{Result, bail, error};
+use crate::model::port::{Family, family};
+use crate::model::port::{Gid, Port, PortState};
+use crate::model::rail::Rail;
+use crate::model::report::GidType;
+use crate::model::spec::RailName;
 
 /// What is known about the other end.
 #[derive(Clone, Copy, Default)]
 pub struct Hint<'a> {
     pub route: Option<&'a Route>,
     /// The peer's own choice.
-    pub peer: Option<&'a Choice>,
+    pub peer: Option<&'a Rail>,
     /// Whether the GID must be of the route's IP version, as with rdma_cm.
     pub same_family: bool,
     pub prefer_ipv6: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Family {
-    Ipv4,
-    LinkLocal,
-    Ipv6,
-}
-
-fn family(gid: Ipv6Addr) -> Family {
-    match gid.to_canonical() {
-        IpAddr::V4(_) => Family::Ipv4,
-        IpAddr::V6(address) if address.is_unicast_link_local() => Family::LinkLocal,
-        IpAddr::V6(_) => Family::Ipv6,
-    }
-}
-
-impl Gid {
-    /// Whether RoCE packets can pass between the two.
-    fn suits(&self, other: &Self) -> bool {
-        self.kind == other.kind && family(self.value) == family(other.value)
-    }
-}
-
-impl std::fmt::Display for Gid {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "GID {} ({}, {})", self.index, self.value, self.kind)
-    }
-}
-
-impl std::fmt::Display for Choice {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match &self.gid {
-            // A peer of another make does not name its port.
-            Some(gid) if self.port.device.is_empty() => write!(out, "GID {}", gid.value),
-            None if self.port.device.is_empty() => write!(out, "LID {}", self.port.lid),
-            Some(gid) if self.needs_grh() => write!(out, "{} {gid}", self.port),
-            _ => write!(out, "{} LID {}", self.port, self.port.lid),
-        }
-    }
 }
 
 impl Port {
@@ -80,17 +28,21 @@ impl Port {
     }
 
     fn has_netdev(&self, name: &str) -> bool {
-        self.netdev.as_deref() == Some(name) || self.gids.iter().any(|gid| gid.netdev.as_deref() == Some(name))
-    }
-
-    pub fn is_roce(&self) -> bool {
-        self.link_layer == LinkLayer::Ethernet && !self.iwarp
+        self.netdev.as_deref() == Some(name)
+            || self
+                .gids
+                .iter()
+                .any(|gid| gid.netdev.as_deref() == Some(name))
     }
 }
 
 fn listed<Item: std::fmt::Display>(items: impl IntoIterator<Item = Item>) -> String {
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
-    if items.is_empty() { "none".into() } else { items.join(", ") }
+    if items.is_empty() {
+        "none".into()
+    } else {
+        items.join(", ")
+    }
 }
 
 fn overview<'a>(ports: impl IntoIterator<Item = &'a Port>) -> String {
@@ -100,7 +52,7 @@ fn overview<'a>(ports: impl IntoIterator<Item = &'a Port>) -> String {
     }))
 }
 
-pub fn select(ports: &[Port], name: &RailName, hint: Hint) -> Result<Choice> {
+pub fn select(ports: &[Port], name: &RailName, hint: Hint) -> Result<Rail> {
     let (port, because) = select_port(ports, name, hint)?;
     let netdev = name.device.as_deref().filter(|&name| name != port.device);
     let gid = match name.gid_index {
@@ -123,13 +75,28 @@ pub fn select(ports: &[Port], name: &RailName, hint: Hint) -> Result<Choice> {
     if let (Some(netdev), Some(gid)) = (netdev, gid)
         && gid.netdev.as_deref().is_some_and(|owner| owner != netdev)
     {
-        bail!(Path, "{gid} of {port} does not belong to {netdev}; leave out -x, or use -d {}", port.device);
+        bail!(
+            Path,
+            "{gid} of {port} does not belong to {netdev}; leave out -x, or use -d {}",
+            port.device
+        );
     }
     let address = match gid {
         Some(gid) if port.is_roce() => Some(gid.value.to_canonical()),
-        _ => port.addresses.iter().rev().copied().max_by_key(|&address| closeness(as_gid(address), hint)),
+        _ => port
+            .addresses
+            .iter()
+            .rev()
+            .copied()
+            .max_by_key(|&address| closeness(as_gid(address), hint)),
     };
-    Ok(Choice { port: port.clone(), gid: gid.cloned(), gid_named: name.gid_index.is_some(), address, because })
+    Ok(Rail {
+        port: port.clone(),
+        gid: gid.cloned(),
+        gid_named: name.gid_index.is_some(),
+        address,
+        because,
+    })
 }
 
 fn select_port<'a>(ports: &'a [Port], name: &RailName, hint: Hint) -> Result<(&'a Port, String)> {
@@ -148,29 +115,53 @@ fn select_port<'a>(ports: &'a [Port], name: &RailName, hint: Hint) -> Result<(&'
         let existing = overview(candidates.iter().copied());
         candidates.retain(|port| port.number == number);
         if candidates.is_empty() {
-            bail!(Path, "there is no port {number}, only {existing}. Give one to -i, or leave -i out");
+            bail!(
+                Path,
+                "there is no port {number}, only {existing}. Give one to -i, or leave -i out"
+            );
         }
     }
     let routed = hint.route.filter(|_| name.device.is_none());
-    let routed = routed.and_then(|route| Some((*candidates.iter().find(|port| port.owns(route.source))?, route)));
+    let routed = routed.and_then(|route| {
+        Some((
+            *candidates.iter().find(|port| port.owns(route.source))?,
+            route,
+        ))
+    });
     if let Some((port, _)) = routed {
         candidates = vec![port];
     }
-    let like_peer = |port: &&&Port| hint.peer.is_none_or(|peer| peer.port.link_layer == port.link_layer);
-    let mut active = candidates.iter().filter(|port| port.state == PortState::Active);
+    let like_peer = |port: &&&Port| {
+        hint.peer
+            .is_none_or(|peer| peer.port.link_layer == port.link_layer)
+    };
+    let mut active = candidates
+        .iter()
+        .filter(|port| port.state == PortState::Active);
     let Some(&port) = active.clone().find(like_peer).or(active.next()) else {
         let fix = match candidates[0].state {
             PortState::Down => "check the cable and that the link is up",
             _ => "no subnet manager has configured it; start one, such as opensm",
         };
-        bail!(Path, "no port is active: {}; {fix}. `rdmabench devices` lists all ports", overview(candidates));
+        bail!(
+            Path,
+            "no port is active: {}; {fix}. `rdmabench devices` lists all ports",
+            overview(candidates)
+        );
     };
     let because = match (&name.device, routed, hint.route) {
-        (Some(device), ..) if name.port.is_some() || candidates.len() == 1 => format!("named by -d {device}"),
+        (Some(device), ..) if name.port.is_some() || candidates.len() == 1 => {
+            format!("named by -d {device}")
+        }
         (Some(device), ..) => format!("the first active port of -d {device}"),
-        (None, Some((_, route)), _) => format!("the route to {} leaves from {}", route.to, route.source),
+        (None, Some((_, route)), _) => {
+            format!("the route to {} leaves from {}", route.to, route.source)
+        }
         (None, None, Some(route)) => {
-            format!("the first active port, since the route to {} uses no RDMA device", route.to)
+            format!(
+                "the first active port, since the route to {} uses no RDMA device",
+                route.to
+            )
         }
         (None, None, None) => "the first active port".into(),
     };
@@ -180,9 +171,20 @@ fn select_port<'a>(ports: &'a [Port], name: &RailName, hint: Hint) -> Result<(&'
 /// Ranks a local address by how likely it is to reach the peer.
 fn closeness(local: Ipv6Addr, hint: Hint) -> impl Ord + use<> {
     let route = hint.route.filter(|route| !route.to.is_loopback());
-    let peer = hint.peer.and_then(|peer| peer.address).or(route.map(|route| route.to)).map(as_gid);
+    let peer = hint
+        .peer
+        .and_then(|peer| peer.address)
+        .or(route.map(|route| route.to))
+        .map(as_gid);
     let ipv6 = hint.prefer_ipv6 && !hint.same_family;
-    let wanted = peer.filter(|_| !ipv6).map_or(if hint.prefer_ipv6 { Family::Ipv6 } else { Family::Ipv4 }, family);
+    let wanted = peer.filter(|_| !ipv6).map_or(
+        if hint.prefer_ipv6 {
+            Family::Ipv6
+        } else {
+            Family::Ipv4
+        },
+        family,
+    );
     (
         family(local) == wanted,
         !ipv6 || family(local) != Family::Ipv4,
@@ -194,65 +196,36 @@ fn closeness(local: Ipv6Addr, hint: Hint) -> impl Ord + use<> {
 
 fn best_gid<'a>(port: &'a Port, netdev: Option<&str>, hint: Hint) -> Option<&'a Gid> {
     let peer_gid = hint.peer.and_then(|peer| peer.gid.as_ref());
-    let usable = port.gids.iter().rev().filter(|gid| netdev.is_none() || gid.netdev.as_deref() == netdev);
+    let usable = port
+        .gids
+        .iter()
+        .rev()
+        .filter(|gid| netdev.is_none() || gid.netdev.as_deref() == netdev);
     usable.max_by_key(|gid| {
-        (peer_gid.is_some_and(|peer| gid.suits(peer)), gid.kind == GidType::RoceV2, closeness(gid.value, hint))
+        (
+            peer_gid.is_some_and(|peer| gid.suits(peer)),
+            gid.kind == GidType::RoceV2,
+            closeness(gid.value, hint),
+        )
     })
 }
 
-impl Choice {
-    /// Whether this end alone already calls for a GRH.
-    pub fn needs_grh(&self) -> bool {
-        self.port.link_layer == LinkLayer::Ethernet || self.gid_named || self.port.grh_required
-    }
-
-    /// Whether packets between the two carry a GRH. Within an InfiniBand subnet they need none.
-    pub fn uses_grh(&self, peer: &Self) -> bool {
-        let subnet = |choice: &Self| choice.gid.as_ref().map(|gid| gid.value.to_bits() >> 64);
-        self.needs_grh() || peer.needs_grh() || subnet(self).zip(subnet(peer)).is_some_and(|(own, other)| own != other)
-    }
-
-    /// Fails if no packet could pass between the client's choice and the server's.
-    pub fn check_pair(client: &Self, server: &Self) -> Result<()> {
-        let kind = |choice: &Self| match choice.port.link_layer {
-            LinkLayer::Infiniband => "InfiniBand",
-            LinkLayer::Ethernet if choice.port.iwarp => "iWARP",
-            LinkLayer::Ethernet => "RoCE",
-        };
-        if kind(client) != kind(server) {
-            let (ours, theirs) = (kind(client), kind(server));
-            bail!(
-                Path,
-                "the client's {} is {ours} and the server's {} is {theirs}; name ports of one kind with -d",
-                client.port,
-                server.port
-            );
-        }
-        let (true, Some(ours), Some(theirs)) = (client.port.is_roce(), &client.gid, &server.gid) else { return Ok(()) };
-        if ours.suits(theirs) {
-            return Ok(());
-        }
-        let matching = |end: &str, own: &Self, other: &Gid| {
-            own.port.gids.iter().find(|gid| gid.suits(other)).map(|gid| format!("-x {} on the {end}", gid.index))
-        };
-        let fixes: Vec<String> =
-            [matching("client", client, theirs), matching("server", server, ours)].into_iter().flatten().collect();
-        let fix = if fixes.is_empty() {
-            "give both netdevs addresses of one kind".into()
-        } else {
-            format!("use {}", fixes.join(", or "))
-        };
-        bail!(Path, "the GIDs cannot reach each other: the client has {client} and the server has {server}; {fix}")
-    }
-
+impl Rail {
     /// If `route` leaves by another port, a sentence that says so and what to type.
     pub fn detour(&self, ports: &[Port], route: Option<&Route>) -> Option<String> {
-        let route = route.filter(|route| !self.port.owns(route.source) && !route.to.is_loopback())?;
-        let way =
-            format!("the route to {} leaves by {}", route.to, route.netdev.as_deref().unwrap_or("another netdev"));
+        let route =
+            route.filter(|route| !self.port.owns(route.source) && !route.to.is_loopback())?;
+        let way = format!(
+            "the route to {} leaves by {}",
+            route.to,
+            route.netdev.as_deref().unwrap_or("another netdev")
+        );
         let address_there = format!("the peer's address on the network of {}", self.port.device);
         Some(match ports.iter().find(|port| port.owns(route.source)) {
-            Some(other) => format!("{way}, which is {other}. Use -d {}, or {address_there}", other.device),
+            Some(other) => format!(
+                "{way}, which is {other}. Use -d {}, or {address_there}",
+                other.device
+            ),
             None => format!("{way}, which has no RDMA device. Use {address_there}"),
         })
     }
@@ -261,6 +234,7 @@ impl Choice {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::report::LinkLayer;
 
     /// A ConnectX port's table: link-local and IPv4, each as RoCE v1 and v2.
     fn roce(device: &str, netdev: &str, address: &str) -> Port {
@@ -272,29 +246,57 @@ mod tests {
             netdev: Some(netdev.into()),
         });
         let (state, link_layer) = (PortState::Active, LinkLayer::Ethernet);
-        Port { device: device.into(), number: 1, state, link_layer, gids: gids.collect(), ..Port::default() }
+        Port {
+            device: device.into(),
+            number: 1,
+            state,
+            link_layer,
+            gids: gids.collect(),
+            ..Port::default()
+        }
     }
 
     fn host() -> Vec<Port> {
-        vec![roce("mlx5_0", "eth0", "192.0.2.1"), roce("mlx5_1", "eth1", "198.51.100.1")]
+        vec![
+            roce("mlx5_0", "eth0", "192.0.2.1"),
+            roce("mlx5_1", "eth1", "198.51.100.1"),
+        ]
     }
 
     fn named(device: Option<&str>, gid_index: Option<u8>) -> RailName {
-        RailName { device: device.map(Into::into), port: None, gid_index }
+        RailName {
+            device: device.map(Into::into),
+            port: None,
+            gid_index,
+        }
     }
 
-    fn picked(choice: Choice) -> (String, u8) {
+    fn picked(choice: Rail) -> (String, u8) {
         (choice.port.device, choice.gid.unwrap().index)
     }
 
     #[test]
     fn the_route_picks_the_device_and_roce_v2_unless_a_device_is_named() {
-        let route =
-            Route { to: "198.51.100.2".parse().unwrap(), source: "198.51.100.1".parse().unwrap(), netdev: None };
-        let hint = Hint { route: Some(&route), ..Hint::default() };
-        assert_eq!(picked(select(&host(), &named(None, None), hint).unwrap()), ("mlx5_1".into(), 3));
+        let route = Route {
+            to: "198.51.100.2".parse().unwrap(),
+            source: "198.51.100.1".parse().unwrap(),
+            netdev: None,
+        };
+        let hint = Hint {
+            route: Some(&route),
+            ..Hint::default()
+        };
+        assert_eq!(
+            picked(select(&host(), &named(None, None), hint).unwrap()),
+            ("mlx5_1".into(), 3)
+        );
         let other = select(&host(), &named(Some("eth0"), None), hint).unwrap();
-        assert!(other.detour(&host(), Some(&route)).unwrap().contains("Use -d mlx5_1"));
+        assert!(
+            other
+                .detour(&host(), Some(&route))
+                .unwrap()
+                .contains("Use -d mlx5_1")
+        );
         assert_eq!(picked(other), ("mlx5_0".into(), 3));
     }
 
@@ -302,16 +304,28 @@ mod tests {
     fn an_unnamed_gid_follows_the_peers_version_and_family() {
         for index in 0..4 {
             let peer = select(&host(), &named(None, Some(index)), Hint::default()).unwrap();
-            let own = select(&host(), &named(None, None), Hint { peer: Some(&peer), ..Hint::default() }).unwrap();
+            let own = select(
+                &host(),
+                &named(None, None),
+                Hint {
+                    peer: Some(&peer),
+                    ..Hint::default()
+                },
+            )
+            .unwrap();
             assert_eq!(own.gid.unwrap().index, index);
         }
     }
 
     #[test]
     fn gids_that_cannot_meet_name_the_indexes_that_would() {
-        let [client, server] = [2, 3].map(|index| select(&host(), &named(None, Some(index)), Hint::default()).unwrap());
-        let message = Choice::check_pair(&client, &server).unwrap_err().message;
-        assert!(message.ends_with("use -x 3 on the client, or -x 2 on the server"), "{message}");
+        let [client, server] = [2, 3]
+            .map(|index| select(&host(), &named(None, Some(index)), Hint::default()).unwrap());
+        let message = Rail::check_pair(&client, &server).unwrap_err().message;
+        assert!(
+            message.ends_with("use -x 3 on the client, or -x 2 on the server"),
+            "{message}"
+        );
     }
 
     #[test]
@@ -324,15 +338,29 @@ mod tests {
                 .message
                 .contains("subnet manager")
         );
-        ports.push(Port { number: 2, ..roce("mlx5_0", "eth2", "192.0.2.9") });
-        assert_eq!(select(&ports, &named(Some("mlx5_0"), None), Hint::default()).unwrap().port.number, 2);
+        ports.push(Port {
+            number: 2,
+            ..roce("mlx5_0", "eth2", "192.0.2.9")
+        });
+        assert_eq!(
+            select(&ports, &named(Some("mlx5_0"), None), Hint::default())
+                .unwrap()
+                .port
+                .number,
+            2
+        );
     }
 
     #[test]
     fn infiniband_needs_a_grh_only_between_subnets() {
-        let end = |gid: &str| Choice {
-            gid: Some(Gid { index: 0, value: gid.parse().unwrap(), kind: GidType::Infiniband, netdev: None }),
-            ..Choice::default()
+        let end = |gid: &str| Rail {
+            gid: Some(Gid {
+                index: 0,
+                value: gid.parse().unwrap(),
+                kind: GidType::Infiniband,
+                netdev: None,
+            }),
+            ..Rail::default()
         };
         assert!(!end("fe80::1").uses_grh(&end("fe80::2")));
         assert!(end("fe80::1").uses_grh(&end("fec0::2")));

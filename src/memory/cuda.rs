@@ -7,10 +7,10 @@ use std::sync::LazyLock;
 
 use libloading::Library;
 
-use crate::error::{Result, bail, error};
-use crate::host::sysfs::Folder;
-use crate::report::Gpu;
-use crate::spec::GpuName;
+use crate::model::error::{Result, bail, error};
+use crate::model::report::Gpu;
+use crate::model::spec::GpuName;
+use crate::sys::sysfs::Folder;
 
 /// dma-buf ranges and peer memory are both mapped in pages of this size.
 const GPU_PAGE_BYTES: usize = 64 << 10;
@@ -18,7 +18,11 @@ const ATTRIBUTE_DMABUF_SUPPORTED: c_int = 124;
 const POINTER_SYNC_MEMOPS: c_int = 6;
 const HANDLE_DMABUF: c_int = 1;
 /// Under sysfs: NVIDIA's module, its predecessor, and where either registers with the RDMA core.
-const PEER_MEMORY_SIGNS: [&str; 3] = ["module/nvidia_peermem", "module/nv_peer_mem", "kernel/mm/memory_peers/nv_mem"];
+const PEER_MEMORY_SIGNS: [&str; 3] = [
+    "module/nvidia_peermem",
+    "module/nv_peer_mem",
+    "kernel/mm/memory_peers/nv_mem",
+];
 
 /// Never unloaded: the driver starts threads of its own.
 static DRIVER: LazyLock<Result<Library, libloading::Error>> = LazyLock::new(|| {
@@ -31,7 +35,12 @@ static DRIVER: LazyLock<Result<Library, libloading::Error>> = LazyLock::new(|| {
 });
 
 fn driver() -> Result<&'static Library> {
-    DRIVER.as_ref().map_err(|cause| error!(Path, "--use_cuda needs NVIDIA's driver, and it did not load: {cause}"))
+    DRIVER.as_ref().map_err(|cause| {
+        error!(
+            Path,
+            "--use_cuda needs NVIDIA's driver, and it did not load: {cause}"
+        )
+    })
 }
 
 /// Calls a driver function, given each argument with its C type. Only inside `unsafe`.
@@ -84,14 +93,19 @@ pub fn find(name: &GpuName) -> Result<c_int> {
         cuda!(cuInit(0 => c_uint)).map_err(|cause| error!(Path, "{cause}"))?;
         cuda!(cuDeviceGetCount(&mut count => *mut c_int))?;
         let found = match name {
-            GpuName::Index(index) => cuda!(cuDeviceGet(&mut device => *mut c_int, *index as c_int => c_int)),
+            GpuName::Index(index) => {
+                cuda!(cuDeviceGet(&mut device => *mut c_int, *index as c_int => c_int))
+            }
             GpuName::PciAddress(address) => {
                 let address = CString::new(address.as_str()).unwrap_or_default();
                 cuda!(cuDeviceGetByPCIBusId(&mut device => *mut c_int, address.as_ptr() => *const c_char))
             }
         };
         found.map_err(|_| {
-            error!(Path, "there is no GPU {name}: CUDA sees {count}, numbered from 0; see nvidia-smi -L")
+            error!(
+                Path,
+                "there is no GPU {name}: CUDA sees {count}, numbered from 0; see nvidia-smi -L"
+            )
         })?;
     }
     Ok(device)
@@ -104,12 +118,24 @@ fn describe(device: c_int) -> Result<Gpu> {
         cuda!(cuDeviceGetName(name.as_mut_ptr() => *mut u8, 255 => c_int, device => c_int))?;
         cuda!(cuDeviceGetPCIBusId(address.as_mut_ptr() => *mut u8, 31 => c_int, device => c_int))?;
     }
-    let text = |bytes| CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned();
-    Ok(Gpu { index: device as u32, name: text(&name), pci_address: text(&address).to_lowercase(), pcie_distance: None })
+    let text = |bytes| {
+        CStr::from_bytes_until_nul(bytes)
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
+    Ok(Gpu {
+        index: device as u32,
+        name: text(&name),
+        pci_address: text(&address).to_lowercase(),
+        pcie_distance: None,
+    })
 }
 
 fn has_peer_memory() -> bool {
-    PEER_MEMORY_SIGNS.iter().any(|sign| Folder::sysfs().has(sign))
+    PEER_MEMORY_SIGNS
+        .iter()
+        .any(|sign| Folder::sysfs().has(sign))
 }
 
 impl Allocation {
@@ -119,7 +145,15 @@ impl Allocation {
         // SAFETY: the types are those of cuda.h, and every pointer outlives its call. `Drop` undoes the rest.
         let mut allocation = unsafe {
             cuda!(cuDevicePrimaryCtxRetain(&mut context => *mut *mut c_void, device => c_int))?;
-            let mut this = Self { address: 0, gpu, allocated: 0, device, context, dmabuf: None, dmabuf_only };
+            let mut this = Self {
+                address: 0,
+                gpu,
+                allocated: 0,
+                device,
+                context,
+                dmabuf: None,
+                dmabuf_only,
+            };
             cuda!(cuCtxSetCurrent(context => *mut c_void))?;
             cuda!(cuMemAlloc_v2(&mut this.allocated => *mut u64, bytes + GPU_PAGE_BYTES => usize))?;
             this.address = this.allocated.next_multiple_of(GPU_PAGE_BYTES as u64);
@@ -131,7 +165,9 @@ impl Allocation {
         };
         match allocation.export(bytes) {
             Ok(fd) => allocation.dmabuf = Some(fd),
-            Err(cause) if dmabuf_only => bail!(Path, "--use_cuda_dmabuf asks for a dma-buf, but {cause}"),
+            Err(cause) if dmabuf_only => {
+                bail!(Path, "--use_cuda_dmabuf asks for a dma-buf, but {cause}")
+            }
             Err(_) if has_peer_memory() => {}
             Err(cause) => bail!(
                 Path,

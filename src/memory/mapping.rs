@@ -9,9 +9,9 @@ use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use super::Node;
-use crate::error::{Result, bail, error};
-use crate::host::usage::meminfo;
-use crate::spec::Bytes;
+use crate::model::error::{Result, bail, error};
+use crate::model::spec::Bytes;
+use crate::sys::usage::meminfo;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -27,20 +27,29 @@ unsafe impl Sync for Mapping {}
 
 fn map(bytes: usize, flags: MapFlags) -> rustix::io::Result<Mapping> {
     // SAFETY: the kernel picks the address, so nothing is replaced.
-    let start = unsafe { mm::mmap_anonymous(null_mut(), bytes, READ_WRITE, MapFlags::PRIVATE | flags) }?;
+    let start =
+        unsafe { mm::mmap_anonymous(null_mut(), bytes, READ_WRITE, MapFlags::PRIVATE | flags) }?;
     Ok(Mapping { start, bytes })
 }
 
 pub fn anonymous(bytes: usize, node: Option<Node>) -> Result<Mapping> {
-    let mapping = map(bytes, MapFlags::empty())
-        .map_err(|cause| error!(Resource, "cannot allocate {}: {cause}; lower -s or -q", Bytes(bytes as u64)))?;
+    let mapping = map(bytes, MapFlags::empty()).map_err(|cause| {
+        error!(
+            Resource,
+            "cannot allocate {}: {cause}; lower -s or -q",
+            Bytes(bytes as u64)
+        )
+    })?;
     mapping.bind(node)
 }
 
 /// Maps huge pages directly, so that no System V limit applies.
 pub fn huge(bytes: usize, node: Option<Node>) -> Result<Mapping> {
     let Some(page) = meminfo("Hugepagesize") else {
-        bail!(Resource, "this kernel has no huge pages; leave out --use_hugepages");
+        bail!(
+            Resource,
+            "this kernel has no huge pages; leave out --use_hugepages"
+        );
     };
     let pages = (bytes as u64).div_ceil(page);
     let mapping = map((pages * page) as usize, MapFlags::HUGETLB).map_err(|_| {
@@ -54,9 +63,14 @@ pub fn huge(bytes: usize, node: Option<Node>) -> Result<Mapping> {
     let mapping = mapping.bind(node)?;
     // The reservation ignores NUMA nodes and cgroups, and a first touch that they deny is a SIGBUS.
     // SAFETY: the range is this mapping's, and its contents stay as they are.
-    if unsafe { mm::madvise(mapping.start, mapping.bytes, Advice::LinuxPopulateWrite) } == Err(Errno::FAULT) {
-        let place =
-            node.filter(|node| node.strict).map_or(String::new(), |node| format!("on NUMA node {} or ", node.number));
+    if unsafe { mm::madvise(mapping.start, mapping.bytes, Advice::LinuxPopulateWrite) }
+        == Err(Errno::FAULT)
+    {
+        let place = node
+            .filter(|node| node.strict)
+            .map_or(String::new(), |node| {
+                format!("on NUMA node {} or ", node.number)
+            });
         bail!(
             Resource,
             "too few huge pages {place}under this cgroup's limit: the test needs {pages} more of {}; \
@@ -68,18 +82,46 @@ pub fn huge(bytes: usize, node: Option<Node>) -> Result<Mapping> {
 }
 
 pub fn file(path: &Path, offset: u64, bytes: usize) -> Result<Mapping> {
-    let unusable = |cause: std::io::Error| error!(Usage, "cannot map --mmap {}: {cause}", path.display());
-    let mut file = std::fs::File::options().read(true).write(true).open(path).map_err(unusable)?;
+    let unusable =
+        |cause: std::io::Error| error!(Usage, "cannot map --mmap {}: {cause}", path.display());
+    let mut file = std::fs::File::options()
+        .read(true)
+        .write(true)
+        .open(path)
+        .map_err(unusable)?;
     if !offset.is_multiple_of(rustix::param::page_size() as u64) {
-        bail!(Usage, "--mmap-offset must be a multiple of the page size, {}", rustix::param::page_size());
+        bail!(
+            Usage,
+            "--mmap-offset must be a multiple of the page size, {}",
+            rustix::param::page_size()
+        );
     }
-    let (length, needed) = (file.seek(std::io::SeekFrom::End(0)).unwrap_or(0), offset + bytes as u64);
+    let (length, needed) = (
+        file.seek(std::io::SeekFrom::End(0)).unwrap_or(0),
+        offset + bytes as u64,
+    );
     if file.metadata().map_err(unusable)?.is_file() && length < needed {
-        bail!(Usage, "--mmap {} holds {length} bytes and the test needs {needed}; use a larger file", path.display());
+        bail!(
+            Usage,
+            "--mmap {} holds {length} bytes and the test needs {needed}; use a larger file",
+            path.display()
+        );
     }
     // SAFETY: the kernel picks the address, and the file covers the range.
-    let start = unsafe { mm::mmap(null_mut(), bytes, READ_WRITE, MapFlags::SHARED, &file, offset) };
-    Ok(Mapping { start: start.map_err(|cause| unusable(cause.into()))?, bytes })
+    let start = unsafe {
+        mm::mmap(
+            null_mut(),
+            bytes,
+            READ_WRITE,
+            MapFlags::SHARED,
+            &file,
+            offset,
+        )
+    };
+    Ok(Mapping {
+        start: start.map_err(|cause| unusable(cause.into()))?,
+        bytes,
+    })
 }
 
 impl Mapping {
@@ -88,17 +130,35 @@ impl Mapping {
     }
 
     fn bind(self, node: Option<Node>) -> Result<Self> {
-        let Some(Node { number, strict }) = node else { return Ok(self) };
+        let Some(Node { number, strict }) = node else {
+            return Ok(self);
+        };
         let mut mask = vec![0u64; number as usize / 64 + 1];
         mask[number as usize / 64] = 1 << (number % 64);
-        let mode = if strict { libc::MPOL_BIND } else { libc::MPOL_PREFERRED };
+        let mode = if strict {
+            libc::MPOL_BIND
+        } else {
+            libc::MPOL_PREFERRED
+        };
         // SAFETY: the range is this mapping's, and the mask holds the number of bits given, less one.
         let status = unsafe {
-            libc::syscall(libc::SYS_mbind, self.start, self.bytes, mode, mask.as_ptr(), mask.len() * 64 + 1, 0)
+            libc::syscall(
+                libc::SYS_mbind,
+                self.start,
+                self.bytes,
+                mode,
+                mask.as_ptr(),
+                mask.len() * 64 + 1,
+                0,
+            )
         };
         // Where a preference is forbidden, as in a container, the pinned worker's first touch does the same.
         if status != 0 && strict {
-            bail!(Resource, "cannot bind memory to NUMA node {number}: {}", std::io::Error::last_os_error());
+            bail!(
+                Resource,
+                "cannot bind memory to NUMA node {number}: {}",
+                std::io::Error::last_os_error()
+            );
         }
         Ok(self)
     }

@@ -9,9 +9,9 @@ use std::marker::PhantomData;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use crate::error::Result;
-use crate::report::Gpu;
-use crate::spec::Memory;
+use crate::model::error::Result;
+use crate::model::report::Gpu;
+use crate::model::spec::Memory;
 use crate::sys::barrier;
 
 /// The CPU's one handle to an allocation. It is not `Sync`, so its copies cannot race with each other.
@@ -57,10 +57,18 @@ impl Allocation {
             Memory::File { path, offset } => mapping::file(path, offset + file_offset, bytes)?,
             Memory::Cuda { gpu, dmabuf_only } => {
                 let allocation = cuda::Allocation::new(gpu, bytes, *dmabuf_only)?;
-                return Ok(Self { address: allocation.address, bytes, backing: Backing::Gpu(allocation) });
+                return Ok(Self {
+                    address: allocation.address,
+                    bytes,
+                    backing: Backing::Gpu(allocation),
+                });
             }
         };
-        Ok(Self { address: mapping.address(), bytes, backing: Backing::Host { _mapping: mapping } })
+        Ok(Self {
+            address: mapping.address(),
+            bytes,
+            backing: Backing::Host { _mapping: mapping },
+        })
     }
 
     pub fn address(&self) -> u64 {
@@ -77,9 +85,17 @@ impl Allocation {
 
 impl Buffer {
     /// Zeroed memory, or a file's bytes from `file_offset` past the offset that was asked for.
-    pub fn new(memory: &Memory, bytes: usize, node: Option<Node>, file_offset: u64) -> Result<Self> {
+    pub fn new(
+        memory: &Memory,
+        bytes: usize,
+        node: Option<Node>,
+        file_offset: u64,
+    ) -> Result<Self> {
         let allocation = Allocation::new(memory, bytes, node, file_offset)?;
-        Ok(Self { allocation: Arc::new(allocation), _not_sync: PhantomData })
+        Ok(Self {
+            allocation: Arc::new(allocation),
+            _not_sync: PhantomData,
+        })
     }
 
     pub fn allocation(&self) -> Arc<Allocation> {
@@ -104,7 +120,10 @@ impl Buffer {
     /// Gives up dma-buf for peer memory, if that was allowed and exists, and if no region is registered.
     pub fn fall_back_to_peer_memory(&mut self) -> bool {
         match Arc::get_mut(&mut self.allocation) {
-            Some(Allocation { backing: Backing::Gpu(allocation), .. }) => allocation.fall_back_to_peer_memory(),
+            Some(Allocation {
+                backing: Backing::Gpu(allocation),
+                ..
+            }) => allocation.fall_back_to_peer_memory(),
             _ => false,
         }
     }
@@ -114,20 +133,30 @@ impl Buffer {
     #[inline(always)]
     fn pointer(&self, offset: usize, bytes: usize) -> *mut u8 {
         let allocation = &self.allocation;
-        assert!(allocation.gpu().is_none() && offset <= allocation.bytes && bytes <= allocation.bytes - offset);
+        assert!(
+            allocation.gpu().is_none()
+                && offset <= allocation.bytes
+                && bytes <= allocation.bytes - offset
+        );
         (allocation.address as usize + offset) as *mut u8
     }
 
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: `pointer` checked the range, and nothing borrows the buffer's bytes.
-        unsafe { self.pointer(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        unsafe {
+            self.pointer(offset, bytes.len())
+                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+        };
     }
 
     pub fn read(&self, offset: usize, into: &mut [u8]) {
         // Whatever told the caller that the adapter had written must be read before the bytes are.
         barrier::from_device();
         // SAFETY: `pointer` checked the range, and nothing borrows the buffer's bytes.
-        unsafe { self.pointer(offset, into.len()).copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
+        unsafe {
+            self.pointer(offset, into.len())
+                .copy_to_nonoverlapping(into.as_mut_ptr(), into.len())
+        };
     }
 
     /// A little-endian word, read in one piece.
@@ -140,7 +169,10 @@ impl Buffer {
     }
 
     pub fn byte(&self, offset: usize) -> PolledByte<'_> {
-        PolledByte { pointer: self.pointer(offset, 1), _buffer: PhantomData }
+        PolledByte {
+            pointer: self.pointer(offset, 1),
+            _buffer: PhantomData,
+        }
     }
 }
 

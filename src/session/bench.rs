@@ -2,17 +2,17 @@
 
 use super::Session;
 use super::monitor::{Monitor, Observed};
-use crate::connect::Endpoint;
 use crate::control::{Channel, Message, Progress, Seen};
-use crate::engine::{self, Ledger, Round, Tally};
-use crate::error::{Error, Result};
+use crate::endpoint::Endpoint;
+use crate::engine::measure::clock;
+use crate::engine::{self, Ledger, Round, WorkerTotals};
 use crate::host::cores;
 use crate::host::counters::Snapshot;
-use crate::host::usage::CpuTime;
-use crate::measure::clock;
-use crate::plan::Plan;
-use crate::report::{EndOutcome, Latency, Measurement, Span, fairness};
-use crate::wait;
+use crate::model::error::{Error, Result};
+use crate::model::plan::Plan;
+use crate::model::report::{EndOutcome, Latency, Measurement, Span, fairness};
+use crate::sys::usage::CpuTime;
+use crate::sys::wait;
 
 /// When the window opens and closes and when senders stop, in seconds since the start.
 #[derive(Clone, Copy, Debug)]
@@ -25,10 +25,18 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub const WHOLE: Self = Self { open: 0.0, close: None, end: None };
+    pub const WHOLE: Self = Self {
+        open: 0.0,
+        close: None,
+        end: None,
+    };
 
     pub fn window(warm_up: f64, window: f64, cool_down: f64) -> Self {
-        Self { open: warm_up, close: Some(warm_up + window), end: Some(warm_up + window + cool_down) }
+        Self {
+            open: warm_up,
+            close: Some(warm_up + window),
+            end: Some(warm_up + window + cool_down),
+        }
     }
 }
 
@@ -43,11 +51,23 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn new(size_bytes: u32, quota: Option<u64>, schedule: Schedule, measured: bool, keep_samples: usize) -> Self {
+    pub fn new(
+        size_bytes: u32,
+        quota: Option<u64>,
+        schedule: Schedule,
+        measured: bool,
+        keep_samples: usize,
+    ) -> Self {
         let recorded = schedule.open..schedule.close.unwrap_or(f64::INFINITY);
         let keep_samples = if measured { keep_samples } else { 0 };
         Self {
-            round: Round { size_bytes, quota, recorded, keep_samples, cooperative: true },
+            round: Round {
+                size_bytes,
+                quota,
+                recorded,
+                keep_samples,
+                cooperative: true,
+            },
             schedule,
             measured,
             ends_when_peer_speaks: false,
@@ -71,9 +91,17 @@ pub struct Measured {
 impl Measured {
     /// What the heartbeats told of a peer that will tell no more.
     pub fn last_word_of_peer(&self, size_bytes: u32) -> Seen {
-        let Progress { messages, seconds, .. } = self.peer_progress;
+        let Progress {
+            messages, seconds, ..
+        } = self.peer_progress;
         let sent = (messages > 0).then(|| Measurement::new(size_bytes, messages, seconds));
-        Seen { outcome: EndOutcome { sent, ..EndOutcome::default() }, ..Seen::default() }
+        Seen {
+            outcome: EndOutcome {
+                sent,
+                ..EndOutcome::default()
+            },
+            ..Seen::default()
+        }
     }
 }
 
@@ -85,7 +113,11 @@ pub struct Bench {
 
 impl Bench {
     pub fn new(endpoint: Endpoint) -> Self {
-        Self { ledgers: endpoint.lanes.iter().map(|_| Ledger::default()).collect(), endpoint, atomics_aimed_here: 0 }
+        Self {
+            ledgers: endpoint.workers.iter().map(|_| Ledger::default()).collect(),
+            endpoint,
+            atomics_aimed_here: 0,
+        }
     }
 
     /// Runs one round. Once receives are posted, `barrier` meets the peer and calls its second argument to start.
@@ -97,10 +129,16 @@ impl Bench {
         barrier: impl FnOnce(&mut Channel, &mut dyn FnMut()) -> Result<()>,
     ) -> Measured {
         let (plan, role) = (self.endpoint.plan.clone(), self.endpoint.role);
-        let (sentinel, lanes) = self.endpoint.sentinel();
-        let busy: Vec<_> = lanes.iter().filter(|lane| lane.plan.works(role)).map(|lane| lane.seat.core).collect();
+        let (event_monitor, workers) = self.endpoint.event_monitor();
+        let busy: Vec<_> = workers
+            .iter()
+            .filter(|lane| lane.plan.works(role))
+            .map(|lane| lane.placement.core)
+            .collect();
         let counters = || {
-            sentinel.rails[0]
+            event_monitor
+                .rails
+                .local
                 .iter()
                 .filter(|_| stage.measured)
                 .map(|rail| Snapshot::read(&rail.port))
@@ -110,21 +148,37 @@ impl Bench {
         // The first reading calibrates the clock, which must not happen after the start.
         clock::ticks();
         cores::avoid(&busy);
-        let ran = engine::run(lanes, &mut self.ledgers, &stage.round, |crew| {
+        let ran = engine::run(workers, &mut self.ledgers, &stage.round, |workers| {
             cpu_before = CpuTime::read();
-            Monitor::new(&plan, role, stage, crew, &sentinel).follow(channel, session.observer, barrier)
+            Monitor::new(&plan, role, stage, workers, &event_monitor).follow(
+                channel,
+                session.observer,
+                barrier,
+            )
         });
         cores::avoid(&[]);
         let (observed, mut tallies) = match ran {
             Ok(ran) => ran,
-            Err(error) => return Measured { error: Some(error), ..Measured::default() },
+            Err(error) => {
+                return Measured {
+                    error: Some(error),
+                    ..Measured::default()
+                };
+            }
         };
-        let Observed { sent, received, mut measured, moved } = observed;
+        let Observed {
+            sent,
+            received,
+            mut measured,
+            moved,
+        } = observed;
         if !moved {
-            measured.error = measured.error.map(|error| session.with_route_advice(error, &sentinel.rails[0][0]));
+            measured.error = measured
+                .error
+                .map(|error| session.with_route_advice(error, &event_monitor.rails.local[0]));
         }
         let probe = tallies.split_off(plan.threads as usize).pop();
-        let total = |count: fn(&Tally) -> &Vec<u64>| tallies.iter().flat_map(count).sum();
+        let total = |count: fn(&WorkerTotals) -> &Vec<u64>| tallies.iter().flat_map(count).sum();
         measured.seen = Seen {
             outcome: EndOutcome {
                 sent: sent.map(|sent| detailed(sent, &plan, &tallies, 0)),
@@ -134,7 +188,11 @@ impl Bench {
                 cpu_percent: CpuTime::read()
                     .zip(cpu_before)
                     .and_then(|(after, before)| after.busy_percent_since(before)),
-                counters: counters().iter().zip(&counters_before).map(|(after, before)| after.since(before)).collect(),
+                counters: counters()
+                    .iter()
+                    .zip(&counters_before)
+                    .map(|(after, before)| after.since(before))
+                    .collect(),
             },
             latency: latency(&tallies[0], &plan),
             loaded_latency: probe
@@ -154,28 +212,51 @@ impl Bench {
 
     /// Returns a note if the deadline passed first.
     pub fn tear_down(self) -> Option<String> {
-        let timeout = self.endpoint.site.timeout;
-        let _ = wait::sleep(self.endpoint.site.pause_before_teardown);
-        (!self.endpoint.tear_down(timeout))
-            .then(|| "warning: the device has not freed its queues within --timeout; see dmesg".into())
+        let timeout = self.endpoint.local.timeout;
+        let _ = wait::sleep(self.endpoint.local.pause_before_teardown);
+        (!self.endpoint.tear_down(timeout)).then(|| {
+            "warning: the device has not freed its queues within --timeout; see dmesg".into()
+        })
     }
 }
 
 /// Adds what the workers counted for themselves. `flow` is 0 for sends and 1 for receives.
-fn detailed(mut measurement: Measurement, plan: &Plan, tallies: &[Tally], flow: usize) -> Measurement {
-    if plan.metric == crate::spec::Metric::Bandwidth {
-        measurement.busy_percent = tallies.iter().filter_map(|tally| tally.busy_percent[flow]).reduce(f64::max);
+fn detailed(
+    mut measurement: Measurement,
+    plan: &Plan,
+    tallies: &[WorkerTotals],
+    flow: usize,
+) -> Measurement {
+    if plan.metric == crate::model::spec::Metric::Bandwidth {
+        measurement.busy_percent = tallies
+            .iter()
+            .filter_map(|tally| tally.busy_percent[flow])
+            .reduce(f64::max);
     }
     if flow == 0 || !plan.srq {
-        measurement.qp_messages =
-            tallies.iter().flat_map(|tally| [&tally.sent, &tally.received][flow]).copied().collect();
-        measurement.qp_fairness = fairness(measurement.qp_messages.iter().map(|&count| count as f64));
+        measurement.qp_messages = tallies
+            .iter()
+            .flat_map(|tally| [&tally.sent, &tally.received][flow])
+            .copied()
+            .collect();
+        measurement.qp_fairness =
+            fairness(measurement.qp_messages.iter().map(|&count| count as f64));
     }
     measurement
 }
 
-fn latency(tally: &Tally, plan: &Plan) -> Option<Latency> {
-    let span = if plan.ping_pongs() { Span::HalfRoundTrip } else { Span::RoundTrip };
-    let summary = tally.latency.as_ref()?.summary(span, clock::seconds(1) * 1e6)?;
-    Some(Latency { clock_cost: Some(clock::cost() * 1e6), ..summary })
+fn latency(tally: &WorkerTotals, plan: &Plan) -> Option<Latency> {
+    let span = if plan.ping_pongs() {
+        Span::HalfRoundTrip
+    } else {
+        Span::RoundTrip
+    };
+    let summary = tally
+        .latency
+        .as_ref()?
+        .summary(span, clock::seconds(1) * 1e6)?;
+    Some(Latency {
+        clock_cost: Some(clock::cost() * 1e6),
+        ..summary
+    })
 }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use crate::control::frame;
-use crate::error::{Result, bail};
-use crate::plan::{MOST_QPS, MOST_THREADS, Plan};
-use crate::spec::{Bytes, Role, Stop};
+use crate::model::error::{Result, bail};
+use crate::model::plan::{MAX_QPS, MAX_THREADS, Plan};
+use crate::model::spec::{Bytes, Role, Stop};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Caps {
@@ -21,8 +21,8 @@ impl Default for Caps {
     fn default() -> Self {
         Self {
             memory_bytes: u64::MAX,
-            qps: MOST_QPS,
-            threads: MOST_THREADS,
+            qps: MAX_QPS,
+            threads: MAX_THREADS,
             duration: None,
             frame_bytes: frame::DEFAULT_CAP_BYTES,
         }
@@ -34,7 +34,11 @@ impl Caps {
     pub fn admit(&self, plan: &Plan) -> Result<()> {
         let (qps, threads, memory) = (plan.qps, plan.threads, plan.memory_bytes(Role::Server));
         if qps > self.qps {
-            bail!(Refused, "the test has {qps} QPs and this server allows {} (--max-qps); lower -q", self.qps);
+            bail!(
+                Refused,
+                "the test has {qps} QPs and this server allows {} (--max-qps); lower -q",
+                self.qps
+            );
         }
         if threads > self.threads {
             bail!(
@@ -53,9 +57,11 @@ impl Caps {
         let each = match plan.stop {
             // These are ended when their time is up.
             Stop::Count { .. } | Stop::Never => 0.0,
-            Stop::Time { warm_up_seconds, window_seconds, cool_down_seconds } => {
-                warm_up_seconds + window_seconds + cool_down_seconds
-            }
+            Stop::Time {
+                warm_up_seconds,
+                window_seconds,
+                cool_down_seconds,
+            } => warm_up_seconds + window_seconds + cool_down_seconds,
         };
         let seconds = each * plan.sizes_bytes.len() as f64 * f64::from(plan.repeat);
         if let Some(most) = self.duration.filter(|most| seconds > most.as_secs_f64()) {

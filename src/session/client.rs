@@ -1,23 +1,26 @@
 //! The client's end: reach a server, and send it tests.
 
-use super::{Deaf, Job, Observer, Session};
-use crate::connect::check_inline_limit;
+use super::stock;
+use super::{Job, NoObserver, Observer, Session};
 use crate::control::{self, Channel, Greeting, Message, TestRequest, secret};
-use crate::error::{Result, bail};
+use crate::endpoint::check_inline_limit;
 use crate::host::route::Route;
-use crate::host::select::Choice;
-use crate::perftest;
-use crate::plan::{Draft, Plan};
-use crate::report::{Outcome, Report};
-use crate::spec::{Exchange, Role};
+use crate::model::error::{Result, bail};
+use crate::model::plan::{Draft, Plan};
+use crate::model::rail::Rail;
+use crate::model::rail::RailPairs;
+use crate::model::report::{Outcome, Report};
+use crate::model::spec::{Exchange, Role};
 
 /// Runs the job's test against the server on `host`.
 pub fn client(job: &Job, host: &str, observer: &mut dyn Observer) -> Report {
     let mut session = Session::new(job, Role::Client, observer);
-    let ending = session.reach(host).and_then(|(channel, greeting, rails)| match greeting {
-        Greeting::Native => Client::enter(&mut session, channel, rails)?.run_once(&mut session),
-        Greeting::Stock(version) => perftest::converse(&mut session, channel, version),
-    });
+    let ending = session
+        .reach(host)
+        .and_then(|(channel, greeting, rails)| match greeting {
+            Greeting::Native => Client::enter(&mut session, channel, rails)?.run_once(&mut session),
+            Greeting::Stock(version) => stock::converse(&mut session, channel, version),
+        });
     session.finish(ending)
 }
 
@@ -28,42 +31,55 @@ pub fn loopback(job: &Job, observer: &mut dyn Observer) -> Report {
     session.finish(ending)
 }
 
-fn settle(draft: &Draft, own: &[Choice], peers: &[Choice]) -> Result<Plan> {
-    let [own, peers] = [own, peers].map(|rails| rails.iter().map(|rail| &rail.port).collect::<Vec<_>>());
+fn settle(draft: &Draft, own: &[Rail], peers: &[Rail]) -> Result<Plan> {
+    let [own, peers] =
+        [own, peers].map(|rails| rails.iter().map(|rail| &rail.port).collect::<Vec<_>>());
     draft.settle(&own, &peers)
 }
 
 impl Session<'_> {
     /// Starts a server in this process, and hands `converse` the connection to it.
-    pub fn with_own_server(&mut self, converse: impl FnOnce(&mut Session, Client) -> Result<()>) -> Result<()> {
+    pub fn with_own_server(
+        &mut self,
+        converse: impl FnOnce(&mut Session, Client) -> Result<()>,
+    ) -> Result<()> {
         let (job, rails) = (self.job, self.preflight(None)?);
-        let (to_server, to_client) = Channel::pair(job.site.timeout)?;
+        let (to_server, to_client) = Channel::pair(job.local.timeout)?;
         std::thread::scope(|scope| {
-            scope.spawn(|| Session::new(job, Role::Server, &mut Deaf).attend(to_client));
+            scope
+                .spawn(|| Session::new(job, Role::Server, &mut NoObserver).serve_client(to_client));
             Client::enter(self, to_server, rails).and_then(|client| converse(self, client))
         })
     }
 
     /// Refuses what this host alone rules out, before any peer is troubled.
-    pub fn preflight(&mut self, route: Option<Route>) -> Result<Vec<Choice>> {
+    pub fn preflight(&mut self, route: Option<Route>) -> Result<Vec<Rail>> {
         let rails = self.choose(route, &[])?;
         let plan = settle(&self.job.draft, &rails, &[])?;
-        crate::connect::check_site(&plan, self.role, &self.job.site, &rails)?;
-        rails.iter().try_for_each(|rail| check_inline_limit(&plan, &self.job.site, rail))?;
+        crate::endpoint::check_local_options(&plan, self.role, &self.job.local, &rails)?;
+        rails
+            .iter()
+            .try_for_each(|rail| check_inline_limit(&plan, &self.job.local, rail))?;
         Ok(rails)
     }
 
     /// Returns the greeted channel, and the rails that the route suggests.
-    pub fn reach(&mut self, host: &str) -> Result<(Channel, Greeting, Vec<Choice>)> {
-        let site = &self.job.site;
-        if site.control_port == 0 {
-            bail!(Usage, "-p 0 lets a server pick a port; give the client the one that it printed");
+    pub fn reach(&mut self, host: &str) -> Result<(Channel, Greeting, Vec<Rail>)> {
+        let local = &self.job.local;
+        if local.control_port == 0 {
+            bail!(
+                Usage,
+                "-p 0 lets a server pick a port; give the client the one that it printed"
+            );
         }
-        let addresses = control::resolve(host, site)?;
-        let bound = site.bind_address.map(|source| Route::from(source, addresses[0].ip()));
+        let addresses = control::resolve(host, local)?;
+        let bound = local
+            .bind_address
+            .map(|source| Route::from(source, addresses[0].ip()));
         let rails = self.preflight(bound.or_else(|| Route::to(addresses[0])))?;
-        if let Some(source) =
-            site.bind_address.filter(|&source| site.exchange != Exchange::Tcp && rails[0].address != Some(source))
+        if let Some(source) = local
+            .bind_address
+            .filter(|&source| local.exchange != Exchange::Tcp && rails[0].address != Some(source))
         {
             bail!(
                 Path,
@@ -71,8 +87,9 @@ impl Session<'_> {
                 rails[0]
             );
         }
-        let dialled = control::dial(&addresses, site, &rails[0]);
-        let (channel, greeting) = dialled.map_err(|error| self.with_route_advice(error, &rails[0]))?;
+        let dialled = control::dial(&addresses, local, &rails[0]);
+        let (channel, greeting) =
+            dialled.map_err(|error| self.with_route_advice(error, &rails[0]))?;
         Ok((channel, greeting, rails))
     }
 }
@@ -80,14 +97,18 @@ impl Session<'_> {
 /// A connection to a server of ours, which takes any number of tests.
 pub struct Client {
     channel: Channel,
-    rails: Vec<Choice>,
-    peer_rails: Vec<Choice>,
+    rails: Vec<Rail>,
+    peer_rails: Vec<Rail>,
 }
 
 impl Client {
     /// Passes the server's secret and its queue, and agrees on the rails.
-    pub fn enter(session: &mut Session, channel: Channel, rails: Vec<Choice>) -> Result<Self> {
-        let mut client = Self { channel, rails, peer_rails: Vec::new() };
+    pub fn enter(session: &mut Session, channel: Channel, rails: Vec<Rail>) -> Result<Self> {
+        let mut client = Self {
+            channel,
+            rails,
+            peer_rails: Vec::new(),
+        };
         match client.agree(session) {
             Ok(()) => Ok(client),
             Err(error) => client.leave(Err(error.clone())).and(Err(error)),
@@ -95,11 +116,12 @@ impl Client {
     }
 
     fn agree(&mut self, session: &mut Session) -> Result<()> {
-        secret::enter(&mut self.channel, session.job.site.secret.as_ref())?;
+        secret::enter(&mut self.channel, session.job.local.secret.as_ref())?;
         self.channel.send(&Message::Offer(self.rails.clone()));
         self.peer_rails = loop {
             match self.channel.receive()? {
-                Message::Queued(_) => session.note("the server is busy with another test; waiting in its queue".into()),
+                Message::Queued(_) => session
+                    .note("the server is busy with another test; waiting in its queue".into()),
                 Message::Offer(rails) if rails.len() == self.rails.len() => break rails,
                 other => return Err(self.channel.unexpected(&other)),
             }
@@ -117,17 +139,38 @@ impl Client {
     /// Runs one plan. Its results replace those in the session's report.
     pub fn run(&mut self, session: &mut Session, plan: &Plan) -> Result<()> {
         let (rails, given) = (self.rails.clone(), session.job.given.clone());
-        let request = TestRequest { plan: serde_json::json!(plan), rails, given };
+        let request = TestRequest {
+            plan: serde_json::json!(plan.to_settings()),
+            rails,
+            given,
+        };
         self.channel.send(&Message::Test(Box::new(request)));
-        session.trial(&mut self.channel, plan, [&self.rails, &self.peer_rails])
+        session.trial(
+            &mut self.channel,
+            plan,
+            RailPairs {
+                local: &self.rails,
+                remote: &self.peer_rails,
+            },
+        )
     }
 
     /// Runs a plan of one size, unseen by the observer. The inner error is a refusal, which leaves the connection usable.
     pub fn attempt(&mut self, session: &mut Session, plan: &Plan) -> Result<Result<Outcome>> {
-        let request =
-            TestRequest { plan: serde_json::json!(plan), rails: self.rails.clone(), given: Default::default() };
+        let request = TestRequest {
+            plan: serde_json::json!(plan.to_settings()),
+            rails: self.rails.clone(),
+            given: Default::default(),
+        };
         self.channel.send(&Message::Attempt(Box::new(request)));
-        session.attempt(&mut self.channel, [&self.rails, &self.peer_rails], |_| Ok(plan.clone()))
+        session.attempt(
+            &mut self.channel,
+            RailPairs {
+                local: &self.rails,
+                remote: &self.peer_rails,
+            },
+            |_| Ok(plan.clone()),
+        )
     }
 
     /// Tells the server how it all ended, and passes that on.
@@ -135,12 +178,14 @@ impl Client {
         if ending.is_ok() {
             self.channel.send(&Message::Bye);
         }
-        self.channel.part(ending.as_ref().err());
+        self.channel.close_with(ending.as_ref().err());
         ending
     }
 
     fn run_once(mut self, session: &mut Session) -> Result<()> {
-        let ending = self.settle(&session.job.draft).and_then(|plan| self.run(session, &plan));
+        let ending = self
+            .settle(&session.job.draft)
+            .and_then(|plan| self.run(session, &plan));
         self.leave(ending)
     }
 }

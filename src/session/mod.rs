@@ -9,6 +9,8 @@ mod monitor;
 mod outcome;
 mod serve;
 mod server;
+mod stock;
+mod tcp_baseline;
 mod trial;
 mod watch;
 
@@ -24,20 +26,20 @@ pub use server::server;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use {outcome::median_of, serve::log_line};
 
-use crate::connect::Keys;
-use crate::error::Result;
-use crate::explain;
-use crate::host::Port;
+use crate::analysis::findings;
 use crate::host::route::Route;
-use crate::plan::Draft;
-use crate::report::{Interval, Outcome, Report, Run};
-use crate::spec::{Posting, Role, Site};
+use crate::model::error::Result;
+use crate::model::plan::Draft;
+use crate::model::port::Port;
+use crate::model::qp_info::QpInfo;
+use crate::model::report::{Interval, Outcome, Report, Run};
+use crate::model::spec::{LocalOptions, Posting, Role};
 
 /// Everything that one end was asked to do.
 #[derive(Clone, Debug, Default)]
 pub struct Job {
     pub draft: Draft,
-    pub site: Site,
+    pub local: LocalOptions,
     pub caps: Caps,
     /// The test flags as typed, by name.
     pub given: BTreeMap<String, String>,
@@ -52,12 +54,12 @@ pub struct Job {
     /// How long a one-run server waits for its client. None is until a signal.
     pub wait_for_client: Option<Duration>,
     /// The unit that perftest would use with these flags, which a stock peer expects.
-    pub perftest_unit: crate::perftest::Unit,
+    pub perftest_unit: crate::model::spec::PerftestUnit,
 }
 
 /// How far a round has come.
 #[derive(Clone, Copy, Debug)]
-pub struct Pulse {
+pub struct LiveProgress {
     pub size_bytes: u32,
     pub messages: u64,
     pub seconds: f64,
@@ -72,21 +74,21 @@ pub trait Observer {
     }
     fn note(&mut self, _text: &str) {}
     /// The settings and both ends are known. The keys are this end's, then the peer's.
-    fn connected(&mut self, _run: &Run, _keys: [&[Keys]; 2]) {}
+    fn connected(&mut self, _run: &Run, _keys: [&[QpInfo]; 2]) {}
     /// Comes before each measured round, and may block. The peer is kept waiting meanwhile.
     fn before_traffic(&mut self, _keep_alive: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         Ok(())
     }
-    fn pulse(&mut self, _pulse: Pulse) {}
+    fn progress(&mut self, _pulse: LiveProgress) {}
     fn interval(&mut self, _size_bytes: u32, _interval: Interval) {}
     /// `samples_us` holds the kept latency samples.
     fn result(&mut self, _run: &Run, _outcome: &Outcome, _samples_us: &[f64]) {}
 }
 
 /// Hears nothing.
-pub struct Deaf;
+pub struct NoObserver;
 
-impl Observer for Deaf {}
+impl Observer for NoObserver {}
 
 /// One end's run, as its report grows.
 pub struct Session<'a> {
@@ -95,7 +97,7 @@ pub struct Session<'a> {
     pub observer: &'a mut dyn Observer,
     pub report: Report,
     pub ports: Vec<Port>,
-    /// How the next trial posts. It is the site's choice, unless `tune` is trying another.
+    /// How the next trial posts. It is the local's choice, unless `tune` is trying another.
     pub posting: Posting,
     /// What the routing table says about the peer, for explaining a path that does not work.
     route: Option<Route>,
@@ -104,16 +106,23 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(job: &'a Job, role: Role, observer: &'a mut dyn Observer) -> Self {
         let run = Run {
-            test: Some(job.draft.plan.test().to_string()),
+            test: Some(job.draft.settings.test().to_string()),
             role,
             command: job.command.clone(),
             started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             labels: job.labels.clone(),
             ..Run::default()
         };
-        let posting = job.site.posting;
-        let mut session =
-            Self { job, role, observer, report: Report::new(run), ports: Vec::new(), posting, route: None };
+        let posting = job.local.posting;
+        let mut session = Self {
+            job,
+            role,
+            observer,
+            report: Report::new(run),
+            ports: Vec::new(),
+            posting,
+            route: None,
+        };
         job.notes.iter().for_each(|note| session.note(note.clone()));
         session
     }
@@ -127,13 +136,16 @@ impl<'a> Session<'a> {
     }
 
     pub fn record(&mut self, mut outcome: Outcome, samples_us: &[f64]) {
-        outcome.ceiling = explain::ceiling(&self.report.body, &outcome);
-        self.observer.result(&self.report.body, &outcome, samples_us);
+        outcome.ceiling = findings::ceiling(&self.report.body, &outcome);
+        self.observer
+            .result(&self.report.body, &outcome, samples_us);
         self.report.body.results.push(outcome);
     }
 
     pub fn finish(mut self, ending: Result<()>) -> Report {
-        self.report.findings.splice(0..0, explain::findings(&self.report.body));
+        self.report
+            .findings
+            .splice(0..0, findings::findings(&self.report.body));
         if let Err(error) = ending {
             self.report.fail(error);
         }

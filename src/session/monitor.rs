@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use super::bench::{Measured, Stage};
 use super::watch::Watch;
-use super::{Observer, Pulse};
-use crate::connect::Sentinel;
+use super::{LiveProgress, Observer};
 use crate::control::{Channel, Message, Progress};
-use crate::engine::{Crew, Flow};
-use crate::error::Result;
-use crate::measure::{Meter, Reading, clock};
-use crate::plan::Plan;
-use crate::report::Measurement;
-use crate::spec::{Metric, Role};
-use crate::wait;
+use crate::endpoint::EventMonitor;
+use crate::engine::measure::{Meter, Reading, clock};
+use crate::engine::{Flow, Workers};
+use crate::model::error::Result;
+use crate::model::plan::Plan;
+use crate::model::report::Measurement;
+use crate::model::spec::{Metric, Role};
+use crate::sys::wait;
 
 /// On a lossy transport, what has not arrived this long after the last arrival and the sender's end is lost.
 const QUIET_SECONDS: f64 = 0.5;
@@ -41,8 +41,8 @@ pub struct Monitor<'a> {
     plan: &'a Plan,
     role: Role,
     stage: &'a Stage,
-    crew: &'a Crew<'a>,
-    sentinel: &'a Sentinel<'a>,
+    workers: &'a Workers<'a>,
+    event_monitor: &'a EventMonitor<'a>,
     origin: u64,
     /// Sends first, if this end has both flows.
     tracks: Vec<Track>,
@@ -54,25 +54,46 @@ pub struct Monitor<'a> {
 }
 
 impl<'a> Monitor<'a> {
-    pub fn new(plan: &'a Plan, role: Role, stage: &'a Stage, crew: &'a Crew<'a>, sentinel: &'a Sentinel<'a>) -> Self {
+    pub fn new(
+        plan: &'a Plan,
+        role: Role,
+        stage: &'a Stage,
+        workers: &'a Workers<'a>,
+        event_monitor: &'a EventMonitor<'a>,
+    ) -> Self {
         let receives = if plan.metric == Metric::Latency {
             plan.ping_pongs() && !plan.initiates(role)
         } else {
             plan.receives(role)
         };
-        let flows =
-            [(Flow::Sent, plan.initiates(role)), (Flow::Received, receives)].into_iter().filter(|(_, exists)| *exists);
+        let flows = [
+            (Flow::Sent, plan.initiates(role)),
+            (Flow::Received, receives),
+        ]
+        .into_iter()
+        .filter(|(_, exists)| *exists);
         Self {
             plan,
             role,
             stage,
-            crew,
-            sentinel,
+            workers,
+            event_monitor,
             origin: 0,
             tracks: flows
-                .map(|(flow, _)| Track { flow, meter: None, closed: None, latest: Reading::default() })
+                .map(|(flow, _)| Track {
+                    flow,
+                    meter: None,
+                    closed: None,
+                    latest: Reading::default(),
+                })
                 .collect(),
-            watch: Watch::new(plan, role, stage.round.size_bytes, sentinel.rails),
+            watch: Watch::new(
+                plan,
+                role,
+                stage.round.size_bytes,
+                event_monitor.rails,
+                event_monitor.path_mtu_bytes,
+            ),
             announced_end: false,
             peer_done_at: None,
             measured: Measured::default(),
@@ -88,7 +109,7 @@ impl<'a> Monitor<'a> {
     ) -> Observed {
         let started = barrier(channel, &mut || {
             self.origin = clock::ticks();
-            self.crew.start();
+            self.workers.start();
         });
         let ending = started.and_then(|()| {
             loop {
@@ -102,16 +123,32 @@ impl<'a> Monitor<'a> {
             self.sample(observer);
             channel.send(&Message::Beat(self.progress()));
         }
-        let (mut closed, moved) =
-            ([None, None], self.progress().completions > 0 || self.measured.peer_progress.completions > 0);
+        let (mut closed, moved) = (
+            [None, None],
+            self.progress().completions > 0 || self.measured.peer_progress.completions > 0,
+        );
         for track in self.tracks {
             let close = |meter: Meter| {
-                meter.close(&track.latest, ending.is_err(), self.stage.round.size_bytes, self.plan.rails)
+                meter.close(
+                    &track.latest,
+                    ending.is_err(),
+                    self.stage.round.size_bytes,
+                    self.plan.rails,
+                )
             };
-            closed[usize::from(track.flow == Flow::Received)] = track.closed.or(track.meter.map(close));
+            closed[usize::from(track.flow == Flow::Received)] =
+                track.closed.or(track.meter.map(close));
         }
         let [sent, received] = closed;
-        Observed { sent, received, measured: Measured { error: ending.err(), ..self.measured }, moved }
+        Observed {
+            sent,
+            received,
+            measured: Measured {
+                error: ending.err(),
+                ..self.measured
+            },
+            moved,
+        }
     }
 
     fn now(&self) -> f64 {
@@ -120,25 +157,51 @@ impl<'a> Monitor<'a> {
 
     fn sleep(&self, channel: &mut Channel) {
         let (now, schedule) = (self.now(), self.stage.schedule);
-        let intervals = self.tracks.iter().filter_map(|track| Some(track.meter.as_ref()?.next_interval_at()));
-        let edges = [Some(schedule.open), schedule.close, schedule.end].into_iter().flatten().chain(intervals);
+        let intervals = self
+            .tracks
+            .iter()
+            .filter_map(|track| Some(track.meter.as_ref()?.next_interval_at()));
+        let edges = [Some(schedule.open), schedule.close, schedule.end]
+            .into_iter()
+            .flatten()
+            .chain(intervals);
         // The first look and the last arrivals come with no wake-up of their own.
-        let unopened =
-            schedule.open == 0.0 && self.tracks.iter().any(|track| track.meter.is_none() && track.closed.is_none());
-        let longest =
-            if unopened || (self.announced_end && self.peer_done_at.is_some()) { 0.002 } else { f64::INFINITY };
-        let seconds = edges.map(|edge| edge - now).filter(|&left| left > 0.0).fold(longest, f64::min);
+        let unopened = schedule.open == 0.0
+            && self
+                .tracks
+                .iter()
+                .any(|track| track.meter.is_none() && track.closed.is_none());
+        let longest = if unopened || (self.announced_end && self.peer_done_at.is_some()) {
+            0.002
+        } else {
+            f64::INFINITY
+        };
+        let seconds = edges
+            .map(|edge| edge - now)
+            .filter(|&left| left > 0.0)
+            .fold(longest, f64::min);
         let mut fds = channel.poll_fds();
-        fds.extend(self.sentinel.fds().chain([self.crew.wake_fd()]).map(wait::for_reading));
-        if !(self.stage.round.cooperative && channel.has_message()) && (self.announced_end || !self.has_sent_all()) {
-            wait::any(&mut fds, Duration::try_from_secs_f64(seconds).unwrap_or(wait::SLICE));
+        fds.extend(
+            self.event_monitor
+                .fds()
+                .chain([self.workers.wake_fd()])
+                .map(wait::for_reading),
+        );
+        if !(self.stage.round.cooperative && channel.has_message())
+            && (self.announced_end || !self.has_sent_all())
+        {
+            wait::any(
+                &mut fds,
+                Duration::try_from_secs_f64(seconds).unwrap_or(wait::SLICE),
+            );
         }
         channel.pump();
     }
 
     fn has_sent_all(&self) -> bool {
         !self.plan.initiates(self.role)
-            || (self.crew.finished(Flow::Sent) && (!self.leads_probe() || self.crew.probe_finished()))
+            || (self.workers.finished(Flow::Sent)
+                && (!self.leads_probe() || self.workers.probe_finished()))
     }
 
     fn leads_probe(&self) -> bool {
@@ -148,13 +211,16 @@ impl<'a> Monitor<'a> {
     /// True once the round is over.
     fn step(&mut self, channel: &mut Channel, observer: &mut dyn Observer) -> Result<bool> {
         // Asked before the faults and the counts, so that neither can be older than the answer.
-        self.crew.clear_wake();
-        let (sent_all, received_all) = (self.has_sent_all(), self.crew.finished(Flow::Received));
+        self.workers.clear_wake();
+        let (sent_all, received_all) = (self.has_sent_all(), self.workers.finished(Flow::Received));
         let spoke = channel.has_unread();
         self.sample(observer);
         self.listen(channel)?;
-        let fault = self.crew.fault().map(|(lane, fault)| self.watch.explain(fault, lane, channel));
-        if let Some(error) = fault.or_else(|| self.sentinel.fault()) {
+        let fault = self
+            .workers
+            .fault()
+            .map(|(lane, fault)| self.watch.explain(fault, lane, channel));
+        if let Some(error) = fault.or_else(|| self.event_monitor.fault()) {
             return Err(if self.stage.round.cooperative {
                 channel.root_cause(error, ROOT_CAUSE_PATIENCE)
             } else {
@@ -162,34 +228,55 @@ impl<'a> Monitor<'a> {
             });
         }
         let (now, schedule) = (self.now(), self.stage.schedule);
-        let closed = schedule.close.is_none() || self.tracks.first().is_none_or(|track| track.closed.is_some());
+        let closed = schedule.close.is_none()
+            || self
+                .tracks
+                .first()
+                .is_none_or(|track| track.closed.is_some());
         let time_is_up = schedule.end.is_some_and(|end| now >= end) && closed;
-        if time_is_up || (self.plan.initiates(self.role) && self.crew.finished(Flow::Sent)) {
-            self.crew.wind_down();
+        if time_is_up || (self.plan.initiates(self.role) && self.workers.finished(Flow::Sent)) {
+            self.workers.wind_down();
         }
         let progress = self.progress();
-        if sent_all && !std::mem::replace(&mut self.announced_end, true) && self.stage.round.cooperative {
-            channel.send(&Message::Done(self.track(Flow::Sent).map_or(0, |track| track.latest.total())));
+        if sent_all
+            && !std::mem::replace(&mut self.announced_end, true)
+            && self.stage.round.cooperative
+        {
+            channel.send(&Message::Done(
+                self.track(Flow::Sent)
+                    .map_or(0, |track| track.latest.total()),
+            ));
         }
         let arrivals = self.track(Flow::Received).map(|track| &track.latest);
         let quiet_since = |since: f64| {
             !self.plan.is_reliable()
-                && now - since.max(arrivals.map_or(0.0, |latest| latest.last_completion)) > QUIET_SECONDS
+                && now - since.max(arrivals.map_or(0.0, |latest| latest.last_completion))
+                    > QUIET_SECONDS
         };
         let over = if self.stage.round.cooperative {
             channel.beat(&Message::Beat(progress));
             let arrived = arrivals.is_none_or(|latest| latest.total() >= self.measured.peer_total);
-            sent_all && self.peer_done_at.is_some_and(|since| arrived || quiet_since(since))
+            sent_all
+                && self
+                    .peer_done_at
+                    .is_some_and(|since| arrived || quiet_since(since))
         } else {
             let gave_up = self.stage.round.quota.is_some()
                 && arrivals.is_some_and(|latest| latest.total() > 0)
                 && quiet_since(0.0);
-            let told = self.stage.ends_when_peer_speaks && spoke && (self.plan.is_reliable() || quiet_since(0.0));
+            let told = self.stage.ends_when_peer_speaks
+                && spoke
+                && (self.plan.is_reliable() || quiet_since(0.0));
             time_is_up || told || (sent_all && (arrivals.is_none() || received_all || gave_up))
         };
         if !over {
-            let heard = self.stage.round.cooperative.then_some(self.measured.peer_progress);
-            self.watch.check(now, progress.completions, heard, channel)?;
+            let heard = self
+                .stage
+                .round
+                .cooperative
+                .then_some(self.measured.peer_progress);
+            self.watch
+                .check(now, progress.completions, heard, channel)?;
         }
         Ok(over)
     }
@@ -205,14 +292,20 @@ impl<'a> Monitor<'a> {
         };
         let (messages, seconds) = self.track(Flow::Sent).and_then(window).unwrap_or_default();
         let completions = self.tracks.iter().map(|track| track.latest.total()).sum();
-        Progress { completions, packets: self.watch.data_packets, messages, seconds }
+        Progress {
+            completions,
+            packets: self.watch.data_packets,
+            messages,
+            seconds,
+        }
     }
 
     fn listen(&mut self, channel: &mut Channel) -> Result<()> {
         if !self.stage.round.cooperative {
             wait::check_signals()?;
             let (now, alive) = (self.now(), channel.check());
-            let overdue = alive.is_err() && now - *self.peer_done_at.get_or_insert(now) > HANG_UP_SECONDS;
+            let overdue =
+                alive.is_err() && now - *self.peer_done_at.get_or_insert(now) > HANG_UP_SECONDS;
             return if overdue { alive } else { Ok(()) };
         }
         while let Some(message) = channel.poll_message()? {
@@ -233,39 +326,66 @@ impl<'a> Monitor<'a> {
     }
 
     fn sample(&mut self, observer: &mut dyn Observer) {
-        let (plan, Stage { round, schedule, measured, .. }) = (self.plan, self.stage);
+        let (
+            plan,
+            Stage {
+                round,
+                schedule,
+                measured,
+                ..
+            },
+        ) = (self.plan, self.stage);
         for (index, track) in self.tracks.iter_mut().enumerate() {
-            let reading = self.crew.read(track.flow, self.origin);
+            let reading = self.workers.read(track.flow, self.origin);
             if track.meter.is_none() && track.closed.is_none() && reading.now >= schedule.open {
                 // A sender's time starts with its first post; a receiver's before that, so its rate is never too high.
-                let start = if track.flow == Flow::Sent { self.crew.started_at() } else { Some(self.origin) };
-                let opening = start.map(|ticks| clock::seconds(ticks.saturating_sub(self.origin))).map(|at| {
-                    match schedule.open {
+                let start = if track.flow == Flow::Sent {
+                    self.workers.started_at()
+                } else {
+                    Some(self.origin)
+                };
+                let opening = start
+                    .map(|ticks| clock::seconds(ticks.saturating_sub(self.origin)))
+                    .map(|at| match schedule.open {
                         0.0 => Reading {
                             now: at,
                             last_completion: at,
                             counts: vec![0; reading.counts.len()],
                             longest_wait: 0.0,
                         },
-                        _ => Reading { last_completion: reading.last_completion.max(at), ..reading.clone() },
-                    }
-                });
+                        _ => Reading {
+                            last_completion: reading.last_completion.max(at),
+                            ..reading.clone()
+                        },
+                    });
                 let in_flight = u64::from(plan.qps) * u64::from(plan.tx_depth);
-                track.meter = opening.map(|opening| Meter::open(opening, plan.interval_seconds, in_flight));
+                track.meter =
+                    opening.map(|opening| Meter::open(opening, plan.interval_seconds, in_flight));
             }
             if let Some(meter) = &mut track.meter {
-                let (interval, (messages, seconds)) = (meter.sample(&reading), meter.so_far(&reading));
+                let (interval, (messages, seconds)) =
+                    (meter.sample(&reading), meter.so_far(&reading));
                 if index == 0 && *measured {
-                    interval.into_iter().for_each(|interval| observer.interval(round.size_bytes, interval));
-                    let counted =
-                        round.quota.map(|quota| reading.total() as f64 / (quota as f64 * f64::from(plan.qps)));
+                    interval
+                        .into_iter()
+                        .for_each(|interval| observer.interval(round.size_bytes, interval));
+                    let counted = round
+                        .quota
+                        .map(|quota| reading.total() as f64 / (quota as f64 * f64::from(plan.qps)));
                     let share_done = counted.or(schedule.end.map(|end| reading.now / end));
-                    observer.pulse(Pulse { size_bytes: round.size_bytes, messages, seconds, share_done });
+                    observer.progress(LiveProgress {
+                        size_bytes: round.size_bytes,
+                        messages,
+                        seconds,
+                        share_done,
+                    });
                 }
                 // On a link so slow that nothing has completed yet, the window stays open until something does.
                 if messages > 0 && schedule.close.is_some_and(|close| reading.now >= close) {
-                    track.closed =
-                        track.meter.take().map(|meter| meter.close(&reading, true, round.size_bytes, plan.rails));
+                    track.closed = track
+                        .meter
+                        .take()
+                        .map(|meter| meter.close(&reading, true, round.size_bytes, plan.rails));
                 }
             }
             track.latest = reading;

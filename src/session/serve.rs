@@ -6,16 +6,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use super::{Deaf, Job, Observer, Session};
+use super::{Job, NoObserver, Observer, Session};
 use crate::control::{Channel, Greeting, Listener, Message};
-use crate::error::{Result, bail, error};
-use crate::output::{self, printable};
-use crate::report::{Report, Status};
-use crate::spec::{Exchange, Role};
-use crate::wait;
+use crate::model::error::{Result, bail, error};
+use crate::model::report::{Report, Status};
+use crate::model::spec::{Exchange, Role};
+use crate::sys::wait;
+use crate::text::output::{self, printable};
 
 /// Callers that may be proving themselves at once, beside those admitted.
-const MOST_STRANGERS: usize = 64;
+const MAX_STRANGERS: usize = 64;
 
 /// Admitted clients in order of arrival. The first `parallel` of them run.
 struct Queue {
@@ -52,9 +52,14 @@ impl Queue {
         drop(tickets);
         let place = Place(self, ticket);
         loop {
-            let ahead = |tickets: &VecDeque<u64>| tickets.iter().take_while(|&&other| other != ticket).count();
-            let waited =
-                self.moved.wait_timeout_while(self.lock(), wait::SLICE, |tickets| ahead(tickets) >= self.parallel);
+            let ahead = |tickets: &VecDeque<u64>| {
+                tickets.iter().take_while(|&&other| other != ticket).count()
+            };
+            let waited = self
+                .moved
+                .wait_timeout_while(self.lock(), wait::SLICE, |tickets| {
+                    ahead(tickets) >= self.parallel
+                });
             let ahead = ahead(&waited.unwrap_or_else(PoisonError::into_inner).0);
             if ahead < self.parallel {
                 return Ok(place);
@@ -70,21 +75,35 @@ impl Queue {
 }
 
 /// Serves until a signal, which is the only way that it ends well.
-pub fn serve(job: &Job, parallel: usize, most_waiting: usize, observer: &mut dyn Observer) -> Result<()> {
-    Session::new(job, Role::Server, &mut Deaf).check_own_site()?;
-    let mut listener = Listener::new(&job.site);
-    if job.site.exchange == Exchange::Tcp {
+pub fn serve(
+    job: &Job,
+    parallel: usize,
+    most_waiting: usize,
+    observer: &mut dyn Observer,
+) -> Result<()> {
+    Session::new(job, Role::Server, &mut NoObserver).check_own_options()?;
+    let mut listener = Listener::new(&job.local);
+    if job.local.exchange == Exchange::Tcp {
         listener.open_tcp()?;
-        listener.open_cm().unwrap_or_else(|cause| observer.note(&format!("serving on TCP only: {cause}")));
+        listener
+            .open_cm()
+            .unwrap_or_else(|cause| observer.note(&format!("serving on TCP only: {cause}")));
     } else {
         listener.open_cm()?;
     }
     observer.listening(listener.port)?;
-    let queue = &Queue { tickets: Mutex::default(), moved: Condvar::new(), parallel, most_waiting };
+    let queue = &Queue {
+        tickets: Mutex::default(),
+        moved: Condvar::new(),
+        parallel,
+        most_waiting,
+    };
     let visitors = &AtomicUsize::new(0);
     std::thread::scope(|scope| {
         for ticket in 0.. {
-            let Some((mut channel, greeting)) = listener.poll(|dropped| observer.note(&dropped.message))? else {
+            let Some((mut channel, greeting)) =
+                listener.poll(|dropped| observer.note(&dropped.message))?
+            else {
                 continue;
             };
             let from = channel.peer_address.ip();
@@ -92,13 +111,17 @@ pub fn serve(job: &Job, parallel: usize, most_waiting: usize, observer: &mut dyn
                 observer.note(&format!(
                     "dropped a stock perftest client from {from}, which cannot send its test; use ib_* or a test's name"
                 ));
-            } else if visitors.load(Ordering::Relaxed) >= parallel + most_waiting + MOST_STRANGERS {
-                channel.send(&Message::Failed(error!(Refused, "too many are calling at once; try again later")));
+            } else if visitors.load(Ordering::Relaxed) >= parallel + most_waiting + MAX_STRANGERS {
+                channel.send(&Message::Failed(error!(
+                    Refused,
+                    "too many are calling at once; try again later"
+                )));
                 observer.note(&format!("dropped a caller from {from}: too many at once"));
             } else {
                 visitors.fetch_add(1, Ordering::Relaxed);
                 let visit = move || {
-                    let report = catch_unwind(AssertUnwindSafe(|| visit(job, queue, ticket, channel)));
+                    let report =
+                        catch_unwind(AssertUnwindSafe(|| visit(job, queue, ticket, channel)));
                     output::print(log_line(from, &report.unwrap_or_else(|_| panicked(job))));
                     visitors.fetch_sub(1, Ordering::Relaxed);
                 };
@@ -114,16 +137,21 @@ pub fn serve(job: &Job, parallel: usize, most_waiting: usize, observer: &mut dyn
 
 fn visit(job: &Job, queue: &Queue, ticket: u64, mut channel: Channel) -> Report {
     let mut job = job.clone();
-    job.site.exchange = if channel.binding().is_some() { Exchange::RdmaCm } else { Exchange::Tcp };
-    let mut deaf = Deaf;
-    let mut session = Session::new(&job, Role::Server, &mut deaf);
+    job.local.exchange = if channel.binding().is_some() {
+        Exchange::RdmaCm
+    } else {
+        Exchange::Tcp
+    };
+    let mut no_observer = NoObserver;
+    let mut session = Session::new(&job, Role::Server, &mut no_observer);
     session.report.body.test = None;
-    let admitted =
-        session.receive_offer(&mut channel).and_then(|offer| Ok((offer, queue.wait_for_turn(ticket, &mut channel)?)));
+    let admitted = session
+        .receive_offer(&mut channel)
+        .and_then(|offer| Ok((offer, queue.wait_for_turn(ticket, &mut channel)?)));
     let ending = match admitted {
         Ok((offer, _place)) => session.host(channel, offer),
         Err(cause) => {
-            channel.part(Some(&cause));
+            channel.close_with(Some(&cause));
             Err(cause)
         }
     };
@@ -131,8 +159,11 @@ fn visit(job: &Job, queue: &Queue, ticket: u64, mut channel: Channel) -> Report 
 }
 
 fn panicked(job: &Job) -> Report {
-    let cause = error!(Other, "the run panicked; please report this, with the lines on stderr");
-    let mut report = Session::new(job, Role::Server, &mut Deaf).finish(Err(cause));
+    let cause = error!(
+        Other,
+        "the run panicked; please report this, with the lines on stderr"
+    );
+    let mut report = Session::new(job, Role::Server, &mut NoObserver).finish(Err(cause));
     report.body.test = None;
     report
 }
@@ -144,20 +175,40 @@ pub fn log_line(from: IpAddr, report: &Report) -> String {
         Status::Failed => "failed",
         Status::Interrupted => "interrupted",
     };
-    let mut line = format!("{} {from} {} {status}", run.started_at, run.test.as_deref().unwrap_or("-"));
-    if let Some((device, remote)) = run.local.as_ref().and_then(|end| end.path.device.as_ref()).zip(run.remote.as_ref())
+    let mut line = format!(
+        "{} {from} {} {status}",
+        run.started_at,
+        run.test.as_deref().unwrap_or("-")
+    );
+    if let Some((device, remote)) = run
+        .local
+        .as_ref()
+        .and_then(|end| end.path.device.as_ref())
+        .zip(run.remote.as_ref())
     {
         // The client's own word, which must not pass for further fields.
-        let host = remote.host.replace(|mark: char| mark.is_whitespace() || "=:".contains(mark), "_");
+        let host = remote.host.replace(
+            |mark: char| mark.is_whitespace() || "=:".contains(mark),
+            "_",
+        );
         line += &format!(" host={host:.64} device={device}");
     }
     if let Some(last) = run.results.last() {
-        line +=
-            &format!(" sizes={} bytes={} messages={}", run.results.len(), last.size_bytes, last.measurement.messages);
+        line += &format!(
+            " sizes={} bytes={} messages={}",
+            run.results.len(),
+            last.size_bytes,
+            last.measurement.messages
+        );
         line += &match &last.latency_us {
             Some(latency) => format!(" p50_us={:.3}", latency.p50),
             None => format!(" gbit_per_s={:.6}", last.measurement.gbit_per_s),
         };
     }
-    printable(&report.error.iter().fold(line, |line, error| format!("{line}: {error}")))
+    printable(
+        &report
+            .error
+            .iter()
+            .fold(line, |line, error| format!("{line}: {error}")),
+    )
 }

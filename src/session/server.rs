@@ -2,14 +2,15 @@
 
 use std::time::Instant;
 
+use super::stock;
 use super::{Job, Observer, Session};
 use crate::control::{Channel, Greeting, Listener, Message, TestRequest, secret};
-use crate::error::{Result, bail};
-use crate::host::select::Choice;
-use crate::perftest;
-use crate::plan::Plan;
-use crate::report::Report;
-use crate::spec::{Exchange, Role};
+use crate::model::error::{Result, bail};
+use crate::model::plan::Plan;
+use crate::model::rail::Rail;
+use crate::model::rail::RailPairs;
+use crate::model::report::Report;
+use crate::model::spec::{Exchange, Role};
 
 /// The longest frame that is read from a client before its turn, since many may wait at once.
 const WAITING_CAP_BYTES: usize = 1 << 20;
@@ -23,28 +24,38 @@ pub fn server(job: &Job, observer: &mut dyn Observer) -> Report {
 
 impl Session<'_> {
     /// Finds a bad device or placement now, and not when a client has come.
-    pub(super) fn check_own_site(&mut self) -> Result<()> {
+    pub(super) fn check_own_options(&mut self) -> Result<()> {
         let rails = self.choose(None, &[])?;
         self.ports.clear();
-        crate::connect::check_host(&self.job.site, &rails)
+        crate::endpoint::check_host(&self.job.local, &rails)
     }
 
     fn serve_one(&mut self) -> Result<()> {
-        self.check_own_site()?;
-        let site = &self.job.site;
-        let mut listener = Listener::new(site);
-        if site.exchange == Exchange::Tcp { listener.open_tcp() } else { listener.open_cm() }?;
+        self.check_own_options()?;
+        let local = &self.job.local;
+        let mut listener = Listener::new(local);
+        if local.exchange == Exchange::Tcp {
+            listener.open_tcp()
+        } else {
+            listener.open_cm()
+        }?;
         self.observer.listening(listener.port)?;
         let since = Instant::now();
-        while self.job.wait_for_client.is_none_or(|longest| since.elapsed() < longest) {
+        while self
+            .job
+            .wait_for_client
+            .is_none_or(|longest| since.elapsed() < longest)
+        {
             match listener.poll(|dropped| self.observer.note(&dropped.message))? {
                 None => {}
-                Some((_, Greeting::Stock(_))) if site.secret.is_some() => {
-                    self.observer.note("dropped a stock perftest client, which cannot prove the shared secret");
+                Some((_, Greeting::Stock(_))) if local.secret.is_some() => {
+                    self.observer.note(
+                        "dropped a stock perftest client, which cannot prove the shared secret",
+                    );
                 }
                 Some((channel, Greeting::Stock(version))) => {
                     drop(listener);
-                    return perftest::converse(self, channel, version);
+                    return stock::converse(self, channel, version);
                 }
                 Some((mut channel, Greeting::Native)) => match self.receive_offer(&mut channel) {
                     Ok(offer) => {
@@ -52,8 +63,11 @@ impl Session<'_> {
                         return self.host(channel, offer);
                     }
                     Err(cause) => {
-                        self.observer.note(&format!("dropped a caller from {}: {cause}", channel.peer_address.ip()));
-                        channel.part(Some(&cause));
+                        self.observer.note(&format!(
+                            "dropped a caller from {}: {cause}",
+                            channel.peer_address.ip()
+                        ));
+                        channel.close_with(Some(&cause));
                     }
                 },
             }
@@ -66,24 +80,28 @@ impl Session<'_> {
     }
 
     /// Admits the caller, before anything is allocated for it, and hears its rails.
-    pub(super) fn receive_offer(&self, channel: &mut Channel) -> Result<Vec<Choice>> {
+    pub(super) fn receive_offer(&self, channel: &mut Channel) -> Result<Vec<Rail>> {
         channel.frame_cap = self.job.caps.frame_bytes.min(WAITING_CAP_BYTES);
-        secret::admit(channel, self.job.site.secret.as_ref())?;
+        secret::admit(channel, self.job.local.secret.as_ref())?;
         match channel.receive_promptly()? {
             Message::Offer(rails) => Ok(rails),
             other => Err(channel.unexpected(&other)),
         }
     }
 
-    pub fn attend(&mut self, mut channel: Channel) -> Result<()> {
+    pub fn serve_client(&mut self, mut channel: Channel) -> Result<()> {
         let offer = self.receive_offer(&mut channel)?;
         self.host(channel, offer)
     }
 
     /// Runs the client's tests until it says goodbye.
-    pub(super) fn host(&mut self, mut channel: Channel, offer: Vec<Choice>) -> Result<()> {
+    pub(super) fn host(&mut self, mut channel: Channel, offer: Vec<Rail>) -> Result<()> {
         channel.frame_cap = self.job.caps.frame_bytes;
-        channel.expiry = self.job.caps.duration.map(|cap| (Instant::now() + cap, cap));
+        channel.expiry = self
+            .job
+            .caps
+            .duration
+            .map(|cap| (Instant::now() + cap, cap));
         let mut converse = || {
             let rails = self.choose_on(&channel, &offer)?;
             channel.send(&Message::Offer(rails.clone()));
@@ -91,12 +109,29 @@ impl Session<'_> {
                 match channel.receive()? {
                     Message::Test(request) => {
                         let plan = self.accept(&request, &rails)?;
-                        self.trial(&mut channel, &plan, [&rails, &request.rails])?;
+                        self.trial(
+                            &mut channel,
+                            &plan,
+                            RailPairs {
+                                local: &rails,
+                                remote: &request.rails,
+                            },
+                        )?;
                     }
                     Message::Attempt(request) => {
-                        self.note("the client is tuning; only its winner is shown and reported here".into());
+                        self.note(
+                            "the client is tuning; only its winner is shown and reported here"
+                                .into(),
+                        );
                         let admit = |aside: &mut Session| aside.accept(&request, &rails);
-                        let _ = self.attempt(&mut channel, [&rails, &request.rails], admit)?;
+                        let _ = self.attempt(
+                            &mut channel,
+                            RailPairs {
+                                local: &rails,
+                                remote: &request.rails,
+                            },
+                            admit,
+                        )?;
                     }
                     Message::Bye => return Ok(()),
                     other => return Err(channel.unexpected(&other)),
@@ -104,23 +139,32 @@ impl Session<'_> {
             }
         };
         let ending = converse();
-        channel.part(ending.as_ref().err());
+        channel.close_with(ending.as_ref().err());
         ending
     }
 
-    fn accept(&mut self, request: &TestRequest, rails: &[Choice]) -> Result<Plan> {
+    fn accept(&mut self, request: &TestRequest, rails: &[Rail]) -> Result<Plan> {
         let plan = request.plan()?;
         self.report.body.test = Some(plan.test().to_string());
         self.job.caps.admit(&plan)?;
         if [plan.rails as usize, request.rails.len()] != [rails.len(); 2] {
-            bail!(Protocol, "the test has {} rails where {} were agreed", plan.rails, rails.len());
+            bail!(
+                Protocol,
+                "the test has {} rails where {} were agreed",
+                plan.rails,
+                rails.len()
+            );
         }
-        rails.iter().try_for_each(|rail| plan.fit(&rail.port, "the server"))?;
+        rails
+            .iter()
+            .try_for_each(|rail| plan.fit(&rail.port, "the server"))?;
         self.check_pairs(rails, &request.rails)?;
         for (flag, own) in &self.job.given {
             match request.given.get(flag) {
                 Some(theirs) if theirs == own => {}
-                Some(theirs) => self.note(format!("the client's `{theirs:.200}` wins over this server's `{own}`")),
+                Some(theirs) => self.note(format!(
+                    "the client's `{theirs:.200}` wins over this server's `{own}`"
+                )),
                 None => self.note(format!("the client's test wins: it has no `{own}`")),
             }
         }

@@ -5,12 +5,13 @@
 
 use crate::control::{Channel, Progress};
 use crate::engine::Fault;
-use crate::error::{Error, Result, error};
 use crate::host::counters::{self, Packets};
-use crate::host::select::Choice;
-use crate::plan::Plan;
-use crate::report::LinkLayer;
-use crate::spec::{Role, Verb};
+use crate::model::error::{Error, Result, error};
+use crate::model::plan::Plan;
+use crate::model::rail::Rail;
+use crate::model::rail::RailPairs;
+use crate::model::report::LinkLayer;
+use crate::model::spec::{Role, Verb};
 use crate::verbs::words;
 
 /// A wait is excused for this many full queues of data, which allows for retransmission.
@@ -34,7 +35,8 @@ impl Mark {
 
 pub struct Watch<'a> {
     plan: &'a Plan,
-    rails: [&'a [Choice]; 2],
+    rails: RailPairs<'a>,
+    mtu_bytes: u32,
     packets_per_message: u64,
     /// The longest pause that the test itself makes.
     pause_seconds: f64,
@@ -51,36 +53,66 @@ pub struct Watch<'a> {
     baseline: Option<Packets>,
 }
 
-fn packets(rails: &[Choice]) -> Option<Packets> {
+fn packets(rails: &[Rail]) -> Option<Packets> {
     rails.iter().try_fold(Packets::default(), |sum, rail| {
         let more = counters::packets(&rail.port)?;
-        Some(Packets { sent: sum.sent.wrapping_add(more.sent), received: sum.received.wrapping_add(more.received) })
+        Some(Packets {
+            sent: sum.sent.wrapping_add(more.sent),
+            received: sum.received.wrapping_add(more.received),
+        })
     })
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(plan: &'a Plan, role: Role, size_bytes: u32, rails: [&'a [Choice]; 2]) -> Self {
-        let burst = plan.burst_messages.unwrap_or(1).max(plan.post_list.unwrap_or(1)) as f64 * f64::from(plan.threads);
-        let paced = plan.rate_limit.map_or(0.0, |rate| burst / rate.messages_per_second(size_bytes));
+    pub fn new(
+        plan: &'a Plan,
+        role: Role,
+        size_bytes: u32,
+        rails: RailPairs<'a>,
+        mtu_bytes: u32,
+    ) -> Self {
+        let burst = plan
+            .burst_messages
+            .unwrap_or(1)
+            .max(plan.post_list.unwrap_or(1)) as f64
+            * f64::from(plan.threads);
+        let paced = plan
+            .rate_limit
+            .map_or(0.0, |rate| burst / rate.messages_per_second(size_bytes));
         Self {
             plan,
             rails,
-            packets_per_message: size_bytes.div_ceil(plan.mtu_bytes).into(),
+            mtu_bytes,
+            packets_per_message: size_bytes.div_ceil(mtu_bytes).into(),
             pause_seconds: paced + plan.latency_gap_us as f64 / 1e6,
-            takes_data: plan.sends(if plan.verb == Verb::Read { role } else { role.other() }),
+            takes_data: plan.sends(if plan.verb == Verb::Read {
+                role
+            } else {
+                role.other()
+            }),
             completed: Mark::default(),
             heard: Mark::default(),
             flowed: Mark::default(),
             data_packets: 0,
             last_reading: None,
-            baseline: packets(rails[0]),
+            baseline: packets(rails.local),
         }
     }
 
     /// `peer` is None if the peer sends no heartbeats.
-    pub fn check(&mut self, now: f64, completions: u64, peer: Option<Progress>, channel: &Channel) -> Result<()> {
+    pub fn check(
+        &mut self,
+        now: f64,
+        completions: u64,
+        peer: Option<Progress>,
+        channel: &Channel,
+    ) -> Result<()> {
         let (timeout, theirs) = (channel.timeout.as_secs_f64(), peer.unwrap_or_default());
-        let heard_at = if peer.is_some() { now - channel.heard_at.elapsed().as_secs_f64() } else { now };
+        let heard_at = if peer.is_some() {
+            now - channel.heard_at.elapsed().as_secs_f64()
+        } else {
+            now
+        };
         if now - self.completed.at.min(heard_at) > timeout / 3.0 + self.pause_seconds {
             self.count_packets(channel);
         } else {
@@ -91,41 +123,74 @@ impl<'a> Watch<'a> {
             .saturating_add(self.data_packets)
             .saturating_add(theirs.packets);
         self.flowed.advance(now, traffic, traffic);
-        self.completed.advance(now, completions.saturating_add(theirs.completions), traffic);
+        self.completed
+            .advance(now, completions.saturating_add(theirs.completions), traffic);
         if heard_at > self.heard.at + 1e-3 {
-            self.heard = Mark { at: heard_at, count: 0, traffic };
+            self.heard = Mark {
+                at: heard_at,
+                count: 0,
+                traffic,
+            };
         }
-        let queued =
-            (u64::from(self.plan.qps) * u64::from(self.plan.tx_depth)).saturating_mul(self.packets_per_message);
+        let queued = (u64::from(self.plan.qps) * u64::from(self.plan.tx_depth))
+            .saturating_mul(self.packets_per_message);
         let overdue = |mark: Mark, allowed: f64| {
             let flowing = now - self.flowed.at < timeout && self.flowed.count > 0;
             now - mark.at > allowed
-                && !(flowing && traffic.saturating_sub(mark.traffic) <= queued.saturating_mul(QUEUES_OF_PATIENCE))
+                && !(flowing
+                    && traffic.saturating_sub(mark.traffic)
+                        <= queued.saturating_mul(QUEUES_OF_PATIENCE))
         };
-        let (stalled, silent) = (overdue(self.completed, timeout + self.pause_seconds), overdue(self.heard, timeout));
+        let (stalled, silent) = (
+            overdue(self.completed, timeout + self.pause_seconds),
+            overdue(self.heard, timeout),
+        );
         let waited = now - self.completed.at;
         if stalled || (silent && waited > timeout / 2.0 + self.pause_seconds) {
             let cause = format!("nothing has completed for {waited:.1} s");
-            return Err(self.not_arriving(&cause, 0, peer.map(|_| now - heard_at > timeout / 2.0), channel));
+            return Err(self.not_arriving(
+                &cause,
+                0,
+                peer.map(|_| now - heard_at > timeout / 2.0),
+                channel,
+            ));
         }
-        if silent { Err(channel.silence()) } else { Ok(()) }
+        if silent {
+            Err(channel.silence())
+        } else {
+            Ok(())
+        }
     }
 
     fn count_packets(&mut self, channel: &Channel) {
-        let Some(now) = packets(self.rails[0]) else { return };
+        let Some(now) = packets(self.rails.local) else {
+            return;
+        };
         match self.last_reading.replace((now, channel.rdma_packets())) {
             None => self.baseline = Some(now),
             Some((before, control_before)) if self.takes_data => {
                 let control = 2 * (channel.rdma_packets() - control_before);
-                self.data_packets += now.received.saturating_sub(before.received).saturating_sub(control);
+                self.data_packets += now
+                    .received
+                    .saturating_sub(before.received)
+                    .saturating_sub(control);
             }
             Some(_) => {}
         }
     }
 
-    fn not_arriving(&self, cause: &str, rail: usize, peer_is_silent: Option<bool>, channel: &Channel) -> Error {
-        let ([own, peer], mtu) = (self.rails.map(|rails| &rails[rail]), self.plan.mtu_bytes);
-        let counted = packets(self.rails[0]).zip(self.baseline).map_or(
+    fn not_arriving(
+        &self,
+        cause: &str,
+        rail: usize,
+        peer_is_silent: Option<bool>,
+        channel: &Channel,
+    ) -> Error {
+        let ([own, peer], mtu) = (
+            [&self.rails.local[rail], &self.rails.remote[rail]],
+            self.mtu_bytes,
+        );
+        let counted = packets(self.rails.local).zip(self.baseline).map_or(
             "This port has no packet counters".into(),
             |(now, then)| {
                 let (sent, received) = (now.sent.saturating_sub(then.sent), now.received.saturating_sub(then.received));
@@ -136,7 +201,9 @@ impl<'a> Watch<'a> {
             LinkLayer::Ethernet => {
                 "Check that the GIDs can reach each other, that no firewall drops UDP port 4791, and the MTU of every hop"
             }
-            LinkLayer::Infiniband => "Check the route with `rdmabench path`, and the SL, P_Key and MTU",
+            LinkLayer::Infiniband => {
+                "Check the route with `rdmabench path`, and the SL, P_Key and MTU"
+            }
         };
         let advice = match peer_is_silent {
             Some(true) => format!(
@@ -155,8 +222,12 @@ impl<'a> Watch<'a> {
     }
 
     pub fn explain(&self, fault: Fault, lane: usize, channel: &Channel) -> Error {
-        let rail = if lane < self.plan.threads as usize { lane % self.rails[0].len() } else { 0 };
-        let port = &self.rails[0][rail].port;
+        let rail = if lane < self.plan.threads as usize {
+            lane % self.rails.local.len()
+        } else {
+            0
+        };
+        let port = &self.rails.local[rail].port;
         match fault {
             Fault::Completion { status, .. } if words::is_unanswered(status) => {
                 let silent = channel.heard_at.elapsed().as_secs() >= 1;
@@ -167,7 +238,10 @@ impl<'a> Watch<'a> {
                     channel,
                 )
             }
-            Fault::Completion { status, vendor_error } => {
+            Fault::Completion {
+                status,
+                vendor_error,
+            } => {
                 error!(
                     Transfer,
                     "a request on {port} ended with status {status} (vendor code {vendor_error:#x}): {}",
@@ -176,18 +250,36 @@ impl<'a> Watch<'a> {
             }
             Fault::Post { errno } => {
                 let cause = std::io::Error::from_raw_os_error(errno.abs());
-                error!(Transfer, "{port} refused a request: {cause}; try --use_old_post_send or -I 0, and see dmesg")
+                error!(
+                    Transfer,
+                    "{port} refused a request: {cause}; try --use_old_post_send or -I 0, and see dmesg"
+                )
             }
-            Fault::BrokenCq => error!(Transfer, "a completion queue of {port} cannot be polled; see dmesg"),
-            Fault::Corrupt { queue, sequence, offset, expected, found } => error!(
+            Fault::BrokenCq => error!(
+                Transfer,
+                "a completion queue of {port} cannot be polled; see dmesg"
+            ),
+            Fault::Corrupt {
+                queue,
+                sequence,
+                offset,
+                expected,
+                found,
+            } => error!(
                 Corruption,
                 "--verify found corruption on {port}: byte {offset} of message {sequence} on QP {queue} of thread {lane} is \
                  {found:#04x}, not {expected:#04x}. Suspect the memory, the PCIe path or relaxed ordering (--disable_pcie_relaxed)"
             ),
             Fault::Unpinned { core } => {
-                error!(Resource, "cannot pin a worker to core {core}; the cpuset has changed, so start again")
+                error!(
+                    Resource,
+                    "cannot pin a worker to core {core}; the cpuset has changed, so start again"
+                )
             }
-            Fault::Panic => error!(Other, "worker {lane} panicked; please report this, with the lines above"),
+            Fault::Panic => error!(
+                Other,
+                "worker {lane} panicked; please report this, with the lines above"
+            ),
         }
     }
 }

@@ -8,7 +8,10 @@ mod x86 {
     use std::arch::x86_64::{__cpuid, _mm_lfence, _rdtsc};
 
     /// Whether the counter keeps one rate in every power state.
-    #[allow(unused_unsafe, reason = "cpuid is unsafe only in older versions of Rust")]
+    #[allow(
+        unused_unsafe,
+        reason = "cpuid is unsafe only in older versions of Rust"
+    )]
     pub fn is_invariant() -> bool {
         const POWER_LEAF: u32 = 0x8000_0007;
         // SAFETY: every x86-64 CPU has cpuid, and the first call says whether the second's leaf exists.

@@ -3,6 +3,10 @@
 
 pub mod barrier;
 pub mod cycles;
+pub mod ethtool;
+pub mod sysfs;
+pub mod usage;
+pub mod wait;
 
 use std::ffi::c_int;
 use std::mem::{offset_of, size_of};
@@ -51,8 +55,13 @@ pub unsafe fn extended_at<Verb: Copy>(
         if (*context).abi_compat as usize != usize::MAX {
             return None;
         }
-        let start = context.cast::<u8>().wrapping_sub(offset_of!(verbs_context, context));
-        let size = start.wrapping_add(offset_of!(verbs_context, sz)).cast::<usize>().read();
+        let start = context
+            .cast::<u8>()
+            .wrapping_sub(offset_of!(verbs_context, context));
+        let size = start
+            .wrapping_add(offset_of!(verbs_context, sz))
+            .cast::<usize>()
+            .read();
         if size < size_of::<verbs_context>() - offset {
             return None;
         }
@@ -63,7 +72,11 @@ pub unsafe fn extended_at<Verb: Copy>(
 /// `extended!(context, create_qp_ex)` is [`extended_at`] for that field.
 macro_rules! extended {
     ($context:expr, $verb:ident) => {
-        $crate::sys::extended_at($context, std::mem::offset_of!($crate::sys::verbs_context, $verb), |all| all.$verb)
+        $crate::sys::extended_at(
+            $context,
+            std::mem::offset_of!($crate::sys::verbs_context, $verb),
+            |all| all.$verb,
+        )
     };
 }
 pub(crate) use extended;
@@ -85,6 +98,25 @@ macro_rules! zeroed {
         unsafe impl Zeroed for $name {}
     )+};
 }
-zeroed!(ibv_ah_attr, ibv_cq_init_attr_ex, ibv_device_attr, ibv_device_attr_ex, ibv_gid_entry);
-zeroed!(ibv_parent_domain_init_attr, ibv_qp_attr, ibv_qp_init_attr, ibv_qp_init_attr_ex, ibv_recv_wr);
-zeroed!(ibv_send_wr, ibv_sge, ibv_srq_init_attr, ibv_wc, rdma_conn_param, PortAttributes);
+zeroed!(
+    ibv_ah_attr,
+    ibv_cq_init_attr_ex,
+    ibv_device_attr,
+    ibv_device_attr_ex,
+    ibv_gid_entry
+);
+zeroed!(
+    ibv_parent_domain_init_attr,
+    ibv_qp_attr,
+    ibv_qp_init_attr,
+    ibv_qp_init_attr_ex,
+    ibv_recv_wr
+);
+zeroed!(
+    ibv_send_wr,
+    ibv_sge,
+    ibv_srq_init_attr,
+    ibv_wc,
+    rdma_conn_param,
+    PortAttributes
+);

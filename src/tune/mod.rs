@@ -2,7 +2,6 @@
 
 mod search;
 mod space;
-mod text;
 
 use std::time::{Duration, Instant};
 
@@ -10,12 +9,13 @@ use search::{Rig, Search};
 use space::Space;
 
 use crate::control::Greeting;
-use crate::error::{Result, bail, error};
 use crate::host::cores::TOPOLOGY;
-use crate::plan::{Draft, MOST_THREADS, Plan};
-use crate::report::{Candidate, Knobs, Outcome, Report, Tuning};
-use crate::session::{Client, Job, Observer, Pulse, Session};
-use crate::spec::{Posting, PostingMethod, Role, Stop};
+use crate::model::error::{Result, bail, error};
+use crate::model::plan::Settings;
+use crate::model::plan::{Draft, MAX_THREADS};
+use crate::model::report::{Candidate, Knobs, Outcome, Report, Tuning};
+use crate::model::spec::{Posting, PostingMethod, Role, Stop};
+use crate::session::{Client, Job, LiveProgress, Observer, Session};
 
 /// Enough for two passes over every axis, and the finals.
 const WINDOWS_IN_BUDGET: f64 = 110.0;
@@ -41,7 +41,9 @@ pub fn tune(request: &Request, observer: &mut dyn Observer) -> Report {
     let converse = |session: &mut Session, mut client: Client| {
         let ending = request.search(session, &mut client).and_then(|winner| {
             let plan = client.settle(&winner.applied_to(&request.job.draft))?;
-            session.posting = winner.posting.map_or(request.job.site.posting, Posting::Only);
+            session.posting = winner
+                .posting
+                .map_or(request.job.local.posting, Posting::Only);
             client.run(session, &plan)
         });
         client.leave(ending)
@@ -61,34 +63,71 @@ pub fn tune(request: &Request, observer: &mut dyn Observer) -> Report {
 impl Request<'_> {
     /// Leaves what it found in the report, however it ends.
     fn search(&self, session: &mut Session, client: &mut Client) -> Result<Knobs> {
-        let (site, given, budget_seconds) = (&self.job.site, &self.job.draft, self.budget.as_secs_f64());
+        let (local, given, budget_seconds) =
+            (&self.job.local, &self.job.draft, self.budget.as_secs_f64());
         let window_seconds = (budget_seconds / WINDOWS_IN_BUDGET).max(SHORTEST_WINDOW_SECONDS);
-        let stop = Stop::Time { warm_up_seconds: window_seconds / 5.0, window_seconds, cool_down_seconds: 0.0 };
-        let plan = Plan { stop, repeat: 1, warm_up_messages: 0, tcp_baseline: false, ..given.plan.clone() };
-        let draft = Draft { plan, ..given.clone() };
+        let stop = Stop::Time {
+            warm_up_seconds: window_seconds / 5.0,
+            window_seconds,
+            cool_down_seconds: 0.0,
+        };
+        let settings = Settings {
+            stop,
+            repeat: 1,
+            warm_up_messages: 0,
+            tcp_baseline: false,
+            ..given.settings.clone()
+        };
+        let draft = Draft {
+            settings,
+            ..given.clone()
+        };
         let start = client.settle(&draft)?;
-        let defaults = Plan { post_list: None, inline_bytes: None, ..draft.plan.clone() };
-        let defaults =
-            client.settle(&Draft { plan: defaults, tx_depth: None, cq_moderation: None, ..draft.clone() })?;
-        let cores = TOPOLOGY.candidates(site.cores.as_deref(), site.numa, None)?.len() as u32;
-        let mut space = Space::new(&start, cores.min(MOST_THREADS), site.memory.is_gpu());
+        let defaults = Settings {
+            post_list: None,
+            inline_bytes: None,
+            ..draft.settings.clone()
+        };
+        let defaults = client.settle(&Draft {
+            settings: defaults,
+            tx_depth: None,
+            cq_moderation: None,
+            ..draft.clone()
+        })?;
+        let cores = TOPOLOGY
+            .candidates(local.cores.as_deref(), local.numa, None)?
+            .len() as u32;
+        let mut space = Space::new(&start, cores.min(MAX_THREADS), local.memory.is_gpu());
 
         let seconds = budget_seconds * (1.0 - WINNERS_SHARE);
-        let mut rig = Connection { session, client, draft, started: Instant::now(), seconds, best_mpps: 0.0 };
+        let mut rig = Connection {
+            session,
+            client,
+            draft,
+            started: Instant::now(),
+            seconds,
+            best_mpps: 0.0,
+        };
         space.methods = rig.usable_methods(space.smallest())?;
         if space.methods.is_empty()
-            && let Posting::Only(method) = site.posting
+            && let Posting::Only(method) = local.posting
         {
             // Nothing could be tried, so the winner's command line keeps the method that was given.
             space.methods.push(method);
         }
         let posting = space.methods.first().copied();
         let mut search = Search::new(space, window_seconds);
-        let ending = search.run(&mut rig, [Knobs::of(&start, posting), Knobs::of(&defaults, posting)], seconds);
+        let ending = search.run(
+            &mut rig,
+            [Knobs::of(&start, posting), Knobs::of(&defaults, posting)],
+            seconds,
+        );
         let (winner, size_bytes) = (search.winner(), start.largest_size());
         let with_rates = |candidate: Candidate| Candidate {
             mpps: candidate.rate(),
-            gbit_per_s: candidate.rate().map(|mpps| mpps * f64::from(size_bytes) * 8.0 / 1e3),
+            gbit_per_s: candidate
+                .rate()
+                .map(|mpps| mpps * f64::from(size_bytes) * 8.0 / 1e3),
             ..candidate
         };
         let tuning = Tuning {
@@ -99,11 +138,16 @@ impl Request<'_> {
             command: winner.map(self.command),
             candidates: search.candidates.into_iter().map(with_rates).collect(),
         };
-        session.note(text::summary(&tuning));
-        (self.show)(text::table(&tuning));
+        session.note(crate::render::tuning::summary(&tuning));
+        (self.show)(crate::render::tuning::table(&tuning));
         session.report.body.tuning = Some(tuning);
         ending?;
-        winner.ok_or_else(|| error!(Refused, "every setting that ran once was later refused; see the table"))
+        winner.ok_or_else(|| {
+            error!(
+                Refused,
+                "every setting that ran once was later refused; see the table"
+            )
+        })
     }
 }
 
@@ -119,10 +163,12 @@ struct Connection<'a, 'b> {
 impl Connection<'_, '_> {
     /// The inner error is a refusal, which leaves the connection usable.
     fn attempt(&mut self, knobs: Knobs, stop: Stop) -> Result<Result<Outcome>> {
-        crate::wait::check_signals()?;
+        crate::sys::wait::check_signals()?;
         let mut draft = knobs.applied_to(&self.draft);
-        draft.plan.stop = stop;
-        self.session.posting = knobs.posting.map_or(self.session.job.site.posting, Posting::Only);
+        draft.settings.stop = stop;
+        self.session.posting = knobs
+            .posting
+            .map_or(self.session.job.local.posting, Posting::Only);
         match self.client.settle(&draft) {
             Ok(plan) => self.client.attempt(self.session, &plan),
             Err(refusal) => Ok(Err(refusal)),
@@ -132,29 +178,47 @@ impl Connection<'_, '_> {
     /// Tries the posting methods briefly with `knobs`, so that the search spends no time on those that are refused.
     /// The method that the command line leads to comes first.
     fn usable_methods(&mut self, knobs: Knobs) -> Result<Vec<PostingMethod>> {
-        let brief =
-            Stop::Time { warm_up_seconds: 0.0, window_seconds: SHORTEST_WINDOW_SECONDS, cool_down_seconds: 0.0 };
+        let brief = Stop::Time {
+            warm_up_seconds: 0.0,
+            window_seconds: SHORTEST_WINDOW_SECONDS,
+            cool_down_seconds: 0.0,
+        };
         if self.attempt(knobs, brief)?.is_err() {
             return Ok(Vec::new());
         }
         let local = self.session.report.body.local.as_ref();
-        let features = local.and_then(|end| end.features.clone()).unwrap_or_default();
-        let Some(given) = features.posting else { return Ok(Vec::new()) };
+        let features = local
+            .and_then(|end| end.features.clone())
+            .unwrap_or_default();
+        let Some(given) = features.posting else {
+            return Ok(Vec::new());
+        };
         if let Some(reason) = &features.not_direct_because {
-            self.session.note(format!("the search leaves out --posting direct: {reason}"));
+            self.session
+                .note(format!("the search leaves out --posting direct: {reason}"));
         }
         let mut methods = vec![given];
         // The winner's command line keeps --use_old_post_send, which goes with no other method.
-        if self.draft.plan.old_post_send {
+        if self.draft.settings.old_post_send {
             return Ok(methods);
         }
         for method in PostingMethod::ALL {
             // `--posting direct` runs no check of its own, so it would run where the check has just failed.
-            let passed_over = method == PostingMethod::Direct && features.not_direct_because.is_some();
+            let passed_over =
+                method == PostingMethod::Direct && features.not_direct_because.is_some();
             if method == given || passed_over {
                 continue;
             }
-            if self.attempt(Knobs { posting: Some(method), ..knobs }, brief)?.is_ok() {
+            if self
+                .attempt(
+                    Knobs {
+                        posting: Some(method),
+                        ..knobs
+                    },
+                    brief,
+                )?
+                .is_ok()
+            {
                 methods.push(method);
             }
         }
@@ -164,15 +228,26 @@ impl Connection<'_, '_> {
 
 impl Rig for Connection<'_, '_> {
     fn measure(&mut self, knobs: Knobs) -> Result<Result<f64>> {
-        let attempt = self.attempt(knobs, self.draft.plan.stop)?;
+        let attempt = self.attempt(knobs, self.draft.settings.stop)?;
         Ok(attempt.map(|outcome| {
             // A UC or UD sender could win by flooding its receiver.
-            let messages = outcome.delivered_messages.unwrap_or(outcome.measurement.messages);
-            let mpps = outcome.measurement.mpps * messages as f64 / outcome.measurement.messages.max(1) as f64;
+            let messages = outcome
+                .delivered_messages
+                .unwrap_or(outcome.measurement.messages);
+            let mpps = outcome.measurement.mpps * messages as f64
+                / outcome.measurement.messages.max(1) as f64;
             self.best_mpps = self.best_mpps.max(mpps);
             let seconds = self.seconds();
-            let (messages, share_done) = ((self.best_mpps * 1e6 * seconds) as u64, Some(seconds / self.seconds));
-            self.session.observer.pulse(Pulse { size_bytes: outcome.size_bytes, messages, seconds, share_done });
+            let (messages, share_done) = (
+                (self.best_mpps * 1e6 * seconds) as u64,
+                Some(seconds / self.seconds),
+            );
+            self.session.observer.progress(LiveProgress {
+                size_bytes: outcome.size_bytes,
+                messages,
+                seconds,
+                share_done,
+            });
             mpps
         }))
     }

@@ -1,8 +1,8 @@
 //! The search: climb one axis at a time, then measure the best few again in turns.
 
 use super::space::{Axis, Space};
-use crate::error::{Error, Result};
-use crate::report::{Candidate, Knobs};
+use crate::model::error::{Error, Result};
+use crate::model::report::{Candidate, Knobs};
 
 /// Rates closer than this are a tie, which the cheaper settings win.
 const TIE: f64 = 1.02;
@@ -34,18 +34,30 @@ impl Candidate {
     pub fn rate(&self) -> Option<f64> {
         let mut finals = self.finals_mpps.clone();
         finals.sort_by(|one, other| other.total_cmp(one));
-        finals.get(finals.len() / 2).copied().or(self.search_mpps.iter().copied().reduce(f64::max))
+        finals
+            .get(finals.len() / 2)
+            .copied()
+            .or(self.search_mpps.iter().copied().reduce(f64::max))
     }
 }
 
 impl Search {
     pub fn new(space: Space, window_seconds: f64) -> Self {
-        Self { candidates: Vec::new(), space, window_seconds, leader: None, trial_seconds: 0.0, first_refusal: None }
+        Self {
+            candidates: Vec::new(),
+            space,
+            window_seconds,
+            leader: None,
+            trial_seconds: 0.0,
+            first_refusal: None,
+        }
     }
 
     /// Starts from the best of `starts`, and ends within `seconds` or when nothing gains any more.
     pub fn run(&mut self, rig: &mut impl Rig, starts: [Knobs; 2], seconds: f64) -> Result<()> {
-        starts.into_iter().try_for_each(|knobs| self.consider(rig, knobs, 1))?;
+        starts
+            .into_iter()
+            .try_for_each(|knobs| self.consider(rig, knobs, 1))?;
         if self.leader.is_none() {
             self.consider(rig, self.space.smallest(), 1)?;
         }
@@ -88,17 +100,26 @@ impl Search {
 
     /// Measures `knobs` unless they have had their `windows`, and lets them lead if they deserve to.
     fn consider(&mut self, rig: &mut impl Rig, knobs: Knobs, windows: usize) -> Result<()> {
-        let known = self.candidates.iter().position(|candidate| candidate.knobs == knobs);
+        let known = self
+            .candidates
+            .iter()
+            .position(|candidate| candidate.knobs == knobs);
         let to_beat = self.leader.map_or(0.0, |leader| self.rate(leader));
-        let due = known
-            .is_none_or(|index| self.candidates[index].search_mpps.len() < windows && self.rate(index) > to_beat / 2.0);
+        let due = known.is_none_or(|index| {
+            self.candidates[index].search_mpps.len() < windows && self.rate(index) > to_beat / 2.0
+        });
         let (index, started) = (known.unwrap_or(self.candidates.len()), rig.seconds());
         if due {
             let measured = rig.measure(knobs)?;
-            self.candidates.extend(known.is_none().then(|| Candidate { knobs, ..Candidate::default() }));
+            self.candidates.extend(known.is_none().then(|| Candidate {
+                knobs,
+                ..Candidate::default()
+            }));
             self.record(index, measured, |candidate| &mut candidate.search_mpps);
         }
-        let Candidate { refusal: None, .. } = self.candidates[index] else { return Ok(()) };
+        let Candidate { refusal: None, .. } = self.candidates[index] else {
+            return Ok(());
+        };
         let trial_seconds = rig.seconds() - started;
         if self.takes_lead(rig, index)? {
             self.leader = Some(index);
@@ -111,7 +132,9 @@ impl Search {
 
     /// A host's speed drifts, so a leader that is beaten gets a fresh window before it yields.
     fn takes_lead(&mut self, rig: &mut impl Rig, challenger: usize) -> Result<bool> {
-        let Some(leader) = self.leader else { return Ok(true) };
+        let Some(leader) = self.leader else {
+            return Ok(true);
+        };
         let beats = |search: &Self| search.rate(challenger) > search.rate(leader) * TIE;
         if beats(self) {
             let measured = rig.measure(self.candidates[leader].knobs)?;
@@ -120,7 +143,12 @@ impl Search {
         Ok(beats(self))
     }
 
-    fn record(&mut self, index: usize, measured: Result<f64>, list: fn(&mut Candidate) -> &mut Vec<f64>) {
+    fn record(
+        &mut self,
+        index: usize,
+        measured: Result<f64>,
+        list: fn(&mut Candidate) -> &mut Vec<f64>,
+    ) {
         match measured {
             Ok(mpps) => list(&mut self.candidates[index]).push(mpps),
             Err(refusal) => {
@@ -132,8 +160,9 @@ impl Search {
 
     /// The candidates that can run, fastest first.
     fn ranking(&self) -> Vec<usize> {
-        let mut ranking =
-            Vec::from_iter((0..self.candidates.len()).filter(|&at| self.candidates[at].refusal.is_none()));
+        let mut ranking = Vec::from_iter(
+            (0..self.candidates.len()).filter(|&at| self.candidates[at].refusal.is_none()),
+        );
         ranking.sort_by(|&one, &other| self.rate(other).total_cmp(&self.rate(one)));
         ranking
     }
@@ -143,7 +172,11 @@ impl Search {
         let trials_left = |search: &Self, now: f64| ((until - now) / search.trial_seconds) as usize;
         let places = (trials_left(self, rig.seconds()) / 3).clamp(2, FINALISTS);
         let mut finalists = Vec::from_iter(self.cheapest_of_the_best(self.ranking()));
-        let others: Vec<usize> = self.ranking().into_iter().filter(|index| !finalists.contains(index)).collect();
+        let others: Vec<usize> = self
+            .ranking()
+            .into_iter()
+            .filter(|index| !finalists.contains(index))
+            .collect();
         finalists.extend(others.into_iter().take(places - 1));
         for round in 0..FINAL_ROUNDS {
             if round > 0 && trials_left(self, rig.seconds()) < finalists.len() {
@@ -159,7 +192,9 @@ impl Search {
 
     fn cheapest_of_the_best(&self, ranking: Vec<usize>) -> Option<usize> {
         let best = self.rate(*ranking.first()?);
-        let tied = ranking.into_iter().filter(|&index| self.rate(index) * TIE >= best);
+        let tied = ranking
+            .into_iter()
+            .filter(|&index| self.rate(index) * TIE >= best);
         tied.min_by_key(|&index| self.candidates[index].knobs.cost())
     }
 
@@ -167,7 +202,9 @@ impl Search {
     pub fn winner(&self) -> Option<Knobs> {
         let is_finalist = |index: &usize| !self.candidates[*index].finals_mpps.is_empty();
         let finalists = self.ranking().into_iter().filter(is_finalist).collect();
-        let index = self.cheapest_of_the_best(finalists).or_else(|| self.cheapest_of_the_best(self.ranking()))?;
+        let index = self
+            .cheapest_of_the_best(finalists)
+            .or_else(|| self.cheapest_of_the_best(self.ranking()))?;
         Some(self.candidates[index].knobs)
     }
 }
@@ -175,8 +212,8 @@ impl Search {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::error;
-    use crate::spec::PostingMethod;
+    use crate::model::error::error;
+    use crate::model::spec::PostingMethod;
 
     const WINDOW: f64 = 0.2;
     const SLOW: Knobs = Knobs {
@@ -194,10 +231,18 @@ mod tests {
 
     impl<Rate: FnMut(Knobs) -> Result<f64>> Rig for Model<Rate> {
         fn measure(&mut self, knobs: Knobs) -> Result<Result<f64>> {
-            assert!(knobs.cq_moderation.max(knobs.post_list.unwrap_or(1)) <= knobs.tx_depth, "{knobs:?}");
-            assert!(knobs.cq_moderation >= 1 && knobs.qps >= knobs.threads, "{knobs:?}");
+            assert!(
+                knobs.cq_moderation.max(knobs.post_list.unwrap_or(1)) <= knobs.tx_depth,
+                "{knobs:?}"
+            );
+            assert!(
+                knobs.cq_moderation >= 1 && knobs.qps >= knobs.threads,
+                "{knobs:?}"
+            );
             let rate = self.0(knobs);
-            self.1 += rate.as_ref().map_or(0.0, |mpps| WINDOW + knobs.in_flight() as f64 / mpps / 1e6);
+            self.1 += rate
+                .as_ref()
+                .map_or(0.0, |mpps| WINDOW + knobs.in_flight() as f64 / mpps / 1e6);
             Ok(rate)
         }
 
@@ -207,7 +252,15 @@ mod tests {
     }
 
     fn search(start: Knobs, rate: impl FnMut(Knobs) -> Result<f64>) -> Result<Knobs> {
-        let mut search = Search::new(Space { rails: 1, cores: 24, inline_bytes: Some(8), methods: Vec::new() }, WINDOW);
+        let mut search = Search::new(
+            Space {
+                rails: 1,
+                cores: 24,
+                inline_bytes: Some(8),
+                methods: Vec::new(),
+            },
+            WINDOW,
+        );
         let mut model = Model(rate, 0.0);
         search.run(&mut model, [start; 2], 18.0)?;
         assert!(model.1 <= 18.0, "took {} s", model.1);
@@ -217,17 +270,31 @@ mod tests {
     /// An adapter of 200 Mpps with 12 for each QP, a round trip of 8 µs, and costs for doorbells and completions.
     fn adapter(knobs: Knobs) -> f64 {
         let (moderation, qps) = (f64::from(knobs.cq_moderation), f64::from(knobs.qps));
-        let fetch = if knobs.inline_bytes == Some(0) { 10.0 } else { 0.0 };
-        let nanoseconds = 15.0 + fetch + 90.0 / knobs.post_list.map_or(moderation, f64::from) + 40.0 / moderation;
+        let fetch = if knobs.inline_bytes == Some(0) {
+            10.0
+        } else {
+            0.0
+        };
+        let nanoseconds =
+            15.0 + fetch + 90.0 / knobs.post_list.map_or(moderation, f64::from) + 40.0 / moderation;
         let in_flight = qps * (f64::from(knobs.tx_depth) - moderation / 2.0);
-        (f64::from(knobs.threads) * 1e3 / nanoseconds).min(qps * 12.0).min(in_flight / 8.0).min(200.0)
+        (f64::from(knobs.threads) * 1e3 / nanoseconds)
+            .min(qps * 12.0)
+            .min(in_flight / 8.0)
+            .min(200.0)
     }
 
     #[test]
     fn a_slow_start_reaches_the_adapters_limit_through_noise() {
         for seed in 0..50 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let mut noise = || if random.u8(..10) == 0 { 0.6 } else { 0.97 + 0.06 * random.f64() };
+            let mut noise = || {
+                if random.u8(..10) == 0 {
+                    0.6
+                } else {
+                    0.97 + 0.06 * random.f64()
+                }
+            };
             let winner = search(SLOW, |knobs| Ok(adapter(knobs) * noise())).unwrap();
             assert!(adapter(winner) >= 180.0, "seed {seed}: {winner:?}");
         }
@@ -235,9 +302,23 @@ mod tests {
 
     #[test]
     fn the_fastest_posting_method_wins() {
-        let space = Space { rails: 1, cores: 1, inline_bytes: None, methods: PostingMethod::ALL.into() };
-        let rate = |knobs: Knobs| Ok(if knobs.posting == Some(PostingMethod::Wr) { 20.0 } else { 10.0 });
-        let start = Knobs { posting: Some(PostingMethod::Direct), ..SLOW };
+        let space = Space {
+            rails: 1,
+            cores: 1,
+            inline_bytes: None,
+            methods: PostingMethod::ALL.into(),
+        };
+        let rate = |knobs: Knobs| {
+            Ok(if knobs.posting == Some(PostingMethod::Wr) {
+                20.0
+            } else {
+                10.0
+            })
+        };
+        let start = Knobs {
+            posting: Some(PostingMethod::Direct),
+            ..SLOW
+        };
         let mut search = Search::new(space, WINDOW);
         search.run(&mut Model(rate, 0.0), [start; 2], 18.0).unwrap();
         assert_eq!(search.winner().unwrap().posting, Some(PostingMethod::Wr));
@@ -246,9 +327,23 @@ mod tests {
     #[test]
     fn one_lucky_window_does_not_win() {
         let mut luck = Some(1000.0);
-        let rate = |knobs: Knobs| Ok(if knobs.tx_depth == 16 { luck.take().unwrap_or(1.0) } else { 10.0 });
+        let rate = |knobs: Knobs| {
+            Ok(if knobs.tx_depth == 16 {
+                luck.take().unwrap_or(1.0)
+            } else {
+                10.0
+            })
+        };
         let unlucky = |knobs: Knobs| if knobs.tx_depth == 16 { 1.0 } else { 10.0 };
-        let mut search = Search::new(Space { rails: 1, cores: 1, inline_bytes: None, methods: Vec::new() }, WINDOW);
+        let mut search = Search::new(
+            Space {
+                rails: 1,
+                cores: 1,
+                inline_bytes: None,
+                methods: Vec::new(),
+            },
+            WINDOW,
+        );
         search.run(&mut Model(rate, 0.0), [SLOW; 2], 18.0).unwrap();
         assert_eq!(unlucky(search.winner().unwrap()), 10.0);
     }
@@ -264,10 +359,24 @@ mod tests {
             },
             0.0,
         );
-        let mut search = Search::new(Space { rails: 1, cores: 1, inline_bytes: None, methods: Vec::new() }, WINDOW);
+        let mut search = Search::new(
+            Space {
+                rails: 1,
+                cores: 1,
+                inline_bytes: None,
+                methods: Vec::new(),
+            },
+            WINDOW,
+        );
         search.run(&mut model, [SLOW; 2], 18.0).unwrap();
-        let away = search.candidates.iter().map(|each| each.knobs).filter(|knobs| knobs.tx_depth != 128);
-        assert!(away.clone().count() > 0 && away.clone().all(|knobs| knobs.with_depth(128) == SLOW));
+        let away = search
+            .candidates
+            .iter()
+            .map(|each| each.knobs)
+            .filter(|knobs| knobs.tx_depth != 128);
+        assert!(
+            away.clone().count() > 0 && away.clone().all(|knobs| knobs.with_depth(128) == SLOW)
+        );
         assert_eq!(search.winner().unwrap().tx_depth, 128);
     }
 
@@ -284,9 +393,19 @@ mod tests {
 
     #[test]
     fn refusals_narrow_the_search_and_end_it_only_if_nothing_runs() {
-        let capped =
-            |knobs: Knobs| if knobs.qps > 4 { Err(error!(Refused, "-q {}", knobs.qps)) } else { Ok(adapter(knobs)) };
+        let capped = |knobs: Knobs| {
+            if knobs.qps > 4 {
+                Err(error!(Refused, "-q {}", knobs.qps))
+            } else {
+                Ok(adapter(knobs))
+            }
+        };
         assert_eq!(search(Knobs { qps: 64, ..SLOW }, capped).unwrap().qps, 4);
-        assert_eq!(search(SLOW, |knobs| Err(error!(Refused, "-t {}", knobs.tx_depth))).unwrap_err().message, "-t 128");
+        assert_eq!(
+            search(SLOW, |knobs| Err(error!(Refused, "-t {}", knobs.tx_depth)))
+                .unwrap_err()
+                .message,
+            "-t 128"
+        );
     }
 }

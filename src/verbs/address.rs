@@ -75,7 +75,11 @@ impl AddressHandle {
     pub fn new(pd: &Arc<Pd>, address: Address) -> io::Result<Self> {
         // SAFETY: the attributes outlive the call.
         let raw = created(unsafe { sys::ibv_create_ah(pd.raw.as_ptr(), &mut address.to_raw()) })?;
-        Ok(Self { raw, address, pd: pd.clone() })
+        Ok(Self {
+            raw,
+            address,
+            pd: pd.clone(),
+        })
     }
 }
 

@@ -11,7 +11,7 @@ use socket2::{SockAddr, SockAddrStorage};
 
 use super::device::name_of;
 use super::{Address, Connection, Qp, created, succeeded};
-use crate::spec::Transport;
+use crate::model::spec::Transport;
 use crate::sys::{self, Zeroed, ibv_qp_state as State, rdma_cm_event_type as Raw};
 
 /// The Q_Key of every UD QP that rdma_cm connects.
@@ -59,7 +59,10 @@ pub struct Reads {
 
 impl Reads {
     pub fn within(self, most: Self) -> Self {
-        Self { as_initiator: self.as_initiator.min(most.as_initiator), as_target: self.as_target.min(most.as_target) }
+        Self {
+            as_initiator: self.as_initiator.min(most.as_initiator),
+            as_target: self.as_target.min(most.as_target),
+        }
     }
 }
 
@@ -87,17 +90,34 @@ impl Events {
             }
             let (event, id) = (&*raw, &*(*raw).id);
             let (connected, datagram) = (&event.param.conn, &event.param.ud);
-            let reads = Reads { as_initiator: connected.initiator_depth, as_target: connected.responder_resources };
-            let errno = if event.status < 0 { -event.status } else { libc::ECONNREFUSED };
+            let reads = Reads {
+                as_initiator: connected.initiator_depth,
+                as_target: connected.responder_resources,
+            };
+            let errno = if event.status < 0 {
+                -event.status
+            } else {
+                libc::ECONNREFUSED
+            };
             let failed = |what| EventKind::Failed(what, io::Error::from_raw_os_error(errno));
             let kind = match event.event {
                 Raw::RDMA_CM_EVENT_ADDR_RESOLVED => EventKind::AddressResolved,
                 Raw::RDMA_CM_EVENT_ROUTE_RESOLVED => EventKind::RouteResolved,
                 Raw::RDMA_CM_EVENT_CONNECT_REQUEST => EventKind::Request {
-                    id: Id { raw: NonNull::new_unchecked(event.id), events: self.clone() },
-                    private_data: NonNull::new(connected.private_data.cast_mut()).map_or(Vec::new(), |data| {
-                        std::slice::from_raw_parts(data.as_ptr().cast(), connected.private_data_len.into()).to_vec()
-                    }),
+                    id: Id {
+                        raw: NonNull::new_unchecked(event.id),
+                        events: self.clone(),
+                    },
+                    private_data: NonNull::new(connected.private_data.cast_mut()).map_or(
+                        Vec::new(),
+                        |data| {
+                            std::slice::from_raw_parts(
+                                data.as_ptr().cast(),
+                                connected.private_data_len.into(),
+                            )
+                            .to_vec()
+                        },
+                    ),
                     reads,
                 },
                 Raw::RDMA_CM_EVENT_CONNECT_RESPONSE => EventKind::Accepted(reads),
@@ -113,9 +133,10 @@ impl Events {
                 Raw::RDMA_CM_EVENT_ROUTE_ERROR => failed("no path to the address was found"),
                 Raw::RDMA_CM_EVENT_UNREACHABLE => failed("the connection request went unanswered"),
                 Raw::RDMA_CM_EVENT_CONNECT_ERROR => failed("the connection could not be completed"),
-                Raw::RDMA_CM_EVENT_DEVICE_REMOVAL => {
-                    EventKind::Failed("the device was removed", io::Error::from_raw_os_error(libc::ENODEV))
-                }
+                Raw::RDMA_CM_EVENT_DEVICE_REMOVAL => EventKind::Failed(
+                    "the device was removed",
+                    io::Error::from_raw_os_error(libc::ENODEV),
+                ),
                 _ => EventKind::Other,
             };
             let tag = id.context as usize;
@@ -152,10 +173,22 @@ pub struct Binding {
 impl Id {
     pub fn new(events: &Arc<Events>, transport: Transport, tag: usize) -> io::Result<Self> {
         use sys::rdma_port_space::{RDMA_PS_TCP, RDMA_PS_UDP};
-        let (mut raw, space) = (null_mut(), if transport == Transport::Ud { RDMA_PS_UDP } else { RDMA_PS_TCP });
+        let (mut raw, space) = (
+            null_mut(),
+            if !transport.is_connected() {
+                RDMA_PS_UDP
+            } else {
+                RDMA_PS_TCP
+            },
+        );
         // SAFETY: the tag is only ever read back as a number.
-        succeeded(unsafe { sys::rdma_create_id(events.0.as_ptr(), &mut raw, tag as *mut c_void, space) })?;
-        Ok(Self { raw: created(raw)?, events: events.clone() })
+        succeeded(unsafe {
+            sys::rdma_create_id(events.0.as_ptr(), &mut raw, tag as *mut c_void, space)
+        })?;
+        Ok(Self {
+            raw: created(raw)?,
+            events: events.clone(),
+        })
     }
 
     /// Moves the id and its waiting events to another channel.
@@ -169,7 +202,9 @@ impl Id {
     fn set_option<Value>(&self, name: i32, mut value: Value) -> io::Result<()> {
         let (pointer, size) = ((&raw mut value).cast(), size_of::<Value>());
         // SAFETY: the value outlives the call.
-        succeeded(unsafe { sys::rdma_set_option(self.raw.as_ptr(), sys::OPTION_ID, name, pointer, size) })
+        succeeded(unsafe {
+            sys::rdma_set_option(self.raw.as_ptr(), sys::OPTION_ID, name, pointer, size)
+        })
     }
 
     /// Must come before the route is resolved.
@@ -185,17 +220,30 @@ impl Id {
         let address = SockAddr::from(address);
         // SAFETY: the address outlives the call, which only reads it.
         unsafe {
-            succeeded(sys::rdma_bind_addr(self.raw.as_ptr(), address.as_ptr().cast_mut().cast()))?;
+            succeeded(sys::rdma_bind_addr(
+                self.raw.as_ptr(),
+                address.as_ptr().cast_mut().cast(),
+            ))?;
             succeeded(sys::rdma_listen(self.raw.as_ptr(), backlog as i32))
         }
     }
 
-    pub fn resolve_address(&self, from: SocketAddr, to: SocketAddr, milliseconds: i32) -> io::Result<()> {
+    pub fn resolve_address(
+        &self,
+        from: SocketAddr,
+        to: SocketAddr,
+        milliseconds: i32,
+    ) -> io::Result<()> {
         let (from, to) = (SockAddr::from(from), SockAddr::from(to));
         let from = from.as_ptr().cast_mut().cast();
         // SAFETY: the addresses outlive the call, which only reads them.
         succeeded(unsafe {
-            sys::rdma_resolve_addr(self.raw.as_ptr(), from, to.as_ptr().cast_mut().cast(), milliseconds)
+            sys::rdma_resolve_addr(
+                self.raw.as_ptr(),
+                from,
+                to.as_ptr().cast_mut().cast(),
+                milliseconds,
+            )
         })
     }
 
@@ -204,7 +252,12 @@ impl Id {
         succeeded(unsafe { sys::rdma_resolve_route(self.raw.as_ptr(), milliseconds) })
     }
 
-    fn parameters(qp: &Qp, reads: Reads, retry_count: u8, private_data: &[u8]) -> sys::rdma_conn_param {
+    fn parameters(
+        qp: &Qp,
+        reads: Reads,
+        retry_count: u8,
+        private_data: &[u8],
+    ) -> sys::rdma_conn_param {
         sys::rdma_conn_param {
             private_data: private_data.as_ptr().cast(),
             private_data_len: private_data.len() as u8,
@@ -218,16 +271,27 @@ impl Id {
         }
     }
 
-    pub fn connect(&self, qp: &Qp, reads: Reads, retry_count: u8, private_data: &[u8]) -> io::Result<()> {
+    pub fn connect(
+        &self,
+        qp: &Qp,
+        reads: Reads,
+        retry_count: u8,
+        private_data: &[u8],
+    ) -> io::Result<()> {
         // SAFETY: the parameters and the private data outlive the call.
         succeeded(unsafe {
-            sys::rdma_connect(self.raw.as_ptr(), &mut Self::parameters(qp, reads, retry_count, private_data))
+            sys::rdma_connect(
+                self.raw.as_ptr(),
+                &mut Self::parameters(qp, reads, retry_count, private_data),
+            )
         })
     }
 
     pub fn accept(&self, qp: &Qp, reads: Reads) -> io::Result<()> {
         // SAFETY: the parameters outlive the call.
-        succeeded(unsafe { sys::rdma_accept(self.raw.as_ptr(), &mut Self::parameters(qp, reads, 7, &[])) })
+        succeeded(unsafe {
+            sys::rdma_accept(self.raw.as_ptr(), &mut Self::parameters(qp, reads, 7, &[]))
+        })
     }
 
     pub fn establish(&self) -> io::Result<()> {
@@ -251,9 +315,17 @@ impl Id {
     }
 
     fn attributes(&self, qp_state: u32) -> io::Result<(sys::ibv_qp_attr, i32)> {
-        let (mut attributes, mut mask) = (sys::ibv_qp_attr { qp_state, ..Zeroed::zeroed() }, 0);
+        let (mut attributes, mut mask) = (
+            sys::ibv_qp_attr {
+                qp_state,
+                ..Zeroed::zeroed()
+            },
+            0,
+        );
         // SAFETY: the call fills both.
-        succeeded(unsafe { sys::rdma_init_qp_attr(self.raw.as_ptr(), &mut attributes, &mut mask) })?;
+        succeeded(unsafe {
+            sys::rdma_init_qp_attr(self.raw.as_ptr(), &mut attributes, &mut mask)
+        })?;
         Ok((attributes, mask))
     }
 
@@ -266,11 +338,9 @@ impl Id {
     pub fn is_iwarp(&self) -> bool {
         // SAFETY: a bound id's context and device live as long as librdmacm does.
         unsafe {
-            self.raw
-                .as_ref()
-                .verbs
-                .as_ref()
-                .is_some_and(|context| (*context.device).transport_type == sys::ibv_transport_type::IBV_TRANSPORT_IWARP)
+            self.raw.as_ref().verbs.as_ref().is_some_and(|context| {
+                (*context.device).transport_type == sys::ibv_transport_type::IBV_TRANSPORT_IWARP
+            })
         }
     }
 
@@ -282,7 +352,10 @@ impl Id {
 
     /// The connection that the two ends have agreed on.
     pub fn connection(&self, reads: Reads) -> io::Result<Connection> {
-        let (receiving, sending) = (self.attributes(State::IBV_QPS_RTR)?.0, self.attributes(State::IBV_QPS_RTS)?.0);
+        let (receiving, sending) = (
+            self.attributes(State::IBV_QPS_RTR)?.0,
+            self.attributes(State::IBV_QPS_RTS)?.0,
+        );
         Ok(Connection {
             address: Address::from_raw(&receiving.ah_attr),
             mtu_bytes: 128 << receiving.path_mtu,
@@ -303,7 +376,12 @@ impl Id {
             let id = self.raw.as_ref();
             let gids = &id.route.addr.addr.ibaddr;
             let device = name_of(id.verbs.as_ref()?.device);
-            Some(Binding { device, port: id.port_num, local_gid: gids.sgid.raw.into(), peer_gid: gids.dgid.raw.into() })
+            Some(Binding {
+                device,
+                port: id.port_num,
+                local_gid: gids.sgid.raw.into(),
+                peer_gid: gids.dgid.raw.into(),
+            })
         }
     }
 
@@ -312,11 +390,17 @@ impl Id {
         // SAFETY: the id is alive, and each union is as large as the storage that is copied out of it.
         unsafe {
             let both = &self.raw.as_ref().route.addr;
-            [both.src_addr_union.src_storage, both.dst_addr_union.dst_storage].map(|stored| {
+            [
+                both.src_addr_union.src_storage,
+                both.dst_addr_union.dst_storage,
+            ]
+            .map(|stored| {
                 let mut storage = SockAddrStorage::zeroed();
                 *storage.view_as::<libc::sockaddr_storage>() = stored;
                 let length = storage.size_of();
-                SockAddr::new(storage, length).as_socket().unwrap_or((IpAddr::from([0; 4]), 0).into())
+                SockAddr::new(storage, length)
+                    .as_socket()
+                    .unwrap_or((IpAddr::from([0; 4]), 0).into())
             })
         }
     }

@@ -25,7 +25,10 @@ impl CompletionChannel {
     pub fn new(context: &Arc<Context>) -> io::Result<Arc<Self>> {
         // SAFETY: the context is open.
         let raw = created(unsafe { sys::ibv_create_comp_channel(context.raw.as_ptr()) })?;
-        let channel = Self { raw, _context: context.clone() };
+        let channel = Self {
+            raw,
+            _context: context.clone(),
+        };
         rustix::io::ioctl_fionbio(channel.fd(), true)?;
         Ok(Arc::new(channel))
     }
@@ -121,7 +124,12 @@ impl Cq {
             Some(raw) => (raw, Polling::Extended),
             None => create_plain(&pd.context, spec)?,
         };
-        let mut cq = Self { raw, polling, pd: pd.clone(), _channel: spec.channel.clone() };
+        let mut cq = Self {
+            raw,
+            polling,
+            pd: pd.clone(),
+            _channel: spec.channel.clone(),
+        };
         if spec.kind == CqKind::Direct {
             cq.polling = Polling::Direct(Mutex::new(mlx5::CqRing::of(&cq)?));
         }
@@ -129,7 +137,10 @@ impl Cq {
     }
 
     pub fn is_extended(&self) -> bool {
-        matches!(self.polling, Polling::Extended | Polling::ExtendedOneAtATime)
+        matches!(
+            self.polling,
+            Polling::Extended | Polling::ExtendedOneAtATime
+        )
     }
 
     /// Present when the direct path polls it.
@@ -151,12 +162,17 @@ impl Cq {
     /// # Safety
     /// The caller holds the PD's `QueueGuard`.
     #[inline(always)]
-    pub(super) unsafe fn poll_guarded<'a>(&self, into: &'a mut WcArray) -> Option<&'a [sys::ibv_wc]> {
+    pub(super) unsafe fn poll_guarded<'a>(
+        &self,
+        into: &'a mut WcArray,
+    ) -> Option<&'a [sys::ibv_wc]> {
         let room = &mut into.0[..];
         // SAFETY: the caller holds the guard, and each call writes at most the entries given.
         let count = unsafe {
             match self.polling {
-                Polling::Plain(poll_cq) => poll_cq(self.raw.as_ptr(), room.len() as i32, room.as_mut_ptr()),
+                Polling::Plain(poll_cq) => {
+                    poll_cq(self.raw.as_ptr(), room.len() as i32, room.as_mut_ptr())
+                }
                 _ => self.poll_extended(room),
             }
         };
@@ -198,7 +214,9 @@ impl Drop for Cq {
 
 impl CqSpec {
     fn raw_channel(&self) -> *mut sys::ibv_comp_channel {
-        self.channel.as_ref().map_or(null_mut(), |channel| channel.raw.as_ptr())
+        self.channel
+            .as_ref()
+            .map_or(null_mut(), |channel| channel.raw.as_ptr())
     }
 }
 
@@ -207,7 +225,13 @@ fn create_plain(context: &Context, spec: &CqSpec) -> io::Result<(NonNull<sys::ib
     // SAFETY: the context is open, and the channel, if any, is alive.
     unsafe {
         let poll_cq = (*context).ops.poll_cq.ok_or(io::ErrorKind::Unsupported)?;
-        let raw = sys::ibv_create_cq(context, spec.entries as i32, null_mut(), spec.raw_channel(), spec.vector as i32);
+        let raw = sys::ibv_create_cq(
+            context,
+            spec.entries as i32,
+            null_mut(),
+            spec.raw_channel(),
+            spec.vector as i32,
+        );
         Ok((created(raw)?, Polling::Plain(poll_cq)))
     }
 }
@@ -261,7 +285,9 @@ unsafe fn poll_batch(cq: *mut sys::ibv_cq_ex, room: &mut [sys::ibv_wc]) -> i32 {
     let Range { start, end } = room.as_mut_ptr_range();
     // SAFETY: `next` stays inside `room`, and fields are read between a successful start and its end.
     unsafe {
-        let Some(next_poll) = (*cq).next_poll else { return -1 };
+        let Some(next_poll) = (*cq).next_poll else {
+            return -1;
+        };
         match sys::ibv_start_poll(cq, &mut sys::ibv_poll_cq_attr { comp_mask: 0 }) {
             0 => {}
             libc::ENOENT => return 0,
@@ -286,6 +312,10 @@ unsafe fn poll_batch(cq: *mut sys::ibv_cq_ex, room: &mut [sys::ibv_wc]) -> i32 {
             }
         };
         sys::ibv_end_poll(cq);
-        if errno == libc::ENOENT { next.offset_from(start) as i32 } else { -1 }
+        if errno == libc::ENOENT {
+            next.offset_from(start) as i32
+        } else {
+            -1
+        }
     }
 }

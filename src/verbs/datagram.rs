@@ -22,6 +22,8 @@ impl Qp {
         wr.wr.ud = to.to_raw();
         let _guard = self.spec().pd.guard_queues();
         // SAFETY: the provider copies the request, which points at no memory but the borrowed address handle.
-        succeeded(unsafe { sys::ibv_post_send(self.raw.as_ptr(), &mut wr, &mut std::ptr::null_mut()) })
+        succeeded(unsafe {
+            sys::ibv_post_send(self.raw.as_ptr(), &mut wr, &mut std::ptr::null_mut())
+        })
     }
 }

@@ -8,9 +8,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::{created, succeeded, words};
-use crate::host::{Gid, Limits, Port, PortState};
-use crate::report::{GidType, LinkLayer};
-use crate::spec::{Transport, Verb};
+use crate::model::port::{Gid, Limits, Port, PortState};
+use crate::model::report::{GidType, LinkLayer};
+use crate::model::spec::{Transport, Verb};
 use crate::sys::{self, Zeroed, extended};
 
 pub struct Context {
@@ -33,8 +33,13 @@ pub fn devices(wanted: impl Fn(&str) -> bool) -> Vec<(String, io::Result<Arc<Con
         if list.is_null() {
             return Vec::new();
         }
-        let named = std::slice::from_raw_parts(list, count as usize).iter().map(|&device| (name_of(device), device));
-        let opened = named.filter(|(name, _)| wanted(name)).map(|(name, device)| (name, open(device))).collect();
+        let named = std::slice::from_raw_parts(list, count as usize)
+            .iter()
+            .map(|&device| (name_of(device), device));
+        let opened = named
+            .filter(|(name, _)| wanted(name))
+            .map(|(name, device)| (name, open(device)))
+            .collect();
         sys::ibv_free_device_list(list);
         opened
     }
@@ -44,7 +49,9 @@ pub fn devices(wanted: impl Fn(&str) -> bool) -> Vec<(String, io::Result<Arc<Con
 /// `device` is valid.
 pub(super) unsafe fn name_of(device: *mut sys::ibv_device) -> String {
     // SAFETY: the name is a terminated string inside the device.
-    unsafe { CStr::from_ptr((*device).name.as_ptr()) }.to_string_lossy().into_owned()
+    unsafe { CStr::from_ptr((*device).name.as_ptr()) }
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// # Safety
@@ -53,7 +60,11 @@ unsafe fn open(device: *mut sys::ibv_device) -> io::Result<Arc<Context>> {
     // SAFETY: the caller's promise; `Context` closes what is opened.
     unsafe {
         let raw = created(sys::ibv_open_device(device))?;
-        let mut context = Context { raw, name: name_of(device), attributes: Zeroed::zeroed() };
+        let mut context = Context {
+            raw,
+            name: name_of(device),
+            attributes: Zeroed::zeroed(),
+        };
         succeeded(sys::ibv_query_device(raw.as_ptr(), &mut context.attributes))?;
         rustix::io::ioctl_fionbio(context.event_fd(), true)?;
         Ok(Arc::new(context))
@@ -62,7 +73,9 @@ unsafe fn open(device: *mut sys::ibv_device) -> io::Result<Arc<Context>> {
 
 impl Context {
     pub fn open(name: &str) -> io::Result<Arc<Self>> {
-        devices(|found| found == name).pop().map_or(Err(io::ErrorKind::NotFound.into()), |(_, context)| context)
+        devices(|found| found == name)
+            .pop()
+            .map_or(Err(io::ErrorKind::NotFound.into()), |(_, context)| context)
     }
 
     pub fn port_numbers(&self) -> std::ops::RangeInclusive<u8> {
@@ -79,12 +92,22 @@ impl Context {
                 Some(query) => query(context, number, out.cast(), size_of_val(&answer)),
                 None => sys::ibv_query_port(context, number, out.cast()),
             })?;
-            let iwarp = (*(*context).device).transport_type == sys::ibv_transport_type::IBV_TRANSPORT_IWARP;
-            (&*answer.known, answer.words[sys::ACTIVE_SPEED_EX_WORD], iwarp)
+            let iwarp =
+                (*(*context).device).transport_type == sys::ibv_transport_type::IBV_TRANSPORT_IWARP;
+            (
+                &*answer.known,
+                answer.words[sys::ACTIVE_SPEED_EX_WORD],
+                iwarp,
+            )
         };
         let ethernet = port.link_layer == sys::LINK_LAYER_ETHERNET;
         let indexes = (0..=u8::MAX).take(port.gid_tbl_len as usize);
-        let firmware = self.attributes.fw_ver.iter().take_while(|&&byte| byte != 0).map(|&byte| byte as u8 as char);
+        let firmware = self
+            .attributes
+            .fw_ver
+            .iter()
+            .take_while(|&&byte| byte != 0)
+            .map(|&byte| byte as u8 as char);
         Ok(Port {
             device: self.name.clone(),
             number,
@@ -95,7 +118,11 @@ impl Context {
                 _ => PortState::Down,
             },
             physical_state: port.phys_state,
-            link_layer: if ethernet { LinkLayer::Ethernet } else { LinkLayer::Infiniband },
+            link_layer: if ethernet {
+                LinkLayer::Ethernet
+            } else {
+                LinkLayer::Infiniband
+            },
             iwarp,
             lid: port.lid,
             sm_lid: port.sm_lid,
@@ -103,12 +130,18 @@ impl Context {
             active_mtu_bytes: 128 << port.active_mtu,
             max_mtu_bytes: 128 << port.max_mtu,
             active_width: port.active_width,
-            active_speed: if speed_ex == 0 { port.active_speed.into() } else { speed_ex },
+            active_speed: if speed_ex == 0 {
+                port.active_speed.into()
+            } else {
+                speed_ex
+            },
             firmware: firmware.collect(),
             node_guid: u64::from_be(self.attributes.node_guid),
             netdev: None,
             addresses: Vec::new(),
-            gids: indexes.filter_map(|index| self.gid(number, index, &netdev_of)).collect(),
+            gids: indexes
+                .filter_map(|index| self.gid(number, index, &netdev_of))
+                .collect(),
             limits: self.limits(port),
         })
     }
@@ -118,8 +151,15 @@ impl Context {
         // SAFETY: the call fills `entry`, whose GID is sixteen bytes under either view.
         let value = unsafe {
             let size = size_of_val(&entry);
-            succeeded(sys::_ibv_query_gid_ex(self.raw.as_ptr(), port.into(), index.into(), &mut entry, 0, size))
-                .ok()?;
+            succeeded(sys::_ibv_query_gid_ex(
+                self.raw.as_ptr(),
+                port.into(),
+                index.into(),
+                &mut entry,
+                0,
+                size,
+            ))
+            .ok()?;
             Ipv6Addr::from(entry.gid.raw)
         };
         let kind = match entry.gid_type {
@@ -128,8 +168,14 @@ impl Context {
             _ => GidType::Infiniband,
         };
         // An unused InfiniBand entry keeps the subnet prefix.
-        let empty = value.is_unspecified() || (kind == GidType::Infiniband && index > 0 && value.to_bits() as u64 == 0);
-        (!empty).then(|| Gid { index, value, kind, netdev: netdev_of(entry.ndev_ifindex) })
+        let empty = value.is_unspecified()
+            || (kind == GidType::Infiniband && index > 0 && value.to_bits() as u64 == 0);
+        (!empty).then(|| Gid {
+            index,
+            value,
+            kind,
+            netdev: netdev_of(entry.ndev_ifindex),
+        })
     }
 
     fn limits(&self, port: &sys::ibv_port_attr) -> Limits {
@@ -157,7 +203,12 @@ impl Context {
         // SAFETY: the call fills at most the size given. On failure the capabilities stay zero.
         unsafe {
             if let Some(query) = extended!(self.raw.as_ptr(), query_device_ex) {
-                query(self.raw.as_ptr(), std::ptr::null(), &mut all, size_of::<sys::ibv_device_attr_ex>());
+                query(
+                    self.raw.as_ptr(),
+                    std::ptr::null(),
+                    &mut all,
+                    size_of::<sys::ibv_device_attr_ex>(),
+                );
             }
         }
         let caps = &all.odp_caps.per_transport_caps;
@@ -217,7 +268,10 @@ impl Context {
             kind: u32,
         }
         loop {
-            let mut event = Event { element: [0; 2], kind: 0 };
+            let mut event = Event {
+                element: [0; 2],
+                kind: 0,
+            };
             // SAFETY: `Event` has the C struct's size and layout, and each event read is acknowledged once.
             unsafe {
                 if sys::ibv_get_async_event(self.raw.as_ptr(), (&raw mut event).cast()) != 0 {
@@ -225,8 +279,8 @@ impl Context {
                 }
                 sys::ibv_ack_async_event((&raw mut event).cast());
             }
-            let elsewhere =
-                event.kind == sys::ibv_event_type::IBV_EVENT_PORT_ERR as u32 && event.element[0] != i32::from(port);
+            let elsewhere = event.kind == sys::ibv_event_type::IBV_EVENT_PORT_ERR as u32
+                && event.element[0] != i32::from(port);
             if let Some(fault) = words::device_fault(event.kind).filter(|_| !elsewhere) {
                 return Some(fault);
             }

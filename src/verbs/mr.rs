@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{Pd, created};
 use crate::memory::{Allocation, Buffer};
-use crate::spec::Verb;
+use crate::model::spec::Verb;
 use crate::sys::{self, ibv_access_flags as Flags};
 
 /// Who may do what to a region. The local adapter may always write.
@@ -56,7 +56,12 @@ unsafe impl Send for Mr {}
 unsafe impl Sync for Mr {}
 
 impl Mr {
-    pub fn new(pd: &Arc<Pd>, buffer: &Buffer, range: Range<usize>, access: Access) -> io::Result<Arc<Self>> {
+    pub fn new(
+        pd: &Arc<Pd>,
+        buffer: &Buffer,
+        range: Range<usize>,
+        access: Access,
+    ) -> io::Result<Arc<Self>> {
         assert!(range.start <= range.end && range.end <= buffer.bytes());
         if buffer.dmabuf().is_some() && !pd.context.is_extended() {
             return Err(io::ErrorKind::Unsupported.into());
@@ -69,16 +74,32 @@ impl Mr {
         let raw = created(unsafe {
             let pd = pd.raw.as_ptr();
             match buffer.dmabuf() {
-                Some(fd) => sys::ibv_reg_dmabuf_mr(pd, offset, range.len(), address, fd.as_raw_fd(), flags as i32),
+                Some(fd) => sys::ibv_reg_dmabuf_mr(
+                    pd,
+                    offset,
+                    range.len(),
+                    address,
+                    fd.as_raw_fd(),
+                    flags as i32,
+                ),
                 None => sys::ibv_reg_mr_iova2(pd, address as *mut _, range.len(), address, flags),
             }
         })?;
-        Ok(Arc::new(Self { raw, range, allocation, _pd: pd.clone() }))
+        Ok(Arc::new(Self {
+            raw,
+            range,
+            allocation,
+            _pd: pd.clone(),
+        }))
     }
 
     /// `range` counts from the start of the buffer.
     pub fn slice(self: &Arc<Self>, range: Range<usize>) -> MrSlice {
-        assert!(self.range.start <= range.start && range.start <= range.end && range.end <= self.range.end);
+        assert!(
+            self.range.start <= range.start
+                && range.start <= range.end
+                && range.end <= self.range.end
+        );
         // SAFETY: the region is registered.
         let keys = unsafe { self.raw.as_ref() };
         MrSlice {
@@ -118,6 +139,8 @@ impl MrSlice {
 
     /// Whether the CPU can copy these bytes, as it must for inline data and for data in a CQE.
     pub(super) fn is_host_memory(&self) -> bool {
-        self.mr.as_ref().is_some_and(|mr| mr.allocation.gpu().is_none())
+        self.mr
+            .as_ref()
+            .is_some_and(|mr| mr.allocation.gpu().is_none())
     }
 }

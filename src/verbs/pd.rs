@@ -50,7 +50,12 @@ impl Pd {
     fn allocate(context: &Arc<Context>) -> io::Result<Self> {
         // SAFETY: the context is open.
         let raw = created(unsafe { sys::ibv_alloc_pd(context.raw.as_ptr()) })?;
-        Ok(Self { context: context.clone(), raw, thread_domain: None, queue_lock: ReentrantMutex::new(()) })
+        Ok(Self {
+            context: context.clone(),
+            raw,
+            thread_domain: None,
+            queue_lock: ReentrantMutex::new(()),
+        })
     }
 
     fn allocate_thread_domain(&self) -> Option<ThreadDomain> {
@@ -61,9 +66,15 @@ impl Pd {
             let dealloc_td = extended!(context, dealloc_td)?;
             let alloc_parent_domain = extended!(context, alloc_parent_domain)?;
 
-            let raw = NonNull::new(alloc_td(context, &mut sys::ibv_td_init_attr { comp_mask: 0 }))?;
-            let mut attributes =
-                sys::ibv_parent_domain_init_attr { pd: self.raw.as_ptr(), td: raw.as_ptr(), ..Zeroed::zeroed() };
+            let raw = NonNull::new(alloc_td(
+                context,
+                &mut sys::ibv_td_init_attr { comp_mask: 0 },
+            ))?;
+            let mut attributes = sys::ibv_parent_domain_init_attr {
+                pd: self.raw.as_ptr(),
+                td: raw.as_ptr(),
+                ..Zeroed::zeroed()
+            };
             let Some(parent) = NonNull::new(alloc_parent_domain(context, &mut attributes)) else {
                 dealloc_td(raw.as_ptr());
                 return None;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::post::Opcode;
 use super::{Cq, MrSlice, Pd, Srq, created, mlx5, succeeded};
-use crate::spec::{PostingMethod, Transport};
+use crate::model::spec::{PostingMethod, Transport};
 use crate::sys::{self, Zeroed, extended};
 
 /// What a QP is made from and with. The QP keeps all of it alive, its memory included.
@@ -68,7 +68,11 @@ impl QpSpec {
             srq: self.srq.as_ref().map_or(null_mut(), |srq| srq.raw.as_ptr()),
             cap: sys::ibv_qp_cap {
                 max_send_wr: self.send_depth,
-                max_recv_wr: if has_own_receive_queue { self.recv_depth } else { 0 },
+                max_recv_wr: if has_own_receive_queue {
+                    self.recv_depth
+                } else {
+                    0
+                },
                 max_send_sge: 1,
                 max_recv_sge: has_own_receive_queue.into(),
                 max_inline_data: self.inline_bytes,
@@ -106,18 +110,28 @@ impl Qp {
         // SAFETY: the attributes outlive the calls, and the extended ones begin with the plain ones.
         let raw = created(unsafe {
             match spec.method {
-                PostingMethod::Send => sys::ibv_create_qp(attributes.pd, (&raw mut attributes).cast()),
+                PostingMethod::Send => {
+                    sys::ibv_create_qp(attributes.pd, (&raw mut attributes).cast())
+                }
                 // Naming the opcode also lets mlx5 size the send queue for that opcode alone.
                 PostingMethod::Wr | PostingMethod::Direct => {
                     use sys::ibv_qp_init_attr_mask as Mask;
-                    attributes.comp_mask = (Mask::IBV_QP_INIT_ATTR_PD | Mask::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).0;
+                    attributes.comp_mask =
+                        (Mask::IBV_QP_INIT_ATTR_PD | Mask::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).0;
                     attributes.send_ops_flags = 1 << spec.opcode.to_raw();
-                    let create_qp_ex = extended!(context, create_qp_ex).ok_or(io::ErrorKind::Unsupported)?;
+                    let create_qp_ex =
+                        extended!(context, create_qp_ex).ok_or(io::ErrorKind::Unsupported)?;
                     create_qp_ex(context, &mut attributes)
                 }
             }
         })?;
-        let mut qp = Self { raw, spec, psn: fastrand::u32(..1 << 24), rings: None, group: None };
+        let mut qp = Self {
+            raw,
+            spec,
+            psn: fastrand::u32(..1 << 24),
+            rings: None,
+            group: None,
+        };
         if attributes.cap.max_inline_data < qp.spec.inline_bytes {
             return Err(io::ErrorKind::InvalidInput.into());
         }
@@ -135,7 +149,12 @@ impl Qp {
     /// Makes a QP with as much of the inline size as the device grants, which its spec then tells.
     /// Verbs have no query for that limit, so it is found by bisection.
     pub fn with_most_inline(spec: QpSpec) -> io::Result<Self> {
-        let attempt = |inline_bytes| Self::new(QpSpec { inline_bytes, ..spec.clone() });
+        let attempt = |inline_bytes| {
+            Self::new(QpSpec {
+                inline_bytes,
+                ..spec.clone()
+            })
+        };
         if let Ok(qp) = attempt(spec.inline_bytes) {
             return Ok(qp);
         }
@@ -162,7 +181,9 @@ impl Qp {
 
     /// Receives what is sent to a multicast group, until the QP is destroyed.
     pub fn attach(&mut self, group: Ipv6Addr, lid: u16) -> io::Result<()> {
-        let gid = sys::ibv_gid { raw: group.octets() };
+        let gid = sys::ibv_gid {
+            raw: group.octets(),
+        };
         // SAFETY: the GID outlives the call.
         succeeded(unsafe { sys::ibv_attach_mcast(self.raw.as_ptr(), &gid, lid) })?;
         self.group = Some((group, lid));
@@ -177,7 +198,13 @@ impl Drop for Qp {
         // SAFETY: it was created once. A QP that is still attached cannot be destroyed.
         unsafe {
             if let Some((group, lid)) = self.group {
-                sys::ibv_detach_mcast(self.raw.as_ptr(), &sys::ibv_gid { raw: group.octets() }, lid);
+                sys::ibv_detach_mcast(
+                    self.raw.as_ptr(),
+                    &sys::ibv_gid {
+                        raw: group.octets(),
+                    },
+                    lid,
+                );
             }
             sys::ibv_destroy_qp(self.raw.as_ptr());
         }

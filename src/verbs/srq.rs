@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{MrSlice, Pd, created, mlx5};
-use crate::spec::PostingMethod;
+use crate::model::spec::PostingMethod;
 use crate::sys::{self, Zeroed};
 
 pub struct Srq {
@@ -25,12 +25,29 @@ unsafe impl Send for Srq {}
 unsafe impl Sync for Srq {}
 
 impl Srq {
-    pub fn new(pd: &Arc<Pd>, depth: u32, incoming: MrSlice, method: PostingMethod) -> io::Result<Arc<Self>> {
-        let attr = sys::ibv_srq_attr { max_wr: depth, max_sge: 1, srq_limit: 0 };
-        let mut attributes = sys::ibv_srq_init_attr { attr, ..Zeroed::zeroed() };
+    pub fn new(
+        pd: &Arc<Pd>,
+        depth: u32,
+        incoming: MrSlice,
+        method: PostingMethod,
+    ) -> io::Result<Arc<Self>> {
+        let attr = sys::ibv_srq_attr {
+            max_wr: depth,
+            max_sge: 1,
+            srq_limit: 0,
+        };
+        let mut attributes = sys::ibv_srq_init_attr {
+            attr,
+            ..Zeroed::zeroed()
+        };
         // SAFETY: the attributes outlive the call.
         let raw = created(unsafe { sys::ibv_create_srq(pd.for_queues(), &mut attributes) })?;
-        let mut srq = Self { raw, incoming, ring: None, pd: pd.clone() };
+        let mut srq = Self {
+            raw,
+            incoming,
+            ring: None,
+            pd: pd.clone(),
+        };
         if method == PostingMethod::Direct {
             srq.ring = Some(Mutex::new(mlx5::RecvRing::of_srq(&srq)?));
         }

@@ -4,7 +4,7 @@ use std::io;
 
 use super::mr::remote_access;
 use super::{Address, Qp, succeeded};
-use crate::spec::{Transport, Verb};
+use crate::model::spec::Verb;
 use crate::sys::{self, Zeroed, ibv_qp_attr_mask as Mask, ibv_qp_state as State};
 
 /// 10 µs: a sender that finds no receive tries again at once, so a starved receiver costs little.
@@ -32,7 +32,13 @@ impl Qp {
     }
 
     /// Readies the QP for receives. The peer may aim `remote` at it, and nothing else.
-    pub fn initialize(&self, port: u8, pkey_index: u16, qkey: u32, remote: Option<Verb>) -> io::Result<()> {
+    pub fn initialize(
+        &self,
+        port: u8,
+        pkey_index: u16,
+        qkey: u32,
+        remote: Option<Verb>,
+    ) -> io::Result<()> {
         let attributes = sys::ibv_qp_attr {
             qp_state: State::IBV_QPS_INIT,
             port_num: port,
@@ -41,8 +47,15 @@ impl Qp {
             qp_access_flags: remote_access(remote),
             ..Zeroed::zeroed()
         };
-        let own = if self.spec().transport == Transport::Ud { Mask::IBV_QP_QKEY } else { Mask::IBV_QP_ACCESS_FLAGS };
-        self.modify(attributes, Mask::IBV_QP_STATE | Mask::IBV_QP_PORT | Mask::IBV_QP_PKEY_INDEX | own)
+        let own = if !self.spec().transport.is_connected() {
+            Mask::IBV_QP_QKEY
+        } else {
+            Mask::IBV_QP_ACCESS_FLAGS
+        };
+        self.modify(
+            attributes,
+            Mask::IBV_QP_STATE | Mask::IBV_QP_PORT | Mask::IBV_QP_PKEY_INDEX | own,
+        )
     }
 
     pub fn connect(&self, to: &Connection) -> io::Result<()> {
@@ -61,11 +74,15 @@ impl Qp {
             retry_cnt: to.retry_count,
             ..Zeroed::zeroed()
         };
-        let (mut receiving, mut sending) = (Mask::IBV_QP_STATE, Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN);
-        if self.spec().transport != Transport::Ud {
-            receiving |= Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
+        let (mut receiving, mut sending) =
+            (Mask::IBV_QP_STATE, Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN);
+        if self.spec().transport.is_connected() {
+            receiving |= Mask::IBV_QP_AV
+                | Mask::IBV_QP_PATH_MTU
+                | Mask::IBV_QP_DEST_QPN
+                | Mask::IBV_QP_RQ_PSN;
         }
-        if self.spec().transport == Transport::Rc {
+        if self.spec().transport.is_reliable() {
             receiving |= Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
             sending |= Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
             sending |= Mask::IBV_QP_MAX_QP_RD_ATOMIC;
@@ -76,12 +93,23 @@ impl Qp {
 
     /// The address and MTU that the device holds for a connected QP.
     pub fn path(&self) -> io::Result<(Address, u32)> {
-        let (mut attributes, mut unused) = (sys::ibv_qp_attr::zeroed(), sys::ibv_qp_init_attr::zeroed());
+        let (mut attributes, mut unused) =
+            (sys::ibv_qp_attr::zeroed(), sys::ibv_qp_init_attr::zeroed());
         let mask = Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_PORT;
         // SAFETY: the call fills both structs.
-        succeeded(unsafe { sys::ibv_query_qp(self.raw.as_ptr(), &mut attributes, mask.0 as i32, &mut unused) })?;
+        succeeded(unsafe {
+            sys::ibv_query_qp(
+                self.raw.as_ptr(),
+                &mut attributes,
+                mask.0 as i32,
+                &mut unused,
+            )
+        })?;
         Ok((
-            Address { port: attributes.port_num, ..Address::from_raw(&attributes.ah_attr) },
+            Address {
+                port: attributes.port_num,
+                ..Address::from_raw(&attributes.ah_attr)
+            },
             128 << attributes.path_mtu,
         ))
     }

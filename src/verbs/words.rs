@@ -1,6 +1,7 @@
 //! Completion statuses and device events as causes, each with the next step.
 
-use crate::sys::{ibv_event_type as Event, ibv_wc_status::*};
+use crate::sys::ibv_event_type as Event;
+use crate::sys::ibv_wc_status::*;
 
 /// Whether the status means that the peer never answered.
 pub fn is_unanswered(status: u32) -> bool {
@@ -12,21 +13,33 @@ pub fn completion(status: u32) -> &'static str {
         IBV_WC_LOC_LEN_ERR => {
             "a message was longer than its receive buffer or the port allows; use one -s on both ends"
         }
-        IBV_WC_LOC_QP_OP_ERR => "the adapter rejected a request as invalid for its QP; try --use_old_post_send or -I 0",
+        IBV_WC_LOC_QP_OP_ERR => {
+            "the adapter rejected a request as invalid for its QP; try --use_old_post_send or -I 0"
+        }
         IBV_WC_LOC_PROT_ERR | IBV_WC_LOC_ACCESS_ERR => {
             "the adapter could not reach the local buffer; check the IOMMU and, for GPU memory, PCIe ACS"
         }
         IBV_WC_WR_FLUSH_ERR => {
             "the QP was shut down after an earlier error or by the peer; see the peer's output and dmesg"
         }
-        IBV_WC_BAD_RESP_ERR => "the peer's answer did not fit the request; check that both ends use one MTU (-m)",
+        IBV_WC_BAD_RESP_ERR => {
+            "the peer's answer did not fit the request; check that both ends use one MTU (-m)"
+        }
         IBV_WC_REM_INV_REQ_ERR => {
             "the peer rejected a request as invalid; check that both ends agree on the test, -s, -m and -o"
         }
-        IBV_WC_REM_ACCESS_ERR => "the peer refused access to its buffer; check that both ends run one test with one -s",
-        IBV_WC_REM_OP_ERR | IBV_WC_REM_ABORT_ERR => "the peer's adapter could not complete a request; see dmesg there",
-        IBV_WC_RETRY_EXC_ERR | IBV_WC_RESP_TIMEOUT_ERR => "the retries ran out with no acknowledgement",
-        IBV_WC_RNR_RETRY_EXC_ERR => "the peer had no receive posted for too long; raise -r or add --flow-control",
+        IBV_WC_REM_ACCESS_ERR => {
+            "the peer refused access to its buffer; check that both ends run one test with one -s"
+        }
+        IBV_WC_REM_OP_ERR | IBV_WC_REM_ABORT_ERR => {
+            "the peer's adapter could not complete a request; see dmesg there"
+        }
+        IBV_WC_RETRY_EXC_ERR | IBV_WC_RESP_TIMEOUT_ERR => {
+            "the retries ran out with no acknowledgement"
+        }
+        IBV_WC_RNR_RETRY_EXC_ERR => {
+            "the peer had no receive posted for too long; raise -r or add --flow-control"
+        }
         IBV_WC_FATAL_ERR => "the adapter had a fatal error; see dmesg",
         _ => "the adapter reported an error; see dmesg",
     }
@@ -35,16 +48,31 @@ pub fn completion(status: u32) -> &'static str {
 /// None for an event that does not end a run.
 pub fn device_fault(event: u32) -> Option<&'static str> {
     [
-        (Event::IBV_EVENT_CQ_ERR, "a completion queue overran or failed; see dmesg"),
+        (
+            Event::IBV_EVENT_CQ_ERR,
+            "a completion queue overran or failed; see dmesg",
+        ),
         (Event::IBV_EVENT_QP_FATAL, "a QP failed; see dmesg"),
         (
             Event::IBV_EVENT_QP_REQ_ERR,
             "the peer sent an invalid request; check that both ends run one test with one MTU",
         ),
-        (Event::IBV_EVENT_QP_ACCESS_ERR, "the peer reached outside its buffer; check that both ends use one -s"),
-        (Event::IBV_EVENT_DEVICE_FATAL, "the device failed or was removed; see dmesg"),
-        (Event::IBV_EVENT_PORT_ERR, "the port went down; check the cable and the switch, then run `rdmabench doctor`"),
-        (Event::IBV_EVENT_SRQ_ERR, "the shared receive queue failed; see dmesg"),
+        (
+            Event::IBV_EVENT_QP_ACCESS_ERR,
+            "the peer reached outside its buffer; check that both ends use one -s",
+        ),
+        (
+            Event::IBV_EVENT_DEVICE_FATAL,
+            "the device failed or was removed; see dmesg",
+        ),
+        (
+            Event::IBV_EVENT_PORT_ERR,
+            "the port went down; check the cable and the switch, then run `rdmabench doctor`",
+        ),
+        (
+            Event::IBV_EVENT_SRQ_ERR,
+            "the shared receive queue failed; see dmesg",
+        ),
     ]
     .into_iter()
     .find_map(|(kind, words)| (kind as u32 == event).then_some(words))

@@ -53,9 +53,21 @@ impl Job {
         signaller: impl Fn(u32, &str) -> Command + Send + Sync + 'static,
     ) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        command.stdin(Stdio::null()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
-        let child = command.spawn().unwrap_or_else(|cause| panic!("cannot start {line}: {cause}"));
-        Self { line: line.into(), child, stdout, stderr, signaller: Box::new(signaller), report: None }
+        command
+            .stdin(Stdio::null())
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap());
+        let child = command
+            .spawn()
+            .unwrap_or_else(|cause| panic!("cannot start {line}: {cause}"));
+        Self {
+            line: line.into(),
+            child,
+            stdout,
+            stderr,
+            signaller: Box::new(signaller),
+            report: None,
+        }
     }
 
     /// Names the JSON file that becomes [`Finished::report`].
@@ -92,10 +104,15 @@ impl Job {
         let found = poll(DEADLINE_SECONDS, || {
             let running = self.is_running();
             let printed = format!("{}\n{}", self.stdout(), self.stderr());
-            let line = printed.lines().find(|line| line.contains(text)).map(String::from);
+            let line = printed
+                .lines()
+                .find(|line| line.contains(text))
+                .map(String::from);
             (line.is_some() || !running).then_some(line)
         });
-        let Some(Some(line)) = found else { panic!("never printed {text:?}: {self:?}") };
+        let Some(Some(line)) = found else {
+            panic!("never printed {text:?}: {self:?}")
+        };
         line
     }
 
@@ -110,11 +127,22 @@ impl Job {
             panic!("still running after {seconds} s: {self:?}")
         };
         let report = match self.report.as_ref().map(std::fs::read) {
-            Some(Ok(bytes)) => serde_json::from_slice(&bytes).unwrap_or_else(|cause| panic!("{cause}: {self:?}")),
+            Some(Ok(bytes)) => {
+                serde_json::from_slice(&bytes).unwrap_or_else(|cause| panic!("{cause}: {self:?}"))
+            }
             _ => Value::Null,
         };
-        let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap();
-        Finished { line: self.line.clone(), code, stdout: self.stdout(), stderr: self.stderr(), report }
+        let code = status
+            .code()
+            .or(status.signal().map(|signal| 128 + signal))
+            .unwrap();
+        Finished {
+            line: self.line.clone(),
+            code,
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+            report,
+        }
     }
 }
 
@@ -168,14 +196,21 @@ impl Finished {
     /// Expects `text` on stdout or stderr.
     #[track_caller]
     pub fn says(&self, text: &str) -> &Self {
-        assert!(self.stdout.contains(text) || self.stderr.contains(text), "expected {text:?}: {self:?}");
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "expected {text:?}: {self:?}"
+        );
         self
     }
 }
 
 impl fmt::Debug for Finished {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "\n$ {}\n{}{}[exit {}]\n", self.line, self.stdout, self.stderr, self.code)
+        write!(
+            out,
+            "\n$ {}\n{}{}[exit {}]\n",
+            self.line, self.stdout, self.stderr, self.code
+        )
     }
 }
 
@@ -194,14 +229,20 @@ impl Pair<Job> {
         if client.code != 0 && poll(15, || (!server.is_running()).then_some(())).is_none() {
             server.signal("TERM");
         }
-        Pair { server: server.wait(), client }
+        Pair {
+            server: server.wait(),
+            client,
+        }
     }
 }
 
 impl Pair {
     #[track_caller]
     pub fn ok(self) -> Self {
-        assert!(self.server.code == 0 && self.client.code == 0, "expected both ends to succeed: {self:?}");
+        assert!(
+            self.server.code == 0 && self.client.code == 0,
+            "expected both ends to succeed: {self:?}"
+        );
         self
     }
 }

@@ -42,8 +42,13 @@ impl Lab {
             panic!("the lab did not start: {}", holder.wait().unwrap())
         };
         let files = tempfile::tempdir_in(format!("{folder}/io")).unwrap();
-        std::fs::set_permissions(&files, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
-        Self { holder, folder, files }
+        std::fs::set_permissions(&files, std::os::unix::fs::PermissionsExt::from_mode(0o777))
+            .unwrap();
+        Self {
+            holder,
+            folder,
+            files,
+        }
     }
 
     /// A path in this test's own folder, the same here and on every host, and writable by all of them.
@@ -57,9 +62,11 @@ impl Lab {
         let folder = self.folder.clone();
         let mut command = lab_command(&folder, &[host, line]);
         command.env("LAB_JOB", &name).current_dir(&self.files);
-        Job::start(&format!("[{host}] {line}"), &mut command, move |_, signal| {
-            lab_command(&folder, &["signal", &name, signal])
-        })
+        Job::start(
+            &format!("[{host}] {line}"),
+            &mut command,
+            move |_, signal| lab_command(&folder, &["signal", &name, signal]),
+        )
     }
 
     #[track_caller]
@@ -81,12 +88,16 @@ impl Lab {
     /// Starts `LINE --json FILE`.
     pub fn spawn_reporting(&self, host: &str, line: &str) -> Job {
         let report = self.file(&format!("{host}-{}.json", unique_word()));
-        self.spawn(host, &format!("{line} --json {}", quoted(&report))).with_report(report)
+        self.spawn(host, &format!("{line} --json {}", quoted(&report)))
+            .with_report(report)
     }
 
     /// The server on b and the client on a. The client's arguments name the server's address.
     pub fn start_pair(&self, server: &str, client: &str) -> Pair<Job> {
-        Pair { server: self.start("b", server), client: self.start("a", client) }
+        Pair {
+            server: self.start("b", server),
+            client: self.start("a", client),
+        }
     }
 
     /// As in `lab.pair("send-bw", "send-bw -n 100 192.0.2.2").ok()`.
@@ -99,20 +110,29 @@ impl Lab {
     #[track_caller]
     pub fn sent_pkts(&self, host: &str, device: &str) -> u64 {
         let counters = format!("/sys/class/infiniband/{device}/ports/1/hw_counters");
-        self.sh(host, &format!("echo $(<{counters}/sent_pkts)")).trim().parse().unwrap()
+        self.sh(host, &format!("echo $(<{counters}/sent_pkts)"))
+            .trim()
+            .parse()
+            .unwrap()
     }
 
     /// Waits until a shell condition holds on a host.
     #[track_caller]
     pub fn wait_until(&self, host: &str, condition: &str) {
-        self.spawn(host, &format!("until {condition}; do sleep 0.1; done")).wait_within(60).ok();
+        self.spawn(host, &format!("until {condition}; do sleep 0.1; done"))
+            .wait_within(60)
+            .ok();
     }
 
     /// Waits for a TCP or rdma_cm listener. Stock perftest's client needs it, since it does not retry.
     #[track_caller]
     pub fn wait_for_listener(&self, host: &str, port: u16) {
-        let tcp = format!("[[ $(</proc/net/tcp)$(</proc/net/tcp6) =~ :{port:04X}\\ 0+:0000\\ 0A ]]");
-        self.wait_until(host, &format!("{tcp} || [[ $(rdma resource show cm_id) =~ LISTEN.*:{port} ]]"));
+        let tcp =
+            format!("[[ $(</proc/net/tcp)$(</proc/net/tcp6) =~ :{port:04X}\\ 0+:0000\\ 0A ]]");
+        self.wait_until(
+            host,
+            &format!("{tcp} || [[ $(rdma resource show cm_id) =~ LISTEN.*:{port} ]]"),
+        );
     }
 
     /// Starts sshd on a host. Root may log in from any other, by the names a to d or by address.

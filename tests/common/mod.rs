@@ -19,18 +19,27 @@ use std::path::{Path, PathBuf};
 pub const BINARY: &str = env!("CARGO_BIN_EXE_rdmabench");
 
 pub fn script(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("bench-scripts").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("bench-scripts")
+        .join(name)
 }
 
 /// A word that no other call gives, in this process or one beside it.
 fn unique_word() -> String {
     static COUNT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
-    format!("{}-{}", std::process::id(), COUNT.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
+    format!(
+        "{}-{}",
+        std::process::id(),
+        COUNT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+    )
 }
 
 /// One word of a shell line.
 pub fn quoted(path: impl AsRef<Path>) -> String {
-    format!("'{}'", path.as_ref().to_string_lossy().replace('\'', r"'\''"))
+    format!(
+        "'{}'",
+        path.as_ref().to_string_lossy().replace('\'', r"'\''")
+    )
 }
 
 /// Compiles a C file into a library called `name`.
@@ -39,8 +48,19 @@ fn shared_library(source: &Path, name: &str) -> PathBuf {
     // Renamed into place, since another test's process may have the old one mapped.
     let draft = library.with_extension(unique_word());
     let mut compile = std::process::Command::new("cc");
-    compile.args(["-O2", "-shared", "-fPIC", &format!("-Wl,-soname,{name}"), "-o"]).arg(&draft).arg(source);
-    job::Job::local(&format!("cc {name}"), &mut compile).wait().ok();
+    compile
+        .args([
+            "-O2",
+            "-shared",
+            "-fPIC",
+            &format!("-Wl,-soname,{name}"),
+            "-o",
+        ])
+        .arg(&draft)
+        .arg(source);
+    job::Job::local(&format!("cc {name}"), &mut compile)
+        .wait()
+        .ok();
     std::fs::rename(draft, &library).unwrap();
     library
 }

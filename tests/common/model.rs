@@ -26,7 +26,11 @@ impl Model {
 
     /// `environment` is put before every command that writes a report, as in `MLX5_MODEL=trap`.
     pub fn with(environment: &str) -> Self {
-        Self { port: free_port(), files: tempfile::tempdir().unwrap(), environment: environment.into() }
+        Self {
+            port: free_port(),
+            files: tempfile::tempdir().unwrap(),
+            environment: environment.into(),
+        }
     }
 
     /// A path in the folder where commands start.
@@ -36,17 +40,27 @@ impl Model {
 
     /// Starts a shell line that sees `mlx5_0` as the only device.
     pub fn spawn(&self, line: &str) -> Job {
-        let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let path = format!(
+            "{}:{}",
+            Path::new(BINARY).parent().unwrap().display(),
+            std::env::var("PATH").unwrap()
+        );
         let mut shell = Command::new(script("mlx5-model/run"));
         shell.args(["bash", "-c", line]).current_dir(&self.files);
-        shell.env("PATH", path).env("MLX5_MODEL_FABRIC", self.file("fabric"));
+        shell
+            .env("PATH", path)
+            .env("MLX5_MODEL_FABRIC", self.file("fabric"));
         Job::local(line, &mut shell)
     }
 
     /// Starts `LINE --json FILE`.
     pub fn spawn_reporting(&self, line: &str) -> Job {
         let report = self.file(&format!("{}.json", unique_word()));
-        let line = format!("{} {line} {TIMEOUT} --json {}", self.environment, quoted(&report));
+        let line = format!(
+            "{} {line} {TIMEOUT} --json {}",
+            self.environment,
+            quoted(&report)
+        );
         self.spawn(&line).with_report(report)
     }
 
@@ -61,7 +75,11 @@ impl Model {
     /// As in `Model::new().pair("write-bw", "write-bw -n 100").ok()`.
     #[track_caller]
     pub fn pair(&self, server: &str, client: &str) -> Pair {
-        self.start_lines(&format!("rdmabench {server}"), &format!("rdmabench {client}")).wait()
+        self.start_lines(
+            &format!("rdmabench {server}"),
+            &format!("rdmabench {client}"),
+        )
+        .wait()
     }
 }
 
@@ -70,9 +88,19 @@ impl Finished {
     /// `blueflames` or `receives`.
     #[track_caller]
     pub fn model_total(&self, name: &str) -> u64 {
-        let lines: Vec<&str> = self.stderr.lines().filter(|line| line.contains(" doorbells=")).collect();
+        let lines: Vec<&str> = self
+            .stderr
+            .lines()
+            .filter(|line| line.contains(" doorbells="))
+            .collect();
         assert!(!lines.is_empty(), "the model printed no totals: {self:?}");
-        let fields = lines.iter().flat_map(|line| line.split(' ')).filter_map(|field| field.split_once('='));
-        fields.filter(|(key, _)| *key == name).map(|(_, value)| value.parse::<u64>().unwrap()).sum()
+        let fields = lines
+            .iter()
+            .flat_map(|line| line.split(' '))
+            .filter_map(|field| field.split_once('='));
+        fields
+            .filter(|(key, _)| *key == name)
+            .map(|(_, value)| value.parse::<u64>().unwrap())
+            .sum()
     }
 }

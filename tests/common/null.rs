@@ -11,10 +11,15 @@ use super::job::{Finished, Job, Pair};
 use super::{BINARY, quoted, script, shared_library, unique_word};
 
 /// The library for `LD_PRELOAD`, built on first use.
-pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| shared_library(&script("null_verbs.c"), "null_verbs.so"));
+pub static LIBRARY: LazyLock<PathBuf> =
+    LazyLock::new(|| shared_library(&script("null_verbs.c"), "null_verbs.so"));
 
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 /// Waits until something listens on `port`, without connecting to it.
@@ -25,9 +30,13 @@ pub fn wait_for_listener(port: u16) {
         let columns: Vec<_> = row.split_whitespace().collect();
         columns[1].ends_with(&suffix) && columns[3] == "0A"
     };
-    let has_listener = |table| std::fs::read_to_string(table).is_ok_and(|rows| rows.lines().any(listens));
-    let found =
-        super::job::poll(60, || ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().find(|table| has_listener(*table)));
+    let has_listener =
+        |table| std::fs::read_to_string(table).is_ok_and(|rows| rows.lines().any(listens));
+    let found = super::job::poll(60, || {
+        ["/proc/net/tcp", "/proc/net/tcp6"]
+            .into_iter()
+            .find(|table| has_listener(*table))
+    });
     assert!(found.is_some(), "nothing listens on port {port}");
 }
 
@@ -39,7 +48,10 @@ pub struct Null {
 
 impl Null {
     pub fn new() -> Self {
-        Self { port: free_port(), files: tempfile::tempdir().unwrap() }
+        Self {
+            port: free_port(),
+            files: tempfile::tempdir().unwrap(),
+        }
     }
 
     /// A path in the folder where commands start.
@@ -49,9 +61,17 @@ impl Null {
 
     /// Starts a shell line that sees `null0` as the only device.
     pub fn spawn(&self, line: &str) -> Job {
-        let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let path = format!(
+            "{}:{}",
+            Path::new(BINARY).parent().unwrap().display(),
+            std::env::var("PATH").unwrap()
+        );
         let mut shell = Command::new("bash");
-        shell.args(["-c", line]).env("PATH", path).env("LD_PRELOAD", &*LIBRARY).current_dir(&self.files);
+        shell
+            .args(["-c", line])
+            .env("PATH", path)
+            .env("LD_PRELOAD", &*LIBRARY)
+            .current_dir(&self.files);
         Job::local(line, &mut shell)
     }
 
@@ -68,13 +88,17 @@ impl Null {
     /// Starts `LINE --json FILE`.
     pub fn spawn_reporting(&self, line: &str) -> Job {
         let report = self.file(&format!("{}.json", unique_word()));
-        self.spawn(&format!("{line} --json {}", quoted(&report))).with_report(report)
+        self.spawn(&format!("{line} --json {}", quoted(&report)))
+            .with_report(report)
     }
 
     /// Adds `-p` to both ends, and the loopback address to the client. The server has LID 2, the client LID 1.
     pub fn start_pair(&self, server: &str, client: &str) -> Pair<Job> {
         Pair {
-            server: self.spawn_reporting(&format!("NULL_VERBS_LID=2 rdmabench {server} -p {}", self.port)),
+            server: self.spawn_reporting(&format!(
+                "NULL_VERBS_LID=2 rdmabench {server} -p {}",
+                self.port
+            )),
             client: self.start(&format!("{client} -p {} 127.0.0.1", self.port)),
         }
     }
@@ -96,11 +120,16 @@ impl Finished {
     /// What the null device saw on each QP: `sends`, `bytes`, `send_calls`, `signaled`, `recvs`,
     /// `recv_calls`, `dlid`, `sl`, `global` and `mtu`.
     pub fn null_qps(&self) -> Vec<BTreeMap<&str, u64>> {
-        let lines = self.stderr.lines().filter_map(|line| Some(&line[line.find("null0: sends=")?..]));
+        let lines = self
+            .stderr
+            .lines()
+            .filter_map(|line| Some(&line[line.find("null0: sends=")?..]));
         lines
             .map(|line| {
                 let fields = line.split(' ').filter_map(|field| field.split_once('='));
-                fields.map(|(name, value)| (name, value.parse().unwrap())).collect()
+                fields
+                    .map(|(name, value)| (name, value.parse().unwrap()))
+                    .collect()
             })
             .collect()
     }

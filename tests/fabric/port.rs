@@ -5,16 +5,42 @@ use crate::simulator::{FAULTY, RDMABENCH, Simulator, assert_has, findings};
 #[test]
 fn lid_guid_and_route_reach_the_same_link() {
     let fabric = Simulator::managed(FAULTY);
-    let names = ["13 1", "0xD 0 QUERY", "-D 0,1,3 1", "-G 0x0002c90300000131 1", "-G -s 11 0002:c903:0000:0131 1"];
+    let names = [
+        "13 1",
+        "0xD 0 QUERY",
+        "-D 0,1,3 1",
+        "-G 0x0002c90300000131 1",
+        "-G -s 11 0002:c903:0000:0131 1",
+    ];
     for name in names {
         let report = fabric.json(&format!("port -C ibsim0 -P 1 -t 2000 {name}"), 4);
         assert_eq!(findings(&report), ["link_speed_limited host3 1"], "{name}");
-        assert_eq!([&report["peer"]["node"], &report["peer"]["port"]], [&json!("leaf1"), &json!(3)]);
-        assert_eq!([&report["link"]["active"]["speed"], &report["link"]["best"]["speed"]], ["SDR", "QDR"]);
-        assert_has(report["findings"][0]["advice"].as_str().unwrap(), "port -C ibsim0 -P 1 2 3 speed sdr,ddr,qdr");
+        assert_eq!(
+            [&report["peer"]["node"], &report["peer"]["port"]],
+            [&json!("leaf1"), &json!(3)]
+        );
+        assert_eq!(
+            [
+                &report["link"]["active"]["speed"],
+                &report["link"]["best"]["speed"]
+            ],
+            ["SDR", "QDR"]
+        );
+        assert_has(
+            report["findings"][0]["advice"].as_str().unwrap(),
+            "port -C ibsim0 -P 1 2 3 speed sdr,ddr,qdr",
+        );
     }
-    for (name, speed) in [("12 1", "QDR"), ("3 3", "FDR10"), ("17 1", "EDR"), ("-D 0 1", "QDR")] {
-        assert_eq!(fabric.json(&format!("port {name}"), 0)["link"]["active"]["speed"], speed);
+    for (name, speed) in [
+        ("12 1", "QDR"),
+        ("3 3", "FDR10"),
+        ("17 1", "EDR"),
+        ("-D 0 1", "QDR"),
+    ] {
+        assert_eq!(
+            fabric.json(&format!("port {name}"), 0)["link"]["active"]["speed"],
+            speed
+        );
     }
     assert_eq!(findings(&fabric.json("port 2 5", 4)), ["port_down leaf1 5"]);
 }
@@ -29,7 +55,10 @@ fn names_the_one_end_that_holds_a_link_back() {
         json!([{"operation": "speed", "before": "SDR", "wanted": "SDR,DDR", "after": "SDR,DDR"}])
     );
     assert_eq!(report["change"]["reset_needed"], true);
-    assert_eq!(fabric.json("port 13 1", 4)["findings"][0]["evidence"]["limited_by"], json!(["leaf1 port 3"]));
+    assert_eq!(
+        fabric.json("port 13 1", 4)["findings"][0]["evidence"]["limited_by"],
+        json!(["leaf1 port 3"])
+    );
 }
 
 #[test]
@@ -46,19 +75,36 @@ fn a_wrong_name_is_explained_and_leaves_no_error_in_the_fabric() {
         assert_has(&fabric.error(&format!("port {name}"), 3), cause);
     }
     assert_eq!(findings(&fabric.json("fabric", 4)), before);
-    assert_has(&fabric.error("port -G -s 12 0x0002c90300000131 1", 3), "no subnet manager answers at LID 12");
+    assert_has(
+        &fabric.error("port -G -s 12 0x0002c90300000131 1", 3),
+        "no subnet manager answers at LID 12",
+    );
 }
 
 #[test]
 fn routes_and_guids_work_without_a_subnet_manager() {
     let fabric = Simulator::unmanaged(FAULTY);
-    assert_has(&fabric.error("port 13 1", 3), "no subnet manager may be running");
+    assert_has(
+        &fabric.error("port 13 1", 3),
+        "no subnet manager may be running",
+    );
     let ran = fabric.text("port -G 0x0002c90300000121 1");
     assert_has(&ran.stderr, "no subnet manager answers; searching");
-    assert_has(&ran.stdout, "[port_not_active] the link between host2 port 1 and leaf1 port 2");
+    assert_has(
+        &ran.stdout,
+        "[port_not_active] the link between host2 port 1 and leaf1 port 2",
+    );
 
-    assert_has(&fabric.error("port -D 0,1 2 active", 2), "run arm at both ends first");
-    for step in ["0,1 2 arm", "0,1,2 1 lid 0x30 smlid 7 lmc 1 arm", "0,1 2 active", "0,1,2 1 active"] {
+    assert_has(
+        &fabric.error("port -D 0,1 2 active", 2),
+        "run arm at both ends first",
+    );
+    for step in [
+        "0,1 2 arm",
+        "0,1,2 1 lid 0x30 smlid 7 lmc 1 arm",
+        "0,1 2 active",
+        "0,1,2 1 active",
+    ] {
         fabric.json(&format!("port -D {step}"), 0);
     }
     let port = &fabric.json("port -D 0,1,2 1", 0)["port"];
@@ -72,7 +118,10 @@ fn refusals_and_dry_runs_change_nothing() {
     let before = settings();
     for (arguments, cause) in [
         ("2 3 speed 4 reset", "removes the SDR fallback"),
-        ("2 3 speed qdr --force", "the way back is `rdmabench port -D 0,1 3 speed sdr,ddr,qdr reset`"),
+        (
+            "2 3 speed qdr --force",
+            "the way back is `rdmabench port -D 0,1 3 speed sdr,ddr,qdr reset`",
+        ),
         ("2 3 speed 8", "speed 8 is reserved"),
         ("2 3 speed 0", "speed 0 is reserved"),
         ("2 3 speed abc", "speed does not take 'abc'"),
@@ -82,7 +131,10 @@ fn refusals_and_dry_runs_change_nothing() {
         ("2 3 espeed 40", "espeed 40 is reserved"),
         ("2 3 espeed edr", "supports nothing that espeed sets"),
         ("3 4 espeed ndr", "does not support NDR"),
-        ("3 4 espeed hdr", "shares no espeed with its peer host7 port 1"),
+        (
+            "3 4 espeed hdr",
+            "shares no espeed with its peer host7 port 1",
+        ),
         ("1 2 width 4x", "shares no width with its peer leaf2 port 8"),
         ("2 3 fdr10 1", "does not support FDR10"),
         ("2 3 mtu 4096", "supports 2048 bytes at most"),
@@ -109,20 +161,43 @@ fn refusals_and_dry_runs_change_nothing() {
     ] {
         assert_has(&fabric.error(&format!("port {arguments}"), 2), cause);
     }
-    for arguments in ["2 3 speed all reset", "2 2 disable", "2 1 disable --force", "3 2 clear"] {
-        assert_eq!(fabric.json(&format!("port {arguments} --dry-run"), 0)["change"]["after"], json!(null));
+    for arguments in [
+        "2 3 speed all reset",
+        "2 2 disable",
+        "2 1 disable --force",
+        "3 2 clear",
+    ] {
+        assert_eq!(
+            fabric.json(&format!("port {arguments} --dry-run"), 0)["change"]["after"],
+            json!(null)
+        );
     }
     assert_eq!(settings(), before);
-    assert_eq!(fabric.json("port 3 2", 4)["port"]["counters"]["values"]["SymbolErrorCounter"], 1234);
+    assert_eq!(
+        fabric.json("port 3 2", 4)["port"]["counters"]["values"]["SymbolErrorCounter"],
+        1234
+    );
 }
 
 #[test]
 fn a_set_that_is_ignored_fails() {
     let fabric = Simulator::routed(FAULTY);
-    for arguments in ["2 2 mtu 1024", "3 3 fdr10 0", "12 1 mkeyprot 1", "12 1 mkeylease 9", "3 4 espeed none"] {
+    for arguments in [
+        "2 2 mtu 1024",
+        "3 3 fdr10 0",
+        "12 1 mkeyprot 1",
+        "12 1 mkeylease 9",
+        "3 4 espeed none",
+    ] {
         let report = fabric.json(&format!("port {arguments}"), 1);
-        assert_has(report["error"]["message"].as_str().unwrap(), "changed nothing");
-        assert_eq!(report["change"]["steps"][0]["after"], report["change"]["steps"][0]["before"]);
+        assert_has(
+            report["error"]["message"].as_str().unwrap(),
+            "changed nothing",
+        );
+        assert_eq!(
+            report["change"]["steps"][0]["after"],
+            report["change"]["steps"][0]["before"]
+        );
     }
     assert_has(&fabric.text("port 2 2 on").stdout, "already as asked");
 }
@@ -130,26 +205,51 @@ fn a_set_that_is_ignored_fails() {
 #[test]
 fn off_and_on_act_on_the_link() {
     let fabric = Simulator::routed(FAULTY);
-    assert_eq!(fabric.json("port 2 2 off", 0)["change"]["after"]["physical_state"], "disabled");
-    assert_eq!(findings(&fabric.json("port 2 2", 4)), ["port_disabled leaf1 2"]);
-    assert_eq!(fabric.json("port 2 2 on", 0)["change"]["after"]["physical_state"], "polling");
-    assert_eq!(findings(&fabric.json("port 2 3 reset --wait 0.1", 4)), ["port_down leaf1 3"]);
+    assert_eq!(
+        fabric.json("port 2 2 off", 0)["change"]["after"]["physical_state"],
+        "disabled"
+    );
+    assert_eq!(
+        findings(&fabric.json("port 2 2", 4)),
+        ["port_disabled leaf1 2"]
+    );
+    assert_eq!(
+        fabric.json("port 2 2 on", 0)["change"]["after"]["physical_state"],
+        "polling"
+    );
+    assert_eq!(
+        findings(&fabric.json("port 2 3 reset --wait 0.1", 4)),
+        ["port_down leaf1 3"]
+    );
 }
 
 #[test]
 fn keys_are_hidden_unless_asked_for() {
     let fabric = Simulator::routed(FAULTY);
     assert_eq!(fabric.json("port 12 1", 0)["port"]["m_key"], json!(null));
-    assert_eq!(fabric.json("port -K 12 1", 0)["port"]["m_key"], "0x0000000000000000");
-    for arguments in ["13 1 -y 0x5ec2e7", "12 1 mkey 0x5ec2e7", "12 1 mkey 0x5ec2e7z", "13 1 -y 5ec2e7z"] {
+    assert_eq!(
+        fabric.json("port -K 12 1", 0)["port"]["m_key"],
+        "0x0000000000000000"
+    );
+    for arguments in [
+        "13 1 -y 0x5ec2e7",
+        "12 1 mkey 0x5ec2e7",
+        "12 1 mkey 0x5ec2e7z",
+        "13 1 -y 5ec2e7z",
+    ] {
         let ran = fabric.text(&format!("port {arguments} --json report.json"));
         let everything = ran.stdout + &ran.stderr + &fabric.read("report.json");
-        assert!(!everything.contains("5ec2e7") && !everything.contains("6210279"), "{everything}");
+        assert!(
+            !everything.contains("5ec2e7") && !everything.contains("6210279"),
+            "{everything}"
+        );
     }
     let typed = fabric.folder.path().join("key");
     std::fs::write(&typed, "0x5EC2E7\r\n").unwrap();
     let mut command = fabric.command(RDMABENCH);
-    command.args("port -K 12 1 mkey ask --dry-run".split(' ')).stdin(std::fs::File::open(typed).unwrap());
+    command
+        .args("port -K 12 1 mkey ask --dry-run".split(' '))
+        .stdin(std::fs::File::open(typed).unwrap());
     assert_has(&fabric.finish(&mut command).stdout, "0x00000000005ec2e7");
 }
 
@@ -157,9 +257,18 @@ fn keys_are_hidden_unless_asked_for() {
 fn saturation_is_reported_and_only_clear_clears() {
     let mut fabric = Simulator::routed(FAULTY);
     fabric.console(r#"PerformanceSet "leaf2"[2] PortCounters.SymbolErrorCounter=65535"#);
-    assert_has(&fabric.text("port 15 1").stdout, "SymbolErrorCounter 65535 (saturated)");
-    assert_eq!(fabric.json("port 3 2", 4)["port"]["counters"]["saturated"], json!(["SymbolErrorCounter"]));
-    assert_eq!(fabric.json("port 3 2 clear", 0)["change"]["after"]["counters"]["values"]["PortXmitWait"], 0);
+    assert_has(
+        &fabric.text("port 15 1").stdout,
+        "SymbolErrorCounter 65535 (saturated)",
+    );
+    assert_eq!(
+        fabric.json("port 3 2", 4)["port"]["counters"]["saturated"],
+        json!(["SymbolErrorCounter"])
+    );
+    assert_eq!(
+        fabric.json("port 3 2 clear", 0)["change"]["after"]["counters"]["values"]["PortXmitWait"],
+        0
+    );
     fabric.json("port 3 2", 0);
 }
 
@@ -179,8 +288,18 @@ Switch 4 "leaf" # "leaf" base port 0 lid 1 lmc 0
 "#;
     let fabric = Simulator::managed(two_ports);
     let report = fabric.json("port 12 2", 4);
-    assert_eq!((findings(&report), &report["peer"]["port"]), (vec!["link_speed_limited twin 2".into()], &json!(3)));
-    let from_the_switch = fabric.finish(fabric.command(RDMABENCH).env("SIM_HOST", "leaf").args(["fabric"])).stdout;
+    assert_eq!(
+        (findings(&report), &report["peer"]["port"]),
+        (vec!["link_speed_limited twin 2".into()], &json!(3))
+    );
+    let from_the_switch = fabric
+        .finish(
+            fabric
+                .command(RDMABENCH)
+                .env("SIM_HOST", "leaf")
+                .args(["fabric"]),
+        )
+        .stdout;
     assert_has(&from_the_switch, "switches 1, hosts 2, links 3");
     assert_has(&from_the_switch, "twin port 2 enables only SDR");
 

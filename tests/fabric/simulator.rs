@@ -45,20 +45,36 @@ pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
 }
 
 pub fn preload() -> PathBuf {
-    let folders = std::fs::read_dir("/usr/lib").unwrap().map(|entry| entry.unwrap().path());
+    let folders = std::fs::read_dir("/usr/lib")
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     let mut candidates = folders.map(|folder| folder.join("umad2sim/libumad2sim.so"));
-    candidates.find(|path| path.exists()).expect("install ibsim-utils, libumad2sim0, opensm and infiniband-diags")
+    candidates
+        .find(|path| path.exists())
+        .expect("install ibsim-utils, libumad2sim0, opensm and infiniband-diags")
 }
 
 impl Simulator {
     pub fn unmanaged(topology: &str) -> Self {
         static STARTED: AtomicU32 = AtomicU32::new(0);
-        let socket = format!("rdmabench{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
-        let mut simulator = Self { manager: None, ibsim: None, folder: tempfile::tempdir().unwrap(), socket };
+        let socket = format!(
+            "rdmabench{}-{}",
+            std::process::id(),
+            STARTED.fetch_add(1, Ordering::Relaxed)
+        );
+        let mut simulator = Self {
+            manager: None,
+            ibsim: None,
+            folder: tempfile::tempdir().unwrap(),
+            socket,
+        };
         std::fs::write(simulator.folder.path().join("fabric.net"), topology).unwrap();
         let log = File::create(simulator.folder.path().join("ibsim.log")).unwrap();
         let mut ibsim = simulator.command("ibsim");
-        ibsim.env_remove("LD_PRELOAD").args(["-s", "fabric.net"]).stdin(Stdio::piped());
+        ibsim
+            .env_remove("LD_PRELOAD")
+            .args(["-s", "fabric.net"])
+            .stdin(Stdio::piped());
         ibsim.stderr(log.try_clone().unwrap()).stdout(log);
         simulator.ibsim = Some(Process(ibsim.spawn().expect("install ibsim-utils")));
         wait_until("ibsim prompts", || simulator.prompts() > 0);
@@ -68,9 +84,14 @@ impl Simulator {
     pub fn managed(topology: &str) -> Self {
         let mut simulator = Self::unmanaged(topology);
         let mut opensm = simulator.command("opensm");
-        opensm.args(["-d2", "-s", "0", "-f", "opensm.log"]).stdout(Stdio::null()).stderr(Stdio::null());
+        opensm
+            .args(["-d2", "-s", "0", "-f", "opensm.log"])
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         simulator.manager = Some(Process(opensm.spawn().expect("install opensm")));
-        wait_until("opensm brings the subnet up", || simulator.read("opensm.log").contains("SUBNET UP"));
+        wait_until("opensm brings the subnet up", || {
+            simulator.read("opensm.log").contains("SUBNET UP")
+        });
         simulator
     }
 
@@ -78,7 +99,10 @@ impl Simulator {
     pub fn routed(topology: &str) -> Self {
         let simulator = Self::unmanaged(topology);
         simulator.run("opensm", "-o -d2 -f opensm.log");
-        assert!(simulator.read("opensm.log").contains("SUBNET UP"), "opensm failed");
+        assert!(
+            simulator.read("opensm.log").contains("SUBNET UP"),
+            "opensm failed"
+        );
         simulator
     }
 
@@ -100,18 +124,42 @@ impl Simulator {
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.folder.path()).stdin(Stdio::null());
-        command.env("PATH", std::env::var("PATH").unwrap() + ":/usr/sbin").env("LD_PRELOAD", preload());
-        command.env("IBSIM_SOCKNAME", &self.socket).env("SIM_HOST", "host1").env_remove("IBSIM_SERVER_NAME");
-        command.env("OSM_TMP_DIR", self.folder.path()).env("OSM_CACHE_DIR", self.folder.path());
+        command
+            .env("PATH", std::env::var("PATH").unwrap() + ":/usr/sbin")
+            .env("LD_PRELOAD", preload());
+        command
+            .env("IBSIM_SOCKNAME", &self.socket)
+            .env("SIM_HOST", "host1")
+            .env_remove("IBSIM_SERVER_NAME");
+        command
+            .env("OSM_TMP_DIR", self.folder.path())
+            .env("OSM_CACHE_DIR", self.folder.path());
         command
     }
 
     pub fn finish(&self, command: &mut Command) -> Ran {
         let file = |name| File::create(self.folder.path().join(name)).unwrap();
-        let mut process = Process(command.stdout(file("stdout")).stderr(file("stderr")).spawn().unwrap());
-        wait_until("the program ends", || process.0.try_wait().unwrap().is_some());
-        let code = process.0.wait().unwrap().code().expect("a signal ended the program");
-        Ran { code, stdout: self.read("stdout"), stderr: self.read("stderr") }
+        let mut process = Process(
+            command
+                .stdout(file("stdout"))
+                .stderr(file("stderr"))
+                .spawn()
+                .unwrap(),
+        );
+        wait_until("the program ends", || {
+            process.0.try_wait().unwrap().is_some()
+        });
+        let code = process
+            .0
+            .wait()
+            .unwrap()
+            .code()
+            .expect("a signal ended the program");
+        Ran {
+            code,
+            stdout: self.read("stdout"),
+            stderr: self.read("stderr"),
+        }
     }
 
     pub fn run(&self, program: &str, arguments: &str) -> Ran {
@@ -129,25 +177,49 @@ impl Simulator {
         assert_eq!(ran.code, code, "{arguments}: {}{}", ran.stderr, ran.stdout);
         let document: Value = serde_json::from_str(&ran.stdout).unwrap();
         assert_eq!(document["schema"], "rdmabench/1");
-        assert_eq!(document["status"], if matches!(code, 0 | 4) { "ok" } else { "failed" });
+        assert_eq!(
+            document["status"],
+            if matches!(code, 0 | 4) {
+                "ok"
+            } else {
+                "failed"
+            }
+        );
         document
     }
 
     /// The message of a command that must fail with `code`.
     #[track_caller]
     pub fn error(&self, arguments: &str, code: i32) -> String {
-        self.json(arguments, code)["error"]["message"].as_str().unwrap().into()
+        self.json(arguments, code)["error"]["message"]
+            .as_str()
+            .unwrap()
+            .into()
     }
 }
 
 /// Each finding as `code node port`, sorted.
 pub fn findings(document: &Value) -> Vec<String> {
     let one = |finding: &Value| {
-        let (node, port) = (finding["evidence"]["node"].as_str().unwrap(), &finding["evidence"]["port"]);
-        assert!(finding["message"].as_str().unwrap().contains(&format!("{node} port {port}")), "{finding}");
+        let (node, port) = (
+            finding["evidence"]["node"].as_str().unwrap(),
+            &finding["evidence"]["port"],
+        );
+        assert!(
+            finding["message"]
+                .as_str()
+                .unwrap()
+                .contains(&format!("{node} port {port}")),
+            "{finding}"
+        );
         format!("{} {node} {port}", finding["code"].as_str().unwrap())
     };
-    let mut findings: Vec<_> = document["findings"].as_array().unwrap().iter().map(one).collect();
+    let mut findings: Vec<_> = document["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(one)
+        .collect();
     findings.sort();
     findings
 }

@@ -2,7 +2,11 @@ use serde_json::json;
 
 use crate::simulator::{FAULTY, RDMABENCH, Simulator, assert_has, findings};
 
-const PLANTED: [&str; 3] = ["link_speed_limited leaf1 3", "link_width_limited spine 2", "port_errors leaf2 2"];
+const PLANTED: [&str; 3] = [
+    "link_speed_limited leaf1 3",
+    "link_width_limited spine 2",
+    "port_errors leaf2 2",
+];
 
 /// The planted faults and `more`, in the order of `findings`.
 fn planted_and(more: &[&'static str]) -> Vec<&'static str> {
@@ -23,14 +27,24 @@ fn names_every_planted_fault_and_no_sound_link() {
         errors["counters"],
         json!({"SymbolErrorCounter": 1234, "PortXmitDiscards": 56, "PortXmitWait": 7890123})
     );
-    let checked = ["switches", "hosts", "links", "ports_without_counters"].map(|key| &report["checked"][key]);
+    let checked =
+        ["switches", "hosts", "links", "ports_without_counters"].map(|key| &report["checked"][key]);
     assert_eq!(checked, [3, 7, 9, 0]);
     assert_eq!(report["subnet_manager"]["node"], "host1");
     assert_eq!(report["capped_links"][0][1]["node"], "host7");
 
     let text = fabric.text("fabric").stdout;
-    assert!(["host2", "host4", "host6", "host7"].iter().all(|sound| !text.contains(sound)), "{text}");
-    assert_eq!(findings(&fabric.json("fabric --in-flight 1", 4)), PLANTED, "a sweep neither clears nor adds errors");
+    assert!(
+        ["host2", "host4", "host6", "host7"]
+            .iter()
+            .all(|sound| !text.contains(sound)),
+        "{text}"
+    );
+    assert_eq!(
+        findings(&fabric.json("fabric --in-flight 1", 4)),
+        PLANTED,
+        "a sweep neither clears nor adds errors"
+    );
 }
 
 #[test]
@@ -38,11 +52,18 @@ fn the_suggested_commands_mend_the_fabric() {
     let fabric = Simulator::managed(FAULTY);
     let report = fabric.json("fabric", 4);
     for finding in report["findings"].as_array().unwrap() {
-        let commands =
-            finding["advice"].as_str().unwrap().split('`').filter_map(|it| it.strip_prefix("rdmabench port"));
+        let commands = finding["advice"]
+            .as_str()
+            .unwrap()
+            .split('`')
+            .filter_map(|it| it.strip_prefix("rdmabench port"));
         for command in commands {
             // ibsim applies a mask at once, and never brings a link back from a reset.
-            let dry_run = if command.ends_with("reset") { "--dry-run" } else { "" };
+            let dry_run = if command.ends_with("reset") {
+                "--dry-run"
+            } else {
+                ""
+            };
             fabric.json(&format!("port {command} {dry_run}"), 0);
         }
     }
@@ -53,11 +74,17 @@ fn the_suggested_commands_mend_the_fabric() {
 #[test]
 fn works_without_a_subnet_manager_and_says_so() {
     let report = Simulator::unmanaged(FAULTY).json("fabric", 4);
-    assert_eq!(findings(&report), [PLANTED[0], PLANTED[1], "no_subnet_manager host1 1"]);
+    assert_eq!(
+        findings(&report),
+        [PLANTED[0], PLANTED[1], "no_subnet_manager host1 1"]
+    );
     assert_eq!(report["checked"]["ports_with_counters"], 0);
 
     let report = Simulator::routed(FAULTY).json("fabric", 4);
-    assert_eq!(findings(&report), planted_and(&["no_subnet_manager host1 1"]));
+    assert_eq!(
+        findings(&report),
+        planted_and(&["no_subnet_manager host1 1"])
+    );
 }
 
 #[test]
@@ -66,7 +93,12 @@ fn lists_ports_that_are_not_active() {
     fabric.console(r#"Unlink "leaf2"[1]"#);
     fabric.json("port 2 2 down", 0);
     fabric.json("port 3 3 disable", 0);
-    let more = ["no_subnet_manager host1 1", "port_disabled leaf2 3", "port_down leaf2 1", "port_not_active leaf1 2"];
+    let more = [
+        "no_subnet_manager host1 1",
+        "port_disabled leaf2 3",
+        "port_down leaf2 1",
+        "port_not_active leaf1 2",
+    ];
     assert_eq!(findings(&fabric.json("fabric", 4)), planted_and(&more));
 }
 
@@ -75,13 +107,22 @@ fn retries_through_loss_and_reports_what_stays_silent() {
     let mut fabric = Simulator::managed(FAULTY);
     fabric.console(r#"Error "host2"[1] 30"#);
     let report = fabric.json("fabric --retries 100", 4);
-    assert_eq!([&report["checked"]["links"], &report["checked"]["ports_without_counters"]], [9, 0]);
+    assert_eq!(
+        [
+            &report["checked"]["links"],
+            &report["checked"]["ports_without_counters"]
+        ],
+        [9, 0]
+    );
 
     fabric.console(r#"Error "host2"[1] 100"#);
     fabric.console(r#"Error "host4"[1] 100 1"#);
     let found = findings(&fabric.json("fabric", 4));
     assert!(found.contains(&"peer_silent leaf1 2".into()), "{found:?}");
-    assert!(found.contains(&"counters_unreadable host4 1".into()), "{found:?}");
+    assert!(
+        found.contains(&"counters_unreadable host4 1".into()),
+        "{found:?}"
+    );
 }
 
 #[test]
@@ -94,11 +135,20 @@ fn an_interval_hides_old_errors() {
 #[test]
 fn a_sweep_that_checks_nothing_fails() {
     let mut fabric = Simulator::unmanaged(FAULTY);
-    assert_has(&fabric.error("fabric -C mlx5_9", 3), "no device mlx5_9; it has ibsim0 port 1");
-    assert_has(&fabric.error("fabric -C ibsim0 -P 2", 3), "no port 2 on a device ibsim0");
+    assert_has(
+        &fabric.error("fabric -C mlx5_9", 3),
+        "no device mlx5_9; it has ibsim0 port 1",
+    );
+    assert_has(
+        &fabric.error("fabric -C ibsim0 -P 2", 3),
+        "no port 2 on a device ibsim0",
+    );
     fabric.console(r#"Unlink "leaf1"[1]"#);
     assert_has(&fabric.error("fabric", 3), "no link is up");
-    assert_has(&fabric.error("fabric -C ibsim0 -P 1", 3), "nothing was checked");
+    assert_has(
+        &fabric.error("fabric -C ibsim0 -P 1", 3),
+        "nothing was checked",
+    );
 }
 
 #[test]
@@ -113,7 +163,14 @@ fn a_node_description_cannot_drive_the_terminal() {
 
 #[test]
 fn libibumad_is_not_linked() {
-    let libraries = std::process::Command::new("ldd").arg(RDMABENCH).output().unwrap().stdout;
+    let libraries = std::process::Command::new("ldd")
+        .arg(RDMABENCH)
+        .output()
+        .unwrap()
+        .stdout;
     let libraries = String::from_utf8(libraries).unwrap();
-    assert!(libraries.contains("libc.so") && !libraries.contains("umad"), "{libraries}");
+    assert!(
+        libraries.contains("libc.so") && !libraries.contains("umad"),
+        "{libraries}"
+    );
 }

@@ -19,7 +19,14 @@ fn cluster() -> (Lab, [Job; 3]) {
 /// Each finding's code, and the host that it is about.
 fn culprits(run: &Finished) -> Vec<(&str, Option<&str>)> {
     let findings = run.report["findings"].as_array().unwrap().iter();
-    findings.map(|finding| (finding["code"].as_str().unwrap(), finding["evidence"]["host"].as_str())).collect()
+    findings
+        .map(|finding| {
+            (
+                finding["code"].as_str().unwrap(),
+                finding["evidence"]["host"].as_str(),
+            )
+        })
+        .collect()
 }
 
 fn flows(run: &Finished) -> &Vec<Value> {
@@ -35,37 +42,76 @@ fn assert_no_rank_is_left(lab: &Lab) {
 #[test]
 fn mpirun_runs_an_incast_and_names_the_host_whose_link_is_slow() {
     let (lab, _servers) = cluster();
-    let incast =
-        lab.spawn_reporting("a", &format!("{MPIRUN} rdmabench cluster --pattern incast --tolerance 70 {TEST}"));
+    let incast = lab.spawn_reporting(
+        "a",
+        &format!("{MPIRUN} rdmabench cluster --pattern incast --tolerance 70 {TEST}"),
+    );
     let incast = incast.wait().ok();
-    assert!(flows(&incast).len() == 3 && flows(&incast).iter().all(|flow| flow["to_rank"] == 0), "{incast:?}");
-    assert!(incast.report["rounds"][0]["fairness"].as_f64().unwrap() > 0.7, "{incast:?}");
+    assert!(
+        flows(&incast).len() == 3 && flows(&incast).iter().all(|flow| flow["to_rank"] == 0),
+        "{incast:?}"
+    );
+    assert!(
+        incast.report["rounds"][0]["fairness"].as_f64().unwrap() > 0.7,
+        "{incast:?}"
+    );
 
     lab.sh("c", "tc qdisc add dev eth0 root netem rate 300kbit");
-    let run =
-        lab.spawn_reporting("a", &format!("{MPIRUN} rdmabench cluster --tolerance 70 {TEST} -u 20")).wait().exits(4);
-    assert_eq!((flows(&run).len(), culprits(&run)), (6, vec![("bad_host", Some("c"))]), "{run:?}");
+    let run = lab
+        .spawn_reporting(
+            "a",
+            &format!("{MPIRUN} rdmabench cluster --tolerance 70 {TEST} -u 20"),
+        )
+        .wait()
+        .exits(4);
+    assert_eq!(
+        (flows(&run).len(), culprits(&run)),
+        (6, vec![("bad_host", Some("c"))]),
+        "{run:?}"
+    );
 }
 
 #[test]
 fn ssh_runs_rail_by_rail_names_the_slow_rail_and_outlives_a_killed_host() {
     let (lab, _servers) = cluster();
     lab.sh("d", "tc qdisc add dev eth1 root netem rate 300kbit");
-    let run =
-        lab.start("a", &format!("cluster --hosts a,b,c,d --tolerance 70 {TEST} -u 20 -d rxe0,rxe1")).wait().exits(4);
-    assert_eq!((flows(&run).len(), culprits(&run)), (12, vec![("bad_rail", Some("d"))]), "{run:?}");
+    let run = lab
+        .start(
+            "a",
+            &format!("cluster --hosts a,b,c,d --tolerance 70 {TEST} -u 20 -d rxe0,rxe1"),
+        )
+        .wait()
+        .exits(4);
+    assert_eq!(
+        (flows(&run).len(), culprits(&run)),
+        (12, vec![("bad_rail", Some("d"))]),
+        "{run:?}"
+    );
     run.says("d (rank 3) rail 1 rxe1");
 
-    let incast = format!("cluster --hosts a,b,c,d --pattern incast --root b --tolerance 70 {TEST} -R");
+    let incast =
+        format!("cluster --hosts a,b,c,d --pattern incast --root b --tolerance 70 {TEST} -R");
     let incast = lab.start("a", &incast).wait().ok();
-    assert!(flows(&incast).len() == 3 && flows(&incast).iter().all(|flow| flow["to_rank"] == 1), "{incast:?}");
+    assert!(
+        flows(&incast).len() == 3 && flows(&incast).iter().all(|flow| flow["to_rank"] == 1),
+        "{incast:?}"
+    );
 
-    let mut job = lab.start("a", &format!("cluster --hosts a,b,c,d --tolerance 70 {TEST} -D 2"));
+    let mut job = lab.start(
+        "a",
+        &format!("cluster --hosts a,b,c,d --tolerance 70 {TEST} -D 2"),
+    );
     job.wait_for("round 1/3");
     lab.sh("c", "kill -KILL $(pgrep -x rdmabench)");
     let run = job.wait().exits(1);
     assert_eq!(culprits(&run), [("rank_lost", Some("c"))], "{run:?}");
-    let without_c = flows(&run).iter().filter(|flow| flow["from_rank"] != 2 && flow["to_rank"] != 2);
-    assert_eq!(without_c.filter(|flow| flow["error"].is_null()).count(), 3, "{run:?}");
+    let without_c = flows(&run)
+        .iter()
+        .filter(|flow| flow["from_rank"] != 2 && flow["to_rank"] != 2);
+    assert_eq!(
+        without_c.filter(|flow| flow["error"].is_null()).count(),
+        3,
+        "{run:?}"
+    );
     assert_no_rank_is_left(&lab);
 }

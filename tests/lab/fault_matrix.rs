@@ -30,12 +30,21 @@ struct Case {
 
 impl Case {
     fn all() -> impl Iterator<Item = Self> {
-        [Fault::Kill, Fault::Stop, Fault::Loss].into_iter().flat_map(|fault| {
-            (0..16).map(move |bits| {
-                let [on_server, in_set_up, rdma_cm, ping_pong] = [8, 4, 2, 1].map(|bit| bits & bit != 0);
-                Self { fault, on_server, in_set_up, rdma_cm, ping_pong }
+        [Fault::Kill, Fault::Stop, Fault::Loss]
+            .into_iter()
+            .flat_map(|fault| {
+                (0..16).map(move |bits| {
+                    let [on_server, in_set_up, rdma_cm, ping_pong] =
+                        [8, 4, 2, 1].map(|bit| bits & bit != 0);
+                    Self {
+                        fault,
+                        on_server,
+                        in_set_up,
+                        rdma_cm,
+                        ping_pong,
+                    }
+                })
             })
-        })
     }
 
     /// Each fault meets each phase, path, end and test once.
@@ -46,7 +55,11 @@ impl Case {
     }
 
     fn test(&self) -> &'static str {
-        if self.ping_pong { "send-lat" } else { "write-bw" }
+        if self.ping_pong {
+            "send-lat"
+        } else {
+            "write-bw"
+        }
     }
 
     fn columns(&self) -> String {
@@ -87,9 +100,17 @@ impl Case {
         }
         // A kill closes a TCP connection, so the time-out must play no part in noticing it.
         let noticed_at_once = self.fault == Fault::Kill && !self.rdma_cm;
-        let (timeout, allowed) = if noticed_at_once { (60, 2) } else { (TIMEOUT_SECONDS, TIMEOUT_SECONDS) };
+        let (timeout, allowed) = if noticed_at_once {
+            (60, 2)
+        } else {
+            (TIMEOUT_SECONDS, TIMEOUT_SECONDS)
+        };
         let start = |host, is_victim: bool, arguments: &str| {
-            let mark = if is_victim { "echo $$ >victim.pid; " } else { "" };
+            let mark = if is_victim {
+                "echo $$ >victim.pid; "
+            } else {
+                ""
+            };
             let exchange = if self.rdma_cm { "-R" } else { "" };
             let test = self.test();
             lab.spawn_reporting(
@@ -105,7 +126,11 @@ impl Case {
         ambush.wait_within(60).ok();
 
         let struck = Instant::now();
-        let (victim, survivor) = if self.on_server { (server, client) } else { (client, server) };
+        let (victim, survivor) = if self.on_server {
+            (server, client)
+        } else {
+            (client, server)
+        };
         self.expect_cause(survivor, allowed);
         if self.fault == Fault::Loss {
             self.expect_cause(victim, allowed);
@@ -122,14 +147,23 @@ impl Case {
             Fault::Stop => "stopped",
             Fault::Loss => "link",
         };
-        assert!(message.contains(cause), "expected {cause:?} in the error: {end:?}");
+        assert!(
+            message.contains(cause),
+            "expected {cause:?} in the error: {end:?}"
+        );
         end.says(message);
 
         let result = &end.report["results"][0];
         if self.in_set_up {
-            assert!(result["messages"].as_u64().unwrap_or(0) == 0, "the fault came after set-up: {end:?}");
+            assert!(
+                result["messages"].as_u64().unwrap_or(0) == 0,
+                "the fault came after set-up: {end:?}"
+            );
         } else {
-            assert!(result["partial"] == true && result["messages"].as_u64() > Some(0), "no partial result: {end:?}");
+            assert!(
+                result["partial"] == true && result["messages"].as_u64() > Some(0),
+                "no partial result: {end:?}"
+            );
         }
     }
 }

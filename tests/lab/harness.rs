@@ -20,7 +20,10 @@ fn packet_counters_show_which_rail_stock_perftest_used() {
 #[test]
 fn a_job_gets_signals_and_its_output_arrives_while_it_runs() {
     let lab = Lab::take();
-    let mut job = lab.spawn("a", "trap 'echo caught >&2; exit 7' INT; echo started; sleep 100");
+    let mut job = lab.spawn(
+        "a",
+        "trap 'echo caught >&2; exit 7' INT; echo started; sleep 100",
+    );
     job.wait_for("started");
     job.signal("INT");
     assert_eq!(job.wait().exits(7).stderr, "caught\n");

@@ -7,13 +7,18 @@ use crate::common::lab::{B0, Lab};
 fn a_shaped_link_is_measured_within_three_percent_on_both_ends() {
     let lab = Lab::take();
     lab.sh("a", "tc qdisc add dev eth0 root netem rate 4mbit");
-    let run = lab.pair("send-bw", &format!("send-bw -s 4096 -t 32 -u 20 -D 6 {B0}")).ok();
+    let run = lab
+        .pair("send-bw", &format!("send-bw -s 4096 -t 32 -u 20 -D 6 {B0}"))
+        .ok();
     // Each 4096 bytes travel with 58 bytes of Ethernet, IP, UDP, BTH and ICRC.
     let truth = 0.004 * 4096.0 / 4154.0;
     for end in [&run.client, &run.server] {
         assert_near(end.figure("gbit_per_s"), truth, 0.03);
         assert_near(end.figure("seconds"), 6.0, 0.1);
-        assert!((end.figure("gbit_per_s")..truth * 1.25).contains(&end.figure("peak_gbit_per_s")), "{end:?}");
+        assert!(
+            (end.figure("gbit_per_s")..truth * 1.25).contains(&end.figure("peak_gbit_per_s")),
+            "{end:?}"
+        );
         let row = &end.rows()[0];
         assert_eq!(row[..2], [4096.0, end.figure("messages")]);
         assert_near(row[3], end.figure("gbit_per_s"), 0.001);
@@ -24,7 +29,9 @@ fn a_shaped_link_is_measured_within_three_percent_on_both_ends() {
 fn a_short_run_shows_no_impossible_rate_at_the_receiver() {
     let lab = Lab::take();
     lab.sh("a", "tc qdisc add dev eth0 root netem rate 4mbit");
-    let run = lab.pair("send-bw", &format!("send-bw -s 1024 -n 50 -u 20 {B0}")).ok();
+    let run = lab
+        .pair("send-bw", &format!("send-bw -s 1024 -n 50 -u 20 {B0}"))
+        .ok();
     assert!(run.server.figure("peak_gbit_per_s") < 0.004, "{run:?}");
     run.server.says("too short");
 }
@@ -32,9 +39,15 @@ fn a_short_run_shows_no_impossible_rate_at_the_receiver() {
 #[test]
 fn a_stall_shows_in_the_intervals() {
     let lab = Lab::take();
-    let mut jobs = lab.start_pair("write-bw", &format!("write-bw -s 4k -t 16 -D 6 -f 0 --interval 0.5 {B0}"));
+    let mut jobs = lab.start_pair(
+        "write-bw",
+        &format!("write-bw -s 4k -t 16 -D 6 -f 0 --interval 0.5 {B0}"),
+    );
     jobs.client.wait_for("avg_Gb/s");
-    lab.sh("b", "tc qdisc add dev eth0 root netem loss 100%; sleep 1.5; tc qdisc del dev eth0 root");
+    lab.sh(
+        "b",
+        "tc qdisc add dev eth0 root netem loss 100%; sleep 1.5; tc qdisc del dev eth0 root",
+    );
     let client = jobs.wait().ok().client;
     assert!(client.figure("longest_stall_seconds") >= 1.4, "{client:?}");
     assert_eq!(client.figure("min_gbit_per_s"), 0.0);
@@ -64,7 +77,14 @@ fn loss_is_counted_and_hangs_nothing() {
             let [sent, delivered, lost] =
                 ["sent", "delivered", "lost"].map(|count| end.figure(&format!("{count}_messages")));
             assert!(lost > 0.0 && delivered > sent / 2.0, "{end:?}");
-            assert_eq!(sent - lost, if flags.contains("-bw") { delivered } else { end.figure("latency_us/samples") });
+            assert_eq!(
+                sent - lost,
+                if flags.contains("-bw") {
+                    delivered
+                } else {
+                    end.figure("latency_us/samples")
+                }
+            );
             end.says(&format!("sent {sent}, delivered {delivered}, lost {lost}"));
         }
     }
@@ -76,7 +96,9 @@ fn flow_control_saves_a_slow_receiver_from_loss() {
     let lost = |flag: &str| {
         let mut jobs = lab.start_pair(
             "send-bw",
-            &format!("send-bw -c UC -s 256 -D 3 -f 0 -r 16 --rate_limit 200 --rate_units p {flag} {B0}"),
+            &format!(
+                "send-bw -c UC -s 256 -D 3 -f 0 -r 16 --rate_limit 200 --rate_units p {flag} {B0}"
+            ),
         );
         jobs.server.wait_for("avg_Gb/s");
         for signal in ["STOP", "CONT", "STOP", "CONT"] {
@@ -92,8 +114,17 @@ fn flow_control_saves_a_slow_receiver_from_loss() {
 #[test]
 fn a_timed_latency_run_has_percentiles_and_leaves_the_gap_out() {
     let lab = Lab::take();
-    let client = lab.pair("send-lat", &format!("send-lat -D 2 --latency_gap 200000 -H {B0}")).ok().client;
-    assert!((2.0..=10.0).contains(&client.figure("latency_us/samples")), "{client:?}");
+    let client = lab
+        .pair(
+            "send-lat",
+            &format!("send-lat -D 2 --latency_gap 200000 -H {B0}"),
+        )
+        .ok()
+        .client;
+    assert!(
+        (2.0..=10.0).contains(&client.figure("latency_us/samples")),
+        "{client:?}"
+    );
     assert!(
         client.figure("latency_us/min") < 100_000.0
             && client.figure("latency_us/p99") >= client.figure("latency_us/p50")

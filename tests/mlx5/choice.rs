@@ -7,23 +7,38 @@ use crate::common::model::Model;
 use crate::{METHODS, TRAP, features};
 
 fn header_line<'a>(end: &'a Finished, side: &str) -> &'a str {
-    end.stdout.lines().find(|line| line.starts_with(side)).unwrap_or_else(|| panic!("no {side:?} line: {end:?}"))
+    end.stdout
+        .lines()
+        .find(|line| line.starts_with(side))
+        .unwrap_or_else(|| panic!("no {side:?} line: {end:?}"))
 }
 
 fn methods_tried(client: &Finished) -> BTreeSet<&str> {
     let candidates = client.report["tuning"]["candidates"].as_array().unwrap();
-    let measured = candidates.iter().filter(|candidate| candidate["mpps"].is_number());
-    measured.map(|candidate| candidate["posting"].as_str().unwrap()).collect()
+    let measured = candidates
+        .iter()
+        .filter(|candidate| candidate["mpps"].is_number());
+    measured
+        .map(|candidate| candidate["posting"].as_str().unwrap())
+        .collect()
 }
 
 #[test]
 fn auto_is_direct_and_the_header_names_each_ends_method() {
-    let run = Model::new().pair("send-bw --posting send", "send-bw -s 8 -n 100").ok();
+    let run = Model::new()
+        .pair("send-bw --posting send", "send-bw -s 8 -n 100")
+        .ok();
     assert_eq!(features(&run.client)["posting"], "direct");
     assert_eq!(features(&run.client)["extended_posting"], false);
     assert!(features(&run.client)["not_direct_because"].is_null());
-    assert!(header_line(&run.client, "here ").contains("direct WQEs"), "{run:?}");
-    assert!(header_line(&run.client, "there ").contains("ibv_post_send"), "{run:?}");
+    assert!(
+        header_line(&run.client, "here ").contains("direct WQEs"),
+        "{run:?}"
+    );
+    assert!(
+        header_line(&run.client, "there ").contains("ibv_post_send"),
+        "{run:?}"
+    );
 }
 
 #[test]
@@ -48,7 +63,13 @@ fn perftests_names_stay_with_the_provider_unless_asked() {
     ] {
         let model = Model::new();
         model.spawn("rdmabench links .").wait().ok();
-        let run = model.start_lines("./ib_write_bw", &format!("./ib_write_bw -s 8 -n 100 {flags}")).wait().ok();
+        let run = model
+            .start_lines(
+                "./ib_write_bw",
+                &format!("./ib_write_bw -s 8 -n 100 {flags}"),
+            )
+            .wait()
+            .ok();
         assert_eq!(features(&run.client)["posting"], method, "{run:?}");
         assert!(features(&run.client)["not_direct_because"].is_null());
         run.client.says(&format!("ibv_wr* API     : {banner}"));
@@ -58,7 +79,9 @@ fn perftests_names_stay_with_the_provider_unless_asked() {
 #[test]
 fn use_old_post_send_reaches_the_peer_unless_that_names_its_own_method() {
     for (server, method) in [("send-bw", "send"), ("send-bw --posting direct", "direct")] {
-        let run = Model::new().pair(server, "send-bw -b -s 8 -n 100 --use_old_post_send").ok();
+        let run = Model::new()
+            .pair(server, "send-bw -b -s 8 -n 100 --use_old_post_send")
+            .ok();
         assert_eq!(features(&run.client)["posting"], "send");
         assert_eq!(features(&run.server)["posting"], method);
     }
@@ -69,12 +92,22 @@ fn where_direct_cannot_serve_auto_says_why_and_direct_refuses() {
     let run = Model::new().pair("send-bw", "send-bw -s 8 -n 100 -e").ok();
     assert_eq!(features(&run.client)["posting"], "wr");
     assert_eq!(features(&run.client)["direct_check_failed"], false);
-    let reason = features(&run.client)["not_direct_because"].as_str().unwrap();
-    assert!(reason.contains("-e") && run.client.stderr.contains(reason), "{run:?}");
+    let reason = features(&run.client)["not_direct_because"]
+        .as_str()
+        .unwrap();
+    assert!(
+        reason.contains("-e") && run.client.stderr.contains(reason),
+        "{run:?}"
+    );
 
     let model = Model::new();
-    let refused = model.spawn_reporting("rdmabench send-bw -e --loopback --posting direct").wait();
-    refused.exits(2).says("--posting direct cannot").says(reason);
+    let refused = model
+        .spawn_reporting("rdmabench send-bw -e --loopback --posting direct")
+        .wait();
+    refused
+        .exits(2)
+        .says("--posting direct cannot")
+        .says(reason);
 }
 
 /// The model makes no QP that signs its WQEs, so the run on the provider cannot be seen to its end.
@@ -83,24 +116,41 @@ fn signed_wqes_are_left_to_the_provider() {
     let model = Model::with("MLX5_QP_SIGNATURE=1");
     let auto = model.spawn_reporting("rdmabench send-bw --loopback").wait();
     auto.says("not the direct path: MLX5_QP_SIGNATURE");
-    let refused = model.spawn_reporting("rdmabench send-bw --loopback --posting direct").wait();
-    refused.exits(2).says("--posting direct cannot").says("MLX5_QP_SIGNATURE");
+    let refused = model
+        .spawn_reporting("rdmabench send-bw --loopback --posting direct")
+        .wait();
+    refused
+        .exits(2)
+        .says("--posting direct cannot")
+        .says("MLX5_QP_SIGNATURE");
 }
 
 #[test]
 fn tune_tries_each_method_and_its_command_carries_the_winner() {
-    let client = Model::with(TRAP).pair("write-bw", "tune write-bw -s 8 --budget 8 -n 100").ok().client;
+    let client = Model::with(TRAP)
+        .pair("write-bw", "tune write-bw -s 8 --budget 8 -n 100")
+        .ok()
+        .client;
     assert_eq!(methods_tried(&client), METHODS.into(), "{client:?}");
-    let winner = client.report["tuning"]["winner"]["posting"].as_str().unwrap();
+    let winner = client.report["tuning"]["winner"]["posting"]
+        .as_str()
+        .unwrap();
     assert_eq!(features(&client)["posting"], winner);
     let command = client.report["tuning"]["command"].as_str().unwrap();
-    assert!(command.contains(&format!(" --posting {winner} ")), "{command}");
+    assert!(
+        command.contains(&format!(" --posting {winner} ")),
+        "{command}"
+    );
 }
 
 #[test]
 fn tune_leaves_out_a_direct_path_that_failed_its_check() {
     let client = "MLX5_MODEL_FAULT=corrupt-first-qp rdmabench tune write-bw -s 8 --budget 2 -n 100";
-    let client = Model::with(TRAP).start_lines("rdmabench write-bw", client).wait().ok().client;
+    let client = Model::with(TRAP)
+        .start_lines("rdmabench write-bw", client)
+        .wait()
+        .ok()
+        .client;
     assert!(!methods_tried(&client).contains("direct"), "{client:?}");
     client.says("the search leaves out --posting direct");
 }

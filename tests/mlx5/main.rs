@@ -26,7 +26,12 @@ fn features(end: &Finished) -> &Value {
 /// Runs `test` with `method` on both ends, and expects that both used it.
 #[track_caller]
 fn run_with(model: &Model, method: &str, test: &str) -> Pair {
-    let run = model.pair(&format!("send-bw --posting {method}"), &format!("{test} --posting {method}")).ok();
+    let run = model
+        .pair(
+            &format!("send-bw --posting {method}"),
+            &format!("{test} --posting {method}"),
+        )
+        .ok();
     for end in [&run.server, &run.client] {
         assert_eq!(features(end)["posting"], method, "{end:?}");
     }
@@ -43,7 +48,10 @@ fn assert_all_arrived(run: &Pair, messages: u64) {
             assert_eq!(result["messages"], messages, "{run:?}");
             assert_eq!(result["lost_messages"].as_u64().unwrap_or(0), 0, "{run:?}");
             if end.report["settings"]["verify"] == true {
-                assert!(result["verified_messages"].as_u64() >= Some(messages), "{result:#}: {run:?}");
+                assert!(
+                    result["verified_messages"].as_u64() >= Some(messages),
+                    "{result:#}: {run:?}"
+                );
             }
         }
     }

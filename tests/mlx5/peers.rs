@@ -22,8 +22,15 @@ fn run_against_stock(stock_serves: bool) {
         let run = with_sound_clock(|| {
             let model = Model::new();
             let theirs = stock(&format!("ib_{verb}_{metric} -F {flags} -p {}", model.port));
-            let ours = format!("rdmabench {verb}-{metric} {flags} --posting direct -p {}", model.port);
-            let server = if stock_serves { model.spawn(&theirs) } else { model.spawn_reporting(&ours) };
+            let ours = format!(
+                "rdmabench {verb}-{metric} {flags} --posting direct -p {}",
+                model.port
+            );
+            let server = if stock_serves {
+                model.spawn(&theirs)
+            } else {
+                model.spawn_reporting(&ours)
+            };
             wait_for_listener(model.port);
             let client = match stock_serves {
                 true => model.spawn_reporting(&format!("{ours} 127.0.0.1")),
@@ -32,7 +39,11 @@ fn run_against_stock(stock_serves: bool) {
             Pair { server, client }.wait()
         });
         let run = run.ok();
-        let ours = if stock_serves { &run.client } else { &run.server };
+        let ours = if stock_serves {
+            &run.client
+        } else {
+            &run.server
+        };
         assert_eq!(features(ours)["posting"], "direct", "{run:?}");
         assert_eq!(ours.report["status"], "ok");
     }

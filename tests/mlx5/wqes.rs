@@ -37,14 +37,26 @@ fn trace(method: &str, test: &str) -> Trace {
         let mut by_qp: BTreeMap<u32, Vec<(&str, &str)>> = BTreeMap::new();
         let text = std::fs::read_to_string(model.file(end)).unwrap();
         for line in text.lines() {
-            let [queue, ordinal, wqe] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("bad line: {line}") };
-            by_qp.entry(ordinal.parse().unwrap()).or_default().push((queue, wqe));
+            let [queue, ordinal, wqe] = line.split(' ').collect::<Vec<_>>()[..] else {
+                panic!("bad line: {line}")
+            };
+            by_qp
+                .entry(ordinal.parse().unwrap())
+                .or_default()
+                .push((queue, wqe));
         }
         // The methods make different numbers of idle QPs to probe the device, so the busy ones are numbered anew.
         for (qp, wqes) in by_qp.into_values().enumerate() {
             for (queue, wqe) in wqes {
-                let wqe = if method == "wr" && queue == "send" { without_stale_immediate(wqe) } else { wqe.into() };
-                trace.entry(format!("{end} {queue} {qp}")).or_default().push(wqe);
+                let wqe = if method == "wr" && queue == "send" {
+                    without_stale_immediate(wqe)
+                } else {
+                    wqe.into()
+                };
+                trace
+                    .entry(format!("{end} {queue} {qp}"))
+                    .or_default()
+                    .push(wqe);
             }
         }
     }
@@ -74,7 +86,10 @@ fn shape(seed: u64) -> String {
     let srq = (verb == "send" || immediate) && transport != "UC" && random.u8(..3) == 0;
     let swaps = verb == "atomic" && random.bool();
 
-    let mut flags = vec![format!("{verb}-{} -c {transport}", if is_latency { "lat" } else { "bw" })];
+    let mut flags = vec![format!(
+        "{verb}-{} -c {transport}",
+        if is_latency { "lat" } else { "bw" }
+    )];
     if verb != "atomic" {
         let largest = [32, 256, 600, 4096][random.usize(..4)];
         flags.push(format!("-s {}", random.u32(1..=largest)));
@@ -94,7 +109,10 @@ fn shape(seed: u64) -> String {
             list = list.next_multiple_of(moderation);
         }
         let qps = if srq { 1 } else { random.u32(1..4) };
-        flags.push(format!("-t {depth} -Q {moderation} -q {qps} -n {}", random.u32(100..400)));
+        flags.push(format!(
+            "-t {depth} -Q {moderation} -q {qps} -n {}",
+            random.u32(100..400)
+        ));
         if random.bool() && !(swaps && verify) {
             flags.push(format!("-l {list}"));
         }
@@ -109,18 +127,29 @@ fn shape(seed: u64) -> String {
         (srq, "--use-srq".into()),
         (swaps, "-A CMP_AND_SWAP".into()),
     ];
-    flags.extend(switches.into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag));
+    flags.extend(
+        switches
+            .into_iter()
+            .filter(|(on, _)| *on)
+            .map(|(_, flag)| flag),
+    );
     flags.join(" ")
 }
 
 /// Describes the first WQE in which the traces differ.
 fn first_difference(ours: &Trace, providers: &Trace) -> Option<String> {
     if !ours.keys().eq(providers.keys()) {
-        return Some(format!("the queues are {:?}, and the provider's {:?}", ours.keys(), providers.keys()));
+        return Some(format!(
+            "the queues are {:?}, and the provider's {:?}",
+            ours.keys(),
+            providers.keys()
+        ));
     }
     for (queue, wqes) in ours {
         let expected = &providers[queue];
-        if let Some(at) = (0..wqes.len().max(expected.len())).find(|&at| wqes.get(at) != expected.get(at)) {
+        if let Some(at) =
+            (0..wqes.len().max(expected.len())).find(|&at| wqes.get(at) != expected.get(at))
+        {
             return Some(format!(
                 "{queue}, WQE {at}:\n  direct   {:?}\n  provider {:?}",
                 wqes.get(at),
@@ -137,7 +166,9 @@ fn assert_shapes_match(seeds: impl Iterator<Item = u64>) {
         let direct = trace("direct", &test);
         for provider in ["wr", "send"] {
             if let Some(difference) = first_difference(&direct, &trace(provider, &test)) {
-                differences.push(format!("{test}, against --posting {provider}: {difference}"));
+                differences.push(format!(
+                    "{test}, against --posting {provider}: {difference}"
+                ));
             }
         }
     }
@@ -157,8 +188,16 @@ fn direct_wqes_equal_the_providers_in_the_second_half_of_the_shapes() {
 #[test]
 fn a_lone_wqe_goes_by_blueflame() {
     for method in METHODS {
-        for (test, messages) in [("write-bw -s 8 -l 1 -n 100", 100), ("send-bw -s 200 -l 1 -t 8 -n 100", 100)] {
-            let client = run_with(&Model::with(&format!("{TRAP} MLX5_MODEL_TOTALS=1")), method, test).client;
+        for (test, messages) in [
+            ("write-bw -s 8 -l 1 -n 100", 100),
+            ("send-bw -s 200 -l 1 -t 8 -n 100", 100),
+        ] {
+            let client = run_with(
+                &Model::with(&format!("{TRAP} MLX5_MODEL_TOTALS=1")),
+                method,
+                test,
+            )
+            .client;
             assert_eq!(client.model_total("blueflames"), messages, "{client:?}");
         }
     }
@@ -177,7 +216,13 @@ fn a_list_is_one_doorbell_and_no_blueflame() {
 /// The provider guards a shared BlueFlame register with a lock that the direct path cannot take.
 #[test]
 fn the_direct_path_uses_no_blueflame_without_a_thread_domain() {
-    let model = Model::with(&format!("{TRAP} MLX5_MODEL_TOTALS=1 MLX5_MODEL_FAULT=no-thread-domain"));
+    let model = Model::with(&format!(
+        "{TRAP} MLX5_MODEL_TOTALS=1 MLX5_MODEL_FAULT=no-thread-domain"
+    ));
     let client = run_with(&model, "direct", "write-bw -s 8 -l 1 -n 100").client;
-    assert_eq!(["doorbells", "blueflames"].map(|name| client.model_total(name)), [100, 0], "{client:?}");
+    assert_eq!(
+        ["doorbells", "blueflames"].map(|name| client.model_total(name)),
+        [100, 0],
+        "{client:?}"
+    );
 }

@@ -11,7 +11,10 @@ fn flags_take_getopts_forms_in_any_order() {
         null.port
     ));
     let (client, server) = (client.wait().ok(), server.wait().ok());
-    assert_eq!((client.figure("size_bytes"), server.figure("messages")), (4096.0, 32.0));
+    assert_eq!(
+        (client.figure("size_bytes"), server.figure("messages")),
+        (4096.0, 32.0)
+    );
     assert_eq!(client.report["labels"]["a"], "b=c");
     server.says("the client's `-s 4k` wins over this server's `-s 16`");
     assert!(!server.stderr.contains("-q 2"));
@@ -21,18 +24,33 @@ fn flags_take_getopts_forms_in_any_order() {
 fn use_old_post_send_goes_with_no_other_method() {
     for method in ["direct", "wr"] {
         let line = format!("rdmabench write-bw --loopback --posting {method} --use_old_post_send");
-        Null::new().run(&line).exits(2).says("ask for different methods");
+        Null::new()
+            .run(&line)
+            .exits(2)
+            .says("ask for different methods");
     }
-    Null::new().run("rdmabench write-bw --loopback --posting send --use_old_post_send").ok();
-    Null::new().run("rdmabench write-bw --loopback --posting fast").exits(2).says("--posting");
+    Null::new()
+        .run("rdmabench write-bw --loopback --posting send --use_old_post_send")
+        .ok();
+    Null::new()
+        .run("rdmabench write-bw --loopback --posting fast")
+        .exits(2)
+        .says("--posting");
 }
 
 #[test]
 fn json_on_stdout_is_alone_there() {
-    let run = Null::new().run("rdmabench send-lat --loopback -H --json -").ok();
+    let run = Null::new()
+        .run("rdmabench send-lat --loopback -H --json -")
+        .ok();
     let report: serde_json::Value = serde_json::from_str(&run.stdout).unwrap();
-    assert_eq!((&report["schema"], &report["status"]), (&"rdmabench/1".into(), &"ok".into()));
-    let one = Null::new().run("rdmabench write-bw --loopback --output message_rate").ok();
+    assert_eq!(
+        (&report["schema"], &report["status"]),
+        (&"rdmabench/1".into(), &"ok".into())
+    );
+    let one = Null::new()
+        .run("rdmabench write-bw --loopback --output message_rate")
+        .ok();
     assert!(one.stdout.trim().parse::<f64>().unwrap() > 0.0);
 }
 
@@ -60,23 +78,41 @@ fn bad_usage_exits_2_and_names_the_flag_or_the_limit() {
         ("write-bw -W counters/none", "no port has the counter"),
         ("write-bw --payload_file_path absent", "cannot read"),
     ] {
-        Null::new().run(&format!("rdmabench {arguments} --loopback")).exits(2).says(words);
+        Null::new()
+            .run(&format!("rdmabench {arguments} --loopback"))
+            .exits(2)
+            .says(words);
     }
 }
 
 #[test]
 fn an_unwritable_report_is_found_before_the_run_and_a_failure_is_written() {
     let null = Null::new();
-    let early = null.run("rdmabench write-bw --loopback --json absent/run.json").exits(2);
+    let early = null
+        .run("rdmabench write-bw --loopback --json absent/run.json")
+        .exits(2);
     assert!(early.says("absent/run.json").null_qps().is_empty());
-    for (arguments, code, kind) in [("-d mlx5_0", 3, "path"), ("-o 1", 2, "usage"), ("--timeout 0.3", 1, "peer")] {
-        let report = null.start(&format!("write-bw {arguments} -p {} 127.0.0.1", null.port)).wait().exits(code).report;
-        assert_eq!((&report["status"], &report["error"]["kind"]), (&"failed".into(), &kind.into()));
+    for (arguments, code, kind) in [
+        ("-d mlx5_0", 3, "path"),
+        ("-o 1", 2, "usage"),
+        ("--timeout 0.3", 1, "peer"),
+    ] {
+        let report = null
+            .start(&format!("write-bw {arguments} -p {} 127.0.0.1", null.port))
+            .wait()
+            .exits(code)
+            .report;
+        assert_eq!(
+            (&report["status"], &report["error"]["kind"]),
+            (&"failed".into(), &kind.into())
+        );
     }
 }
 
 #[test]
 fn without_rdma_the_binary_points_to_the_lab() {
-    let run = Null::new().run("LD_PRELOAD= SYSFS_PATH=$PWD rdmabench devices").exits(3);
+    let run = Null::new()
+        .run("LD_PRELOAD= SYSFS_PATH=$PWD rdmabench devices")
+        .exits(3);
     run.says("no RDMA device").says("bench-scripts/quickstart");
 }

@@ -30,8 +30,7 @@ fn minimal(rates: &[(u32, f64)]) -> Value {
             "intervals": [{"start_seconds": 0.0, "seconds": 1.0, "messages": messages}],
         })
     };
-    let end =
-        |host| json!({"host": host, "device": "rxe0", "port": 1, "gid_index": 1, "gid": "::ffff:192.0.2.1", "lid": 0});
+    let end = |host| json!({"host": host, "device": "rxe0", "port": 1, "gid_index": 1, "gid": "::ffff:192.0.2.1", "lid": 0});
     json!({
         "schema": "rdmabench/1", "status": "ok", "error": null, "local": end("a"), "remote": end("b"),
         "results": rates.iter().map(result).collect::<Value>(), "findings": [],
@@ -62,8 +61,12 @@ fn failed(mut report: Value) -> Value {
 /// The value of the one sample whose line holds all of `parts`.
 #[track_caller]
 fn sample(metrics: &str, parts: &[&str]) -> f64 {
-    let lines = metrics.lines().filter(|line| !line.starts_with('#') && parts.iter().all(|part| line.contains(part)));
-    let [line] = lines.collect::<Vec<_>>()[..] else { panic!("not one sample with {parts:?} in:\n{metrics}") };
+    let lines = metrics
+        .lines()
+        .filter(|line| !line.starts_with('#') && parts.iter().all(|part| line.contains(part)));
+    let [line] = lines.collect::<Vec<_>>()[..] else {
+        panic!("not one sample with {parts:?} in:\n{metrics}")
+    };
     line.rsplit(' ').next().unwrap().parse().unwrap()
 }
 
@@ -71,7 +74,9 @@ impl Null {
     /// A folder that holds these files.
     fn holding(files: &[(&str, &Value)]) -> Self {
         let folder = Self::new();
-        files.iter().for_each(|(name, report)| folder.put(name, format!("{report:#}")));
+        files
+            .iter()
+            .for_each(|(name, report)| folder.put(name, format!("{report:#}")));
         folder
     }
 
@@ -88,13 +93,22 @@ impl Null {
     /// Writes `out.ENDING` for every ending.
     #[track_caller]
     fn render_all(&self, files: &str) {
-        self.run(&format!("rdmabench report {files} {}", ENDINGS.map(|ending| format!("-o out.{ending}")).join(" ")))
-            .ok();
+        self.run(&format!(
+            "rdmabench report {files} {}",
+            ENDINGS.map(|ending| format!("-o out.{ending}")).join(" ")
+        ))
+        .ok();
     }
 
     #[track_caller]
     fn rows(&self, files: &str) -> Vec<HashMap<String, String>> {
-        let csv = self.run(&format!("rdmabench report {files} --format csv")).ok().stdout;
-        csv::Reader::from_reader(csv.as_bytes()).deserialize().map(Result::unwrap).collect()
+        let csv = self
+            .run(&format!("rdmabench report {files} --format csv"))
+            .ok()
+            .stdout;
+        csv::Reader::from_reader(csv.as_bytes())
+            .deserialize()
+            .map(Result::unwrap)
+            .collect()
     }
 }

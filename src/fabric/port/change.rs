@@ -6,17 +6,19 @@ use std::time::{Duration, Instant};
 use super::guard::{self, plain_text, resolve};
 use super::order::{Action, Setting, Value};
 use super::{Body, ChangeRecord, Job, Step};
-use crate::error::{Error, Result, bail, error};
 use crate::fabric::client::{Answer, Client, Failure};
 use crate::fabric::counters::Meter;
 use crate::fabric::link::{self, Link};
 use crate::fabric::node::Port;
-use crate::fabric::rates::{BASE_SPEEDS, EXTENDED_SPEEDS, NO_EXTENDED_SPEED, Speed, WIDTHS, list};
 use crate::fabric::records::PortRecord;
 use crate::fabric::walk;
 use crate::fabric::wire::{Attribute, LinkState, PhysicalState, PortInfo, Request};
-use crate::output;
-use crate::report::Document;
+use crate::model::error::{Error, Result, bail, error};
+use crate::model::ib_rates::{
+    BASE_SPEEDS, EXTENDED_SPEEDS, NO_EXTENDED_SPEED, Speed, WIDTHS, list,
+};
+use crate::model::report::Document;
+use crate::text::output;
 
 /// An agent may answer a Set before the link has followed it.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -36,18 +38,33 @@ pub fn run(
         return clear(client, job, port, &mut document.body);
     }
     guard::check(order, port)?;
-    let cuts_us_off =
-        order.action.is_some_and(|action| guard::drops_link(action, port)) && walk::carries_our_packets(client, port)?;
+    let cuts_us_off = order
+        .action
+        .is_some_and(|action| guard::drops_link(action, port))
+        && walk::carries_our_packets(client, port)?;
     let risks = guard::risks(order, port, link.map(|link| &link.far), cuts_us_off);
     if !job.force && !risks.is_empty() {
-        bail!(Usage, "{}; nothing was changed. Add --force to do it anyway", risks.join("; "));
+        bail!(
+            Usage,
+            "{}; nothing was changed. Add --force to do it anyway",
+            risks.join("; ")
+        );
     }
-    let change = Change { job, before: port, cuts_us_off };
+    let change = Change {
+        job,
+        before: port,
+        cuts_us_off,
+    };
     for warning in risks.into_iter().chain(change.fallback_warnings(link)) {
         output::warn(format_args!("warning: {}", output::printable(&warning)));
         document.body.warnings.push(warning);
     }
-    let record = ChangeRecord { dry_run: job.dry_run, steps: change.steps(None), reset_needed: false, after: None };
+    let record = ChangeRecord {
+        dry_run: job.dry_run,
+        steps: change.steps(None),
+        reset_needed: false,
+        after: None,
+    };
     let record = document.body.change.insert(record);
     let notes = &mut document.body.notes;
     if change.is_needless() {
@@ -57,7 +74,11 @@ pub fn run(
     if job.dry_run {
         record.reset_needed = change.needs_reset();
         notes.push("Dry run: nothing was changed.".into());
-        notes.extend(record.reset_needed.then(|| "The new mask would wait for a reset of the link.".into()));
+        notes.extend(
+            record
+                .reset_needed
+                .then(|| "The new mask would wait for a reset of the link.".into()),
+        );
         return Ok(());
     }
 
@@ -68,14 +89,18 @@ pub fn run(
             bail!(Peer, "{message}, so its state is unknown; query it");
         }
         let advice = "query it once its link is back, or from a host that reaches it another way";
-        document.findings.push(port.finding("change_not_confirmed", message, advice));
+        document
+            .findings
+            .push(port.finding("change_not_confirmed", message, advice));
         return Ok(());
     };
     let ignored = change.ignored(&after, &acknowledgement);
     if let Some(wait) = job.wait.filter(|_| ignored.is_empty()) {
         after = poll(client, port, wait, |now| now.info.is_up())?.unwrap_or(after);
         let history = format!(" after {} s", wait.as_secs_f64());
-        document.findings.extend((!after.info.is_up()).then(|| link::no_link(&after, &history)));
+        document
+            .findings
+            .extend((!after.info.is_up()).then(|| link::no_link(&after, &history)));
     }
     record.steps = change.steps(Some(&after));
     record.after = Some(PortRecord::new(&after, job.show_keys));
@@ -117,7 +142,9 @@ impl Change<'_> {
     }
 
     fn needs_reset(&self) -> bool {
-        let mut masks = self.settings().filter(|setting| !matches!(setting.value, Value::Plain(..)));
+        let mut masks = self
+            .settings()
+            .filter(|setting| !matches!(setting.value, Value::Plain(..)));
         self.before.info.is_up()
             && self.action().is_none_or(|action| !action.is_physical())
             && masks.any(|setting| !self.holds(setting, self.before))
@@ -127,16 +154,27 @@ impl Change<'_> {
     fn values(&self, setting: &Setting, port: &Port) -> [String; 2] {
         let (speeds, widths) = (port.speeds(), port.widths());
         match &setting.value {
-            Value::Speeds(wanted) => {
-                [BASE_SPEEDS.part_of(&speeds.enabled), resolve(wanted, &BASE_SPEEDS, &speeds)].map(|it| list(&it))
+            Value::Speeds(wanted) => [
+                BASE_SPEEDS.part_of(&speeds.enabled),
+                resolve(wanted, &BASE_SPEEDS, &speeds),
+            ]
+            .map(|it| list(&it)),
+            Value::ExtendedSpeeds(Some(wanted)) => [
+                list(&EXTENDED_SPEEDS.part_of(&speeds.enabled)),
+                list(wanted),
+            ],
+            Value::ExtendedSpeeds(None) => [speeds.enabled, speeds.supported]
+                .map(|it| list(&it.range(Speed::Fdr..).collect::<BTreeSet<_>>())),
+            Value::Widths(wanted) => [
+                list(&widths.enabled),
+                list(&resolve(wanted, &WIDTHS, &widths)),
+            ],
+            Value::Fdr10(on) => {
+                [speeds.enabled.contains(&Speed::Fdr10), *on].map(|on| u8::from(on).to_string())
             }
-            Value::ExtendedSpeeds(Some(wanted)) => [list(&EXTENDED_SPEEDS.part_of(&speeds.enabled)), list(wanted)],
-            Value::ExtendedSpeeds(None) => {
-                [speeds.enabled, speeds.supported].map(|it| list(&it.range(Speed::Fdr..).collect::<BTreeSet<_>>()))
+            Value::Plain(field, value) => {
+                [port.info.get(*field), *value].map(|value| plain_text(*field, value))
             }
-            Value::Widths(wanted) => [list(&widths.enabled), list(&resolve(wanted, &WIDTHS, &widths))],
-            Value::Fdr10(on) => [speeds.enabled.contains(&Speed::Fdr10), *on].map(|on| u8::from(on).to_string()),
-            Value::Plain(field, value) => [port.info.get(*field), *value].map(|value| plain_text(*field, value)),
         }
     }
 
@@ -152,7 +190,12 @@ impl Change<'_> {
                 false => self.values(setting, port),
             };
             let [before, wanted] = shown(self.before);
-            Step { operation: setting.name, before, wanted, after: after.map(|port| shown(port)[0].clone()) }
+            Step {
+                operation: setting.name,
+                before,
+                wanted,
+                after: after.map(|port| shown(port)[0].clone()),
+            }
         };
         let action = |action: Action| Step {
             operation: action.name(),
@@ -163,14 +206,25 @@ impl Change<'_> {
             },
             after: after.map(Port::state_text),
         };
-        self.settings().map(setting).chain(self.job.order.action.map(action)).collect()
+        self.settings()
+            .map(setting)
+            .chain(self.job.order.action.map(action))
+            .collect()
     }
 
     fn fallback_warnings(&self, link: Option<&Link>) -> Vec<String> {
-        let sets_speed = self.settings().any(|setting| matches!(setting.value, Value::Speeds(_)));
-        let ends = [Some(self.before).filter(|_| !sets_speed), link.map(|link| &link.far)].into_iter().flatten();
-        let at_risk =
-            ends.filter(|end| self.action().is_some_and(Action::starts_training) && link::lacks_fallback(end));
+        let sets_speed = self
+            .settings()
+            .any(|setting| matches!(setting.value, Value::Speeds(_)));
+        let ends = [
+            Some(self.before).filter(|_| !sets_speed),
+            link.map(|link| &link.far),
+        ]
+        .into_iter()
+        .flatten();
+        let at_risk = ends.filter(|end| {
+            self.action().is_some_and(Action::starts_training) && link::lacks_fallback(end)
+        });
         let warning = |end: &Port| {
             format!(
                 "{end} enables only {}, so it has no SDR fallback: if training fails, the link stays down. The way \
@@ -191,23 +245,37 @@ impl Change<'_> {
             needs_port_info |= !matches!(setting.value, Value::Fdr10(_));
             match &setting.value {
                 Value::Speeds(wanted) => {
-                    info.set(PortInfo::SPEED_ENABLED, BASE_SPEEDS.encode(&resolve(wanted, &BASE_SPEEDS, &speeds)));
+                    info.set(
+                        PortInfo::SPEED_ENABLED,
+                        BASE_SPEEDS.encode(&resolve(wanted, &BASE_SPEEDS, &speeds)),
+                    );
                 }
                 Value::ExtendedSpeeds(wanted) => {
                     let mask = EXTENDED_SPEEDS.encode(&resolve(wanted, &EXTENDED_SPEEDS, &speeds));
-                    info.set(PortInfo::EXTENDED_ENABLED, if mask == 0 { NO_EXTENDED_SPEED } else { mask });
+                    info.set(
+                        PortInfo::EXTENDED_ENABLED,
+                        if mask == 0 { NO_EXTENDED_SPEED } else { mask },
+                    );
                     info.set(
                         PortInfo::XDR_ENABLED,
                         (wanted.is_none() && speeds.supported.contains(&Speed::Xdr)).into(),
                     );
                 }
                 Value::Widths(wanted) => {
-                    info.set(PortInfo::WIDTH_ENABLED, WIDTHS.encode(&resolve(wanted, &WIDTHS, &port.widths())));
+                    info.set(
+                        PortInfo::WIDTH_ENABLED,
+                        WIDTHS.encode(&resolve(wanted, &WIDTHS, &port.widths())),
+                    );
                 }
                 Value::Plain(field, value) => info.set(*field, *value),
                 Value::Fdr10(on) => {
                     let data = port.vendor.expect("the guard has seen it").with_fdr10(*on);
-                    let request = Request::set(&port.node.agent, Attribute::VendorPortInfo, port.number, &data);
+                    let request = Request::set(
+                        &port.node.agent,
+                        Attribute::VendorPortInfo,
+                        port.number,
+                        &data,
+                    );
                     if let Err(failure) = client.ask(request)? {
                         return Ok(Err(failure));
                     }
@@ -220,8 +288,17 @@ impl Change<'_> {
             None if needs_port_info => {}
             None => return Ok(Ok(None)),
         }
-        let extended = if port.identity().has_extended_speeds() { KNOWS_EXTENDED_SPEEDS } else { 0 };
-        let request = Request::set(&port.node.agent, Attribute::PortInfo, u32::from(port.number) | extended, &info.0);
+        let extended = if port.identity().has_extended_speeds() {
+            KNOWS_EXTENDED_SPEEDS
+        } else {
+            0
+        };
+        let request = Request::set(
+            &port.node.agent,
+            Attribute::PortInfo,
+            u32::from(port.number) | extended,
+            &info.0,
+        );
         // The reply to a cut is lost by its nature, and a retry would cut the link again as it comes back.
         let retries = client.options.retries;
         client.options.retries = if self.cuts_us_off { 0 } else { retries };
@@ -230,10 +307,21 @@ impl Change<'_> {
         Ok(answer?.map(|data| Some(PortInfo::decode(&data))))
     }
 
-    fn read_back(&self, client: &mut Client, acknowledgement: &Answer<Option<PortInfo>>) -> Result<Option<Port>> {
-        let is_settled = |now: &Port| self.action().is_none_or(|action| self.followed(action, now, acknowledgement));
+    fn read_back(
+        &self,
+        client: &mut Client,
+        acknowledgement: &Answer<Option<PortInfo>>,
+    ) -> Result<Option<Port>> {
+        let is_settled = |now: &Port| {
+            self.action()
+                .is_none_or(|action| self.followed(action, now, acknowledgement))
+        };
         // The Set may have taken effect even if its reply was lost, so try the new key and then the old.
-        if let Some(Setting { value: Value::Plain(_, new_key), .. }) = self.settings().find(|setting| is_key(setting)) {
+        if let Some(Setting {
+            value: Value::Plain(_, new_key),
+            ..
+        }) = self.settings().find(|setting| is_key(setting))
+        {
             let old_key = std::mem::replace(&mut client.options.m_key, *new_key);
             match poll(client, self.before, SETTLING, is_settled)? {
                 Some(port) => return Ok(Some(port)),
@@ -243,10 +331,17 @@ impl Change<'_> {
         poll(client, self.before, SETTLING, is_settled)
     }
 
-    fn followed(&self, action: Action, after: &Port, acknowledgement: &Answer<Option<PortInfo>>) -> bool {
+    fn followed(
+        &self,
+        action: Action,
+        after: &Port,
+        acknowledgement: &Answer<Option<PortInfo>>,
+    ) -> bool {
         let before = &self.before.info;
         let shows = |info: &PortInfo| match aim(action) {
-            Aim::Physical(PhysicalState::Disabled) => info.physical_state() == PhysicalState::Disabled,
+            Aim::Physical(PhysicalState::Disabled) => {
+                info.physical_state() == PhysicalState::Disabled
+            }
             Aim::Physical(_) if before.physical_state() == PhysicalState::Disabled => {
                 info.physical_state() != PhysicalState::Disabled
             }
@@ -261,18 +356,31 @@ impl Change<'_> {
     }
 
     /// The operations that did not take effect.
-    fn ignored(&self, after: &Port, acknowledgement: &Answer<Option<PortInfo>>) -> Vec<&'static str> {
+    fn ignored(
+        &self,
+        after: &Port,
+        acknowledgement: &Answer<Option<PortInfo>>,
+    ) -> Vec<&'static str> {
         // A hidden key reads as zero before and after, which proves nothing.
-        let is_unproven = |setting| is_key(setting) && acknowledgement.is_err() && self.holds(setting, self.before);
-        let settings = self.settings().filter(|it| !self.holds(it, after) || is_unproven(it)).map(|it| it.name);
-        let action = self.action().filter(|&action| !self.followed(action, after, acknowledgement));
+        let is_unproven = |setting| {
+            is_key(setting) && acknowledgement.is_err() && self.holds(setting, self.before)
+        };
+        let settings = self
+            .settings()
+            .filter(|it| !self.holds(it, after) || is_unproven(it))
+            .map(|it| it.name);
+        let action = self
+            .action()
+            .filter(|&action| !self.followed(action, after, acknowledgement));
         settings.chain(action.map(Action::name)).collect()
     }
 
     fn failure(&self, ignored: &[&str], acknowledgement: &Answer<Option<PortInfo>>) -> Error {
         let (port, operations) = (self.before, ignored.join(" and "));
-        let lacks_lids =
-            port.is_addressable() && [PortInfo::LID, PortInfo::SM_LID].iter().any(|&it| port.info.get(it) == 0);
+        let lacks_lids = port.is_addressable()
+            && [PortInfo::LID, PortInfo::SM_LID]
+                .iter()
+                .any(|&it| port.info.get(it) == 0);
         let cause = match acknowledgement {
             Ok(_) => "it acknowledged the Set but reads back as before; its firmware ignores that value, or a subnet \
                       manager put the old one back"
@@ -291,28 +399,46 @@ impl Change<'_> {
     fn next_steps(&self, after: &Port, link: Option<&Link>) -> Vec<String> {
         let mut notes = Vec::new();
         if self.needs_reset() {
-            notes.push(match link.map(|link| Link { near: after.clone(), far: link.far.clone() }) {
-                Some(link) => {
-                    let outlook = match (link.enabled_rate(), link.best_rate()) {
-                        (Some(rate), Some(best)) if rate != best => format!("allow {rate} of the {best} on offer"),
-                        (Some(rate), _) => format!("allow {rate}"),
-                        (None, _) => "have nothing in common".into(),
-                    };
-                    format!("The two ends now {outlook}. A reset is needed to apply it: {}.", link.retraining())
-                }
-                None => "A reset is needed: reset the switch port of this link.".into(),
-            });
+            notes.push(
+                match link.map(|link| Link {
+                    near: after.clone(),
+                    far: link.far.clone(),
+                }) {
+                    Some(link) => {
+                        let outlook = match (link.enabled_rate(), link.best_rate()) {
+                            (Some(rate), Some(best)) if rate != best => {
+                                format!("allow {rate} of the {best} on offer")
+                            }
+                            (Some(rate), _) => format!("allow {rate}"),
+                            (None, _) => "have nothing in common".into(),
+                        };
+                        format!(
+                            "The two ends now {outlook}. A reset is needed to apply it: {}.",
+                            link.retraining()
+                        )
+                    }
+                    None => "A reset is needed: reset the switch port of this link.".into(),
+                },
+            );
         }
         match self.action() {
             Some(Action::Disable | Action::Off) => {
                 notes.push(format!("To undo: {}.", after.directed_command("enable")))
             }
-            Some(action) if action.starts_training() && self.job.wait.is_none() && !after.info.is_up() => {
-                notes.push(format!("Training can take a minute. Follow it with {}.", after.command("query")));
+            Some(action)
+                if action.starts_training() && self.job.wait.is_none() && !after.info.is_up() =>
+            {
+                notes.push(format!(
+                    "Training can take a minute. Follow it with {}.",
+                    after.command("query")
+                ));
             }
             _ => {}
         }
-        if self.settings().any(|setting| matches!(setting.value, Value::Plain(..))) {
+        if self
+            .settings()
+            .any(|setting| matches!(setting.value, Value::Plain(..)))
+        {
             notes.push("A subnet manager may set its own value again at its next sweep.".into());
         }
         notes
@@ -340,7 +466,12 @@ fn is_key(setting: &Setting) -> bool {
 }
 
 /// Reads `port` until `is_done` or the time is up. Returns the last reading, if the last read was answered.
-fn poll(client: &mut Client, port: &Port, time: Duration, is_done: impl Fn(&Port) -> bool) -> Result<Option<Port>> {
+fn poll(
+    client: &mut Client,
+    port: &Port,
+    time: Duration,
+    is_done: impl Fn(&Port) -> bool,
+) -> Result<Option<Port>> {
     let start = Instant::now();
     loop {
         let now = port.node.read_port(client, port.number)?.ok();
@@ -354,14 +485,26 @@ fn poll(client: &mut Client, port: &Port, time: Duration, is_done: impl Fn(&Port
 fn clear(client: &mut Client, job: &Job, port: &Port, body: &mut Body) -> Result<()> {
     let mut meter = Meter::default();
     let unanswered = |failure: Failure| error!(Peer, "the performance agent of {port} {failure}");
-    let read = |client: &mut Client, meter: &mut Meter| match meter.read(client, &[port])?.remove(0) {
+    let read = |client: &mut Client, meter: &mut Meter| match meter.read(client, &[port])?.remove(0)
+    {
         Some(answer) => answer.map_err(unanswered),
-        None => bail!(Path, "the counters of {port} cannot be cleared: {}", super::why_uncounted(port)),
+        None => bail!(
+            Path,
+            "the counters of {port} cannot be cleared: {}",
+            super::why_uncounted(port)
+        ),
     };
     let before = read(client, &mut meter)?;
-    body.port = body.port.take().map(|record| record.counted(&Some(Ok(before.clone()))));
-    let record =
-        body.change.insert(ChangeRecord { dry_run: job.dry_run, steps: vec![], reset_needed: false, after: None });
+    body.port = body
+        .port
+        .take()
+        .map(|record| record.counted(&Some(Ok(before.clone()))));
+    let record = body.change.insert(ChangeRecord {
+        dry_run: job.dry_run,
+        steps: vec![],
+        reset_needed: false,
+        after: None,
+    });
     if job.dry_run {
         body.notes.push("Dry run: nothing was cleared.".into());
         return Ok(());
@@ -372,7 +515,10 @@ fn clear(client: &mut Client, job: &Job, port: &Port, body: &mut Body) -> Result
     let fell = after.since(&before).was_cleared;
     record.after = Some(PortRecord::new(port, job.show_keys).counted(&Some(Ok(after))));
     if before.has_errors() && !fell {
-        bail!(Other, "clear changed nothing on {port}: its agent acknowledged the Set, but no counter fell");
+        bail!(
+            Other,
+            "clear changed nothing on {port}: its agent acknowledged the Set, but no counter fell"
+        );
     }
     Ok(())
 }

@@ -4,24 +4,35 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use super::order::{Action, Order, Setting, Value, Wanted};
-use crate::error::{Result, bail};
 use crate::fabric::link;
 use crate::fabric::node::Port;
-use crate::fabric::rates::{BASE_SPEEDS, Choice, EXTENDED_SPEEDS, Mask, Speed, WIDTHS, list};
 use crate::fabric::wire::{self, Field, LinkState, PortInfo};
+use crate::model::error::{Result, bail};
+use crate::model::ib_rates::{BASE_SPEEDS, Choice, EXTENDED_SPEEDS, Mask, Speed, WIDTHS, list};
 
 /// Refuses what cannot work. `--force` does not override these.
 pub fn check(order: &Order, port: &Port) -> Result<()> {
     if let Some(action) = order.action {
         check_action(action, port)?;
     }
-    order.settings.iter().try_for_each(|setting| check_setting(setting, port))
+    order
+        .settings
+        .iter()
+        .try_for_each(|setting| check_setting(setting, port))
 }
 
 /// What could work but may do harm, which only `--force` allows.
-pub fn risks(order: &Order, port: &Port, peer: Option<&Port>, carries_our_packets: bool) -> Vec<String> {
+pub fn risks(
+    order: &Order,
+    port: &Port,
+    peer: Option<&Port>,
+    carries_our_packets: bool,
+) -> Vec<String> {
     let mut risks = Vec::new();
-    if let Some(action) = order.action.filter(|&action| carries_our_packets && drops_link(action, port)) {
+    if let Some(action) = order
+        .action
+        .filter(|&action| carries_our_packets && drops_link(action, port))
+    {
         risks.push(format!(
             "{} would cut {port}, which our own packets use, so no later command may get through to undo it",
             action.name()
@@ -30,11 +41,23 @@ pub fn risks(order: &Order, port: &Port, peer: Option<&Port>, carries_our_packet
     let Some(peer) = peer else { return risks };
     for Setting { name, value } in &order.settings {
         risks.extend(match value {
-            Value::Speeds(wanted) => disjoint(name, wanted, &BASE_SPEEDS, [port.speeds(), peer.speeds()], peer),
-            Value::ExtendedSpeeds(wanted) => {
-                disjoint(name, wanted, &EXTENDED_SPEEDS, [port.speeds(), peer.speeds()], peer)
+            Value::Speeds(wanted) => disjoint(
+                name,
+                wanted,
+                &BASE_SPEEDS,
+                [port.speeds(), peer.speeds()],
+                peer,
+            ),
+            Value::ExtendedSpeeds(wanted) => disjoint(
+                name,
+                wanted,
+                &EXTENDED_SPEEDS,
+                [port.speeds(), peer.speeds()],
+                peer,
+            ),
+            Value::Widths(wanted) => {
+                disjoint(name, wanted, &WIDTHS, [port.widths(), peer.widths()], peer)
             }
-            Value::Widths(wanted) => disjoint(name, wanted, &WIDTHS, [port.widths(), peer.widths()], peer),
             Value::Plain(field, code) => beyond_support(name, *field, *code, peer),
             Value::Fdr10(_) => None,
         });
@@ -44,12 +67,22 @@ pub fn risks(order: &Order, port: &Port, peer: Option<&Port>, carries_our_packet
 
 /// Enabling a port sends it to Polling, which is a reset if its link is up.
 pub fn drops_link(action: Action, port: &Port) -> bool {
-    port.info.is_up() && matches!(action, Action::Enable | Action::Reset | Action::Disable | Action::Off | Action::Down)
+    port.info.is_up()
+        && matches!(
+            action,
+            Action::Enable | Action::Reset | Action::Disable | Action::Off | Action::Down
+        )
 }
 
 /// What is wanted of one mask, with "all" spelt out.
-pub fn resolve<T: Copy + Ord>(wanted: &Wanted<T>, mask: &Mask<T>, choice: &Choice<T>) -> BTreeSet<T> {
-    wanted.clone().unwrap_or_else(|| mask.part_of(&choice.supported))
+pub fn resolve<T: Copy + Ord>(
+    wanted: &Wanted<T>,
+    mask: &Mask<T>,
+    choice: &Choice<T>,
+) -> BTreeSet<T> {
+    wanted
+        .clone()
+        .unwrap_or_else(|| mask.part_of(&choice.supported))
 }
 
 fn check_action(action: Action, port: &Port) -> Result<()> {
@@ -62,15 +95,29 @@ fn check_action(action: Action, port: &Port) -> Result<()> {
         );
     }
     if action.is_physical() && port.is_internal() {
-        bail!(Usage, "{name} needs a link, and {port} is inside the switch; name a port from 1 up");
+        bail!(
+            Usage,
+            "{name} needs a link, and {port} is inside the switch; name a port from 1 up"
+        );
     }
     let (from, first) = match action {
-        Action::Arm => ([LinkState::Initialize, LinkState::Armed], "bring its link up, or run down first"),
-        Action::Active => ([LinkState::Armed, LinkState::Active], "run arm at both ends first"),
+        Action::Arm => (
+            [LinkState::Initialize, LinkState::Armed],
+            "bring its link up, or run down first",
+        ),
+        Action::Active => (
+            [LinkState::Armed, LinkState::Active],
+            "run arm at both ends first",
+        ),
         _ => return Ok(()),
     };
     if !from.contains(&port.info.state()) {
-        bail!(Usage, "{name} needs a port in state {:?}, and {port} is {}; {first}", from[0], port.state_text());
+        bail!(
+            Usage,
+            "{name} needs a port in state {:?}, and {port} is {}; {first}",
+            from[0],
+            port.state_text()
+        );
     }
     Ok(())
 }
@@ -84,10 +131,16 @@ fn check_setting(Setting { name, value }: &Setting, port: &Port) -> Result<()> {
             }
         }
         Value::Plain(..) if !port.is_addressable() => {
-            bail!(Usage, "a switch keeps its {name} on port 0, not on {port}; name port 0")
+            bail!(
+                Usage,
+                "a switch keeps its {name} on port 0, not on {port}; name port 0"
+            )
         }
         Value::Plain(..) => {}
-        _ if port.is_internal() => bail!(Usage, "{name} needs a link, and {port} is inside the switch"),
+        _ if port.is_internal() => bail!(
+            Usage,
+            "{name} needs a link, and {port} is inside the switch"
+        ),
         Value::Speeds(Some(wanted)) if !wanted.contains(&Speed::Sdr) => bail!(
             Usage,
             "speed {} ({} only) is reserved, because it removes the SDR fallback: if training at that speed fails \
@@ -101,35 +154,69 @@ fn check_setting(Setting { name, value }: &Setting, port: &Port) -> Result<()> {
         Value::Speeds(wanted) => supported(name, wanted, &BASE_SPEEDS, &speeds, port)?,
         Value::ExtendedSpeeds(wanted) => supported(name, wanted, &EXTENDED_SPEEDS, &speeds, port)?,
         Value::Widths(wanted) => supported(name, wanted, &WIDTHS, &port.widths(), port)?,
-        Value::Fdr10(on) if port.vendor.is_none() || *on && !speeds.supported.contains(&Speed::Fdr10) => {
-            bail!(Usage, "{port} does not support FDR10, only {}", list(&speeds.supported))
+        Value::Fdr10(on)
+            if port.vendor.is_none() || *on && !speeds.supported.contains(&Speed::Fdr10) =>
+        {
+            bail!(
+                Usage,
+                "{port} does not support FDR10, only {}",
+                list(&speeds.supported)
+            )
         }
         Value::Fdr10(_) => {}
     }
     Ok(())
 }
 
-fn supported<T>(name: &str, wanted: &Wanted<T>, mask: &Mask<T>, choice: &Choice<T>, port: &Port) -> Result<()>
+fn supported<T>(
+    name: &str,
+    wanted: &Wanted<T>,
+    mask: &Mask<T>,
+    choice: &Choice<T>,
+    port: &Port,
+) -> Result<()>
 where
     T: Copy + Ord + Display,
 {
     if mask.part_of(&choice.supported).is_empty() {
-        bail!(Usage, "{port} supports nothing that {name} sets, only {}", list(&choice.supported));
+        bail!(
+            Usage,
+            "{port} supports nothing that {name} sets, only {}",
+            list(&choice.supported)
+        );
     }
     let missing = &resolve(wanted, mask, choice) - &choice.supported;
     if !missing.is_empty() {
-        bail!(Usage, "{port} does not support {}, only {}", list(&missing), list(&choice.supported));
+        bail!(
+            Usage,
+            "{port} does not support {}, only {}",
+            list(&missing),
+            list(&choice.supported)
+        );
     }
     Ok(())
 }
 
-fn disjoint<T>(name: &str, wanted: &Wanted<T>, mask: &Mask<T>, ends: [Choice<T>; 2], peer: &Port) -> Option<String>
+fn disjoint<T>(
+    name: &str,
+    wanted: &Wanted<T>,
+    mask: &Mask<T>,
+    ends: [Choice<T>; 2],
+    peer: &Port,
+) -> Option<String>
 where
     T: Copy + Ord + Display,
 {
-    let (ours, theirs) = (resolve(wanted, mask, &ends[0]), mask.part_of(&ends[1].enabled));
+    let (ours, theirs) = (
+        resolve(wanted, mask, &ends[0]),
+        mask.part_of(&ends[1].enabled),
+    );
     (!ours.is_empty() && !theirs.is_empty() && ours.is_disjoint(&theirs)).then(|| {
-        format!("{name} {} shares no {name} with its peer {peer}, which enables {}", list(&ours), list(&theirs))
+        format!(
+            "{name} {} shares no {name} with its peer {peer}, which enables {}",
+            list(&ours),
+            list(&theirs)
+        )
     })
 }
 
@@ -140,7 +227,11 @@ fn beyond_support(name: &str, field: Field, code: u64, port: &Port) -> Option<St
         _ => return None,
     };
     (code > most).then(|| {
-        format!("{name} asks for {}, and {port} supports {} at most", plain_text(field, code), plain_text(field, most))
+        format!(
+            "{name} asks for {}, and {port} supports {} at most",
+            plain_text(field, code),
+            plain_text(field, most)
+        )
     })
 }
 

@@ -17,12 +17,12 @@ use super::counters::Meter;
 use super::errors::{self, Span};
 use super::link::{self, Link};
 use super::node::{Node, Port};
-use super::rates::LinkRate;
 use super::records::{LocalRecord, PortRecord};
 use super::target::Target;
 use super::walk::{NoPeer, Walker};
-use crate::error::{Kind, Result, bail, error};
-use crate::report::Document;
+use crate::model::error::{Kind, Result, bail, error};
+use crate::model::ib_rates::LinkRate;
+use crate::model::report::Document;
 
 pub struct Job {
     pub target: Target,
@@ -83,14 +83,27 @@ pub fn run(client: &mut Client, job: &Job, document: &mut Document<Body>) -> Res
     let mut walker = Walker::default();
     let port = find(client, &mut walker, job)?;
     body.port = Some(PortRecord::new(&port, job.show_keys));
-    let peer = if port.is_internal() { Err(NoPeer::Down) } else { walker.cross(client, &port)? };
-    let link = peer.clone().map(|far| Link { near: port.clone(), far });
+    let peer = if port.is_internal() {
+        Err(NoPeer::Down)
+    } else {
+        walker.cross(client, &port)?
+    };
+    let link = peer.clone().map(|far| Link {
+        near: port.clone(),
+        far,
+    });
     match &link {
         Ok(link) => {
             body.peer = Some(PortRecord::new(&link.far, job.show_keys));
-            body.link = Some(LinkRecord { active: link.rate(), enabled: link.enabled_rate(), best: link.best_rate() });
+            body.link = Some(LinkRecord {
+                active: link.rate(),
+                enabled: link.enabled_rate(),
+                best: link.best_rate(),
+            });
         }
-        Err(why @ NoPeer::OutOfReach) => body.notes.push(format!("{port} {why}, so its peer is unknown.")),
+        Err(why @ NoPeer::OutOfReach) => body
+            .notes
+            .push(format!("{port} {why}, so its peer is unknown.")),
         Err(_) => {}
     }
     if job.order.is_query() {
@@ -104,19 +117,37 @@ fn find(client: &mut Client, walker: &mut Walker, job: &Job) -> Result<Port> {
     let node = job.target.locate(walker, client)?;
     let (name, info) = (&node.name, node.info);
     // To a host, port 0 means the port by which the request came in.
-    let number = if job.number == 0 { node.home_number() } else { job.number };
+    let number = if job.number == 0 {
+        node.home_number()
+    } else {
+        job.number
+    };
     if number > info.ports {
-        bail!(Path, "{name} has no port {number}; its last is port {}", info.ports);
+        bail!(
+            Path,
+            "{name} has no port {number}; its last is port {}",
+            info.ports
+        );
     }
     let read = |client: &mut Client, node: &Arc<Node>| {
-        node.read_port(client, number)?
-            .map_err(|failure| error!(Peer, "{name} {failure} about port {number}; try again with a longer -t"))
+        node.read_port(client, number)?.map_err(|failure| {
+            error!(
+                Peer,
+                "{name} {failure} about port {number}; try again with a longer -t"
+            )
+        })
     };
     let port = read(client, &node)?;
     // Another port of the same host shows its peer only when reached through its own link.
-    if let Some(lid) = port.info.lid().filter(|_| !info.is_switch && number != info.entry && port.info.is_active()) {
+    if let Some(lid) = port
+        .info
+        .lid()
+        .filter(|_| !info.is_switch && number != info.entry && port.info.is_active())
+    {
         match walker.reach(client, lid) {
-            Ok(same) if (same.info.guid, same.info.entry) == port.key() => return read(client, &same),
+            Ok(same) if (same.info.guid, same.info.entry) == port.key() => {
+                return read(client, &same);
+            }
             Err(error) if !matches!(error.kind, Kind::Path | Kind::Peer) => return Err(error),
             _ => {}
         }
@@ -124,7 +155,12 @@ fn find(client: &mut Client, walker: &mut Walker, job: &Job) -> Result<Port> {
     Ok(port)
 }
 
-fn explain(client: &mut Client, port: &Port, link: Result<&Link, NoPeer>, document: &mut Document<Body>) -> Result<()> {
+fn explain(
+    client: &mut Client,
+    port: &Port,
+    link: Result<&Link, NoPeer>,
+    document: &mut Document<Body>,
+) -> Result<()> {
     let Document { body, findings, .. } = document;
     match link {
         Ok(link) => {
@@ -136,27 +172,42 @@ fn explain(client: &mut Client, port: &Port, link: Result<&Link, NoPeer>, docume
                 )
             }));
         }
-        Err(NoPeer::Down) if port.is_internal() => {
-            body.notes.push("Port 0 is inside the switch and has no link.".into())
-        }
+        Err(NoPeer::Down) if port.is_internal() => body
+            .notes
+            .push("Port 0 is inside the switch and has no link.".into()),
         Err(NoPeer::Down) => findings.push(link::no_link(port, "")),
         Err(NoPeer::Failed(failure)) => findings.push(link::silent_peer(port, failure)),
         Err(NoPeer::OutOfReach) => {}
     }
     let ends = link.map_or(vec![port], |link| link.ends().into());
     let counts = Meter::default().read(client, &ends)?;
-    for ((record, end), counts) in [&mut body.port, &mut body.peer].into_iter().zip(&ends).zip(&counts) {
+    for ((record, end), counts) in [&mut body.port, &mut body.peer]
+        .into_iter()
+        .zip(&ends)
+        .zip(&counts)
+    {
         *record = record.take().map(|record| record.counted(counts));
         if counts.is_none() {
-            body.notes.push(format!("The counters of {end} were not read: {}.", why_uncounted(end)));
+            body.notes.push(format!(
+                "The counters of {end} were not read: {}.",
+                why_uncounted(end)
+            ));
         }
     }
     let peers = [ends.get(1).copied(), Some(port)];
-    let counted = ends.iter().zip(peers).zip(&counts).map(|((end, peer), counts)| (*end, peer, counts));
+    let counted = ends
+        .iter()
+        .zip(peers)
+        .zip(&counts)
+        .map(|((end, peer), counts)| (*end, peer, counts));
     findings.extend(errors::findings(counted, Span::Lifetime));
     Ok(())
 }
 
 fn why_uncounted(port: &Port) -> &'static str {
-    if port.node.is_routed { "a base port 0 has none" } else { "that takes an active link and a LID at both nodes" }
+    if port.node.is_routed {
+        "a base port 0 has none"
+    } else {
+        "that takes an active link and a LID at both nodes"
+    }
 }

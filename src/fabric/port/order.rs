@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use crate::error::{Result, bail, error};
-use crate::fabric::rates::{BASE_SPEEDS, EXTENDED_SPEEDS, Mask, NO_EXTENDED_SPEED, Speed, WIDTHS, Width, list};
 use crate::fabric::target::{key, lid, number};
 use crate::fabric::wire::{self, Field, PortInfo};
+use crate::model::error::{Result, bail, error};
+use crate::model::ib_rates::{
+    BASE_SPEEDS, EXTENDED_SPEEDS, Mask, NO_EXTENDED_SPEED, Speed, WIDTHS, Width, list,
+};
 
 /// An operation that takes no value. One at most goes in an order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,12 +38,28 @@ const ACTIONS: [(&str, Action); 10] = [
     ("clear", Action::Clear),
 ];
 
-const SETTINGS: [&str; 12] =
-    ["speed", "espeed", "fdr10", "width", "vls", "mtu", "lid", "smlid", "lmc", "mkey", "mkeylease", "mkeyprot"];
+const SETTINGS: [&str; 12] = [
+    "speed",
+    "espeed",
+    "fdr10",
+    "width",
+    "vls",
+    "mtu",
+    "lid",
+    "smlid",
+    "lmc",
+    "mkey",
+    "mkeylease",
+    "mkeyprot",
+];
 
 impl Action {
     pub fn name(self) -> &'static str {
-        ACTIONS.iter().find(|(_, action)| *action == self).expect("every action is listed").0
+        ACTIONS
+            .iter()
+            .find(|(_, action)| *action == self)
+            .expect("every action is listed")
+            .0
     }
 
     /// Whether it acts on the physical link.
@@ -83,24 +101,51 @@ impl Order {
         let mut order = Self::default();
         let mut words = words.iter();
         while let Some(word) = words.next() {
-            if let Some(&(name, action)) = ACTIONS.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)) {
+            if let Some(&(name, action)) = ACTIONS
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(word))
+            {
                 if let Some(other) = order.action.replace(action) {
-                    bail!(Usage, "{} and {name} cannot go in one command; run one after the other", other.name());
+                    bail!(
+                        Usage,
+                        "{} and {name} cannot go in one command; run one after the other",
+                        other.name()
+                    );
                 }
-            } else if let Some(name) = SETTINGS.into_iter().find(|name| name.eq_ignore_ascii_case(word)) {
+            } else if let Some(name) = SETTINGS
+                .into_iter()
+                .find(|name| name.eq_ignore_ascii_case(word))
+            {
                 if order.settings.iter().any(|setting| setting.name == name) {
                     bail!(Usage, "{name} is given twice; give it once");
                 }
-                let text = words.next().ok_or_else(|| error!(Usage, "{name} needs a value after it"))?;
-                order.settings.push(Setting { name, value: value(name, text)? });
+                let text = words
+                    .next()
+                    .ok_or_else(|| error!(Usage, "{name} needs a value after it"))?;
+                order.settings.push(Setting {
+                    name,
+                    value: value(name, text)?,
+                });
             } else {
-                let (actions, settings) = (ACTIONS.map(|(name, _)| name).join(", "), SETTINGS.join(", "));
-                bail!(Usage, "'{word}' is not an operation; choose from {actions}, or with a value {settings}");
+                let (actions, settings) = (
+                    ACTIONS.map(|(name, _)| name).join(", "),
+                    SETTINGS.join(", "),
+                );
+                bail!(
+                    Usage,
+                    "'{word}' is not an operation; choose from {actions}, or with a value {settings}"
+                );
             }
         }
-        if let (Some(action @ (Action::Query | Action::Clear)), Some(setting)) = (order.action, order.settings.first())
+        if let (Some(action @ (Action::Query | Action::Clear)), Some(setting)) =
+            (order.action, order.settings.first())
         {
-            bail!(Usage, "{} and {} cannot go in one command; run one after the other", action.name(), setting.name);
+            bail!(
+                Usage,
+                "{} and {} cannot go in one command; run one after the other",
+                action.name(),
+                setting.name
+            );
         }
         Ok(order)
     }
@@ -121,7 +166,9 @@ fn value(name: &str, text: &str) -> Result<Value> {
     };
     Ok(match name {
         "speed" => Value::Speeds(mask(name, text, &BASE_SPEEDS, 15)?),
-        "espeed" if text.eq_ignore_ascii_case("none") || number(name, text) == Ok(NO_EXTENDED_SPEED) => {
+        "espeed"
+            if text.eq_ignore_ascii_case("none") || number(name, text) == Ok(NO_EXTENDED_SPEED) =>
+        {
             Value::ExtendedSpeeds(Some(BTreeSet::new()))
         }
         "espeed" => Value::ExtendedSpeeds(mask(name, text, &EXTENDED_SPEEDS, 31)?),
@@ -129,12 +176,21 @@ fn value(name: &str, text: &str) -> Result<Value> {
         "fdr10" => Value::Fdr10(at_most(1)? == 1),
         "vls" => match number(name, text)? {
             code if wire::virtual_lanes(code).is_some() => Value::Plain(PortInfo::VLS, code),
-            _ => bail!(Usage, "vls {text} is reserved; give 1 to 5, for 1, 2, 4, 8 or 15 virtual lanes"),
+            _ => bail!(
+                Usage,
+                "vls {text} is reserved; give 1 to 5, for 1, 2, 4, 8 or 15 virtual lanes"
+            ),
         },
         "mtu" => {
             let typed = number(name, text)?;
-            let code = (1..=5).find(|&code| code == typed || wire::mtu_bytes(code).map(u64::from) == Some(typed));
-            let reserved = || error!(Usage, "mtu {text} is reserved; give 256, 512, 1024, 2048 or 4096, or 1 to 5");
+            let code = (1..=5)
+                .find(|&code| code == typed || wire::mtu_bytes(code).map(u64::from) == Some(typed));
+            let reserved = || {
+                error!(
+                    Usage,
+                    "mtu {text} is reserved; give 256, 512, 1024, 2048 or 4096, or 1 to 5"
+                )
+            };
             Value::Plain(PortInfo::MTU, code.ok_or_else(reserved)?)
         }
         "lid" => Value::Plain(PortInfo::LID, lid(name, text)?.into()),
@@ -147,10 +203,18 @@ fn value(name: &str, text: &str) -> Result<Value> {
 }
 
 /// A number, names joined by commas, or `all`.
-fn mask<T: Copy + Ord + Display>(name: &str, text: &str, bits: &Mask<T>, all: u64) -> Result<Wanted<T>> {
+fn mask<T: Copy + Ord + Display>(
+    name: &str,
+    text: &str,
+    bits: &Mask<T>,
+    all: u64,
+) -> Result<Wanted<T>> {
     let every: BTreeSet<T> = bits.decode(u64::MAX).collect();
     let most = bits.encode(&every);
-    let help = format!("give names from {}, a mask from 1 to {most}, or all", list(&every).to_lowercase());
+    let help = format!(
+        "give names from {}, a mask from 1 to {most}, or all",
+        list(&every).to_lowercase()
+    );
     match number(name, text) {
         Ok(mask) if mask == all => return Ok(None),
         Ok(mask) if (1..=most).contains(&mask) => return Ok(Some(bits.decode(mask).collect())),
@@ -166,8 +230,16 @@ fn mask<T: Copy + Ord + Display>(name: &str, text: &str, bits: &Mask<T>, all: u6
             "xdr" => " (espeed all enables it)",
             _ => "",
         };
-        let known = every.iter().find(|value| value.to_string().eq_ignore_ascii_case(word));
-        known.copied().ok_or_else(|| error!(Usage, "{name} does not take '{word}'{elsewhere}; {help}"))
+        let known = every
+            .iter()
+            .find(|value| value.to_string().eq_ignore_ascii_case(word));
+        known
+            .copied()
+            .ok_or_else(|| error!(Usage, "{name} does not take '{word}'{elsewhere}; {help}"))
     };
-    text.split(',').map(str::trim).map(by_name).collect::<Result<_>>().map(Some)
+    text.split(',')
+        .map(str::trim)
+        .map(by_name)
+        .collect::<Result<_>>()
+        .map(Some)
 }

@@ -7,14 +7,18 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::model::local_port;
-use crate::error::Result;
 use crate::fabric::client::{Arrival, Client, Options, Transport};
 use crate::fabric::wire::{self, Agent, Attribute, Envelope, Field, Packet, Reply, Request, Route};
 use crate::fabric::{Target, path};
-use crate::report::Document;
+use crate::model::error::Result;
+use crate::model::report::Document;
 
 fn routes() -> impl Strategy<Value = Route> {
-    vec(1u8..255, 0..=63).prop_map(|ports| ports.iter().fold(Route::default(), |route, &it| route.through(it).unwrap()))
+    vec(1u8..255, 0..=63).prop_map(|ports| {
+        ports
+            .iter()
+            .fold(Route::default(), |route, &it| route.through(it).unwrap())
+    })
 }
 
 fn agents() -> impl Strategy<Value = Agent> {
@@ -22,7 +26,11 @@ fn agents() -> impl Strategy<Value = Agent> {
         routes().prop_map(Agent::Directed),
         any::<u16>().prop_map(Agent::Routed),
         any::<u16>().prop_map(Agent::Performance),
-        any::<(u16, u64)>().prop_map(|(lid, components)| Agent::Administrator { lid, sl: 0, components }),
+        any::<(u16, u64)>().prop_map(|(lid, components)| Agent::Administrator {
+            lid,
+            sl: 0,
+            components
+        }),
     ]
 }
 
@@ -53,12 +61,17 @@ impl Transport for Babbler {
                 data[12..20].copy_from_slice(&random.u64(..4).to_be_bytes());
                 (data[2], data[3], data[36]) = (random.u8(1..3), random.u8(..4), random.u8(..4));
             }
-            0x15 if random.u8(..8) > 0 => (data[16], data[17], data[33]) = (0, random.u8(..4), 0x50),
+            0x15 if random.u8(..8) > 0 => {
+                (data[16], data[17], data[33]) = (0, random.u8(..4), 0x50)
+            }
             0x19 => data.fill(random.u8(..4)),
             _ => {}
         }
         self.left = self.left.saturating_sub(1);
-        Ok(Some(Arrival { packet: &self.current, timed_out: self.left == 0 }))
+        Ok(Some(Arrival {
+            packet: &self.current,
+            timed_out: self.left == 0,
+        }))
     }
 }
 

@@ -8,15 +8,29 @@ mod transport;
 
 use super::port::{self, Job, Order};
 use super::{Client, Target, sweep};
-use crate::report::Document;
+use crate::model::report::Document;
 
 /// Runs the `port` command. `words` are its operations, and perhaps `--force`.
 fn port(client: &mut Client, lid: u16, number: u8, words: &str) -> Document<port::Body> {
-    let operations: Vec<_> = words.split_whitespace().filter(|word| *word != "--force").map(String::from).collect();
+    let operations: Vec<_> = words
+        .split_whitespace()
+        .filter(|word| *word != "--force")
+        .map(String::from)
+        .collect();
     let order = Order::parse(&operations).unwrap();
-    let wait = order.starts_training().then_some(std::time::Duration::from_millis(200));
+    let wait = order
+        .starts_training()
+        .then_some(std::time::Duration::from_millis(200));
     let force = words.contains("--force");
-    let job = Job { target: Target::Lid(lid), number, order, dry_run: false, force, show_keys: false, wait };
+    let job = Job {
+        target: Target::Lid(lid),
+        number,
+        order,
+        dry_run: false,
+        force,
+        show_keys: false,
+        wait,
+    };
     let mut document = Document::new(port::Body::default());
     document.error = port::run(client, &job, &mut document).err();
     document
@@ -31,7 +45,11 @@ fn sweep(client: &mut Client) -> Document<sweep::Body> {
 #[track_caller]
 fn codes<Body>(document: &Document<Body>) -> Vec<&str> {
     assert_eq!(document.error, None);
-    document.findings.iter().map(|finding| finding.code.as_str()).collect()
+    document
+        .findings
+        .iter()
+        .map(|finding| finding.code.as_str())
+        .collect()
 }
 
 #[track_caller]

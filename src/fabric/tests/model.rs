@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use crate::error::Result;
 use crate::fabric::client::{Arrival, Client, Options, Transport};
 pub use crate::fabric::fuzz::local_port;
 use crate::fabric::wire::{Envelope, Packet};
+use crate::model::error::Result;
 
 /// Indexes of nodes. Each has the LID one above, and each host hangs on the switch port of its index.
 pub const SWITCH: usize = 0;
@@ -63,7 +63,11 @@ impl Fabric {
             redirect: None,
             symbol_errors: 0,
         };
-        let mut nodes = [node(0xa0, &[1, 0, 0]), node(0xb0, &[0, 2]), node(0xc0, &[0, 3])];
+        let mut nodes = [
+            node(0xa0, &[1, 0, 0]),
+            node(0xb0, &[0, 2]),
+            node(0xc0, &[0, 3]),
+        ];
         nodes[US].ports[1][23] = 2; // runs the subnet manager
         let model = Model {
             nodes,
@@ -81,13 +85,29 @@ impl Fabric {
     }
 
     pub fn client(&self, m_key: u64) -> Client {
-        let wire = Wire { fabric: self.clone(), arrivals: VecDeque::new(), current: [0; 256] };
-        Client::over(Box::new(wire), local_port(), Options { m_key, ..Options::default() })
+        let wire = Wire {
+            fabric: self.clone(),
+            arrivals: VecDeque::new(),
+            current: [0; 256],
+        };
+        Client::over(
+            Box::new(wire),
+            local_port(),
+            Options {
+                m_key,
+                ..Options::default()
+            },
+        )
     }
 
     /// The Sets that were sent, of any class.
     pub fn sets(&self) -> Vec<Packet> {
-        self.model().sent.iter().map(|(_, packet)| *packet).filter(|packet| packet[3] == 2).collect()
+        self.model()
+            .sent
+            .iter()
+            .map(|(_, packet)| *packet)
+            .filter(|packet| packet[3] == 2)
+            .collect()
     }
 }
 
@@ -136,8 +156,15 @@ impl Model {
         let status = if request[1] == 4 {
             self.performance(node, to, &mut reply)
         } else {
-            assert_eq!((to.qp, request[6]), (0, 0), "subnet management goes to QP 0, with the hop pointer at 0");
-            assert!(request[1] == 1 || to.lid == 0xffff && request[32..36] == [0xff; 4], "LIDs must be permissive");
+            assert_eq!(
+                (to.qp, request[6]),
+                (0, 0),
+                "subnet management goes to QP 0, with the hop pointer at 0"
+            );
+            assert!(
+                request[1] == 1 || to.lid == 0xffff && request[32..36] == [0xff; 4],
+                "LIDs must be permissive"
+            );
             self.subnet(node, request, &mut reply[64..128])? | u16::from(request[1] & 0x80) << 8
         };
         reply[4..6].copy_from_slice(&status.to_be_bytes());
@@ -147,7 +174,10 @@ impl Model {
     fn subnet(&mut self, node: usize, request: &Packet, data: &mut [u8]) -> Option<u16> {
         let (is_set, number) = (request[3] == 2, usize::from(request[23]));
         let home = self.nodes[node].ports[usize::from(node != SWITCH)];
-        let (has_key, protection) = (home[..8] == [0; 8] || home[..8] == request[24..32], home[34] >> 6);
+        let (has_key, protection) = (
+            home[..8] == [0; 8] || home[..8] == request[24..32],
+            home[34] >> 6,
+        );
         if !has_key && (is_set || protection >= 2) {
             return None;
         }
@@ -176,12 +206,22 @@ impl Model {
     }
 
     /// Masks are stored, and apply only when the link trains.
-    fn set_port_info(&mut self, node: usize, number: usize, new: &[u8], knows_extended_speeds: bool) {
+    fn set_port_info(
+        &mut self,
+        node: usize,
+        number: usize,
+        new: &[u8],
+        knows_extended_speeds: bool,
+    ) {
         let info = &mut self.nodes[node].ports[number];
         for kept in [0..20, 26..28, 34..35, 36..37, 43..44] {
             info[kept.clone()].copy_from_slice(&new[kept]);
         }
-        for (byte, bits) in [(29, 255), (35, 15), (63, if knows_extended_speeds { 31 } else { 0 })] {
+        for (byte, bits) in [
+            (29, 255),
+            (35, 15),
+            (63, if knows_extended_speeds { 31 } else { 0 }),
+        ] {
             if new[byte] & bits != 0 {
                 info[byte] = info[byte] & !bits | new[byte] & bits;
             }
@@ -248,15 +288,24 @@ impl Transport for Wire {
     fn send(&mut self, to: &Envelope, packet: &Packet, _: Duration) -> Result<()> {
         let mut model = self.fabric.model();
         model.sent.push((*to, *packet));
-        self.arrivals.push_back(model.answer(to, packet).map_or((*packet, true), |reply| (reply, false)));
+        self.arrivals.push_back(
+            model
+                .answer(to, packet)
+                .map_or((*packet, true), |reply| (reply, false)),
+        );
         Ok(())
     }
 
     /// As the kernel does, replaces the high half of the transaction id and returns only a lost request's header.
     fn receive(&mut self, _: Duration) -> Result<Option<Arrival<'_>>> {
-        let Some((packet, timed_out)) = self.arrivals.pop_back() else { return Ok(None) };
+        let Some((packet, timed_out)) = self.arrivals.pop_back() else {
+            return Ok(None);
+        };
         self.current = packet;
         self.current[8..12].fill(0xab);
-        Ok(Some(Arrival { packet: &self.current[..if timed_out { 24 } else { 256 }], timed_out }))
+        Ok(Some(Arrival {
+            packet: &self.current[..if timed_out { 24 } else { 256 }],
+            timed_out,
+        }))
     }
 }

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::model::local_port;
-use crate::error::Result;
 use crate::fabric::client::{Arrival, Client, Failure, Options, Transport};
 use crate::fabric::wire::{Agent, Attribute, Envelope, Packet, Request};
+use crate::model::error::Result;
 
 /// Echoes requests in random order. A request's modifier is the number of times that it goes wrong first.
 struct Unruly {
@@ -21,48 +21,91 @@ struct Unruly {
 impl Transport for Unruly {
     fn send(&mut self, to: &Envelope, packet: &Packet, _: Duration) -> Result<()> {
         self.flying.push((to.lid, *packet));
-        assert!(self.flying.len() <= 16 && self.flying.iter().filter(|(lid, _)| *lid == to.lid).count() <= 4);
+        assert!(
+            self.flying.len() <= 16
+                && self.flying.iter().filter(|(lid, _)| *lid == to.lid).count() <= 4
+        );
         Ok(())
     }
 
     fn receive(&mut self, wait: Duration) -> Result<Option<Arrival<'_>>> {
         if std::mem::take(&mut self.repeats) {
-            return Ok(Some(Arrival { packet: &self.current, timed_out: false }));
+            return Ok(Some(Arrival {
+                packet: &self.current,
+                timed_out: false,
+            }));
         }
         if self.flying.is_empty() {
             std::thread::sleep(wait);
             return Ok(None);
         }
-        let (lid, packet) = self.flying.swap_remove(self.random.usize(..self.flying.len()));
-        let attempt = self.attempts.entry((lid, packet[64..72].try_into().unwrap())).or_default();
+        let (lid, packet) = self
+            .flying
+            .swap_remove(self.random.usize(..self.flying.len()));
+        let attempt = self
+            .attempts
+            .entry((lid, packet[64..72].try_into().unwrap()))
+            .or_default();
         *attempt += 1;
         self.current = packet;
         self.current[3] = 0x81;
         if *attempt > packet[23] {
             self.repeats = self.random.bool();
-            return Ok(Some(Arrival { packet: &self.current, timed_out: false }));
+            return Ok(Some(Arrival {
+                packet: &self.current,
+                timed_out: false,
+            }));
         }
         match self.random.u8(..3) {
-            0 => return Ok(Some(Arrival { packet: &self.current[..24], timed_out: true })),
+            0 => {
+                return Ok(Some(Arrival {
+                    packet: &self.current[..24],
+                    timed_out: true,
+                }));
+            }
             1 => self.current[5] = 1,
             _ => self.current[17] ^= 1,
         }
-        Ok(Some(Arrival { packet: &self.current, timed_out: false }))
+        Ok(Some(Arrival {
+            packet: &self.current,
+            timed_out: false,
+        }))
     }
 }
 
 #[test]
 fn each_request_gets_its_own_answer_or_runs_out_of_retries() {
     let random = fastrand::Rng::with_seed(1);
-    let unruly = Unruly { random, flying: Vec::new(), attempts: HashMap::new(), current: [0; 256], repeats: false };
-    let options = Options { retries: 2, in_flight: 16, timeout: Duration::from_secs(60), ..Options::default() };
+    let unruly = Unruly {
+        random,
+        flying: Vec::new(),
+        attempts: HashMap::new(),
+        current: [0; 256],
+        repeats: false,
+    };
+    let options = Options {
+        retries: 2,
+        in_flight: 16,
+        timeout: Duration::from_secs(60),
+        ..Options::default()
+    };
     let mut client = Client::over(Box::new(unruly), local_port(), options);
     let request = |index: u16| {
-        Request::get(&Agent::Routed(1 + index / 30), Attribute::PortInfo, index % 4).with(&index.to_be_bytes())
+        Request::get(
+            &Agent::Routed(1 + index / 30),
+            Attribute::PortInfo,
+            index % 4,
+        )
+        .with(&index.to_be_bytes())
     };
-    let answers = client.ask_all(&(0..200).map(request).collect::<Vec<_>>()).unwrap();
+    let answers = client
+        .ask_all(&(0..200).map(request).collect::<Vec<_>>())
+        .unwrap();
     for (index, answer) in (0u16..).zip(answers) {
-        assert_eq!(answer.ok().map(|data| [data[0], data[1]]), (index % 4 < 3).then(|| index.to_be_bytes()));
+        assert_eq!(
+            answer.ok().map(|data| [data[0], data[1]]),
+            (index % 4 < 3).then(|| index.to_be_bytes())
+        );
     }
     assert_eq!(client.packets_sent, 50 * (1 + 2 + 3 + 3));
 }
@@ -79,7 +122,10 @@ impl Transport for Mute {
     }
 
     fn receive(&mut self, wait: Duration) -> Result<Option<Arrival<'_>>> {
-        assert_eq!(self.sent, 32, "a whole window goes out before the first wait");
+        assert_eq!(
+            self.sent, 32,
+            "a whole window goes out before the first wait"
+        );
         std::thread::sleep(wait / 32);
         Ok(None)
     }
@@ -87,8 +133,16 @@ impl Transport for Mute {
 
 #[test]
 fn a_wait_ends_without_the_kernel() {
-    let options = Options { retries: 0, timeout: Duration::from_millis(1), ..Options::default() };
-    let requests: Vec<_> = (1..=32).map(|lid| Request::get(&Agent::Routed(lid), Attribute::NodeInfo, 0u8)).collect();
-    let answers = Client::over(Box::new(Mute { sent: 0 }), local_port(), options).ask_all(&requests).unwrap();
+    let options = Options {
+        retries: 0,
+        timeout: Duration::from_millis(1),
+        ..Options::default()
+    };
+    let requests: Vec<_> = (1..=32)
+        .map(|lid| Request::get(&Agent::Routed(lid), Attribute::NodeInfo, 0u8))
+        .collect();
+    let answers = Client::over(Box::new(Mute { sent: 0 }), local_port(), options)
+        .ask_all(&requests)
+        .unwrap();
     assert_eq!(answers, [Err(Failure::Silent); 32]);
 }

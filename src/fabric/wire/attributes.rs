@@ -47,7 +47,10 @@ impl NodeInfo {
 }
 
 pub fn node_description(data: &Data) -> String {
-    let text = data[..SMP_DATA_BYTES].split(|&byte| byte == 0).next().unwrap_or_default();
+    let text = data[..SMP_DATA_BYTES]
+        .split(|&byte| byte == 0)
+        .next()
+        .unwrap_or_default();
     String::from_utf8_lossy(text).trim().into()
 }
 
@@ -61,7 +64,10 @@ pub struct SwitchInfo {
 
 impl SwitchInfo {
     pub fn decode(data: &Data) -> Self {
-        Self { top_lid: Field::at(48, 16).get(data) as u16, enhanced_port_0: Field::at(132, 1).get(data) == 1 }
+        Self {
+            top_lid: Field::at(48, 16).get(data) as u16,
+            enhanced_port_0: Field::at(132, 1).get(data) == 1,
+        }
     }
 }
 
@@ -104,10 +110,18 @@ pub enum PhysicalState {
 
 impl PhysicalState {
     pub fn from_code(code: u64) -> Self {
-        [Self::Sleep, Self::Polling, Self::Disabled, Self::Training, Self::LinkUp, Self::ErrorRecovery, Self::PhyTest]
-            .into_iter()
-            .find(|&state| state as u64 == code)
-            .unwrap_or(Self::Unknown)
+        [
+            Self::Sleep,
+            Self::Polling,
+            Self::Disabled,
+            Self::Training,
+            Self::LinkUp,
+            Self::ErrorRecovery,
+            Self::PhyTest,
+        ]
+        .into_iter()
+        .find(|&state| state as u64 == code)
+        .unwrap_or(Self::Unknown)
     }
 }
 
@@ -185,7 +199,10 @@ impl PortInfo {
     /// Whether directed packets can cross the link.
     pub fn is_up(&self) -> bool {
         self.state() != LinkState::Down
-            && matches!(self.physical_state(), PhysicalState::LinkUp | PhysicalState::ErrorRecovery)
+            && matches!(
+                self.physical_state(),
+                PhysicalState::LinkUp | PhysicalState::ErrorRecovery
+            )
     }
 
     pub fn is_active(&self) -> bool {

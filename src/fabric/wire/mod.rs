@@ -46,5 +46,7 @@ impl Field {
 }
 
 fn number(bytes: &[u8]) -> u128 {
-    bytes.iter().fold(0, |high, &byte| high << 8 | u128::from(byte))
+    bytes
+        .iter()
+        .fold(0, |high, &byte| high << 8 | u128::from(byte))
 }

@@ -44,7 +44,12 @@ pub enum Class {
 }
 
 impl Class {
-    pub const ALL: [Self; 4] = [Self::Routed, Self::Administration, Self::Performance, Self::Directed];
+    pub const ALL: [Self; 4] = [
+        Self::Routed,
+        Self::Administration,
+        Self::Performance,
+        Self::Directed,
+    ];
 
     pub fn version(self) -> u8 {
         if self == Self::Administration { 2 } else { 1 }
@@ -97,7 +102,14 @@ impl Agent {
             Class::Directed | Class::Routed => (0, 0),
             Class::Performance | Class::Administration => (1, GENERAL_SERVICES_Q_KEY),
         };
-        Envelope { class, lid, qp, q_key, sl, p_key: None }
+        Envelope {
+            class,
+            lid,
+            qp,
+            q_key,
+            sl,
+            p_key: None,
+        }
     }
 }
 
@@ -145,15 +157,27 @@ pub struct Request {
 
 impl Request {
     pub fn get(agent: &Agent, attribute: Attribute, modifier: impl Into<u32>) -> Self {
-        Self { agent: agent.clone(), attribute, modifier: modifier.into(), data: Vec::new(), is_set: false }
+        Self {
+            agent: agent.clone(),
+            attribute,
+            modifier: modifier.into(),
+            data: Vec::new(),
+            is_set: false,
+        }
     }
 
     pub fn set(agent: &Agent, attribute: Attribute, modifier: impl Into<u32>, data: &[u8]) -> Self {
-        Self { is_set: true, ..Self::get(agent, attribute, modifier).with(data) }
+        Self {
+            is_set: true,
+            ..Self::get(agent, attribute, modifier).with(data)
+        }
     }
 
     pub fn with(self, data: &[u8]) -> Self {
-        Self { data: data.into(), ..self }
+        Self {
+            data: data.into(),
+            ..self
+        }
     }
 
     pub fn encode(&self, transaction: u32, m_key: u64) -> Packet {
@@ -186,8 +210,14 @@ impl Request {
     pub fn decode_reply(&self, packet: &[u8]) -> Reply {
         let class = self.agent.envelope().class;
         // Only the subnet administrator may end a packet with its record.
-        let end = if class == Class::Administration { packet.len().min(class.data().end) } else { class.data().end };
-        let Some(body) = packet.get(class.data().start..end) else { return Reply::Malformed };
+        let end = if class == Class::Administration {
+            packet.len().min(class.data().end)
+        } else {
+            class.data().end
+        };
+        let Some(body) = packet.get(class.data().start..end) else {
+            return Reply::Malformed;
+        };
         let header = [BASE_VERSION, CLASS, METHOD].map(|field| field.get(packet));
         if header != [1, class as u64, GET_RESPONSE] {
             return Reply::Malformed;
@@ -198,7 +228,10 @@ impl Request {
             0 if ATTRIBUTE.get(packet) == self.attribute.id() => Reply::Data(data),
             0 => Reply::Malformed,
             status if status & BUSY != 0 => Reply::Busy,
-            status if status & REDIRECT != 0 && matches!(class, Class::Performance | Class::Administration) => {
+            status
+                if status & REDIRECT != 0
+                    && matches!(class, Class::Performance | Class::Administration) =>
+            {
                 Reply::Redirect(redirection(class, &data))
             }
             status => Reply::Rejected(status),

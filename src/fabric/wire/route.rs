@@ -1,6 +1,6 @@
 //! Directed routes, which reach a node whether or not it has a LID.
 
-use crate::error::{Error, bail};
+use crate::model::error::{Error, bail};
 
 /// The port to leave by at each node, starting with the local one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -31,9 +31,16 @@ impl std::str::FromStr for Route {
         let hops: Result<Vec<u8>, _> = text.split(',').map(|hop| hop.trim().parse()).collect();
         match hops.as_deref() {
             Ok([0, ports @ ..]) if ports.len() > Self::MAX_HOPS => {
-                bail!(Usage, "a directed route has at most {} hops, and this one has {}", Self::MAX_HOPS, ports.len())
+                bail!(
+                    Usage,
+                    "a directed route has at most {} hops, and this one has {}",
+                    Self::MAX_HOPS,
+                    ports.len()
+                )
             }
-            Ok([0, ports @ ..]) if ports.iter().all(|port| (1..255).contains(port)) => Ok(Self(ports.into())),
+            Ok([0, ports @ ..]) if ports.iter().all(|port| (1..255).contains(port)) => {
+                Ok(Self(ports.into()))
+            }
             _ => bail!(
                 Usage,
                 "'{text}' is not a directed route; write 0 for this host, then the port (1 to 254) to leave by at \

@@ -100,7 +100,10 @@ impl Cqe {
             0x22 => IBV_WC_REM_ABORT_ERR,
             _ => IBV_WC_GENERAL_ERR,
         };
-        PollError::Completion { status, vendor_error: field!(self.0, vendor_syndrome).into() }
+        PollError::Completion {
+            status,
+            vendor_error: field!(self.0, vendor_syndrome).into(),
+        }
     }
 }
 
@@ -128,7 +131,8 @@ impl Side {
         match self {
             // Read responses come inside a CQE only on a QP that signals all requests, which ours never do.
             Self::Send => opcode_and_owner & !OWNER == REQUEST << 4,
-            Self::Receive => (RECEIVED_WRITE_IMMEDIATE..=RECEIVED_SEND_IMMEDIATE).contains(&(opcode_and_owner >> 4)),
+            Self::Receive => (RECEIVED_WRITE_IMMEDIATE..=RECEIVED_SEND_IMMEDIATE)
+                .contains(&(opcode_and_owner >> 4)),
         }
     }
 }
@@ -151,17 +155,28 @@ impl CqRing {
         let layout = dv::cq_layout(cq)?;
         let stride = layout.stride as usize;
         if ![CQE_BYTES, 2 * CQE_BYTES].contains(&stride) || !layout.count.is_power_of_two() {
-            return Err(io::Error::other("the provider's CQ has a layout that the direct path does not know"));
+            return Err(io::Error::other(
+                "the provider's CQ has a layout that the direct path does not know",
+            ));
         }
         let first = layout.buffer.wrapping_add(stride - CQE_BYTES);
-        Ok(Self { first, stride, count: layout.count, consumed: 0, record: layout.doorbell_record })
+        Ok(Self {
+            first,
+            stride,
+            count: layout.count,
+            consumed: 0,
+            record: layout.doorbell_record,
+        })
     }
 
     /// The run that starts at the next CQE, if the adapter has written that. It has at most `limit` CQEs.
     #[inline(always)]
     fn next_run(&mut self, limit: u32) -> Option<CqeRun<'_>> {
         let position = self.consumed & (self.count - 1);
-        let cqe = self.first.wrapping_add(position as usize * self.stride).cast();
+        let cqe = self
+            .first
+            .wrapping_add(position as usize * self.stride)
+            .cast();
         let opcode_and_owner = field!(cqe, opcode_and_owner);
         let lap_owner = u8::from(self.consumed & self.count != 0);
         if opcode_and_owner & OWNER != lap_owner || opcode_and_owner >> 4 == NEVER_WRITTEN {
@@ -185,7 +200,10 @@ impl CqRing {
         // Every read of those entries must be over before the adapter may overwrite them.
         barrier::from_device();
         // SAFETY: the record lives as long as the CQ.
-        unsafe { self.record.write_volatile((self.consumed & 0xff_ffff).to_be()) };
+        unsafe {
+            self.record
+                .write_volatile((self.consumed & 0xff_ffff).to_be())
+        };
     }
 }
 
@@ -244,7 +262,10 @@ impl CqeRun<'_> {
         }
         let length = ((next.addr() - self.first.0.addr()) >> stride.trailing_zeros()) as u32;
         self.ring.consumed = self.ring.consumed.wrapping_add(length);
-        RunEnd { last: Cqe(next.wrapping_byte_sub(stride)), length }
+        RunEnd {
+            last: Cqe(next.wrapping_byte_sub(stride)),
+            length,
+        }
     }
 }
 
@@ -260,7 +281,13 @@ pub(super) struct DirectPoller<'a> {
 impl<'a> DirectPoller<'a> {
     pub fn new(qps: &[&'a Qp], side: Side, poll_batch: u32) -> Self {
         let guard = guard_all(qps);
-        let cqs = distinct_cqs(qps, |spec| if side == Side::Send { &spec.send_cq } else { &spec.recv_cq });
+        let cqs = distinct_cqs(qps, |spec| {
+            if side == Side::Send {
+                &spec.send_cq
+            } else {
+                &spec.recv_cq
+            }
+        });
         let ring_of = |cq: &'a Cq| claim(cq.ring().expect("the CQ was made for the direct path"));
         Self {
             rings: cqs.into_iter().map(ring_of).collect(),
@@ -283,10 +310,18 @@ impl<'a> DirectPoller<'a> {
             let before = ring.consumed;
             let mut taken = 0;
             while taken < self.poll_batch {
-                let Some(run) = ring.next_run(self.poll_batch - taken) else { break };
+                let Some(run) = ring.next_run(self.poll_batch - taken) else {
+                    break;
+                };
                 if !side.succeeded(run.opcode_and_owner) {
-                    let has_failed = matches!(run.opcode_and_owner >> 4, REQUEST_FAILED | RECEIVE_FAILED);
-                    return Err(if has_failed { run.first.failure() } else { PollError::BrokenCq }.into());
+                    let has_failed =
+                        matches!(run.opcode_and_owner >> 4, REQUEST_FAILED | RECEIVE_FAILED);
+                    return Err(if has_failed {
+                        run.first.failure()
+                    } else {
+                        PollError::BrokenCq
+                    }
+                    .into());
                 }
                 let qpn = u32::from_be(run.opcode_and_qpn) & 0xff_ffff;
                 consume(self.qp_index.find(qpn).ok_or(PollError::BrokenCq)?, run)?;

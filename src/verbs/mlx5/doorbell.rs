@@ -44,7 +44,10 @@ impl Doorbell {
     pub fn takes_blueflame(&self, wqe_bytes: usize, is_inline: bool) -> bool {
         let is_off = provider_switch("MLX5_SHUT_UP_BF").unwrap_or(false);
         let also_without_inline = provider_switch("MLX5_POST_SEND_PREFER_BF").unwrap_or(true);
-        self.is_exclusive && wqe_bytes <= self.half_bytes && !is_off && (is_inline || also_without_inline)
+        self.is_exclusive
+            && wqe_bytes <= self.half_bytes
+            && !is_off
+            && (is_inline || also_without_inline)
     }
 
     /// Hands the adapter the ring up to block `head`. The last WQE starts at block `last`.
@@ -57,7 +60,14 @@ impl Doorbell {
     /// The QP is alive and guarded, `blocks` is its ring, `half` is zero or was set here, and
     /// `blueflame_blocks` is zero unless [`Self::takes_blueflame`] allowed as many.
     #[inline(always)]
-    pub unsafe fn ring(&self, blocks: Blocks, head: u32, last: u32, blueflame_blocks: u32, half: &mut usize) {
+    pub unsafe fn ring(
+        &self,
+        blocks: Blocks,
+        head: u32,
+        last: u32,
+        blueflame_blocks: u32,
+        half: &mut usize,
+    ) {
         // SAFETY: the caller's promise keeps each access inside the record, the ring or the register.
         unsafe {
             // The adapter may read the record at any time, so the WQEs must be there before it.
@@ -69,11 +79,16 @@ impl Doorbell {
             barrier::flush_stores();
             let register = self.register.add(*half);
             if blueflame_blocks == 0 {
-                register.cast::<u64>().write_volatile(blocks.at(last).cast::<u64>().read());
+                register
+                    .cast::<u64>()
+                    .write_volatile(blocks.at(last).cast::<u64>().read());
             } else {
                 copy_block(blocks.at(last), register);
                 for block in 1..blueflame_blocks {
-                    copy_block(blocks.at(last.wrapping_add(block)), register.add(block as usize * BLOCK_BYTES));
+                    copy_block(
+                        blocks.at(last.wrapping_add(block)),
+                        register.add(block as usize * BLOCK_BYTES),
+                    );
                 }
             }
 
@@ -100,6 +115,10 @@ unsafe fn copy_block(from: *const u8, to: *mut u8) {
     #[cfg(not(target_arch = "aarch64"))]
     for word in 0..BLOCK_BYTES / size_of::<u64>() {
         // SAFETY: the caller's promise.
-        unsafe { to.cast::<u64>().add(word).write_volatile(from.cast::<u64>().add(word).read()) };
+        unsafe {
+            to.cast::<u64>()
+                .add(word)
+                .write_volatile(from.cast::<u64>().add(word).read())
+        };
     }
 }

@@ -39,7 +39,11 @@ static FUNCTIONS: LazyLock<Result<Functions, libloading::Error>> = LazyLock::new
         let library = Library::new("libmlx5.so.1")?;
         let is_supported = *library.get(b"mlx5dv_is_supported")?;
         let init_obj = *library.get(b"mlx5dv_init_obj")?;
-        Ok(Functions { is_supported, init_obj, _library: library })
+        Ok(Functions {
+            is_supported,
+            init_obj,
+            _library: library,
+        })
     }
 });
 
@@ -56,7 +60,10 @@ fn functions_for(context: &Context) -> Result<&'static Functions, Unavailable> {
     if !barrier::KNOWN_FOR_THIS_CPU {
         return Err(Unavailable::UnknownCpu);
     }
-    match SIGNATURE_VARIABLES.into_iter().find(|name| std::env::var_os(name).is_some()) {
+    match SIGNATURE_VARIABLES
+        .into_iter()
+        .find(|name| std::env::var_os(name).is_some())
+    {
         Some(name) => Err(Unavailable::Signatures(name)),
         None => Ok(functions),
     }
@@ -142,8 +149,13 @@ enum Kind {
 
 /// # Safety
 /// `object` is a live object of this kind and context, and `Layout` is that kind's struct.
-unsafe fn layout_of<Layout: Zeroed>(context: &Context, kind: Kind, object: *mut c_void) -> io::Result<Layout> {
-    let functions = functions_for(context).map_err(|reason| io::Error::new(io::ErrorKind::Unsupported, reason))?;
+unsafe fn layout_of<Layout: Zeroed>(
+    context: &Context,
+    kind: Kind,
+    object: *mut c_void,
+) -> io::Result<Layout> {
+    let functions = functions_for(context)
+        .map_err(|reason| io::Error::new(io::ErrorKind::Unsupported, reason))?;
     let mut layout = Layout::zeroed();
     let mut objects: Objects = [[null_mut(); 2]; 7];
     objects[kind as usize] = [object, (&raw mut layout).cast()];

@@ -40,7 +40,10 @@ pub(super) struct QpRings {
 impl QpRings {
     pub(super) fn of(qp: &Qp) -> io::Result<Self> {
         let layout = dv::qp_layout(qp)?;
-        Ok(Self { send: Mutex::new(SendRing::of(qp, &layout)?), recv: Mutex::new(RecvRing::of_qp(&layout)) })
+        Ok(Self {
+            send: Mutex::new(SendRing::of(qp, &layout)?),
+            recv: Mutex::new(RecvRing::of_qp(&layout)),
+        })
     }
 }
 
@@ -53,5 +56,7 @@ fn claim<Ring>(ring: &Mutex<Ring>) -> parking_lot::MutexGuard<'_, Ring> {
 }
 
 fn rings_of(qp: &Qp) -> &QpRings {
-    qp.rings.as_ref().expect("the QP was made for the direct path")
+    qp.rings
+        .as_ref()
+        .expect("the QP was made for the direct path")
 }

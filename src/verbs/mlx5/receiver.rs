@@ -35,15 +35,25 @@ impl<'a> Receiver<'a> for DirectReceiver<'a> {
         let srq = qps[0].spec().srq.as_deref();
         let queues = match srq {
             Some(srq) => {
-                let ring = srq.ring.as_ref().expect("the SRQ was made for the direct path");
+                let ring = srq
+                    .ring
+                    .as_ref()
+                    .expect("the SRQ was made for the direct path");
                 [RecvQueue::new(claim(ring), &srq.incoming, &template)].into()
             }
             None => {
-                let own_queue = |qp: &&'a Qp| RecvQueue::new(claim(&rings_of(qp).recv), &qp.spec().incoming, &template);
+                let own_queue = |qp: &&'a Qp| {
+                    RecvQueue::new(claim(&rings_of(qp).recv), &qp.spec().incoming, &template)
+                };
                 qps.iter().map(own_queue).collect()
             }
         };
-        Self { queues, template, has_srq: srq.is_some(), poller }
+        Self {
+            queues,
+            template,
+            has_srq: srq.is_some(),
+            poller,
+        }
     }
 }
 
@@ -64,8 +74,16 @@ impl Poster for DirectReceiver<'_> {
     }
 
     #[inline(always)]
-    fn poll<E: From<PollError>>(&mut self, mut retire: impl FnMut(u32, u32) -> Result<(), E>) -> Result<bool, E> {
-        let Self { queues, template, has_srq, poller } = self;
+    fn poll<E: From<PollError>>(
+        &mut self,
+        mut retire: impl FnMut(u32, u32) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        let Self {
+            queues,
+            template,
+            has_srq,
+            poller,
+        } = self;
         poller.poll(
             Side::Receive,
             #[inline(always)]
@@ -106,7 +124,12 @@ impl<'a> RecvQueue<'a> {
     /// Writes the WQEs of the next `count` receives.
     #[inline(never)]
     fn write_wqes(&mut self, template: &RecvTemplate, count: u32) -> Result<(), PostError> {
-        let RecvRing { wqes, posted, free_list, .. } = *self.ring;
+        let RecvRing {
+            wqes,
+            posted,
+            free_list,
+            ..
+        } = *self.ring;
         let Some(mut free_list) = free_list else {
             self.write_ring(template, count);
             return Ok(());
@@ -115,7 +138,9 @@ impl<'a> RecvQueue<'a> {
             let address = self.first_slot + template.slots.offset(sequence) as u64;
             // SAFETY: the poster holds the guard, and the list is this SRQ's.
             unsafe {
-                let Some(index) = free_list.pop(wqes) else { return PostError::check(libc::ENOMEM) };
+                let Some(index) = free_list.pop(wqes) else {
+                    return PostError::check(libc::ENOMEM);
+                };
                 wqes.write(index, address, template.bytes, self.lkey);
             }
         }
@@ -149,8 +174,12 @@ impl<'a> RecvQueue<'a> {
         let end = unsafe {
             match (&mut ring.free_list, delivery) {
                 (None, Delivery::InBuffer) => run.take(|_| {}),
-                (None, Delivery::InCqe32) => run.take(|cqe| copy_out(cqe, Delivery::InCqe32, next_wqe())),
-                (None, Delivery::InCqe64) => run.take(|cqe| copy_out(cqe, Delivery::InCqe64, next_wqe())),
+                (None, Delivery::InCqe32) => {
+                    run.take(|cqe| copy_out(cqe, Delivery::InCqe32, next_wqe()))
+                }
+                (None, Delivery::InCqe64) => {
+                    run.take(|cqe| copy_out(cqe, Delivery::InCqe64, next_wqe()))
+                }
                 (Some(free_list), _) => run.take(|cqe| {
                     let index = cqe.wqe_counter();
                     copy_out(cqe, delivery, wqes.pointer(index));
@@ -172,7 +201,10 @@ impl<'a> RecvQueue<'a> {
         } else {
             return Ok(());
         };
-        Err(PollError::Completion { status, vendor_error: 0 })
+        Err(PollError::Completion {
+            status,
+            vendor_error: 0,
+        })
     }
 }
 

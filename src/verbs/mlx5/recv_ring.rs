@@ -29,8 +29,19 @@ impl RecvRing {
         let ring = &layout.recv;
         let stride = ring.stride as usize;
         let mask = ring.count.saturating_sub(1) as usize;
-        let wqes = RecvWqes { first_pointer: ring.buffer, stride, mask, pointers_each: stride / SEGMENT_BYTES };
-        Self { wqes, record: layout.doorbell_records, posted: 0, completed: 0, free_list: None }
+        let wqes = RecvWqes {
+            first_pointer: ring.buffer,
+            stride,
+            mask,
+            pointers_each: stride / SEGMENT_BYTES,
+        };
+        Self {
+            wqes,
+            record: layout.doorbell_records,
+            posted: 0,
+            completed: 0,
+            free_list: None,
+        }
     }
 
     pub fn of_srq(srq: &Srq) -> io::Result<Self> {
@@ -43,8 +54,17 @@ impl RecvRing {
             mask: u16::MAX.into(),
             pointers_each: stride / SEGMENT_BYTES - 1,
         };
-        let free_list = FreeList { head: layout.head as u16, tail: layout.tail as u16 };
-        Ok(Self { wqes, record: layout.doorbell_record, posted: 0, completed: 0, free_list: Some(free_list) })
+        let free_list = FreeList {
+            head: layout.head as u16,
+            tail: layout.tail as u16,
+        };
+        Ok(Self {
+            wqes,
+            record: layout.doorbell_record,
+            posted: 0,
+            completed: 0,
+            free_list: Some(free_list),
+        })
     }
 
     /// Hands the adapter the next `count` WQEs. A receive queue has no doorbell register: the adapter
@@ -55,7 +75,10 @@ impl RecvRing {
         // The WQEs, and the links between them, must be there before the record says so.
         barrier::to_device();
         // SAFETY: the record lives as long as the queue.
-        unsafe { self.record.write_volatile((self.posted as u32 & 0xffff).to_be()) };
+        unsafe {
+            self.record
+                .write_volatile((self.posted as u32 & 0xffff).to_be())
+        };
     }
 }
 
@@ -79,7 +102,9 @@ impl RecvWqes {
     /// The start of a WQE's scatter list.
     #[inline(always)]
     pub fn pointer(self, index: u16) -> *mut DataPointer {
-        self.first_pointer.wrapping_add((usize::from(index) & self.mask) * self.stride).cast()
+        self.first_pointer
+            .wrapping_add((usize::from(index) & self.mask) * self.stride)
+            .cast()
     }
 
     /// Gives the scatter list of this receive, and on each further call the next one's. A QP's own queue

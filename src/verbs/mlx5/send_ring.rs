@@ -26,11 +26,19 @@ unsafe impl Send for SendRing {}
 impl SendRing {
     pub fn of(qp: &Qp, layout: &QpLayout) -> io::Result<Self> {
         let ring = &layout.send;
-        if ring.stride as usize != BLOCK_BYTES || !ring.count.is_power_of_two() || ring.count > 1 << 16 {
-            return Err(io::Error::other("the provider's send queue has a layout that the direct path does not know"));
+        if ring.stride as usize != BLOCK_BYTES
+            || !ring.count.is_power_of_two()
+            || ring.count > 1 << 16
+        {
+            return Err(io::Error::other(
+                "the provider's send queue has a layout that the direct path does not know",
+            ));
         }
         Ok(Self {
-            blocks: Blocks { start: ring.buffer, mask: ring.count - 1 },
+            blocks: Blocks {
+                start: ring.buffer,
+                mask: ring.count - 1,
+            },
             doorbell: Doorbell::of(layout, qp.spec().pd.has_thread_domain()),
             head: 0,
             posted: 0,
@@ -84,7 +92,11 @@ impl Blocks {
     #[inline(always)]
     pub fn writer(self, block: u32) -> WqeWriter {
         let end = self.start.wrapping_add(self.count() as usize * BLOCK_BYTES);
-        WqeWriter { next: self.at(block), start: self.start, end }
+        WqeWriter {
+            next: self.at(block),
+            start: self.start,
+            end,
+        }
     }
 }
 
@@ -125,7 +137,8 @@ impl WqeWriter {
             let before_end = bytes.min(self.end.offset_from_unsigned(to));
             to.copy_from_nonoverlapping(payload, before_end);
             if before_end < bytes {
-                self.start.copy_from_nonoverlapping(payload.add(before_end), bytes - before_end);
+                self.start
+                    .copy_from_nonoverlapping(payload.add(before_end), bytes - before_end);
             }
         }
     }

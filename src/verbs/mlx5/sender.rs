@@ -10,10 +10,14 @@ use parking_lot::MutexGuard;
 use super::cq_ring::{DirectPoller, Side};
 use super::doorbell::Doorbell;
 use super::send_ring::{Blocks, SendRing};
-use super::wqe::{self, AddressVector, AtomicOperands, Control, DataPointer, RemoteAddress, SEGMENT_BYTES};
+use super::wqe::{
+    self, AddressVector, AtomicOperands, Control, DataPointer, RemoteAddress, SEGMENT_BYTES,
+};
 use super::{claim, dv, rings_of};
 use crate::verbs::Qp;
-use crate::verbs::post::{Batch, Destination, Opcode, PollError, PostError, Poster, SendTemplate, Sender};
+use crate::verbs::post::{
+    Batch, Destination, Opcode, PollError, PostError, Poster, SendTemplate, Sender,
+};
 
 struct SendQueue<'a> {
     ring: MutexGuard<'a, SendRing>,
@@ -49,7 +53,11 @@ pub struct DirectSender<'a> {
 impl WqeSize {
     fn of(template: &SendTemplate, is_datagram: bool, doorbell: &Doorbell) -> Self {
         let control = 1;
-        let address_vector = if is_datagram { AddressVector::SEGMENTS } else { 0 };
+        let address_vector = if is_datagram {
+            AddressVector::SEGMENTS
+        } else {
+            0
+        };
         let remote_address = usize::from(template.opcode.names_remote_memory());
         let operands = usize::from(template.opcode.is_atomic());
         let data = match template.inline {
@@ -59,8 +67,16 @@ impl WqeSize {
         let segments = control + address_vector + remote_address + operands + data;
         let bytes = segments * SEGMENT_BYTES;
         let blocks = bytes.div_ceil(wqe::BLOCK_BYTES) as u32;
-        let blueflame_blocks = if doorbell.takes_blueflame(bytes, template.inline) { blocks } else { 0 };
-        Self { segments: segments as u32, blocks, blueflame_blocks }
+        let blueflame_blocks = if doorbell.takes_blueflame(bytes, template.inline) {
+            blocks
+        } else {
+            0
+        };
+        Self {
+            segments: segments as u32,
+            blocks,
+            blueflame_blocks,
+        }
     }
 }
 
@@ -68,9 +84,13 @@ impl<'a> Sender<'a> for DirectSender<'a> {
     fn new(template: SendTemplate, routes: &[(&'a Qp, Destination<'a>)]) -> Self {
         let queue = |&(qp, to): &(&'a Qp, Destination)| {
             template.assert_fits(qp, &to);
-            assert!(qp.spec().opcode == template.opcode && to.datagram.is_some() == routes[0].1.datagram.is_some());
+            assert!(
+                qp.spec().opcode == template.opcode
+                    && to.datagram.is_some() == routes[0].1.datagram.is_some()
+            );
             let address_vector = to.datagram.map(|datagram| {
-                let path = dv::address_vector(datagram.handle).expect("the handle is an mlx5 adapter's");
+                let path =
+                    dv::address_vector(datagram.handle).expect("the handle is an mlx5 adapter's");
                 path.to_segments(datagram.qpn, datagram.qkey)
             });
             SendQueue {
@@ -89,7 +109,11 @@ impl<'a> Sender<'a> for DirectSender<'a> {
         let queues: Box<[SendQueue]> = routes.iter().map(queue).collect();
         let addend = u64::from(template.opcode == Opcode::FetchAndAdd);
         let mut sender = Self {
-            size: WqeSize::of(&template, queues[0].address_vector.is_some(), &queues[0].ring.doorbell),
+            size: WqeSize::of(
+                &template,
+                queues[0].address_vector.is_some(),
+                &queues[0].ring.doorbell,
+            ),
             queues,
             template,
             operands: AtomicOperands::new(addend, 0),
@@ -143,7 +167,10 @@ impl Poster for DirectSender<'_> {
     }
 
     #[inline(always)]
-    fn poll<E: From<PollError>>(&mut self, mut retire: impl FnMut(u32, u32) -> Result<(), E>) -> Result<bool, E> {
+    fn poll<E: From<PollError>>(
+        &mut self,
+        mut retire: impl FnMut(u32, u32) -> Result<(), E>,
+    ) -> Result<bool, E> {
         let queues = &mut self.queues;
         self.poller.poll(
             Side::Send,
@@ -151,7 +178,12 @@ impl Poster for DirectSender<'_> {
             |queue, run| {
                 // A QP's requests complete in order, so only the last of its CQEs matters.
                 let last = run.take(|_| {});
-                retire(queue, queues[queue as usize].ring.retire_through(last.wqe_counter()))
+                retire(
+                    queue,
+                    queues[queue as usize]
+                        .ring
+                        .retire_through(last.wqe_counter()),
+                )
             },
         )
     }
@@ -191,7 +223,13 @@ impl DirectSender<'_> {
     #[inline(never)]
     fn write_wqes(&self, index: usize, first_sequence: u64, count: u32) {
         let queue = &self.queues[index];
-        let SendTemplate { opcode, bytes, inline, slots, .. } = self.template;
+        let SendTemplate {
+            opcode,
+            bytes,
+            inline,
+            slots,
+            ..
+        } = self.template;
         let blocks = queue.ring.blocks;
         let mut block = queue.ring.head;
         for sequence in first_sequence..first_sequence + u64::from(count) {
@@ -208,7 +246,10 @@ impl DirectSender<'_> {
                     }
                 }
                 if opcode.names_remote_memory() {
-                    wqe.push(RemoteAddress::new(queue.remote_address.wrapping_add(offset), queue.rkey));
+                    wqe.push(RemoteAddress::new(
+                        queue.remote_address.wrapping_add(offset),
+                        queue.rkey,
+                    ));
                 }
                 if opcode.is_atomic() {
                     wqe.push(self.operands);
@@ -226,8 +267,15 @@ impl DirectSender<'_> {
     /// Posts each request with a doorbell of its own.
     #[inline(never)]
     fn post_singly<const ONE_BLUEFLAME_BLOCK: bool>(&mut self, index: usize, batch: Batch) {
-        let size =
-            if ONE_BLUEFLAME_BLOCK { WqeSize { blocks: 1, blueflame_blocks: 1, ..self.size } } else { self.size };
+        let size = if ONE_BLUEFLAME_BLOCK {
+            WqeSize {
+                blocks: 1,
+                blueflame_blocks: 1,
+                ..self.size
+            }
+        } else {
+            self.size
+        };
         let ring = &mut *self.queues[index].ring;
         let mut cursor = Cursor::at_head(ring, size, self.register_half);
         let Ok(()) = batch.for_each_run::<Infallible>(
@@ -257,7 +305,9 @@ impl DirectSender<'_> {
     /// Posts up to a list of requests with each doorbell.
     #[inline(never)]
     fn post_lists(&mut self, index: usize, batch: Batch) {
-        let SendTemplate { moderation, list, .. } = self.template;
+        let SendTemplate {
+            moderation, list, ..
+        } = self.template;
         let ring = &mut *self.queues[index].ring;
         let mut cursor = Cursor::at_head(ring, self.size, self.register_half);
         let first_block = cursor.head;
@@ -281,7 +331,11 @@ impl DirectSender<'_> {
             if batch.tail != 0 && stamped == batch.count {
                 signal(&cursor, stamped);
             }
-            if length == 1 { cursor.ring_for_one() } else { cursor.ring_for_many() }
+            if length == 1 {
+                cursor.ring_for_one()
+            } else {
+                cursor.ring_for_many()
+            }
         }
         ring.head = cursor.head;
         ring.posted = batch.end();
@@ -304,7 +358,14 @@ impl Cursor {
     #[inline(always)]
     fn at_head(ring: &mut SendRing, size: WqeSize, register_half: usize) -> Self {
         let retired_after = ring.retired_after.as_mut_ptr();
-        Self { blocks: ring.blocks, doorbell: ring.doorbell, retired_after, size, head: ring.head, register_half }
+        Self {
+            blocks: ring.blocks,
+            doorbell: ring.doorbell,
+            retired_after,
+            size,
+            head: ring.head,
+            register_half,
+        }
     }
 
     /// Gives the WQE at the head its index, clears the signal that it may have from an earlier lap, and
@@ -347,6 +408,14 @@ impl Cursor {
         let last = self.head.wrapping_sub(self.size.blocks);
         // SAFETY: the poster holds the ring and the guard. `WqeSize::of` asked the doorbell about BlueFlame,
         // and the QPs of one PD have registers of one kind.
-        unsafe { self.doorbell.ring(self.blocks, self.head, last, blueflame_blocks, &mut self.register_half) };
+        unsafe {
+            self.doorbell.ring(
+                self.blocks,
+                self.head,
+                last,
+                blueflame_blocks,
+                &mut self.register_half,
+            )
+        };
     }
 }

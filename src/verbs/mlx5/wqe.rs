@@ -66,7 +66,11 @@ impl AddressVector {
 
     /// This path, to one QP at its end.
     pub fn to_segments(self, qpn: u32, qkey: u32) -> [[u8; SEGMENT_BYTES]; Self::SEGMENTS] {
-        let vector = Self { qkey: qkey.to_be(), qpn: (qpn | EXTENDED_VECTOR).to_be(), ..self };
+        let vector = Self {
+            qkey: qkey.to_be(),
+            qpn: (qpn | EXTENDED_VECTOR).to_be(),
+            ..self
+        };
         // SAFETY: both types are 48 plain bytes without padding.
         unsafe { std::mem::transmute(vector) }
     }
@@ -82,7 +86,11 @@ pub struct RemoteAddress {
 
 impl RemoteAddress {
     pub fn new(address: u64, rkey: u32) -> Self {
-        Self { address: address.to_be(), rkey: rkey.to_be(), reserved: 0 }
+        Self {
+            address: address.to_be(),
+            rkey: rkey.to_be(),
+            reserved: 0,
+        }
     }
 }
 
@@ -96,7 +104,10 @@ pub struct AtomicOperands {
 
 impl AtomicOperands {
     pub fn new(swap_or_add: u64, compare: u64) -> Self {
-        Self { swap_or_add: swap_or_add.to_be(), compare: compare.to_be() }
+        Self {
+            swap_or_add: swap_or_add.to_be(),
+            compare: compare.to_be(),
+        }
     }
 }
 
@@ -112,7 +123,11 @@ impl DataPointer {
     pub const END_OF_LIST: Self = Self::new(0, 0, END_OF_LIST_LKEY);
 
     pub const fn new(address: u64, bytes: u32, lkey: u32) -> Self {
-        Self { bytes: bytes.to_be(), lkey: lkey.to_be(), address: address.to_be() }
+        Self {
+            bytes: bytes.to_be(),
+            lkey: lkey.to_be(),
+            address: address.to_be(),
+        }
     }
 
     #[inline(always)]

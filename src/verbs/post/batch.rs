@@ -17,7 +17,12 @@ pub struct Batch {
 impl Batch {
     /// One signalled request.
     pub fn single(sequence: u64) -> Self {
-        Self { sequence, count: 1, first_signal: 1, tail: 0 }
+        Self {
+            sequence,
+            count: 1,
+            first_signal: 1,
+            tail: 0,
+        }
     }
 
     /// The sequence number that follows the batch.
@@ -29,7 +34,11 @@ impl Batch {
     /// For a batch of one: how many requests its completion retires, or zero if it is unsignalled.
     #[inline(always)]
     pub(in crate::verbs) fn lone_request_retires(self, moderation: u32) -> u32 {
-        if self.first_signal == 1 { moderation } else { self.tail }
+        if self.first_signal == 1 {
+            moderation
+        } else {
+            self.tail
+        }
     }
 
     /// Splits the batch into runs of like requests, so that a loop need not ask of each whether it is
@@ -48,7 +57,11 @@ impl Batch {
         let mut next = self.sequence;
         let mut after_signal = self.sequence + u64::from(self.first_signal);
         while next < end {
-            let (stop, retires) = if after_signal <= end { (after_signal, moderation) } else { (end, self.tail) };
+            let (stop, retires) = if after_signal <= end {
+                (after_signal, moderation)
+            } else {
+                (end, self.tail)
+            };
             let quiet_end = stop - u64::from(retires != 0);
             post(next..quiet_end, 0)?;
             post(quiet_end..stop, retires)?;
@@ -75,10 +88,27 @@ mod tests {
 
     #[test]
     fn runs_signal_every_so_many_requests_and_the_tail() {
-        let batch = Batch { sequence: 10, count: 7, first_signal: 2, tail: 0 };
+        let batch = Batch {
+            sequence: 10,
+            count: 7,
+            first_signal: 2,
+            tail: 0,
+        };
         assert_eq!(retires_by_request(batch, 3), [0, 3, 0, 0, 3, 0, 0]);
-        assert_eq!(retires_by_request(Batch { tail: 2, ..batch }, 3), [0, 3, 0, 0, 3, 0, 2]);
-        assert_eq!(retires_by_request(Batch { first_signal: 1, ..batch }, 1), [1; 7]);
+        assert_eq!(
+            retires_by_request(Batch { tail: 2, ..batch }, 3),
+            [0, 3, 0, 0, 3, 0, 2]
+        );
+        assert_eq!(
+            retires_by_request(
+                Batch {
+                    first_signal: 1,
+                    ..batch
+                },
+                1
+            ),
+            [1; 7]
+        );
         assert_eq!(retires_by_request(Batch { count: 0, ..batch }, 3), [0; 0]);
     }
 }

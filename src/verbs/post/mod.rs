@@ -35,7 +35,10 @@ pub trait Poster {
 
     /// Polls each CQ once, and calls `retire` with a queue's index and the number of its requests that
     /// have completed. Returns whether there were any.
-    fn poll<E: From<PollError>>(&mut self, retire: impl FnMut(u32, u32) -> Result<(), E>) -> Result<bool, E>;
+    fn poll<E: From<PollError>>(
+        &mut self,
+        retire: impl FnMut(u32, u32) -> Result<(), E>,
+    ) -> Result<bool, E>;
 
     /// Sets the operands of the compare-and-swap requests that follow.
     fn set_operands(&mut self, _compare: u64, _swap: u64) {}
@@ -105,7 +108,10 @@ pub(super) fn guard_all<'a>(qps: &[&'a Qp]) -> QueueGuard<'a> {
 }
 
 /// The CQs of these QPs, each once. QPs that share a CQ are neighbours.
-pub(super) fn distinct_cqs<'a>(qps: &[&'a Qp], cq_of: impl Fn(&'a QpSpec) -> &'a Cq) -> Vec<&'a Cq> {
+pub(super) fn distinct_cqs<'a>(
+    qps: &[&'a Qp],
+    cq_of: impl Fn(&'a QpSpec) -> &'a Cq,
+) -> Vec<&'a Cq> {
     let mut cqs: Vec<&Cq> = qps.iter().map(|qp| cq_of(qp.spec())).collect();
     cqs.dedup_by(|one, other| std::ptr::eq(*one, *other));
     cqs

@@ -23,21 +23,35 @@ impl<'a> Poller<'a> {
     /// If the QPs belong to the direct path, whose posts the provider knows nothing of.
     pub fn new(qps: &[&'a Qp], cq_of: impl Fn(&'a QpSpec) -> &'a Cq, poll_batch: u32) -> Self {
         assert!(qps.iter().all(|qp| qp.rings.is_none()));
-        Self { cqs: distinct_cqs(qps, cq_of), wcs: WcArray::new(poll_batch), _guard: guard_all(qps) }
+        Self {
+            cqs: distinct_cqs(qps, cq_of),
+            wcs: WcArray::new(poll_batch),
+            _guard: guard_all(qps),
+        }
     }
 
     /// Checks the status of every completion. Neighbours with one id are retired together.
     #[inline(always)]
-    pub fn poll<E: From<PollError>>(&mut self, mut retire: impl FnMut(u32, u32) -> Result<(), E>) -> Result<bool, E> {
+    pub fn poll<E: From<PollError>>(
+        &mut self,
+        mut retire: impl FnMut(u32, u32) -> Result<(), E>,
+    ) -> Result<bool, E> {
         let mut any = false;
         for cq in &self.cqs {
             // SAFETY: the poller holds the guard.
             let mut rest = unsafe { cq.poll_guarded(&mut self.wcs) }.ok_or(PollError::BrokenCq)?;
             while let [first, ..] = rest {
                 let id = first.wr_id;
-                let alike = rest.iter().take_while(|wc| wc.wr_id == id && wc.status == IBV_WC_SUCCESS).count();
+                let alike = rest
+                    .iter()
+                    .take_while(|wc| wc.wr_id == id && wc.status == IBV_WC_SUCCESS)
+                    .count();
                 if alike == 0 {
-                    return Err(PollError::Completion { status: first.status, vendor_error: first.vendor_err }.into());
+                    return Err(PollError::Completion {
+                        status: first.status,
+                        vendor_error: first.vendor_err,
+                    }
+                    .into());
                 }
                 let queue = id as u32;
                 let each_retires = (id >> 32) as u32;

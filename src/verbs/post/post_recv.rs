@@ -34,11 +34,17 @@ pub struct VerbsReceiver<'a> {
 
 impl<'a> Receiver<'a> for VerbsReceiver<'a> {
     fn new(template: RecvTemplate, qps: &[&'a Qp]) -> Self {
-        let queue =
-            |raw, incoming: &MrSlice| RecvQueue { raw, first_slot: template.first_slot(incoming), lkey: incoming.lkey };
+        let queue = |raw, incoming: &MrSlice| RecvQueue {
+            raw,
+            first_slot: template.first_slot(incoming),
+            lkey: incoming.lkey,
+        };
         let queues = match &qps[0].spec().srq {
             Some(srq) => [queue(RawQueue::Srq(srq.raw.as_ptr()), &srq.incoming)].into(),
-            None => qps.iter().map(|qp| queue(RawQueue::Qp(qp.raw.as_ptr()), &qp.spec().incoming)).collect(),
+            None => qps
+                .iter()
+                .map(|qp| queue(RawQueue::Qp(qp.raw.as_ptr()), &qp.spec().incoming))
+                .collect(),
         };
         let length = (template.slots.count + template.depth) as usize;
         let mut receiver = Self {
@@ -56,9 +62,14 @@ impl VerbsReceiver<'_> {
     /// Points these requests at one queue's memory.
     #[inline(always)]
     fn set_addresses(&mut self, queue: u32, range: Range<usize>) {
-        let RecvQueue { first_slot, lkey, .. } = self.queues[queue as usize];
+        let RecvQueue {
+            first_slot, lkey, ..
+        } = self.queues[queue as usize];
         let slots = self.template.slots;
-        for (entry, sequence) in self.wrs.entries()[range.clone()].iter_mut().zip(range.start as u64..) {
+        for (entry, sequence) in self.wrs.entries()[range.clone()]
+            .iter_mut()
+            .zip(range.start as u64..)
+        {
             entry.wr.wr_id = wr_id(queue, 1);
             entry.sge.addr = first_slot + slots.offset(sequence) as u64;
             entry.sge.lkey = lkey;
@@ -77,16 +88,20 @@ impl Poster for VerbsReceiver<'_> {
         let raw = self.queues[queue as usize].raw;
         let mut bad_wr = MaybeUninit::uninit();
         // SAFETY: the queue is alive and guarded, and the requests name its own memory.
-        self.wrs.post(range, self.template.list as usize, |first| unsafe {
-            match raw {
-                RawQueue::Qp(qp) => sys::ibv_post_recv(qp, first, bad_wr.as_mut_ptr()),
-                RawQueue::Srq(srq) => sys::ibv_post_srq_recv(srq, first, bad_wr.as_mut_ptr()),
-            }
-        })
+        self.wrs
+            .post(range, self.template.list as usize, |first| unsafe {
+                match raw {
+                    RawQueue::Qp(qp) => sys::ibv_post_recv(qp, first, bad_wr.as_mut_ptr()),
+                    RawQueue::Srq(srq) => sys::ibv_post_srq_recv(srq, first, bad_wr.as_mut_ptr()),
+                }
+            })
     }
 
     #[inline(always)]
-    fn poll<E: From<PollError>>(&mut self, retire: impl FnMut(u32, u32) -> Result<(), E>) -> Result<bool, E> {
+    fn poll<E: From<PollError>>(
+        &mut self,
+        retire: impl FnMut(u32, u32) -> Result<(), E>,
+    ) -> Result<bool, E> {
         self.poller.poll(retire)
     }
 }

@@ -12,7 +12,11 @@ use crate::verbs::Qp;
 const SIGNALLED: u32 = sys::ibv_send_flags::IBV_SEND_SIGNALED.0;
 const INLINE: u32 = sys::ibv_send_flags::IBV_SEND_INLINE.0;
 
-type PostSend = unsafe extern "C" fn(*mut sys::ibv_qp, *mut sys::ibv_send_wr, *mut *mut sys::ibv_send_wr) -> i32;
+type PostSend = unsafe extern "C" fn(
+    *mut sys::ibv_qp,
+    *mut sys::ibv_send_wr,
+    *mut *mut sys::ibv_send_wr,
+) -> i32;
 
 #[derive(Clone, Copy)]
 struct SendQueue {
@@ -64,13 +68,21 @@ impl<'a> Sender<'a> for PostSender<'a> {
         let qps: Vec<&Qp> = routes.iter().map(|(qp, _)| *qp).collect();
         // The queues of one worker use one Q_Key.
         let qkey = routes[0].1.datagram.map(|datagram| datagram.qkey);
-        assert!(routes.iter().all(|(_, to)| to.datagram.map(|datagram| datagram.qkey) == qkey));
+        assert!(
+            routes
+                .iter()
+                .all(|(_, to)| to.datagram.map(|datagram| datagram.qkey) == qkey)
+        );
 
         let mut flags = if template.inline { INLINE } else { 0 };
         if template.moderation == 1 {
             flags |= SIGNALLED;
         }
-        let length = if template.list == 1 { 1 } else { (template.slots.count + template.depth) as usize };
+        let length = if template.list == 1 {
+            1
+        } else {
+            (template.slots.count + template.depth) as usize
+        };
         let mut wrs = WrList::<sys::ibv_send_wr>::new(length, template.bytes);
         for Entry { wr, .. } in wrs.entries() {
             wr.opcode = template.opcode.to_raw();
@@ -111,18 +123,27 @@ impl<'a> Sender<'a> for PostSender<'a> {
         let wr = self.wrs.entries().as_mut_ptr().cast();
         let mut bad_wr = MaybeUninit::uninit();
         // SAFETY: there is always a first queue and a first request, which names that queue's memory.
-        PostError::check(unsafe { (self.post_send)(self.queues.get_unchecked(0).qp, wr, bad_wr.as_mut_ptr()) })
+        PostError::check(unsafe {
+            (self.post_send)(self.queues.get_unchecked(0).qp, wr, bad_wr.as_mut_ptr())
+        })
     }
 }
 
 impl Poster for PostSender<'_> {
     #[inline(always)]
     fn post(&mut self, queue: u32, batch: Batch) -> Result<(), PostError> {
-        if self.template.list == 1 { self.post_singly(queue, batch) } else { self.post_lists(queue, batch) }
+        if self.template.list == 1 {
+            self.post_singly(queue, batch)
+        } else {
+            self.post_lists(queue, batch)
+        }
     }
 
     #[inline(always)]
-    fn poll<E: From<PollError>>(&mut self, retire: impl FnMut(u32, u32) -> Result<(), E>) -> Result<bool, E> {
+    fn poll<E: From<PollError>>(
+        &mut self,
+        retire: impl FnMut(u32, u32) -> Result<(), E>,
+    ) -> Result<bool, E> {
         self.poller.poll(retire)
     }
 
@@ -138,17 +159,35 @@ impl Poster for PostSender<'_> {
 /// The flags of a request whose completion retires this many. One that retires none is unsignalled.
 #[inline(always)]
 fn flags_for(common_flags: u32, retires: u32) -> u32 {
-    if retires == 0 { common_flags } else { common_flags | SIGNALLED }
+    if retires == 0 {
+        common_flags
+    } else {
+        common_flags | SIGNALLED
+    }
 }
 
 impl PostSender<'_> {
     /// Points these requests at one queue's local and remote memory.
     #[inline(always)]
     fn set_addresses(&mut self, queue: u32, range: Range<usize>) {
-        let SendQueue { local_address, remote_address, rkey, lkey, .. } = self.queues[queue as usize];
-        let SendTemplate { opcode, slots, moderation, .. } = self.template;
+        let SendQueue {
+            local_address,
+            remote_address,
+            rkey,
+            lkey,
+            ..
+        } = self.queues[queue as usize];
+        let SendTemplate {
+            opcode,
+            slots,
+            moderation,
+            ..
+        } = self.template;
         let remote_offset_mask = self.remote_offset_mask;
-        for (entry, sequence) in self.wrs.entries()[range.clone()].iter_mut().zip(range.start as u64..) {
+        for (entry, sequence) in self.wrs.entries()[range.clone()]
+            .iter_mut()
+            .zip(range.start as u64..)
+        {
             let offset = slots.offset(sequence) as u64;
             entry.sge.addr = local_address + offset;
             entry.sge.lkey = lkey;
@@ -200,7 +239,12 @@ impl PostSender<'_> {
 
     /// Signals the last request out of turn, for this post only.
     #[inline(never)]
-    fn post_with_tail(&mut self, queue: u32, range: Range<usize>, retires: u32) -> Result<(), PostError> {
+    fn post_with_tail(
+        &mut self,
+        queue: u32,
+        range: Range<usize>,
+        retires: u32,
+    ) -> Result<(), PostError> {
         let last = range.end - 1;
         let wr = &mut self.wrs.entries()[last].wr;
         let usual_id = std::mem::replace(&mut wr.wr_id, wr_id(queue, retires));
@@ -221,7 +265,10 @@ impl PostSender<'_> {
         let post_send = self.post_send;
         let mut bad_wr = MaybeUninit::uninit();
         // SAFETY: the QP is alive and guarded, and the requests name its own memory.
-        self.wrs.post(range, self.template.list as usize, |first| unsafe { post_send(qp, first, bad_wr.as_mut_ptr()) })
+        self.wrs
+            .post(range, self.template.list as usize, |first| unsafe {
+                post_send(qp, first, bad_wr.as_mut_ptr())
+            })
     }
 
     /// Posts one request again and again. Stepping its two addresses costs less than walking many requests.
@@ -230,22 +277,52 @@ impl PostSender<'_> {
         if self.queues.len() > 1 {
             self.set_addresses(queue, 0..1);
         }
-        let SendQueue { qp, local_address, remote_address, .. } = self.queues[queue as usize];
-        let Self { post_send, flags, remote_offset_mask, .. } = *self;
-        let SendTemplate { slots, moderation, .. } = self.template;
-        let step = if slots.count > 1 { slots.step.into() } else { 0 };
+        let SendQueue {
+            qp,
+            local_address,
+            remote_address,
+            ..
+        } = self.queues[queue as usize];
+        let Self {
+            post_send,
+            flags,
+            remote_offset_mask,
+            ..
+        } = *self;
+        let SendTemplate {
+            slots, moderation, ..
+        } = self.template;
+        let step = if slots.count > 1 {
+            slots.step.into()
+        } else {
+            0
+        };
         let entry = &mut self.wrs.entries()[0];
         batch.for_each_run(moderation, |Range { mut start, end }, retires| {
             while start < end {
                 // The addresses step evenly until the slots start again.
-                let lap_end = if step == 0 { end } else { end.min(slots.next_lap(start)) };
+                let lap_end = if step == 0 {
+                    end
+                } else {
+                    end.min(slots.next_lap(start))
+                };
                 let offset = slots.offset(start) as u64;
                 entry.wr.wr_id = wr_id(queue, retires);
                 entry.wr.send_flags = flags_for(flags, retires);
                 entry.sge.addr = local_address + offset;
-                entry.wr.wr.rdma.remote_addr = remote_address.wrapping_add(offset & remote_offset_mask);
+                entry.wr.wr.rdma.remote_addr =
+                    remote_address.wrapping_add(offset & remote_offset_mask);
                 // SAFETY: the QP is alive and guarded, and within a lap the steps stay in its slots.
-                unsafe { post_stepping(post_send, qp, entry, lap_end - start, step, step & remote_offset_mask) }?;
+                unsafe {
+                    post_stepping(
+                        post_send,
+                        qp,
+                        entry,
+                        lap_end - start,
+                        step,
+                        step & remote_offset_mask,
+                    )
+                }?;
                 start = lap_end;
             }
             Ok(())

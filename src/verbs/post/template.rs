@@ -1,6 +1,6 @@
 //! What all the requests of a round have in common, and where they go.
 
-use crate::plan::{CACHE_LINE, Slots};
+use crate::model::plan::{CACHE_LINE, Slots};
 use crate::sys::{self, ibv_wr_opcode as Raw};
 use crate::verbs::{AddressHandle, MrSlice, Qp};
 
@@ -77,8 +77,10 @@ impl SendTemplate {
         let spec = qp.spec();
         assert!(self.moderation > 0 && self.list > 0);
         assert!(self.slots.extent(self.bytes) <= spec.outgoing.bytes);
-        assert!(!self.inline || (self.bytes <= spec.inline_bytes && spec.outgoing.is_host_memory()));
-        assert!(to.datagram.is_some() == (spec.transport == crate::spec::Transport::Ud));
+        assert!(
+            !self.inline || (self.bytes <= spec.inline_bytes && spec.outgoing.is_host_memory())
+        );
+        assert!(to.datagram.is_none() == spec.transport.is_connected());
         assert!(to.datagram.is_none() || !self.opcode.names_remote_memory());
     }
 }
@@ -102,7 +104,11 @@ pub struct Datagram<'a> {
 
 impl Datagram<'_> {
     pub(in crate::verbs) fn to_raw(self) -> sys::ud_t {
-        sys::ud_t { ah: self.handle.raw.as_ptr(), remote_qpn: self.qpn, remote_qkey: self.qkey }
+        sys::ud_t {
+            ah: self.handle.raw.as_ptr(),
+            remote_qpn: self.qpn,
+            remote_qkey: self.qkey,
+        }
     }
 }
 

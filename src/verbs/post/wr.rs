@@ -4,12 +4,13 @@ use std::ptr::null_mut;
 
 use super::poller::{Poller, wr_id};
 use super::{Batch, Destination, Opcode, PollError, PostError, Poster, SendTemplate, Sender};
-use crate::spec::PostingMethod;
+use crate::model::spec::PostingMethod;
 use crate::sys::ibv_wr_opcode::*;
 use crate::sys::{self, ibv_qp_ex};
 use crate::verbs::Qp;
 
 const SIGNALLED: u32 = sys::ibv_send_flags::IBV_SEND_SIGNALED.0;
+const INLINE_FLAG: u32 = sys::ibv_send_flags::IBV_SEND_INLINE.0;
 
 /// Calls one of the QP's builder functions, as the inline functions of `verbs.h` do.
 /// The provider has every function for the opcode that the QP was made with.
@@ -26,6 +27,8 @@ struct SendQueue {
     remote_address: u64,
     rkey: u32,
     ud: sys::ud_t,
+    /// The flags that every request has. rxe needs the inline flag beside `ibv_wr_set_inline_data`.
+    flags: u32,
 }
 
 /// The two loops, compiled for one kind of request so that they test nothing about it.
@@ -52,7 +55,11 @@ impl<'a> Sender<'a> for WrSender<'a> {
             template.assert_fits(qp, to);
             assert!(spec.method == PostingMethod::Wr && spec.opcode == template.opcode);
             assert!(to.datagram.is_some() == is_ud);
-            let no_ud = sys::ud_t { ah: null_mut(), remote_qpn: 0, remote_qkey: 0 };
+            let no_ud = sys::ud_t {
+                ah: null_mut(),
+                remote_qpn: 0,
+                remote_qkey: 0,
+            };
             SendQueue {
                 // An extended QP begins with its plain one.
                 qp: qp.raw.as_ptr().cast(),
@@ -60,6 +67,7 @@ impl<'a> Sender<'a> for WrSender<'a> {
                 lkey: spec.outgoing.lkey,
                 remote_address: to.address,
                 rkey: to.rkey,
+                flags: if template.inline { INLINE_FLAG } else { 0 },
                 ud: to.datagram.map_or(no_ud, |datagram| datagram.to_raw()),
             }
         };
@@ -92,7 +100,10 @@ impl Poster for WrSender<'_> {
     }
 
     #[inline(always)]
-    fn poll<E: From<PollError>>(&mut self, retire: impl FnMut(u32, u32) -> Result<(), E>) -> Result<bool, E> {
+    fn poll<E: From<PollError>>(
+        &mut self,
+        retire: impl FnMut(u32, u32) -> Result<(), E>,
+    ) -> Result<bool, E> {
         self.poller.poll(retire)
     }
 
@@ -109,7 +120,11 @@ impl SendQueue {
         // SAFETY: the QP is alive, guarded and extended.
         unsafe {
             (*self.qp).wr_id = wr_id(queue, retires);
-            (*self.qp).wr_flags = if retires == 0 { 0 } else { SIGNALLED };
+            (*self.qp).wr_flags = if retires == 0 {
+                self.flags
+            } else {
+                self.flags | SIGNALLED
+            };
         }
     }
 }
@@ -134,7 +149,12 @@ fn post_batch<const OPCODE: u32, const UD: bool, const INLINE: bool>(
                     call!(qp.wr_start());
                     list_end += u64::from(template.list);
                 }
-                build::<OPCODE, UD, INLINE>(sender, queue, qp, template.slots.offset(sequence) as u64);
+                build::<OPCODE, UD, INLINE>(
+                    sender,
+                    queue,
+                    qp,
+                    template.slots.offset(sequence) as u64,
+                );
             }
             Ok(())
         })?;
@@ -142,7 +162,9 @@ fn post_batch<const OPCODE: u32, const UD: bool, const INLINE: bool>(
     }
 }
 
-fn post_one<const OPCODE: u32, const UD: bool, const INLINE: bool>(sender: &WrSender) -> Result<(), PostError> {
+fn post_one<const OPCODE: u32, const UD: bool, const INLINE: bool>(
+    sender: &WrSender,
+) -> Result<(), PostError> {
     // SAFETY: there is always a first queue, and the rest is as in `post_batch`.
     unsafe {
         let queue = sender.queues.get_unchecked(0);
@@ -172,10 +194,14 @@ unsafe fn build<const OPCODE: u32, const UD: bool, const INLINE: bool>(
             IBV_WR_SEND => call!(qp.wr_send()),
             IBV_WR_SEND_WITH_IMM => call!(qp.wr_send_imm(IMMEDIATE)),
             IBV_WR_RDMA_WRITE => call!(qp.wr_rdma_write(queue.rkey, remote)),
-            IBV_WR_RDMA_WRITE_WITH_IMM => call!(qp.wr_rdma_write_imm(queue.rkey, remote, IMMEDIATE)),
+            IBV_WR_RDMA_WRITE_WITH_IMM => {
+                call!(qp.wr_rdma_write_imm(queue.rkey, remote, IMMEDIATE))
+            }
             IBV_WR_RDMA_READ => call!(qp.wr_rdma_read(queue.rkey, remote)),
             IBV_WR_ATOMIC_FETCH_AND_ADD => call!(qp.wr_atomic_fetch_add(queue.rkey, remote, 1)),
-            IBV_WR_ATOMIC_CMP_AND_SWP => call!(qp.wr_atomic_cmp_swp(queue.rkey, remote, sender.compare, sender.swap)),
+            IBV_WR_ATOMIC_CMP_AND_SWP => {
+                call!(qp.wr_atomic_cmp_swp(queue.rkey, remote, sender.compare, sender.swap))
+            }
             _ => unreachable!("`Loops::choose` names no other opcode"),
         }
         if UD {
@@ -208,9 +234,15 @@ impl Loops {
 
     fn of<const OPCODE: u32, const UD: bool>(inline: bool) -> Self {
         if inline {
-            Self { post_batch: post_batch::<OPCODE, UD, true>, post_one: post_one::<OPCODE, UD, true> }
+            Self {
+                post_batch: post_batch::<OPCODE, UD, true>,
+                post_one: post_one::<OPCODE, UD, true>,
+            }
         } else {
-            Self { post_batch: post_batch::<OPCODE, UD, false>, post_one: post_one::<OPCODE, UD, false> }
+            Self {
+                post_batch: post_batch::<OPCODE, UD, false>,
+                post_one: post_one::<OPCODE, UD, false>,
+            }
         }
     }
 }

@@ -46,15 +46,28 @@ pub(super) struct WrList<Wr> {
 impl<Wr: WorkRequest> WrList<Wr> {
     /// Each request gets one scatter entry of `bytes`, or none if that is zero.
     pub fn new(length: usize, bytes: u32) -> Self {
-        let blank = |_| Entry { wr: Wr::zeroed(), sge: sys::ibv_sge { addr: 0, length: bytes, lkey: 0 } };
+        let blank = |_| Entry {
+            wr: Wr::zeroed(),
+            sge: sys::ibv_sge {
+                addr: 0,
+                length: bytes,
+                lkey: 0,
+            },
+        };
         let entries = Box::into_raw((0..length).map(blank).collect());
         for index in 0..length {
             // SAFETY: the entry lies in the array, and the one after it at most one past the end.
             unsafe {
                 let entry = entries.cast::<Entry<Wr>>().add(index);
-                let next = if index + 1 < length { entry.add(1).cast() } else { null_mut() };
+                let next = if index + 1 < length {
+                    entry.add(1).cast()
+                } else {
+                    null_mut()
+                };
                 (*entry).wr.set_next(next);
-                (*entry).wr.set_sge(&raw mut (*entry).sge, (bytes > 0).into());
+                (*entry)
+                    .wr
+                    .set_sge(&raw mut (*entry).sge, (bytes > 0).into());
             }
         }
         Self { entries }

@@ -11,17 +11,27 @@ pub const CLIENT: &str = "> ";
 pub const SERVER: &str = "< ";
 
 fn name_of(message: &Value) -> &str {
-    message.as_str().or(message.as_object().and_then(|fields| Some(fields.keys().next()?.as_str()))).unwrap()
+    message
+        .as_str()
+        .or(message
+            .as_object()
+            .and_then(|fields| Some(fields.keys().next()?.as_str())))
+        .unwrap()
 }
 
 /// One visit, as a release sent it. Never edit the file: it stands for the peers that are out there.
 fn visit() -> impl Iterator<Item = (&'static str, Value)> {
-    include_str!("version-1.txt").lines().map(|line| (&line[..2], serde_json::from_str(&line[2..]).unwrap()))
+    include_str!("version-1.txt")
+        .lines()
+        .map(|line| (&line[..2], serde_json::from_str(&line[2..]).unwrap()))
 }
 
 /// The message of this name that `side` sends.
 pub fn literal(side: &str, name: &str) -> Value {
-    visit().find(|(from, message)| *from == side && name_of(message) == name).unwrap().1
+    visit()
+        .find(|(from, message)| *from == side && name_of(message) == name)
+        .unwrap()
+        .1
 }
 
 pub fn frame(body: &str) -> Vec<u8> {
@@ -34,14 +44,22 @@ fn assert_shaped_like(old: &Value, new: &Value, at: &str) {
     match (old, new) {
         (Value::Object(old), Value::Object(new)) => old.iter().for_each(|(key, old)| {
             let at = format!("{at}/{key}");
-            assert_shaped_like(old, new.get(key).unwrap_or_else(|| panic!("{at} is gone")), &at)
+            assert_shaped_like(
+                old,
+                new.get(key).unwrap_or_else(|| panic!("{at} is gone")),
+                &at,
+            )
         }),
         (Value::Array(old), Value::Array(new)) => {
             assert_eq!(old.len(), new.len(), "{at}");
-            old.iter().zip(new).for_each(|(old, new)| assert_shaped_like(old, new, at));
+            old.iter()
+                .zip(new)
+                .for_each(|(old, new)| assert_shaped_like(old, new, at));
         }
         (Value::Number(old), Value::Number(new)) => assert_eq!(old.is_u64(), new.is_u64(), "{at}"),
-        (Value::Null, _) | (Value::String(_), Value::String(_)) | (Value::Bool(_), Value::Bool(_)) => {}
+        (Value::Null, _)
+        | (Value::String(_), Value::String(_))
+        | (Value::Bool(_), Value::Bool(_)) => {}
         _ => panic!("{at} was {old} and is {new}"),
     }
 }
@@ -55,14 +73,22 @@ pub struct Mock {
 
 impl Mock {
     pub fn new(mut stream: TcpStream, side: &'static str) -> Self {
-        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        stream.set_write_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream
+            .set_read_timeout(Some(Duration::from_secs(60)))
+            .unwrap();
+        stream
+            .set_write_timeout(Some(Duration::from_secs(60)))
+            .unwrap();
         stream.set_nodelay(true).unwrap();
         stream.write_all(GREETING).unwrap();
         let mut greeting = [0; 16];
         stream.read_exact(&mut greeting).unwrap();
         assert_eq!(&greeting, GREETING);
-        Self { stream, side, played: 0 }
+        Self {
+            stream,
+            side,
+            played: 0,
+        }
     }
 
     pub fn client(port: u16) -> Self {

@@ -23,16 +23,19 @@ impl Serve {
     /// `setup` is shell that runs first.
     fn after(setup: &str, flags: &str) -> Self {
         let mut null = Null::new();
-        let mut job =
-            null.spawn(&format!("{setup}\nexec rdmabench serve -p 0 --bind 127.0.0.1 --ready-file ready {flags}"));
+        let mut job = null.spawn(&format!(
+            "{setup}\nexec rdmabench serve -p 0 --bind 127.0.0.1 --ready-file ready {flags}"
+        ));
         job.wait_for("listening on port");
-        let ready = poll(60, || std::fs::read_to_string(null.file("ready")).ok()).expect("no ready file");
+        let ready =
+            poll(60, || std::fs::read_to_string(null.file("ready")).ok()).expect("no ready file");
         null.port = ready.trim_end().parse().unwrap();
         Self { null, job }
     }
 
     fn start_client(&self, arguments: &str) -> Job {
-        self.null.start(&format!("{arguments} -p {} 127.0.0.1", self.null.port))
+        self.null
+            .start(&format!("{arguments} -p {} 127.0.0.1", self.null.port))
     }
 
     #[track_caller]
@@ -47,8 +50,14 @@ impl Serve {
     /// The log, once it has this many lines.
     #[track_caller]
     fn log(&self, lines: usize) -> Vec<String> {
-        let log = poll(60, || Some(self.job.stdout()).filter(|log| log.matches('\n').count() >= lines));
-        let log: Vec<_> = log.unwrap_or_else(|| self.job.stdout()).lines().map(String::from).collect();
+        let log = poll(60, || {
+            Some(self.job.stdout()).filter(|log| log.matches('\n').count() >= lines)
+        });
+        let log: Vec<_> = log
+            .unwrap_or_else(|| self.job.stdout())
+            .lines()
+            .map(String::from)
+            .collect();
         assert_eq!(log.len(), lines, "{:?}", self.job);
         log
     }
@@ -57,7 +66,12 @@ impl Serve {
     fn memory(&self, name: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.job.pid())).unwrap();
         let line = status.lines().find(|line| line.starts_with(name)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() << 10
+        line.split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            << 10
     }
 }
 

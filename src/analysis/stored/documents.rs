@@ -1,0 +1,95 @@
+//! Everything that one command loaded, and the questions asked of all of it.
+
+use std::path::Path;
+
+use super::StoredCluster;
+use super::run::Stored;
+use crate::analysis::thresholds::Thresholds;
+use crate::model::error::{Result, bail};
+
+/// All of one kind, in the order given.
+#[derive(Default)]
+pub struct Documents {
+    pub runs: Vec<Stored>,
+    pub clusters: Vec<StoredCluster>,
+}
+
+impl Documents {
+    /// A line for each run that failed or is incomplete.
+    pub fn troubles(&self) -> Vec<String> {
+        self.incomplete()
+            .map(|(path, trouble)| format!("{path}: {trouble}"))
+            .collect()
+    }
+
+    /// The path of each run that failed or is incomplete, and why.
+    pub fn incomplete(&self) -> impl Iterator<Item = (&str, String)> {
+        let clusters = self
+            .clusters
+            .iter()
+            .filter_map(|run| Some((&run.path[..], run.trouble()?.into())));
+        self.runs
+            .iter()
+            .filter_map(|run| Some((&run.path[..], run.trouble()?)))
+            .chain(clusters)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.runs
+            .iter()
+            .map(|run| &run.path)
+            .chain(self.clusters.iter().map(|run| &run.path))
+            .map(Path::new)
+    }
+
+    /// Holds each run to the thresholds that its test measures. Returns a line for each reason to fail.
+    pub fn judge(&mut self, asked: Thresholds) -> Result<Vec<String>> {
+        if !self.clusters.is_empty() {
+            self.clusters
+                .iter_mut()
+                .try_for_each(|run| run.judge(asked))?;
+            let found = self.clusters.iter().flat_map(|run| {
+                run.report
+                    .findings
+                    .iter()
+                    .map(|finding| format!("{}: {}", run.path, finding.message))
+            });
+            return Ok(self.troubles().into_iter().chain(found).collect());
+        }
+        let applied: Vec<_> = self.runs.iter_mut().map(|run| run.judge(asked)).collect();
+        let of_rates = |thresholds: &Thresholds| {
+            !Thresholds {
+                max_p99_us: None,
+                ..*thresholds
+            }
+            .is_empty()
+        };
+        if of_rates(&asked) && !applied.iter().any(of_rates) {
+            bail!(
+                Usage,
+                "no report is of a bandwidth test, so there is no rate to check; use --max-p99-us"
+            );
+        }
+        if asked.max_p99_us.is_some()
+            && applied
+                .iter()
+                .all(|thresholds| thresholds.max_p99_us.is_none())
+        {
+            bail!(
+                Usage,
+                "no report holds a latency, so --max-p99-us has nothing to check; give a latency test's"
+            );
+        }
+        let mut failures = self.troubles();
+        for run in &self.runs {
+            let missed = run
+                .report
+                .body
+                .verdicts
+                .iter()
+                .filter(|verdict| !verdict.passed);
+            failures.extend(missed.map(|verdict| format!("{}: {}", run.path, verdict.message)));
+        }
+        Ok(failures)
+    }
+}

@@ -1,0 +1,11 @@
+//! Reports that were read back from files, and the questions asked of them.
+
+mod cluster;
+pub mod documents;
+pub mod facts;
+mod run;
+pub mod thin;
+
+pub use cluster::StoredCluster;
+pub use documents::Documents;
+pub use run::*;

@@ -1,0 +1,242 @@
+//! The flags that concern this host alone.
+
+use std::io::Read;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::values::*;
+use crate::model::error::{Result, bail, error};
+use crate::model::plan::MAX_RAILS;
+use crate::model::report::LinkLayer;
+use crate::model::spec::{
+    self, Exchange, GpuName, LocalOptions, Memory, Numa, Posting, PostingMethod, RailName, Secret,
+};
+
+const PATH: &str = "Path (each end sets its own)";
+const HOST: &str = "Cores and memory (each end sets its own)";
+const LONGEST_SECRET_BYTES: u64 = 4096;
+const POSTINGS: &[(&str, Posting)] = &[
+    ("auto", Posting::Auto),
+    ("direct", Posting::Only(PostingMethod::Direct)),
+    ("wr", Posting::Only(PostingMethod::Wr)),
+    ("send", Posting::Only(PostingMethod::Send)),
+];
+
+#[derive(clap::Args, Clone, Debug)]
+pub struct LocalFlags {
+    /// Device or netdev; several make one rail each [default: follow the route to the peer]
+    #[arg(short = 'd', long = "ib-dev", value_name = "DEV,DEV", value_parser = list(name), help_heading = PATH)]
+    devices: Option<List<String>>,
+    /// Port of the device, or one per rail [default: its first active port]
+    #[arg(short = 'i', long = "ib-port", value_name = "PORT", value_parser = list(whole::<u8>(1..=255)), help_heading = PATH)]
+    ports: Option<List<u8>>,
+    /// GID index, or one per rail [default: the route's address, RoCE v2 first]
+    #[arg(short = 'x', long = "gid-index", value_name = "INDEX", value_parser = list(whole::<u8>(0..=255)), help_heading = PATH)]
+    gids: Option<List<u8>>,
+    /// Use ports 1 and 2 of the device as two rails, with -q QPs on each
+    #[arg(short = 'O', long = "dualport", conflicts_with = "ports", help_heading = PATH)]
+    pub dual_port: bool,
+    /// Control port; a server given 0 picks a free one and prints it
+    #[arg(short = 'p', long = "port", value_name = "PORT", default_value = "18515", value_parser = whole::<u16>(0..=65535), help_heading = PATH)]
+    control_port: u16,
+    /// Control channel and data QPs through rdma_cm, with no TCP socket
+    #[arg(short = 'R', long = "rdma_cm", help_heading = PATH)]
+    rdma_cm: bool,
+    /// Only the control channel through rdma_cm
+    #[arg(short = 'z', long = "comm_rdma_cm", help_heading = PATH)]
+    rdma_cm_control: bool,
+    /// Local address: a client's source, or the only one that a server listens on
+    #[arg(long = "bind_source_ip", visible_alias = "bind", value_name = "ADDRESS", help_heading = PATH)]
+    bind_address: Option<IpAddr>,
+    /// Prefer an IPv6 GID
+    #[arg(long, help_heading = PATH)]
+    ipv6: bool,
+    /// Prefer a host name's IPv6 address
+    #[arg(long = "ipv6-addr", help_heading = PATH)]
+    ipv6_address: bool,
+    /// Index of the partition key [default: 0, or on a server the client's]
+    #[arg(long = "pkey_index", value_name = "INDEX", value_parser = whole::<u16>(0..=65535), help_heading = PATH)]
+    pub pkey_index: Option<u16>,
+    /// Send to this LID in place of the peer's base LID
+    #[arg(long, value_name = "LID", value_parser = whole::<u16>(1..=0xbfff), help_heading = PATH)]
+    dlid: Option<u16>,
+    /// Fail unless the port has this link layer
+    #[arg(long = "force-link", value_name = "IB|Ethernet", help_heading = PATH,
+          value_parser = word(&[("IB", LinkLayer::Infiniband), ("Ethernet", LinkLayer::Ethernet)]))]
+    link_layer: Option<LinkLayer>,
+    /// Give up after this long without an answer or progress
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds(0.1), help_heading = PATH)]
+    timeout: Duration,
+    /// Both ends prove that they hold the secret in this file
+    #[arg(long, value_name = "PATH", help_heading = PATH)]
+    secret_file: Option<PathBuf>,
+
+    /// Cores for the workers, such as 0-3,8 [default: free ones on the adapter's NUMA node]
+    #[arg(long = "pin_cores", value_name = "CORES", value_parser = |text: &str| spec::cores(text).map(List), help_heading = HOST)]
+    cores: Option<List<u32>>,
+    /// Take cores and memory from this NUMA node
+    #[arg(long = "numa_node", value_name = "NODE", value_parser = whole::<u32>(0..=65535), help_heading = HOST)]
+    numa_node: Option<u32>,
+    /// Do not prefer the adapter's NUMA node
+    #[arg(long = "disable_numa", conflicts_with = "numa_node", help_heading = HOST)]
+    disable_numa: bool,
+    /// Put buffers in huge pages
+    #[arg(long = "use_hugepages", group = "memory", help_heading = HOST)]
+    huge_pages: bool,
+    /// Put buffers in this file, which incoming messages overwrite
+    #[arg(long, value_name = "PATH", group = "memory", help_heading = HOST)]
+    mmap: Option<PathBuf>,
+    /// Where in that file they start
+    #[arg(long = "mmap-offset", value_name = "BYTES", requires = "mmap", value_parser = size::<u64>(0..=1 << 60), help_heading = HOST)]
+    mmap_offset: Option<u64>,
+    /// Put buffers on this NVIDIA GPU
+    #[arg(long = "use_cuda", value_name = "INDEX", groups = ["memory", "gpu"], value_parser = whole::<u32>(0..=1023), help_heading = HOST)]
+    cuda: Option<u32>,
+    /// The same, by PCI address
+    #[arg(long = "use_cuda_bus_id", value_name = "ADDRESS", groups = ["memory", "gpu"], help_heading = HOST)]
+    cuda_address: Option<String>,
+    /// Insist on dma-buf [default: dma-buf where it works, else peer memory]
+    #[arg(long = "use_cuda_dmabuf", requires = "gpu", help_heading = HOST)]
+    cuda_dmabuf: bool,
+    /// Page buffers in on demand
+    #[arg(long, help_heading = HOST)]
+    odp: bool,
+    /// Do not ask for PCIe relaxed ordering
+    #[arg(long = "disable_pcie_relaxed", help_heading = HOST)]
+    strict_ordering: bool,
+    /// How requests reach the adapter: as WQEs that rdmabench writes (mlx5 only), through ibv_wr_*, or through
+    /// ibv_post_send [default: auto, the cheapest that is known to work on the device]
+    #[arg(long, value_name = "auto|direct|wr|send", value_parser = word(POSTINGS), help_heading = HOST)]
+    pub posting: Option<Posting>,
+    /// Insist on lock-free queues [default: wherever the device grants them]
+    #[arg(long = "no_lock", help_heading = HOST)]
+    no_lock: bool,
+    /// Completion vector for -e
+    #[arg(short = 'X', long = "vector", value_name = "N", value_parser = whole::<u32>(0..=65535), help_heading = HOST)]
+    pub vector: Option<u32>,
+    /// Pause before freeing queues and memory
+    #[arg(long = "wait_destroy", value_name = "SECONDS", value_parser = seconds(0.0), help_heading = HOST)]
+    wait_destroy: Option<Duration>,
+}
+
+/// The text of a small file that `flag` names.
+pub fn read_text(flag: &str, path: &Path, most_bytes: u64) -> Result<String> {
+    let (mut text, shown) = (String::new(), path.display());
+    let read = std::fs::File::open(path)
+        .and_then(|file| file.take(most_bytes + 1).read_to_string(&mut text));
+    match read.map_err(|cause| error!(Usage, "cannot read {flag} {shown}: {cause}"))? {
+        length if length as u64 > most_bytes => {
+            bail!(
+                Usage,
+                "{flag} {shown} is longer than the limit of {}",
+                spec::Bytes(most_bytes)
+            )
+        }
+        _ => Ok(text),
+    }
+}
+
+/// White space around the secret does not count, since editors add and change it.
+fn read_secret(path: &Path) -> Result<Secret> {
+    let text = read_text("--secret-file", path, LONGEST_SECRET_BYTES)?;
+    let lines: Vec<&str> = text
+        .trim_start_matches('\u{feff}')
+        .split(['\r', '\n'])
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .collect();
+    if lines.is_empty() {
+        bail!(
+            Usage,
+            "--secret-file {} is empty; fill it, as with `openssl rand -hex 32`",
+            path.display()
+        );
+    }
+    Ok(Secret(lines.join("\n").into_bytes()))
+}
+
+impl LocalFlags {
+    pub fn local(&self) -> Result<LocalOptions> {
+        let gpu = self
+            .cuda
+            .map(GpuName::Index)
+            .or(self.cuda_address.clone().map(GpuName::PciAddress));
+        Ok(LocalOptions {
+            rails: self.rails()?,
+            exchange: match (self.rdma_cm, self.rdma_cm_control) {
+                (true, _) => Exchange::RdmaCm,
+                (false, true) => Exchange::RdmaCmControl,
+                (false, false) => Exchange::Tcp,
+            },
+            control_port: self.control_port,
+            bind_address: self.bind_address,
+            prefer_ipv6: self.ipv6 || self.ipv6_address,
+            pkey_index: self.pkey_index,
+            destination_lid: self.dlid,
+            link_layer: self.link_layer,
+            cores: self.cores.clone().map(|cores| cores.0),
+            numa: self.numa_node.map_or(
+                if self.disable_numa {
+                    Numa::Anywhere
+                } else {
+                    Numa::Adapter
+                },
+                Numa::Node,
+            ),
+            memory: match (gpu, self.mmap.clone()) {
+                (Some(gpu), _) => Memory::Cuda {
+                    gpu,
+                    dmabuf_only: self.cuda_dmabuf,
+                },
+                (None, Some(path)) => Memory::File {
+                    path,
+                    offset: self.mmap_offset.unwrap_or(0),
+                },
+                (None, None) if self.huge_pages => Memory::HugePages,
+                (None, None) => Memory::Host,
+            },
+            on_demand_paging: self.odp,
+            relaxed_ordering: !self.strict_ordering,
+            require_lock_free: self.no_lock,
+            posting: self.posting.unwrap_or(Posting::Auto),
+            completion_vector: self.vector.unwrap_or(0),
+            pause_before_teardown: self.wait_destroy.unwrap_or_default(),
+            timeout: self.timeout,
+            secret: self.secret_file.as_deref().map(read_secret).transpose()?,
+            ..LocalOptions::default()
+        })
+    }
+
+    fn rails(&self) -> Result<Vec<RailName>> {
+        fn nth<Item: Clone>(items: &[Item], rail: usize) -> Option<Item> {
+            items.get(rail).or(items.first()).cloned()
+        }
+        let devices = self.devices.clone().map_or(Vec::new(), |list| list.0);
+        let ports = self.ports.clone().map_or(
+            if self.dual_port {
+                vec![1, 2]
+            } else {
+                Vec::new()
+            },
+            |list| list.0,
+        );
+        let gids = self.gids.clone().map_or(Vec::new(), |list| list.0);
+        let lengths = [devices.len(), ports.len(), gids.len()];
+        let rails = lengths.into_iter().max().unwrap_or(0);
+        if lengths.iter().any(|&length| length > 1 && length != rails) || rails > MAX_RAILS as usize
+        {
+            bail!(
+                Usage,
+                "the lists of -d, -i and -x differ in length; give each one value, or one for each of up to {MAX_RAILS} rails"
+            );
+        }
+        Ok((0..rails)
+            .map(|rail| RailName {
+                device: nth(&devices, rail),
+                port: nth(&ports, rail),
+                gid_index: nth(&gids, rail),
+            })
+            .collect())
+    }
+}

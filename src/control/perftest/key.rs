@@ -1,0 +1,172 @@
+//! The key message, which describes one QP and also serves as every barrier. It is text on TCP and binary on a QP.
+
+use std::net::Ipv6Addr;
+
+use super::{Parsed, integer_at, put_integer};
+use crate::model::qp_info::QpInfo;
+
+/// Text without and with a GID.
+pub const TEXT_LENGTHS: [usize; 2] = [59, 108];
+/// Up to 6.28, and since 6.29.
+pub const BINARY_LENGTHS: [usize; 2] = [56, 64];
+
+/// The digits of the LID, read depth, QP number, PSN, remote key and address.
+const DIGITS: [usize; 6] = [4, 4, 6, 6, 8, 16];
+/// The offsets and widths of the same fields.
+const PLACES: [(usize, usize); 6] = [(0, 4), (4, 4), (8, 4), (12, 4), (16, 4), (24, 8)];
+/// The GID, an SRQ number and the GID's index end the binary form.
+const BINARY_TAIL: usize = 24;
+const NO_GID_INDEX: u64 = u32::MAX as u64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Key {
+    pub lid: u16,
+    /// The reads or atomics that its sender serves at once. It is 1 in other tests.
+    pub reads: u16,
+    pub keys: QpInfo,
+    /// With its index, which text does not carry.
+    pub gid: Option<(u8, Ipv6Addr)>,
+}
+
+impl Key {
+    fn fields(&self) -> [u64; 6] {
+        let QpInfo {
+            qp,
+            psn,
+            address,
+            key,
+        } = self.keys;
+        [
+            self.lid.into(),
+            self.reads.into(),
+            qp.into(),
+            psn.into(),
+            key.into(),
+            address,
+        ]
+    }
+
+    fn checked(
+        [lid, reads, qp, psn, key, address]: [u64; 6],
+        gid: Option<(u8, Ipv6Addr)>,
+    ) -> Parsed<Self> {
+        let bounds = [
+            ("LID", lid, 0..=0xffff),
+            ("read depth", reads, 0..=0xffff),
+            // 0 and 1 belong to management, and the highest means multicast.
+            ("QP number", qp, 2..=0xff_fffe),
+            ("PSN", psn, 0..=0xff_ffff),
+            ("address", address, 0..=u64::MAX - (1 << 32)),
+        ];
+        if let Some((name, value, _)) = bounds
+            .into_iter()
+            .find(|(_, value, range)| !range.contains(value))
+        {
+            return Err(format!(
+                "a key whose {name} is {value:#x}, which is out of range"
+            ));
+        }
+        let keys = QpInfo {
+            qp: qp as u32,
+            psn: psn as u32,
+            address,
+            key: key as u32,
+        };
+        Ok(Self {
+            lid: lid as u16,
+            reads: reads as u16,
+            keys,
+            gid,
+        })
+    }
+
+    pub fn to_text(self) -> Vec<u8> {
+        let fields = self
+            .fields()
+            .into_iter()
+            .zip(DIGITS)
+            .map(|(value, digits)| format!("{value:0digits$x}:"));
+        let gid = self
+            .gid
+            .into_iter()
+            .flat_map(|(_, gid)| gid.octets())
+            .map(|byte| format!("{byte:02x}:"));
+        let end = if self.gid.is_some() {
+            "00000000:\0"
+        } else {
+            "00000000\0"
+        };
+        fields
+            .chain(gid)
+            .chain([end.into()])
+            .collect::<String>()
+            .into()
+    }
+
+    pub fn from_text(bytes: &[u8]) -> Parsed<Self> {
+        let has_gid = bytes.len() == TEXT_LENGTHS[1];
+        let values = || {
+            let text =
+                str::from_utf8(bytes)
+                    .ok()?
+                    .strip_suffix(if has_gid { ":\0" } else { "\0" })?;
+            let widths = DIGITS
+                .into_iter()
+                .chain(std::iter::repeat_n(2, if has_gid { 16 } else { 0 }))
+                .chain([8]);
+            let sound = text.split(':').map(str::len).eq(widths) && !text.contains('+');
+            text.split(':')
+                .map(|field| u64::from_str_radix(field, 16).ok().filter(|_| sound))
+                .collect()
+        };
+        let Some::<Vec<u64>>(values) = values() else {
+            return Err(format!(
+                "\"{:.40}\" in place of a QP's key",
+                bytes.escape_ascii().to_string()
+            ));
+        };
+        let gid = has_gid.then(|| {
+            (
+                0,
+                std::array::from_fn::<u8, 16, _>(|byte| values[6 + byte] as u8).into(),
+            )
+        });
+        Self::checked(std::array::from_fn(|field| values[field]), gid)
+    }
+
+    /// `length` is one of [`BINARY_LENGTHS`].
+    pub fn to_binary(self, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        for ((offset, width), value) in PLACES.into_iter().zip(self.fields()) {
+            put_integer(&mut bytes, offset, width, value);
+        }
+        let gid = self.gid.map_or([0; 16], |(_, gid)| gid.octets());
+        bytes[length - BINARY_TAIL..][..16].copy_from_slice(&gid);
+        put_integer(
+            &mut bytes,
+            length - 4,
+            4,
+            self.gid.map_or(NO_GID_INDEX, |(index, _)| index.into()),
+        );
+        bytes
+    }
+
+    pub fn from_binary(bytes: &[u8]) -> Parsed<Self> {
+        let length = bytes.len();
+        if !BINARY_LENGTHS.contains(&length) {
+            return Err(format!("{length} bytes in place of a QP's key"));
+        }
+        let gid =
+            std::array::from_fn::<u8, 16, _>(|byte| bytes[length - BINARY_TAIL + byte]).into();
+        let index = match integer_at(bytes, length - 4, 4) {
+            NO_GID_INDEX => None,
+            index => {
+                Some(u8::try_from(index).map_err(|_| format!("a key whose GID index is {index}"))?)
+            }
+        };
+        Self::checked(
+            PLACES.map(|(offset, width)| integer_at(bytes, offset, width)),
+            index.map(|index| (index, gid)),
+        )
+    }
+}

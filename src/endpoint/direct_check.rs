@@ -1,0 +1,358 @@
+//! Trying the direct path on the adapter before trusting it with a test.
+//!
+//! A QP of the test's kind sends a few dozen messages to itself: alone and in lists, inline and not, for
+//! more than a lap of its ring. This is done through the direct path and then through the provider. The
+//! direct path passes if every request completes and memory ends up exactly as the provider left it.
+
+use std::collections::HashSet;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::posting::{cq_kind, opcode};
+use crate::memory::Buffer;
+use crate::model::error::Result;
+use crate::model::plan::{GRH_BYTES, Plan, Slots};
+use crate::model::rail::Rail;
+use crate::model::spec::{LocalOptions, Memory, PostingMethod, Verb};
+use crate::verbs::mlx5::{DirectReceiver, DirectSender};
+use crate::verbs::post::*;
+use crate::verbs::*;
+
+const DEPTH: u32 = 4;
+const SLOTS: Slots = Slots {
+    count: DEPTH,
+    step: 512,
+};
+const AREA_BYTES: usize = (SLOTS.count * SLOTS.step) as usize;
+/// A message that arrives inside its CQE, one whose WQE has three blocks, and one that is not inline.
+/// The last fits the smallest MTU.
+const SIZES_BYTES: [u32; 3] = [8, 120, 256];
+const INLINE_BYTES: u32 = 120;
+/// The length of each list. The first goes by BlueFlame, and together they pass the ring's end.
+const LISTS: [u32; 6] = [1, 3, 4, 4, 4, 4];
+/// A list completes in microseconds. This long a wait is only ever spent on a failure.
+const PATIENCE: Duration = Duration::from_secs(1);
+const QKEY: u32 = 0x1111_1111;
+
+pub(super) enum Verdict {
+    Passed,
+    Failed(String),
+    /// The same messages fail through the provider, so the check shows nothing.
+    Untestable(String),
+}
+
+/// What has passed in this process, so that a server or a cluster's rank checks each kind once.
+static PASSED: LazyLock<Mutex<HashSet<String>>> = LazyLock::new(Mutex::default);
+
+pub(super) fn run(
+    plan: &Plan,
+    local: &LocalOptions,
+    rail: &Rail,
+    context: &Arc<Context>,
+) -> Result<Verdict> {
+    let kind = format!(
+        "{} {} {:?} {}",
+        rail.port,
+        plan.transport,
+        opcode(plan),
+        plan.srq
+    );
+    if PASSED.lock().contains(&kind) {
+        return Ok(Verdict::Passed);
+    }
+    let check = Check {
+        plan,
+        local,
+        rail,
+        context,
+    };
+    let direct = check.transcript::<ByDirectPath>();
+    let reference = check.transcript::<ByProvider>();
+    crate::sys::wait::check_signals()?;
+    Ok(match (direct, reference) {
+        (_, Err(Failure(fault))) => Verdict::Untestable(fault),
+        (Err(Failure(fault)), Ok(_)) => Verdict::Failed(fault),
+        (Ok(direct), Ok(reference)) if direct != reference => {
+            Verdict::Failed("its messages arrived with other bytes than the provider's".into())
+        }
+        (Ok(_), Ok(_)) => {
+            PASSED.lock().insert(kind);
+            Verdict::Passed
+        }
+    })
+}
+
+/// Why a series of messages did not complete, in words.
+struct Failure(String);
+
+impl From<std::io::Error> for Failure {
+    fn from(cause: std::io::Error) -> Self {
+        Self(format!("its queues could not be set up: {cause}"))
+    }
+}
+
+impl From<PostError> for Failure {
+    fn from(error: PostError) -> Self {
+        Self(format!(
+            "a request was refused: {}",
+            std::io::Error::from(error)
+        ))
+    }
+}
+
+impl From<PollError> for Failure {
+    fn from(error: PollError) -> Self {
+        Self(match error {
+            PollError::Completion {
+                status,
+                vendor_error,
+            } => {
+                format!("a request ended with status {status} (vendor code {vendor_error:#x})")
+            }
+            PollError::BrokenCq => "a completion made no sense".into(),
+        })
+    }
+}
+
+/// One of the two ways that the messages are sent.
+trait Way {
+    const METHOD: PostingMethod;
+    type Sender<'a>: Sender<'a>;
+    type Receiver<'a>: Receiver<'a>;
+}
+
+struct ByDirectPath;
+struct ByProvider;
+
+impl Way for ByDirectPath {
+    const METHOD: PostingMethod = PostingMethod::Direct;
+    type Sender<'a> = DirectSender<'a>;
+    type Receiver<'a> = DirectReceiver<'a>;
+}
+
+impl Way for ByProvider {
+    const METHOD: PostingMethod = PostingMethod::Send;
+    type Sender<'a> = PostSender<'a>;
+    type Receiver<'a> = VerbsReceiver<'a>;
+}
+
+struct Check<'a> {
+    plan: &'a Plan,
+    local: &'a LocalOptions,
+    rail: &'a Rail,
+    context: &'a Arc<Context>,
+}
+
+impl Check<'_> {
+    /// Sends every list, and returns what the messages' destinations held after each.
+    fn transcript<W: Way>(&self) -> Result<Vec<u8>, Failure> {
+        let buffer = Buffer::new(&Memory::Host, 2 * AREA_BYTES, None, 0)
+            .map_err(|cause| Failure(cause.message))?;
+        let mut pattern = vec![0; 2 * AREA_BYTES];
+        fastrand::Rng::with_seed(0).fill(&mut pattern);
+        let (qp, handle) = self.loopback_qp(&buffer, W::METHOD)?;
+        let incoming = &qp.spec().incoming;
+        let destination = Destination {
+            address: incoming.address(),
+            rkey: incoming.rkey,
+            datagram: handle.as_ref().map(|handle| Datagram {
+                handle,
+                qpn: qp.number(),
+                qkey: QKEY,
+            }),
+        };
+
+        let mut transcript = Vec::new();
+        let mut sequence = 0;
+        let sizes = if self.plan.verb == Verb::Atomic {
+            &SIZES_BYTES[..1]
+        } else {
+            &SIZES_BYTES[..]
+        };
+        for &bytes in sizes {
+            buffer.write(0, &pattern);
+            let mut sender = W::Sender::new(self.send_template(&qp, bytes), &[(&qp, destination)]);
+            let mut receiver = self
+                .plan
+                .two_sided()
+                .then(|| W::Receiver::new(self.recv_template(), &[&qp]));
+            for count in LISTS {
+                let batch = Batch {
+                    sequence,
+                    count,
+                    first_signal: DEPTH + 1,
+                    tail: count,
+                };
+                exchange(&mut sender, receiver.as_mut(), batch)?;
+                sequence += u64::from(count);
+                self.record(&buffer, bytes, &mut transcript);
+                // The next list must do its work anew, so this one's is undone.
+                buffer.write(0, &pattern);
+            }
+        }
+        Ok(transcript)
+    }
+
+    /// A QP that is connected to itself, with its address handle if it is UD.
+    fn loopback_qp(
+        &self,
+        buffer: &Buffer,
+        method: PostingMethod,
+    ) -> std::io::Result<(Qp, Option<AddressHandle>)> {
+        let Self {
+            plan,
+            local,
+            rail,
+            context,
+        } = *self;
+        let pd = Pd::for_one_thread(context)?;
+        let mr = Mr::new(
+            &pd,
+            buffer,
+            0..2 * AREA_BYTES,
+            Access {
+                remote: Some(plan.verb),
+                ..Access::default()
+            },
+        )?;
+        let incoming = mr.slice(AREA_BYTES..2 * AREA_BYTES);
+        let cq_spec = CqSpec {
+            entries: DEPTH,
+            kind: cq_kind(method),
+            ..CqSpec::default()
+        };
+        let qp = Qp::with_most_inline(QpSpec {
+            recv_cq: Cq::new(&pd, &cq_spec)?,
+            srq: plan
+                .srq
+                .then(|| Srq::new(&pd, DEPTH, incoming.clone(), method))
+                .transpose()?,
+            send_depth: DEPTH,
+            recv_depth: DEPTH,
+            inline_bytes: if matches!(plan.verb, Verb::Send | Verb::Write) {
+                INLINE_BYTES
+            } else {
+                0
+            },
+            method,
+            opcode: opcode(plan),
+            outgoing: mr.slice(0..AREA_BYTES),
+            incoming,
+            ..QpSpec::smallest(plan.transport, Cq::new(&pd, &cq_spec)?)
+        })?;
+
+        let gid = rail.gid.as_ref().filter(|_| rail.needs_grh());
+        let address = Address {
+            port: rail.port.number,
+            to_lid: rail.port.lid,
+            gids: gid.map(|gid| (gid.index, gid.value)),
+            ..Address::default()
+        };
+        qp.initialize(
+            address.port,
+            local.pkey_index.unwrap_or(plan.pkey_index),
+            QKEY,
+            Some(plan.verb),
+        )?;
+        qp.connect(&Connection {
+            address,
+            mtu_bytes: plan.mtu_bytes,
+            peer_qp: qp.number(),
+            receive_psn: qp.psn,
+            send_psn: qp.psn,
+            reads_as_initiator: 1,
+            reads_as_target: 1,
+            timeout: 14,
+            retry_count: 3,
+        })?;
+        let handle = (!plan.transport.is_connected())
+            .then(|| AddressHandle::new(&pd, address))
+            .transpose()?;
+        Ok((qp, handle))
+    }
+
+    fn send_template(&self, qp: &Qp, bytes: u32) -> SendTemplate {
+        SendTemplate {
+            opcode: qp.spec().opcode,
+            bytes,
+            inline: bytes <= qp.spec().inline_bytes,
+            contents_change: false,
+            slots: SLOTS,
+            moderation: DEPTH + 1,
+            list: DEPTH,
+            depth: DEPTH,
+            poll_batch: DEPTH,
+        }
+    }
+
+    fn recv_template(&self) -> RecvTemplate {
+        let bytes = if self.plan.verb == Verb::Send {
+            SLOTS.step
+        } else {
+            0
+        };
+        RecvTemplate {
+            bytes,
+            start: 0,
+            slots: SLOTS,
+            list: DEPTH,
+            depth: DEPTH,
+            poll_batch: DEPTH,
+        }
+    }
+
+    /// Appends the payload of every slot, outgoing and incoming. A GRH is left out, since it may differ.
+    fn record(&self, buffer: &Buffer, bytes: u32, transcript: &mut Vec<u8>) {
+        let header = if self.plan.transport.receives_grh() {
+            GRH_BYTES as usize
+        } else {
+            0
+        };
+        let mut payload = vec![0; bytes as usize];
+        for slot in 0..SLOTS.count.into() {
+            for area_start in [0, AREA_BYTES + header] {
+                buffer.read(area_start + SLOTS.offset(slot), &mut payload);
+                transcript.extend(&payload);
+            }
+        }
+    }
+}
+
+/// Posts the batch and its receives, and waits until all have completed.
+fn exchange(
+    sender: &mut impl Poster,
+    mut receiver: Option<&mut impl Poster>,
+    batch: Batch,
+) -> Result<(), Failure> {
+    let mut awaited = i64::from(batch.count);
+    if let Some(receiver) = &mut receiver {
+        receiver.post(0, batch)?;
+        awaited *= 2;
+    }
+    sender.post(0, batch)?;
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        // The time is read first, so that a thread that was held up still gets its last look.
+        let is_late = Instant::now() > deadline;
+        let mut retire = |_queue, count: u32| {
+            awaited -= i64::from(count);
+            Ok::<(), Failure>(())
+        };
+        sender.poll(&mut retire)?;
+        if let Some(receiver) = &mut receiver {
+            receiver.poll(&mut retire)?;
+        }
+        match awaited {
+            0 => return Ok(()),
+            ..0 => return Err(Failure("more requests completed than were posted".into())),
+            _ if is_late => {
+                return Err(Failure(format!(
+                    "a request did not complete within {PATIENCE:?}"
+                )));
+            }
+            _ => std::thread::sleep(Duration::from_micros(10)),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Refusing what this host's own options rule out.
+
+use std::sync::Arc;
+
+use super::resource_error;
+use crate::host::cores::TOPOLOGY;
+use crate::memory;
+use crate::model::error::{Result, bail};
+use crate::model::plan::Plan;
+use crate::model::rail::Rail;
+use crate::model::spec::{Exchange, LocalOptions, Memory, Metric, Role, Verb};
+use crate::verbs::Context;
+
+/// Whether this host's memory and options can carry the plan.
+pub fn check_local_options(
+    plan: &Plan,
+    role: Role,
+    local: &LocalOptions,
+    rails: &[Rail],
+) -> Result<()> {
+    if local.memory.is_gpu() {
+        let touches = [
+            (plan.verify, "--verify reads every payload"),
+            (plan.inline_bytes > Some(0), "-I has the CPU copy payloads"),
+            (
+                plan.polls_memory(),
+                "write-lat without --write_with_imm polls its buffer",
+            ),
+            (
+                plan.metric == Metric::Latency && !plan.is_reliable(),
+                "a UC or UD ping-pong marks its payloads",
+            ),
+            (local.on_demand_paging, "--odp pages host memory"),
+        ];
+        if let Some((_, reason)) = touches.iter().find(|(applies, _)| *applies) {
+            bail!(
+                Usage,
+                "the CPU never touches GPU memory, and {reason}; change that, or leave out --use_cuda"
+            );
+        }
+    }
+    let supplies_payload = if plan.verb == Verb::Read {
+        plan.initiates(role.other())
+    } else {
+        plan.sends(role)
+    };
+    if supplies_payload
+        && !plan.payload_words.is_empty()
+        && !matches!(local.memory, Memory::Host | Memory::HugePages)
+    {
+        bail!(
+            Usage,
+            "--payload_file_path fills host memory, not a GPU's or a file's; leave one of them out"
+        );
+    }
+    if plan.verify && plan.verb == Verb::Atomic && matches!(local.memory, Memory::File { .. }) {
+        bail!(
+            Usage,
+            "--verify needs atomic counters that start at zero; leave out --mmap"
+        );
+    }
+    if plan.exchange == Exchange::RdmaCm
+        && (local.pkey_index.unwrap_or(plan.pkey_index) != 0 || local.destination_lid.is_some())
+    {
+        bail!(
+            Usage,
+            "with -R, the address decides the partition and the LID; leave out --pkey_index and --dlid, or use -z"
+        );
+    }
+    for rail in rails {
+        super::posting::check_named_method(plan, local, rail)?;
+        if local.on_demand_paging && !open_context(rail)?.pages_on_demand(plan.transport, plan.verb)
+        {
+            bail!(
+                Usage,
+                "{} has no on-demand paging for {} {}; leave out --odp",
+                rail.port.device,
+                plan.transport,
+                plan.verb
+            );
+        }
+    }
+    check_host(local, rails)
+}
+
+/// Whether this host has the cores, node, GPU and vector that were named, whatever the test.
+pub fn check_host(local: &LocalOptions, rails: &[Rail]) -> Result<()> {
+    TOPOLOGY.candidates(local.cores.as_deref(), local.numa, None)?;
+    memory::check_exists(&local.memory)?;
+    for rail in rails.iter().filter(|_| local.completion_vector > 0) {
+        let (asked, vectors) = (
+            local.completion_vector,
+            open_context(rail)?.completion_vectors(),
+        );
+        if asked >= vectors {
+            bail!(
+                Usage,
+                "-X {asked} is past the limit of {}, which has {vectors} completion vectors",
+                rail.port.device
+            );
+        }
+    }
+    Ok(())
+}
+
+pub fn open_context(rail: &Rail) -> Result<Arc<Context>> {
+    Context::open(&rail.port.device)
+        .map_err(|cause| resource_error("a context", &rail.port.device, &cause, 0))
+}

@@ -1,0 +1,51 @@
+//! One end's queues and memory, and the two routes that connect them: by hand, and through rdma_cm.
+
+pub mod cm;
+mod describe;
+mod direct_check;
+mod local_checks;
+mod manual;
+mod open;
+mod placement;
+mod posting;
+mod qp_state;
+mod through_cm;
+mod worker_resources;
+
+use std::io::ErrorKind;
+
+use rustix::process::{Resource, getrlimit};
+
+pub use local_checks::{check_host, check_local_options};
+pub use open::{Endpoint, EventMonitor};
+pub use posting::check_inline_limit;
+pub use qp_state::QpState;
+pub use through_cm::CmPort;
+pub use worker_resources::{CREDIT_RECORD_BYTES, CreditLink, WorkerResources};
+
+use crate::model::error::{Error, error};
+use crate::model::spec::Bytes;
+
+/// Words a failure to make `what`, for a test that pins `pinned_bytes`.
+pub fn resource_error(
+    what: &str,
+    device: &str,
+    cause: &std::io::Error,
+    pinned_bytes: u64,
+) -> Error {
+    let fix = match (cause.kind(), getrlimit(Resource::Memlock).current) {
+        (ErrorKind::OutOfMemory | ErrorKind::PermissionDenied, Some(limit)) => format!(
+            "The test must lock {pinned_bytes} bytes ({}) and its queues, and the memlock limit is {limit} bytes ({}). \
+             Raise it with `ulimit -l unlimited`, in /etc/security/limits.conf or with LimitMEMLOCK, or lower -s or -q",
+            Bytes(pinned_bytes),
+            Bytes(limit)
+        ),
+        (ErrorKind::OutOfMemory, None) => {
+            "The host or the adapter is out of memory; lower -s, -q, -t or -r".into()
+        }
+        (ErrorKind::InvalidInput, _) => "The device refuses these sizes; lower -q, -t or -r".into(),
+        (ErrorKind::Unsupported, _) => "The device does not support it".into(),
+        _ => "See dmesg, and run `rdmabench doctor`".into(),
+    };
+    error!(Resource, "cannot make {what} on {device}: {cause}. {fix}")
+}

@@ -1,0 +1,216 @@
+//! Choosing how an end posts its requests, and refusing what a device cannot do.
+
+use std::io;
+use std::sync::Arc;
+
+use super::direct_check::{self, Verdict};
+use super::local_checks::open_context;
+use super::resource_error;
+use crate::model::error::{Result, bail};
+use crate::model::plan::Plan;
+use crate::model::rail::Rail;
+use crate::model::spec::{
+    AtomicOperation, LocalOptions, Memory, Posting, PostingMethod, Role, Transport, Verb,
+};
+use crate::verbs::post::Opcode;
+use crate::verbs::{Context, Cq, CqKind, CqSpec, Pd, Qp, QpSpec, mlx5};
+
+/// The method for one rail.
+pub(super) struct Chosen {
+    pub method: PostingMethod,
+    /// Why `--posting auto` passed over the direct path on an adapter that has one.
+    pub not_direct_because: Option<String>,
+    pub direct_check_failed: bool,
+}
+
+impl Chosen {
+    fn plain(method: PostingMethod) -> Self {
+        Self {
+            method,
+            not_direct_because: None,
+            direct_check_failed: false,
+        }
+    }
+}
+
+/// [`check_named_method`] has passed already.
+pub(super) fn choose(
+    plan: &Plan,
+    role: Role,
+    local: &LocalOptions,
+    rail: &Rail,
+    context: &Arc<Context>,
+) -> Result<Chosen> {
+    let through_provider = Chosen::plain(provider_method(plan, context));
+    match local.posting {
+        Posting::Only(method) => return Ok(Chosen::plain(method)),
+        Posting::Provider => return Ok(through_provider),
+        Posting::Auto if plan.old_post_send => return Ok(through_provider),
+        Posting::Auto => {}
+    }
+    let passed_over = |reason: String| Chosen {
+        not_direct_because: Some(reason),
+        ..through_provider
+    };
+    match mlx5::check_available(context) {
+        Ok(()) => {}
+        Err(mlx5::Unavailable::NotMlx5) => {
+            return Ok(Chosen::plain(provider_method(plan, context)));
+        }
+        Err(reason) => return Ok(passed_over(reason.to_string())),
+    }
+    if let Some(reason) = beyond_direct_path(plan, local) {
+        return Ok(passed_over(reason.into()));
+    }
+    if !plan.works(role) {
+        // A passive target posts nothing, so there is nothing to check.
+        return Ok(Chosen::plain(PostingMethod::Direct));
+    }
+    Ok(match direct_check::run(plan, local, rail, context)? {
+        Verdict::Passed => Chosen::plain(PostingMethod::Direct),
+        Verdict::Failed(fault) => Chosen {
+            direct_check_failed: true,
+            ..passed_over(format!("it failed its check on this adapter: {fault}"))
+        },
+        Verdict::Untestable(fault) => passed_over(format!(
+            "it could not be checked, since messages from the port to itself fail through the provider too \
+             ({fault}); --posting direct takes it unchecked"
+        )),
+    })
+}
+
+fn provider_method(plan: &Plan, context: &Arc<Context>) -> PostingMethod {
+    let wants_wr = !plan.old_post_send && context.has_sound_wr_api();
+    if wants_wr && probe_qp(plan, context, PostingMethod::Wr, 0).is_ok() {
+        PostingMethod::Wr
+    } else {
+        PostingMethod::Send
+    }
+}
+
+/// What a test asks for that only the provider can do.
+fn beyond_direct_path(plan: &Plan, local: &LocalOptions) -> Option<&'static str> {
+    if plan.events {
+        Some("-e sleeps on completion events, which only the provider can arm")
+    } else if plan.srq && local.on_demand_paging {
+        Some("with --odp, only the provider can post again an SRQ's receive that met a page fault")
+    } else {
+        None
+    }
+}
+
+/// Refuses a method that `--posting` names, if this rail cannot run the plan with it.
+pub(super) fn check_named_method(plan: &Plan, local: &LocalOptions, rail: &Rail) -> Result<()> {
+    let device = &rail.port.device;
+    match local.posting {
+        Posting::Only(PostingMethod::Direct) => {
+            let unavailable = mlx5::check_available(&*open_context(rail)?)
+                .err()
+                .map(|reason| reason.to_string());
+            if let Some(reason) = unavailable.as_deref().or(beyond_direct_path(plan, local)) {
+                bail!(
+                    Usage,
+                    "--posting direct cannot run this test on {device}: {reason}; use --posting auto"
+                );
+            }
+        }
+        Posting::Only(PostingMethod::Wr) => {
+            let context = open_context(rail)?;
+            // If no QP can be made at all, the cause is another, and the run will name it.
+            if let Err(cause) = probe_qp(plan, &context, PostingMethod::Wr, 0)
+                && probe_qp(plan, &context, PostingMethod::Send, 0).is_ok()
+            {
+                bail!(
+                    Usage,
+                    "--posting wr cannot run this test on {device}: its provider has no ibv_wr_* for it ({cause}); \
+                     use --posting send"
+                );
+            }
+        }
+        Posting::Only(PostingMethod::Send) | Posting::Provider | Posting::Auto => {}
+    }
+    Ok(())
+}
+
+/// Tries `-I` on a QP of the test's kind, so that it can be refused before a peer is troubled.
+pub fn check_inline_limit(plan: &Plan, local: &LocalOptions, rail: &Rail) -> Result<()> {
+    let Some(inline_bytes @ 1..) = plan.inline_bytes else {
+        return Ok(());
+    };
+    let context = open_context(rail)?;
+    let method = match local.posting {
+        Posting::Only(method) => method,
+        // The direct path makes its QPs as `ibv_wr_*` does, and so has the same limit.
+        Posting::Auto | Posting::Provider => provider_method(plan, &context),
+    };
+    let qp = probe_qp(plan, &context, method, inline_bytes);
+    let qp = qp.map_err(|cause| resource_error("a QP", &context.name, &cause, 0))?;
+    refuse_short_inline(plan, qp.spec().inline_bytes, &context.name)
+}
+
+pub(super) fn refuse_short_inline(plan: &Plan, granted: u32, device: &str) -> Result<()> {
+    if let Some(asked) = plan.inline_bytes.filter(|&asked| asked > granted) {
+        bail!(
+            Usage,
+            "-I {asked} is past the limit of {device}, which inlines at most {granted} bytes; use -I {granted} or less"
+        );
+    }
+    Ok(())
+}
+
+/// The smallest QP of the test's kind, made only to learn what the device grants.
+fn probe_qp(
+    plan: &Plan,
+    context: &Arc<Context>,
+    method: PostingMethod,
+    inline_bytes: u32,
+) -> io::Result<Qp> {
+    let pd = Pd::new(context)?;
+    let cq = Cq::new(
+        &pd,
+        &CqSpec {
+            entries: 2,
+            kind: cq_kind(method),
+            ..CqSpec::default()
+        },
+    )?;
+    Qp::with_most_inline(QpSpec {
+        method,
+        opcode: opcode(plan),
+        inline_bytes,
+        ..QpSpec::smallest(plan.transport, cq)
+    })
+}
+
+pub(super) fn cq_kind(method: PostingMethod) -> CqKind {
+    match method {
+        PostingMethod::Direct => CqKind::Direct,
+        PostingMethod::Wr | PostingMethod::Send => CqKind::Extended,
+    }
+}
+
+pub(super) fn opcode(plan: &Plan) -> Opcode {
+    match (plan.verb, plan.immediate, plan.atomic_operation) {
+        (Verb::Send, false, _) => Opcode::Send,
+        (Verb::Send, true, _) => Opcode::SendImmediate,
+        (Verb::Write, false, _) => Opcode::Write,
+        (Verb::Write, true, _) => Opcode::WriteImmediate,
+        (Verb::Read, ..) => Opcode::Read,
+        (Verb::Atomic, _, Some(AtomicOperation::CompareAndSwap)) => Opcode::CompareAndSwap,
+        (Verb::Atomic, ..) => Opcode::FetchAndAdd,
+    }
+}
+
+/// The default is what fits, with the request's other segments, in mlx5's 256-byte BlueFlame write.
+pub(super) fn wanted_inline_bytes(plan: &Plan, memory: &Memory) -> u32 {
+    let worthwhile = match (plan.verb, plan.transport) {
+        _ if memory.is_gpu() => 0,
+        (Verb::Read | Verb::Atomic, _) => 0,
+        (Verb::Write, _) => 220,
+        (Verb::Send, Transport::Ud) => 188,
+        (Verb::Send, _) => 236,
+    };
+    let needed = plan.sizes_bytes.iter().any(|&size| size <= worthwhile);
+    plan.inline_bytes
+        .unwrap_or(if needed { worthwhile } else { 0 })
+}

@@ -1,0 +1,102 @@
+//! One clock for all threads: the invariant cycle counter where there is one, so CPU frequency does not matter.
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use crate::sys::cycles;
+
+/// Long enough to fix the counter's rate to some ten parts in a million. It is slept, not spun.
+const CALIBRATION: Duration = Duration::from_millis(10);
+
+/// Reads ticks, which are never zero. A worker keeps a copy, and so touches no shared memory.
+#[derive(Clone, Copy)]
+pub enum Clock {
+    Cycles,
+    NanosecondsSince(Instant),
+}
+
+impl Clock {
+    #[inline(always)]
+    pub fn raw(&self) -> u64 {
+        match self {
+            Self::Cycles => cycles::read(),
+            Self::NanosecondsSince(start) => start.elapsed().as_nanos() as u64 + 1,
+        }
+    }
+
+    /// Opens a timed span, once the work before it is done.
+    #[inline(always)]
+    pub fn start(&self) -> u64 {
+        cycles::settle();
+        self.raw()
+    }
+
+    /// The system's time and the ticks at one moment: of a few tries, the one that was least disturbed.
+    fn paired(&self) -> (Instant, u64) {
+        let tries = (0..16).map(|_| (self.raw(), Instant::now(), self.raw()));
+        let (before, time, after) = tries
+            .min_by_key(|(before, _, after)| after.wrapping_sub(*before))
+            .expect("there are tries");
+        (time, before.midpoint(after))
+    }
+}
+
+/// The clock, and the seconds in one of its ticks.
+static CLOCK: LazyLock<(Clock, f64)> = LazyLock::new(|| {
+    if !cycles::is_invariant() {
+        return (Clock::NanosecondsSince(Instant::now()), 1e-9);
+    }
+    let (start, first) = Clock::Cycles.paired();
+    std::thread::sleep(CALIBRATION);
+    let (end, last) = Clock::Cycles.paired();
+    (
+        Clock::Cycles,
+        (end - start).as_secs_f64() / (last - first) as f64,
+    )
+});
+
+pub fn clock() -> Clock {
+    CLOCK.0
+}
+
+pub fn ticks() -> u64 {
+    CLOCK.0.raw()
+}
+
+pub fn seconds(ticks: u64) -> f64 {
+    ticks as f64 * CLOCK.1
+}
+
+/// Saturates, so that an endless span is the largest number of ticks.
+pub fn ticks_in(seconds: f64) -> u64 {
+    (seconds / CLOCK.1) as u64
+}
+
+/// What one reading costs, in seconds: the best of a few short trials.
+pub fn cost() -> f64 {
+    const READINGS: u32 = 200;
+    let clock = clock();
+    let trial = |_| {
+        let start = Instant::now();
+        (0..READINGS).for_each(|_| _ = std::hint::black_box(clock.raw()));
+        start.elapsed().as_secs_f64() / f64::from(READINGS)
+    };
+    (0..5).map(trial).fold(f64::INFINITY, f64::min)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ticks_agree_with_the_system_clock() {
+        ticks();
+        let (outer, first, inner) = (Instant::now(), ticks(), Instant::now());
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        let (least, measured, most) = (inner.elapsed(), seconds(ticks() - first), outer.elapsed());
+        assert!(
+            (least.as_secs_f64() * 0.99..most.as_secs_f64() * 1.01).contains(&measured),
+            "{measured}"
+        );
+    }
+}

@@ -1,0 +1,107 @@
+//! Latency statistics in constant memory.
+
+use hdrhistogram::Histogram;
+
+use crate::model::report::{Latency, Quantile, Span};
+
+/// Round trips, in clock ticks.
+pub struct Recorder {
+    histogram: Histogram<u64>,
+    min: u64,
+    max: u64,
+    sum: u128,
+    squares: u128,
+    /// The first samples in order, up to its capacity.
+    pub kept: Vec<u64>,
+}
+
+impl Recorder {
+    /// Allocates all that it will need.
+    pub fn new(keep: usize) -> Self {
+        let histogram = Histogram::new_with_bounds(1, 1 << 44, 3).expect("the bounds are valid");
+        Self {
+            histogram,
+            min: u64::MAX,
+            max: 0,
+            sum: 0,
+            squares: 0,
+            kept: Vec::with_capacity(keep),
+        }
+    }
+
+    #[inline]
+    pub fn record(&mut self, ticks: u64) {
+        self.histogram.saturating_record(ticks);
+        (self.min, self.max) = (self.min.min(ticks), self.max.max(ticks));
+        self.sum += u128::from(ticks);
+        self.squares += u128::from(ticks) * u128::from(ticks);
+        if self.kept.len() < self.kept.capacity() {
+            self.kept.push(ticks);
+        }
+    }
+
+    /// None without samples. A tick lasts `tick_us`.
+    pub fn summary(&self, span: Span, tick_us: f64) -> Option<Latency> {
+        let samples = Some(self.histogram.len()).filter(|&samples| samples > 0)?;
+        let scale = if span == Span::HalfRoundTrip {
+            tick_us / 2.0
+        } else {
+            tick_us
+        };
+        let us = |ticks: u64| ticks.clamp(self.min, self.max) as f64 * scale;
+        let percentile = |percent: f64| us(self.histogram.value_at_percentile(percent));
+        let mean = self.sum as f64 / samples as f64;
+        let steps = self
+            .histogram
+            .iter_quantiles(5)
+            .filter(|step| step.count_since_last_iteration() > 0);
+        let distribution = steps.map(|step| Quantile {
+            percentile: step.percentile(),
+            us: us(step.value_iterated_to()),
+            samples: step.count_since_last_iteration(),
+        });
+        Some(Latency {
+            span,
+            samples,
+            min: us(self.min),
+            p50: percentile(50.0),
+            p90: Some(percentile(90.0)),
+            p99: percentile(99.0),
+            p99_9: percentile(99.9),
+            p99_99: Some(percentile(99.99)),
+            max: us(self.max),
+            mean: mean * scale,
+            stdev: (self.squares as f64 / samples as f64 - mean * mean)
+                .max(0.0)
+                .sqrt()
+                * scale,
+            clock_cost: None,
+            distribution: distribution.collect(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_maximum_is_the_worst_sample_and_a_small_deviation_survives() {
+        let mut recorder = Recorder::new(0);
+        (0..1000).for_each(|index| recorder.record(1000 + index % 2 * 200));
+        let steady = recorder.summary(Span::RoundTrip, 0.001).unwrap();
+        assert!((steady.stdev - 0.1).abs() < 1e-9 && (steady.mean - 1.1).abs() < 1e-9);
+        recorder.record(500_003);
+        recorder.record(900_007);
+        let half = recorder.summary(Span::HalfRoundTrip, 2.0).unwrap();
+        assert_eq!((half.min, half.p99, half.max), (1000.0, 1200.0, 900_007.0));
+        assert!((half.p99_9 / 500_003.0 - 1.0).abs() < 0.001);
+        assert_eq!(
+            half.distribution
+                .iter()
+                .map(|step| step.samples)
+                .sum::<u64>(),
+            1002
+        );
+    }
+}

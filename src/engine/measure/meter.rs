@@ -1,0 +1,299 @@
+//! From samples of the workers' counts to a window, its intervals and its peak.
+//!
+//! Completions come in lumps. Each edge therefore lies on a completion rather than on the moment of
+//! sampling, and the count between two edges is exact.
+
+use crate::model::report::{Interval, Measurement, Share, fairness, gbit_per_s};
+
+/// When there are this many intervals, neighbours merge and later ones are twice as long.
+const MAX_INTERVALS: usize = 4096;
+const SHORTEST_PEAK_SECONDS: f64 = 0.1;
+
+/// The workers' counts. Times are in seconds since traffic started.
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    pub now: f64,
+    pub last_completion: f64,
+    pub counts: Vec<u64>,
+    /// The longest wait for a completion that has ended since the reading before.
+    pub longest_wait: f64,
+}
+
+impl Reading {
+    pub fn total(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Point {
+    at: f64,
+    total: u64,
+}
+
+pub struct Meter {
+    opening: Reading,
+    interval_seconds: f64,
+    next_interval_at: f64,
+    interval_start: Point,
+    intervals: Vec<Interval>,
+    /// How many intervals each stored one holds, and how many more the newest takes.
+    stored_together: u32,
+    room_in_newest: u32,
+    slowest: Option<f64>,
+    peak_start: Point,
+    peak: f64,
+    /// A peak must span this many messages, so that one lump cannot pass for a rate.
+    least_peak_messages: u64,
+    longest_wait: f64,
+}
+
+impl Meter {
+    /// Opens the window at the reading's last completion. `in_flight` is the most that all queues hold.
+    pub fn open(opening: Reading, interval_seconds: f64, in_flight: u64) -> Self {
+        let start = Point {
+            at: opening.last_completion,
+            total: opening.total(),
+        };
+        Self {
+            next_interval_at: opening.now + interval_seconds,
+            opening,
+            interval_seconds,
+            interval_start: start,
+            intervals: Vec::new(),
+            stored_together: 1,
+            room_in_newest: 0,
+            slowest: None,
+            peak_start: start,
+            peak: 0.0,
+            least_peak_messages: 4 * in_flight,
+            longest_wait: 0.0,
+        }
+    }
+
+    pub fn next_interval_at(&self) -> f64 {
+        self.next_interval_at
+    }
+
+    /// Messages and seconds in the window so far.
+    pub fn so_far(&self, reading: &Reading) -> (u64, f64) {
+        (
+            reading.total() - self.opening.total(),
+            (reading.last_completion - self.opening.last_completion).max(0.0),
+        )
+    }
+
+    /// Returns the interval that this reading ends, if it ends one.
+    pub fn sample(&mut self, reading: &Reading) -> Option<Interval> {
+        self.longest_wait = self.longest_wait.max(reading.longest_wait);
+        let point = Point {
+            at: reading.last_completion,
+            total: reading.total(),
+        };
+        let (seconds, messages) = (
+            point.at - self.peak_start.at,
+            point.total - self.peak_start.total,
+        );
+        if seconds >= SHORTEST_PEAK_SECONDS && messages >= self.least_peak_messages {
+            (self.peak, self.peak_start) = (self.peak.max(messages as f64 / seconds), point);
+        }
+        if reading.now < self.next_interval_at {
+            return None;
+        }
+        let stalled = reading.now - point.at > self.interval_seconds / 2.0
+            || point.at <= self.interval_start.at;
+        let interval = self.interval_until(Point {
+            at: if stalled { reading.now } else { point.at },
+            ..point
+        });
+        self.store(interval);
+        self.next_interval_at = (self.next_interval_at + self.interval_seconds)
+            .max(reading.now + self.interval_seconds / 2.0);
+        Some(interval)
+    }
+
+    fn store(&mut self, interval: Interval) {
+        let rate = interval.messages as f64 / interval.seconds;
+        (self.slowest, self.peak) = (
+            Some(self.slowest.map_or(rate, |slowest| slowest.min(rate))),
+            self.peak.max(rate),
+        );
+        if self.room_in_newest == 0 && self.intervals.len() == MAX_INTERVALS {
+            self.intervals = self
+                .intervals
+                .chunks(2)
+                .map(|pair| joined(pair[0], pair[1]))
+                .collect();
+            self.stored_together *= 2;
+        }
+        match self.intervals.last_mut() {
+            Some(newest) if self.room_in_newest > 0 => {
+                *newest = joined(*newest, interval);
+                self.room_in_newest -= 1;
+            }
+            _ => {
+                self.intervals.push(interval);
+                self.room_in_newest = self.stored_together - 1;
+            }
+        }
+    }
+
+    fn interval_until(&mut self, end: Point) -> Interval {
+        let start = std::mem::replace(&mut self.interval_start, end);
+        let start_seconds = start.at - self.opening.last_completion;
+        Interval {
+            start_seconds,
+            seconds: end.at - start.at,
+            messages: end.total - start.total,
+        }
+    }
+
+    /// Closes the window. If traffic was meant to go on, a stall that has not ended stays inside it.
+    pub fn close(
+        mut self,
+        reading: &Reading,
+        flowing: bool,
+        size_bytes: u32,
+        rails: u32,
+    ) -> Measurement {
+        let mut longest_wait = self.longest_wait.max(reading.longest_wait);
+        let waiting = reading.now - reading.last_completion;
+        let stalled = flowing && waiting > 2.0 * longest_wait;
+        let end = Point {
+            at: if stalled {
+                reading.now
+            } else {
+                reading.last_completion
+            },
+            total: reading.total(),
+        };
+        if stalled {
+            longest_wait = waiting;
+        }
+        let mut last = self.interval_until(end);
+        while let Some(&before) = self
+            .intervals
+            .last()
+            .filter(|_| last.seconds < self.interval_seconds / 2.0)
+        {
+            self.intervals.pop();
+            last = joined(before, last);
+        }
+        self.store(last);
+
+        let (messages, seconds) = (
+            end.total - self.opening.total(),
+            (end.at - self.opening.last_completion).max(0.0),
+        );
+        let share = |messages| Share {
+            messages,
+            gbit_per_s: gbit_per_s(size_bytes, messages, seconds),
+        };
+        let by_thread: Vec<u64> = reading
+            .counts
+            .iter()
+            .zip(&self.opening.counts)
+            .map(|(end, start)| end - start)
+            .collect();
+        let by_rail = (0..rails as usize)
+            .map(|rail| by_thread.iter().skip(rail).step_by(rails as usize).sum());
+        let in_gbits =
+            |rate: f64| Some(rate * f64::from(size_bytes) * 8.0 / 1e9).filter(|_| seconds > 0.0);
+        let mean = messages as f64 / seconds;
+        Measurement {
+            warm_up_seconds: self.opening.last_completion,
+            peak_gbit_per_s: in_gbits(self.peak.max(mean))
+                .map(|peak| peak.max(share(messages).gbit_per_s)),
+            min_gbit_per_s: self
+                .slowest
+                .and_then(in_gbits)
+                .map(|least| least.min(share(messages).gbit_per_s)),
+            longest_stall_seconds: Some(longest_wait),
+            intervals: self.intervals,
+            rails: by_rail.map(share).collect(),
+            thread_fairness: fairness(by_thread.iter().map(|&count| count as f64)),
+            threads: by_thread.iter().copied().map(share).collect(),
+            ..Measurement::new(size_bytes, messages, seconds)
+        }
+    }
+}
+
+fn joined(first: Interval, second: Interval) -> Interval {
+    Interval {
+        seconds: first.seconds + second.seconds,
+        messages: first.messages + second.messages,
+        ..first
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Samples ten times a second a flow that completes `lump` messages every `period`, except during `stall`.
+    fn measure(seconds: u32, lump: u64, period: f64, stall: std::ops::Range<f64>) -> Measurement {
+        let reading = |now: f64| {
+            let stalled = now.clamp(stall.start, stall.end) - stall.start;
+            let lumps = ((now - stalled) / period).floor();
+            let resumed = lumps * period > stall.start;
+            let last_completion = lumps * period + if resumed { stalled } else { 0.0 };
+            Reading {
+                now,
+                last_completion,
+                counts: vec![lumps as u64 * lump],
+                longest_wait: period + if resumed { stalled } else { 0.0 },
+            }
+        };
+        let mut meter = Meter::open(reading(0.5), 1.0, lump);
+        (6..seconds * 10 + 5).for_each(|tenth| _ = meter.sample(&reading(f64::from(tenth) / 10.0)));
+        meter.close(&reading(f64::from(seconds) + 0.5), true, 1 << 20, 1)
+    }
+
+    fn assert_intervals_add_up(measurement: &Measurement) {
+        assert_eq!(
+            measurement
+                .intervals
+                .iter()
+                .map(|interval| interval.messages)
+                .sum::<u64>(),
+            measurement.messages
+        );
+        let seconds: f64 = measurement
+            .intervals
+            .iter()
+            .map(|interval| interval.seconds)
+            .sum();
+        assert!((seconds - measurement.seconds).abs() < 1e-3);
+    }
+
+    #[test]
+    fn lumps_do_not_bend_the_rate_or_fake_a_peak() {
+        let measured = measure(3, 100, 0.37, 9.0..9.0);
+        assert!((measured.mpps * 1e6 / (100.0 / 0.37) - 1.0).abs() < 1e-9);
+        assert!(measured.peak_gbit_per_s.unwrap() < measured.gbit_per_s * 1.001);
+        assert_intervals_add_up(&measured);
+    }
+
+    #[test]
+    fn a_short_stall_in_a_57_hour_run_shows_and_nothing_overflows_or_grows() {
+        let measured = measure(57 * 3600, 3_000_000, 0.01, 5000.0..5003.0);
+        assert!(measured.messages > 1 << 45 && (measured.mpps - 300.0).abs() < 0.1);
+        assert_eq!(measured.min_gbit_per_s, Some(0.0));
+        assert!(measured.longest_stall_seconds.unwrap() >= 3.0);
+        assert!((MAX_INTERVALS / 2..=MAX_INTERVALS).contains(&measured.intervals.len()));
+        assert!(
+            measured
+                .intervals
+                .iter()
+                .all(|interval| interval.seconds < 200.0)
+        );
+        assert_intervals_add_up(&measured);
+    }
+
+    #[test]
+    fn a_stall_that_lasts_to_the_end_stays_in_the_window() {
+        let measured = measure(4, 10, 0.01, 2.5..99.0);
+        assert!(measured.seconds > 3.99 && measured.longest_stall_seconds.unwrap() > 1.99);
+        assert_intervals_add_up(&measured);
+    }
+}

@@ -1,0 +1,291 @@
+//! perftest's `--out_json` as a report. Up to 6.17 that file is not JSON, and no version records its unit.
+
+use serde_json::{Map, Value, json};
+
+use super::Refusal;
+use crate::analysis::stored::Stored;
+use crate::model::report::{End, Latency, Measurement, Outcome, Path, Report, Run, Span};
+use crate::model::spec::{Metric, Test, Verb};
+
+const GBIT_PER_MIB: f64 = 8.0 * 1_048_576.0 / 1e9;
+
+/// perftest's keys that mean the same as one of our settings.
+const SETTINGS: [(&str, &str); 12] = [
+    ("Connection_type", "transport"),
+    ("Number_of_qps", "qps"),
+    ("Using_SRQ", "srq"),
+    ("TX_depth", "tx_depth"),
+    ("RX_depth", "rx_depth"),
+    ("Post_List", "post_list"),
+    ("Recv_Post_List", "recv_post_list"),
+    ("CQ_Moderation", "cq_moderation"),
+    ("Mtu", "mtu_bytes"),
+    ("Max_inline_data", "inline_bytes"),
+    ("Outstand_reads", "outstanding_reads"),
+    ("TOS", "tos"),
+];
+
+pub fn is_almost_json(text: &str) -> bool {
+    let first_key = text
+        .trim_start()
+        .strip_prefix('{')
+        .map(|rest| rest.trim_start().trim_start_matches('"'));
+    first_key.is_some_and(|key| key.starts_with("test_info"))
+}
+
+/// Reads one `key: value,` to a line, with or without quotes.
+pub fn read_lines(text: &str) -> Result<Stored, Refusal> {
+    let bare = |word: &str| word.trim().trim_matches('"').to_owned();
+    let (mut document, mut section, mut depth) = (json!({}), String::new(), 0);
+    for (index, line) in text.lines().enumerate() {
+        let line = line.trim().trim_end_matches(',');
+        match (
+            depth,
+            line,
+            line.split_once(':')
+                .map(|(key, value)| (bare(key), value.trim())),
+        ) {
+            (_, "", _) => {}
+            (0, "{", _) if section.is_empty() => depth = 1,
+            (1, _, Some((key, "{"))) => (section, depth) = (key, 2),
+            (1 | 2, "}", _) => depth -= 1,
+            (2, _, Some((key, value))) => {
+                document[&section][key] = value
+                    .parse()
+                    .map_or_else(|_| bare(value).into(), Value::Number);
+            }
+            _ => {
+                return Err(format!(
+                    "is a damaged or truncated perftest report: line {} makes no sense",
+                    index + 1
+                ));
+            }
+        }
+    }
+    if depth > 0 {
+        return Err("is truncated: it ends before perftest's last brace; copy it again".into());
+    }
+    read_json(&document)
+}
+
+pub fn read_json(document: &Value) -> Result<Stored, Refusal> {
+    let (info, results) = (&document["test_info"], &document["results"]);
+    let title = info["test"].as_str().unwrap_or_default();
+    let test = test_of(title)
+        .ok_or_else(|| format!("is a perftest report of an unknown test, '{title}'"))?;
+    if results["MsgSize"].is_null() {
+        return Err(
+            "is a perftest report without a message size; run perftest without --output".into(),
+        );
+    }
+    let size_bytes = u32::try_from(number(results, "MsgSize")? as u64)
+        .map_err(|_| "has a MsgSize above 4 GiB")?;
+    let messages = number(results, "n_iterations")? as u64;
+    let (mut outcome, note) = match test.metric {
+        Metric::Bandwidth => bandwidth(results, size_bytes, messages)?,
+        Metric::Latency => latency(results, test.verb, messages)?,
+    };
+    outcome.size_bytes = size_bytes;
+    outcome.local.cpu_percent = results["CPU_util"].as_f64();
+
+    let path = Path {
+        device: info["Device"].as_str().map(Into::into),
+        ..Default::default()
+    };
+    let run = Run {
+        test: Some(test.to_string()),
+        local: Some(End {
+            program: "perftest".into(),
+            path,
+            ..Default::default()
+        }),
+        results: vec![outcome],
+        notes: vec![note],
+        ..Default::default()
+    };
+    Ok(Stored::new(Report::new(run), &set_up(test, title, info)))
+}
+
+fn test_of(title: &str) -> Option<Test> {
+    let verbs = [
+        ("Send_", Verb::Send),
+        ("RDMA_Write_", Verb::Write),
+        ("RDMA_Read_", Verb::Read),
+        ("Atomic_", Verb::Atomic),
+    ];
+    let (_, verb) = verbs
+        .into_iter()
+        .find(|(start, _)| title.starts_with(start))?;
+    let metrics = [("_BW_", Metric::Bandwidth), ("_Latency_", Metric::Latency)];
+    let (_, metric) = metrics.into_iter().find(|(word, _)| title.contains(word))?;
+    Some(Test { verb, metric })
+}
+
+fn number(results: &Value, key: &str) -> Result<f64, Refusal> {
+    let number = results[key].as_f64().filter(|number| *number >= 0.0);
+    number.ok_or_else(|| {
+        format!("is a damaged perftest report: results.{key} is not a number of zero or more")
+    })
+}
+
+fn bandwidth(
+    results: &Value,
+    size_bytes: u32,
+    messages: u64,
+) -> Result<(Outcome, String), Refusal> {
+    let (average, mpps) = (number(results, "BW_average")?, number(results, "MsgRate")?);
+    let gbit_per_mpps = f64::from(size_bytes) * 8e-3;
+    // Half of the last decimal that perftest prints.
+    let (implied, implied_error, average_error) =
+        (mpps * gbit_per_mpps, 5e-7 * gbit_per_mpps, 5e-3);
+    let misfit = |scale: f64| (average * scale - implied).abs();
+    let (unit, scale) = if misfit(1.0) <= misfit(GBIT_PER_MIB) {
+        ("Gb/s", 1.0)
+    } else {
+        ("MiB/s", GBIT_PER_MIB)
+    };
+    if misfit(scale) > implied_error + average_error * scale + implied * 0.01 {
+        return Err(format!(
+            "has a BW_average of {average} that fits {mpps} Mpps of {size_bytes} bytes neither as Gb/s nor as MiB/s; \
+             with -b, give --report_gbits to both ends or to neither"
+        ));
+    }
+    let gbit_per_s = if average == 0.0 || implied_error < average_error * scale {
+        implied
+    } else {
+        average * scale
+    };
+    let peak_gbit_per_s = results["BW_peak"]
+        .as_f64()
+        .filter(|peak| *peak > 0.0)
+        .map(|peak| peak * scale);
+    // With -b the rate is both ends' and the count is one end's, so the window cannot be worked out.
+    let measurement = Measurement {
+        messages,
+        gbit_per_s,
+        mpps,
+        peak_gbit_per_s,
+        ..Default::default()
+    };
+    let note = format!(
+        "Read from perftest's --out_json. Its size and message rate show that its unit was {unit}."
+    );
+    Ok((
+        Outcome {
+            measurement,
+            ..Default::default()
+        },
+        note,
+    ))
+}
+
+fn latency(results: &Value, verb: Verb, messages: u64) -> Result<(Outcome, String), Refusal> {
+    // With -D there is only a mean.
+    let us = |key: &str| results[key].as_f64().unwrap_or_default();
+    let latency = Latency {
+        span: if matches!(verb, Verb::Send | Verb::Write) {
+            Span::HalfRoundTrip
+        } else {
+            Span::RoundTrip
+        },
+        samples: messages,
+        min: us("t_min"),
+        p50: us("t_typical"),
+        p99: us("percentile_99"),
+        p99_9: us("percentile_99.9"),
+        max: us("t_max"),
+        mean: number(results, "t_avg")?,
+        stdev: us("t_stdev"),
+        ..Default::default()
+    };
+    let measurement = Measurement {
+        messages,
+        ..Default::default()
+    };
+    let note =
+        "Read from perftest's --out_json. Its maximum and mean leave out the slowest samples.";
+    Ok((
+        Outcome {
+            measurement,
+            latency_us: Some(latency),
+            ..Default::default()
+        },
+        note.into(),
+    ))
+}
+
+fn set_up(test: Test, title: &str, info: &Value) -> Map<String, Value> {
+    let operations = [
+        ("FETCH_AND_ADD", "fetch_and_add"),
+        ("CMP_AND_SWAP", "compare_and_swap"),
+    ];
+    let mut settings = json!({
+        "verb": test.verb,
+        "metric": test.metric,
+        "direction": if title.contains("Bidirectional") { "both" } else { "client_to_server" },
+        "immediate": title.contains("_imm_"),
+        "atomic_operation": operations.iter().find(|(word, _)| title.contains(word)).map(|(_, name)| name),
+        "rails": if info["Dual_port"] == "ON" { 2 } else { 1 },
+        "threads": 1,
+        "events": !info["Test with events"].is_null(),
+        "verify": false,
+        "latency_under_load": false,
+    });
+    let mut local = json!({"program": "perftest"});
+    for (key, value) in info.as_object().into_iter().flatten() {
+        let value = if value == "ON" || value == "OFF" {
+            (value == "ON").into()
+        } else {
+            value.clone()
+        };
+        match (
+            SETTINGS.iter().find(|(theirs, _)| theirs == key),
+            key.as_str(),
+        ) {
+            (Some((_, ours)), _) => settings[ours] = value,
+            (None, "Device" | "GID_index") => local[key.to_lowercase()] = value,
+            (None, _) => local["perftest"][key] = value,
+        }
+    }
+    Map::from_iter([
+        ("test".into(), test.to_string().into()),
+        ("settings".into(), settings),
+        ("local".into(), local),
+    ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn gbit_per_s(size_bytes: u32, average: f64, mpps: f64) -> Result<f64, Refusal> {
+        let results = json!({"BW_average": average, "MsgRate": mpps});
+        bandwidth(&results, size_bytes, 1).map(|(outcome, _)| outcome.measurement.gbit_per_s)
+    }
+
+    #[test]
+    fn either_unit_is_recognised_at_every_size_and_speed() {
+        let printed = |value: f64, decimals: usize| format!("{value:.decimals$}").parse().unwrap();
+        for (size_bytes, truth) in
+            (1..=23).flat_map(|power| [0.05, 1.3, 97.0, 390.0].map(|rate| (1 << power, rate)))
+        {
+            let mpps = printed(truth * 1e3 / 8.0 / f64::from(size_bytes), 6);
+            for scale in [1.0, GBIT_PER_MIB] {
+                let read = gbit_per_s(size_bytes, printed(truth / scale, 2), mpps).unwrap();
+                assert!(
+                    (read - truth).abs() < 0.005,
+                    "{size_bytes} bytes at {truth} Gb/s read as {read}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_sum_of_two_units_is_refused() {
+        assert!(
+            gbit_per_s(65536, 92.0 + 10967.0, 0.350952)
+                .unwrap_err()
+                .contains("--report_gbits")
+        );
+    }
+}

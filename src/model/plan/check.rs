@@ -1,0 +1,351 @@
+//! Refusing plans that cannot run. A plan may come from a peer, so no field is taken on trust.
+
+use super::Settings;
+use crate::model::error::{Result, bail};
+use crate::model::port::Port;
+use crate::model::report::LinkLayer;
+use crate::model::spec::{
+    AtomicOperation, Direction, Exchange, LARGEST_MESSAGE_BYTES, MAX_SIZES, Metric, Rate, Role,
+    Stop, Verb,
+};
+
+pub const MAX_QPS: u32 = 65536;
+pub const MAX_THREADS: u32 = 1024;
+pub const MAX_RAILS: u32 = 64;
+pub const MAX_PAYLOAD_WORDS: usize = 65536;
+/// A year.
+pub const MAX_SECONDS: f64 = 365.0 * 86400.0;
+/// Keeps every offset into a buffer far from overflowing.
+const MAX_MEMORY_BYTES: u64 = 1 << 57;
+
+macro_rules! refuse_if {
+    ($condition:expr, $($text:tt)+) => {
+        if $condition {
+            bail!(Usage, $($text)+)
+        }
+    };
+}
+
+impl Settings {
+    /// Whether the settings make sense together, on any device.
+    pub(super) fn check(&self) -> Result<()> {
+        self.check_ranges()?;
+        self.check_transport()?;
+        self.check_modes()?;
+        let (list, receive_list) = (
+            self.post_list.unwrap_or(1),
+            self.recv_post_list.unwrap_or(1),
+        );
+        let (tx, rx) = (self.tx_depth, self.rx_depth);
+        refuse_if!(
+            list > tx,
+            "a list of {list} (-l) cannot fit in a send queue of {tx}; raise -t or lower -l"
+        );
+        refuse_if!(
+            receive_list > rx,
+            "--recv_post_list {receive_list} cannot fit in a receive queue of {rx}; raise -r"
+        );
+        let needed = list + receive_list - 1;
+        refuse_if!(
+            self.flow_control && needed > rx,
+            "with flow control, these lists need -r {needed} or more"
+        );
+        let memory = self
+            .memory_bytes(Role::Client)
+            .max(self.memory_bytes(Role::Server));
+        refuse_if!(
+            memory > MAX_MEMORY_BYTES,
+            "the test needs more memory than a host can address; lower -s, -q or -t"
+        );
+        Ok(())
+    }
+
+    fn check_ranges(&self) -> Result<()> {
+        let (count, spans) = match self.stop {
+            Stop::Count { messages_per_qp } => (messages_per_qp, [0.0, 1.0, 0.0]),
+            Stop::Time {
+                warm_up_seconds,
+                window_seconds,
+                cool_down_seconds,
+            } => (1, [warm_up_seconds, window_seconds, cool_down_seconds]),
+            Stop::Never => (1, [0.0, 1.0, 0.0]),
+        };
+        let rate = self
+            .rate_limit
+            .map_or(1.0, |(Rate::GbitPerS(rate) | Rate::MessagesPerS(rate))| {
+                rate
+            });
+        let depths = [self.tx_depth, self.rx_depth, self.poll_batch];
+        let lists = [self.post_list, self.recv_post_list, self.burst_messages];
+        let in_range = [
+            ("sizes", (1..=MAX_SIZES).contains(&self.sizes_bytes.len())),
+            (
+                "size",
+                self.sizes_bytes
+                    .iter()
+                    .all(|size| (1..=LARGEST_MESSAGE_BYTES).contains(size)),
+            ),
+            ("repeat", (1..=1000).contains(&self.repeat)),
+            (
+                "message count",
+                (1..=1 << 46).contains(&count) && self.warm_up_messages <= 1 << 32,
+            ),
+            (
+                "duration",
+                spans.iter().all(|span| (0.0..=MAX_SECONDS).contains(span)) && spans[1] > 0.0,
+            ),
+            (
+                "interval",
+                (0.01..=MAX_SECONDS).contains(&self.interval_seconds),
+            ),
+            ("rail count", (1..=MAX_RAILS).contains(&self.rails)),
+            (
+                "thread count",
+                (self.rails..=MAX_THREADS).contains(&self.threads),
+            ),
+            ("QP count", (self.threads..=MAX_QPS).contains(&self.qps)),
+            (
+                "queue depth",
+                depths
+                    .into_iter()
+                    .chain(lists.into_iter().flatten())
+                    .all(|depth| (1..=1 << 20).contains(&depth)),
+            ),
+            (
+                "CQ moderation",
+                (1..=self.tx_depth).contains(&self.cq_moderation),
+            ),
+            ("inline size", self.inline_bytes.unwrap_or(0) <= 1 << 16),
+            (
+                "outstanding reads",
+                (1..=255).contains(&self.outstanding_reads.unwrap_or(1)),
+            ),
+            (
+                "MTU",
+                [256, 512, 1024, 2048, 4096].contains(&self.mtu_bytes),
+            ),
+            ("service level", self.service_level < 16),
+            (
+                "flow label",
+                self.flow_labels.len() <= MAX_QPS as usize
+                    && self.flow_labels.iter().all(|&label| label < 1 << 20),
+            ),
+            ("QP time-out", self.qp_timeout < 32 && self.retry_count < 8),
+            ("rate limit", (1e-9..=1e12).contains(&rate)),
+            ("latency gap", self.latency_gap_us <= 3_600_000_000),
+            ("payload", self.payload_words.len() <= MAX_PAYLOAD_WORDS),
+            (
+                "atomic operation",
+                self.atomic_operation.is_some() == (self.verb == Verb::Atomic),
+            ),
+        ];
+        match in_range.iter().find(|(_, valid)| !valid) {
+            Some((name, _)) => bail!(
+                Usage,
+                "the test's {name} is out of range; see --help for the limits"
+            ),
+            None => Ok(()),
+        }
+    }
+
+    fn check_transport(&self) -> Result<()> {
+        let (verb, transport, mtu, size) = (
+            self.verb,
+            self.transport,
+            self.mtu_bytes,
+            self.largest_size(),
+        );
+        let reads = matches!(verb, Verb::Read | Verb::Atomic);
+        refuse_if!(
+            reads && !transport.carries(verb),
+            "{transport} cannot carry {verb} requests; use -c RC"
+        );
+        refuse_if!(
+            reads && self.immediate,
+            "{verb} requests carry no immediate data"
+        );
+        refuse_if!(
+            reads && self.outstanding_reads.is_none(),
+            "a {verb} test needs a number of outstanding reads"
+        );
+        refuse_if!(
+            verb == Verb::Atomic && self.sizes_bytes != [8],
+            "atomics are always 8 bytes; leave out -s and -a"
+        );
+        refuse_if!(
+            !transport.carries(verb),
+            "{transport} carries only sends; use -c RC or -c UC for {verb}"
+        );
+        if transport.is_limited_to_mtu() {
+            refuse_if!(
+                size > mtu,
+                "a UD message must fit in the MTU of {mtu} bytes, and -s asks for {size}; lower -s or use -c RC"
+            );
+        }
+        if let Some(group) = self.multicast_gid {
+            let simple = self.qps == 1
+                && self.metric == Metric::Bandwidth
+                && self.direction != Direction::Both;
+            refuse_if!(
+                !transport.can_multicast() || !simple,
+                "-g needs send-bw with -c UD, one QP and one direction"
+            );
+            refuse_if!(
+                self.exchange == Exchange::RdmaCm,
+                "-g does not go through rdma_cm; use -z in place of -R"
+            );
+            refuse_if!(
+                !group.to_canonical().is_multicast(),
+                "-M {} is not a multicast address",
+                group.to_canonical()
+            );
+        }
+        Ok(())
+    }
+
+    fn check_modes(&self) -> Result<()> {
+        if self.metric == Metric::Latency {
+            let streams = self.rate_limit.is_some() || self.flow_control || self.latency_under_load;
+            refuse_if!(
+                self.qps > 1,
+                "a latency test uses one QP on one device; name one device"
+            );
+            refuse_if!(
+                streams || self.direction == Direction::Both,
+                "a latency test has no stream to pace, load or reverse"
+            );
+            refuse_if!(
+                self.post_list.is_some() || self.recv_post_list.is_some(),
+                "a latency test posts no lists"
+            );
+            refuse_if!(
+                !self.ping_pongs() && self.cq_moderation > 1,
+                "{} times each completion; leave out -Q",
+                self.test()
+            );
+            refuse_if!(
+                self.events && self.polls_memory(),
+                "write-lat polls memory and has no event to sleep on; add --write_with_imm"
+            );
+        }
+        let one_sided = "needs receives: use a send test, or --write_with_imm";
+        refuse_if!(self.srq && !self.two_sided(), "--use-srq {one_sided}");
+        refuse_if!(
+            self.flow_control && !self.two_sided(),
+            "--flow-control {one_sided}"
+        );
+        refuse_if!(
+            self.flow_control && self.srq,
+            "flow control counts receives per QP; leave out --use-srq"
+        );
+        refuse_if!(
+            self.stop == Stop::Never && (self.sizes_bytes.len() > 1 || self.repeat > 1),
+            "--run_infinitely takes one size, once"
+        );
+        if self.verify {
+            refuse_if!(
+                !self.payload_words.is_empty(),
+                "--verify writes its own payloads; leave out --payload_file_path"
+            );
+            refuse_if!(
+                self.srq && self.qps > self.threads,
+                "--verify cannot tell QPs apart on an SRQ; use one QP per thread"
+            );
+            let swaps = self.atomic_operation == Some(AtomicOperation::CompareAndSwap);
+            refuse_if!(
+                swaps && self.post_list > Some(1),
+                "--verify changes the operands of CMP_AND_SWAP as it goes; leave out -l"
+            );
+            if self.verb == Verb::Write && self.metric == Metric::Bandwidth {
+                refuse_if!(
+                    !self.is_reliable(),
+                    "--verify cannot tell where a write went after a loss on UC; use -c RC or send-bw"
+                );
+                refuse_if!(!self.immediate, "verified writes need immediate data");
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `port`, on the host called `whose`, can carry the plan.
+    pub fn fit(&self, port: &Port, whose: &str) -> Result<()> {
+        let (limits, name) = (&port.limits, format!("{port} on {whose}"));
+        let receive_limit = if self.srq {
+            limits.srq_depth
+        } else {
+            limits.queue_depth
+        };
+        refuse_if!(
+            self.srq && limits.srq_depth == 0,
+            "{name} has no shared receive queues; leave out --use-srq"
+        );
+        let bounded = [
+            (
+                "-s",
+                self.largest_size(),
+                limits.message_bytes,
+                "largest message",
+            ),
+            ("-m", self.mtu_bytes, port.active_mtu_bytes, "active MTU"),
+            (
+                "-q",
+                self.qps.div_ceil(self.rails),
+                limits.qps,
+                "number of QPs",
+            ),
+            (
+                "-t",
+                self.tx_depth,
+                limits.queue_depth.min(limits.cq_entries),
+                "queue depth",
+            ),
+            (
+                "-r",
+                self.rx_depth,
+                receive_limit.min(limits.cq_entries),
+                "queue depth",
+            ),
+            (
+                "-o",
+                self.outstanding_reads.unwrap_or(0),
+                limits.reads_as_initiator.min(limits.reads_as_target),
+                "read depth",
+            ),
+        ];
+        for (flag, asked, most, what) in bounded {
+            refuse_if!(
+                asked > most,
+                "{flag} {asked} is past the limit of {name}: its {what} is {most}; use {flag} {most} or less"
+            );
+        }
+        refuse_if!(
+            self.verb == Verb::Atomic && !limits.atomics,
+            "{name} has no atomic operations"
+        );
+        refuse_if!(
+            !self.transport.is_connected() && !limits.datagrams,
+            "{name} has no UD; use -c RC"
+        );
+        refuse_if!(
+            self.events && !limits.events,
+            "{name} has no completion events; leave out -e"
+        );
+        if port.iwarp {
+            refuse_if!(
+                self.exchange != Exchange::RdmaCm,
+                "{name} is iWARP, which connects only through rdma_cm; add -R on both ends"
+            );
+            refuse_if!(
+                !self.is_reliable() || self.immediate,
+                "{name} is iWARP, which has only RC and no immediate data"
+            );
+        }
+        if self.multicast_gid.is_some() {
+            refuse_if!(
+                port.link_layer != LinkLayer::Ethernet,
+                "-g runs on RoCE only, and {name} is InfiniBand"
+            );
+        }
+        Ok(())
+    }
+}

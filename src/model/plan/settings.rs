@@ -1,0 +1,180 @@
+//! A test with every default filled in. Its form in JSON and on the wire is `report::SettingsRecord`.
+
+use crate::model::report::SettingsRecord;
+use crate::model::spec::{
+    AtomicOperation, Direction, Exchange, Metric, Rate, Role, Stop, Test, Transport, Verb,
+};
+
+/// Settings that may or may not be able to run. A [`super::Plan`] is settings that can.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(from = "SettingsRecord", into = "SettingsRecord")]
+pub struct Settings {
+    pub verb: Verb,
+    pub metric: Metric,
+    pub transport: Transport,
+    pub exchange: Exchange,
+    pub direction: Direction,
+    /// Whether sends or writes carry immediate data.
+    pub immediate: bool,
+    pub atomic_operation: Option<AtomicOperation>,
+    pub sizes_bytes: Vec<u32>,
+    /// How many times each size is measured.
+    pub repeat: u32,
+    pub stop: Stop,
+    /// Unmeasured messages on each QP before each size.
+    pub warm_up_messages: u64,
+    pub interval_seconds: f64,
+    /// Pairs of ports.
+    pub rails: u32,
+    /// Workers on each end, over all rails.
+    pub threads: u32,
+    /// QPs on each end, over all workers.
+    pub qps: u32,
+    pub tx_depth: u32,
+    pub rx_depth: u32,
+    /// Every so many requests, one is signalled.
+    pub cq_moderation: u32,
+    /// In a sweep, messages above this size are all signalled.
+    pub signal_all_above_bytes: Option<u32>,
+    /// Requests per post. None means every free slot.
+    pub post_list: Option<u32>,
+    /// Receives per post. None means every free slot.
+    pub recv_post_list: Option<u32>,
+    /// The most completions taken by one poll.
+    pub poll_batch: u32,
+    /// Messages up to this size are posted inline. None leaves it to each end; see its features.
+    pub inline_bytes: Option<u32>,
+    pub outstanding_reads: Option<u32>,
+    pub mtu_bytes: u32,
+    pub service_level: u8,
+    pub pkey_index: u16,
+    /// The IP TOS byte, or the GRH traffic class.
+    pub tos: Option<u8>,
+    /// Dealt to the QPs in turn.
+    pub flow_labels: Vec<u32>,
+    /// The acknowledgement time-out is 4.096 µs times two to this power.
+    pub qp_timeout: u8,
+    pub retry_count: u8,
+    pub srq: bool,
+    pub mr_per_qp: bool,
+    /// Whether workers sleep on completion events.
+    pub events: bool,
+    /// Whether `ibv_post_send` is used even where the device offers `ibv_wr_*`.
+    pub old_post_send: bool,
+    pub rate_limit: Option<Rate>,
+    /// Messages per paced burst. None means 100 µs' worth.
+    pub burst_messages: Option<u32>,
+    pub latency_gap_us: u64,
+    /// Whether the sender waits for the receiver's credits.
+    pub flow_control: bool,
+    pub verify: bool,
+    /// Little-endian words that payloads repeat. Without any, payloads are pseudo-random.
+    pub payload_words: Vec<u32>,
+    /// Whether a ping-pong runs on its own QP beside the stream.
+    pub latency_under_load: bool,
+    /// Whether a TCP stream is measured between the same addresses afterwards.
+    pub tcp_baseline: bool,
+    /// The UD multicast group that messages are sent to.
+    pub multicast_gid: Option<std::net::Ipv6Addr>,
+}
+
+impl Settings {
+    pub fn test(&self) -> Test {
+        Test {
+            verb: self.verb,
+            metric: self.metric,
+        }
+    }
+
+    /// Whether `role` posts the requests that the test measures.
+    pub fn initiates(&self, role: Role) -> bool {
+        match self.direction {
+            Direction::ClientToServer => role == Role::Client,
+            Direction::ServerToClient => role == Role::Server,
+            Direction::Both => true,
+        }
+    }
+
+    /// Whether each message uses up a receive at its target.
+    pub fn two_sided(&self) -> bool {
+        self.verb == Verb::Send || self.immediate
+    }
+
+    pub fn is_reliable(&self) -> bool {
+        self.transport.is_reliable()
+    }
+
+    /// Whether the target answers each message with one of its own.
+    pub fn ping_pongs(&self) -> bool {
+        self.metric == Metric::Latency && matches!(self.verb, Verb::Send | Verb::Write)
+    }
+
+    /// Whether `role` posts anything: requests or answers.
+    pub fn sends(&self, role: Role) -> bool {
+        self.initiates(role) || self.ping_pongs()
+    }
+
+    /// Whether `role` posts receives.
+    pub fn receives(&self, role: Role) -> bool {
+        self.two_sided() && self.sends(role.other())
+    }
+
+    /// Whether `role` needs running workers. A passive target has none.
+    pub fn works(&self, role: Role) -> bool {
+        self.sends(role) || self.receives(role)
+    }
+
+    /// Whether arrivals are found by watching a buffer's last byte.
+    pub fn polls_memory(&self) -> bool {
+        self.ping_pongs() && !self.two_sided()
+    }
+
+    /// Whether a ping-pong numbers its messages in their last byte, to see an arrival or to spot a late one.
+    pub fn marks_payloads(&self) -> bool {
+        self.polls_memory() || (self.ping_pongs() && !self.is_reliable())
+    }
+
+    pub fn largest_size(&self) -> u32 {
+        self.sizes_bytes.iter().copied().max().unwrap_or(1)
+    }
+
+    pub fn moderation_at(&self, size_bytes: u32) -> u32 {
+        if self
+            .signal_all_above_bytes
+            .is_some_and(|limit| size_bytes > limit)
+        {
+            1
+        } else {
+            self.cq_moderation
+        }
+    }
+
+    /// The QPs of one worker. The first workers take what does not divide.
+    pub fn qps_of(&self, thread: u32) -> u32 {
+        self.qps / self.threads + u32::from(thread < self.qps % self.threads)
+    }
+
+    /// The ping-pong that runs beside a stream.
+    pub(super) fn probe_settings(&self) -> Self {
+        Self {
+            verb: Verb::Send,
+            metric: Metric::Latency,
+            direction: if self.direction == Direction::Both {
+                Direction::ClientToServer
+            } else {
+                self.direction
+            },
+            sizes_bytes: vec![8],
+            rails: 1,
+            threads: 1,
+            qps: 1,
+            tx_depth: 16,
+            rx_depth: 16,
+            cq_moderation: 1,
+            poll_batch: 16,
+            events: self.events,
+            old_post_send: self.old_post_send,
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! One RDMA port, as plain data.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use serde::{Deserialize, Serialize};
+
+use super::report::{GidType, LinkLayer};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Port {
+    pub device: String,
+    pub number: u8,
+    pub state: PortState,
+    /// The specification's number: 2 polling, 3 disabled, 5 link up.
+    pub physical_state: u8,
+    pub link_layer: LinkLayer,
+    pub iwarp: bool,
+    pub lid: u16,
+    pub sm_lid: u16,
+    /// Whether every packet must carry a GRH, as on a virtual function.
+    pub grh_required: bool,
+    pub active_mtu_bytes: u32,
+    pub max_mtu_bytes: u32,
+    /// `ibv_port_attr`'s codes.
+    pub active_width: u8,
+    pub active_speed: u32,
+    pub firmware: String,
+    pub node_guid: u64,
+    pub netdev: Option<String>,
+    /// The addresses of `netdev`.
+    pub addresses: Vec<IpAddr>,
+    /// The entries that are not empty.
+    pub gids: Vec<Gid>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PortState {
+    #[default]
+    Down,
+    Initialize,
+    Armed,
+    Active,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gid {
+    pub index: u8,
+    pub value: Ipv6Addr,
+    pub kind: GidType,
+    /// Differs from the port's on a VLAN or bond.
+    pub netdev: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Limits {
+    pub message_bytes: u32,
+    pub qps: u32,
+    pub queue_depth: u32,
+    pub cq_entries: u32,
+    pub srq_depth: u32,
+    pub reads_as_initiator: u32,
+    pub reads_as_target: u32,
+    pub atomics: bool,
+    pub datagrams: bool,
+    pub events: bool,
+    pub pkeys: u16,
+}
+
+impl std::fmt::Display for PortState {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.pad(match self {
+            Self::Down => "down",
+            Self::Initialize => "initializing",
+            Self::Armed => "armed",
+            Self::Active => "active",
+        })
+    }
+}
+
+impl std::fmt::Display for Port {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{} port {}", self.device, self.number)
+    }
+}
+
+impl Port {
+    pub fn is_roce(&self) -> bool {
+        self.link_layer == LinkLayer::Ethernet && !self.iwarp
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Family {
+    Ipv4,
+    LinkLocal,
+    Ipv6,
+}
+
+pub fn family(gid: Ipv6Addr) -> Family {
+    match gid.to_canonical() {
+        IpAddr::V4(_) => Family::Ipv4,
+        IpAddr::V6(address) if address.is_unicast_link_local() => Family::LinkLocal,
+        IpAddr::V6(_) => Family::Ipv6,
+    }
+}
+
+impl Gid {
+    /// Whether RoCE packets can pass between the two.
+    pub fn suits(&self, other: &Self) -> bool {
+        self.kind == other.kind && family(self.value) == family(other.value)
+    }
+}
+
+impl std::fmt::Display for Gid {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "GID {} ({}, {})", self.index, self.value, self.kind)
+    }
+}

@@ -1,0 +1,177 @@
+//! The report of one run between two ends: who took part, over what, with which settings.
+
+use std::collections::BTreeMap;
+use std::net::Ipv6Addr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::facts::{AdapterFacts, HostFacts, TcpBaseline};
+use super::{Document, Outcome, Tuning};
+use crate::model::plan::Settings;
+use crate::model::spec::Role;
+
+pub type Report = Document<Run>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Run {
+    /// Such as `send-bw`. Null if a server failed before it was told.
+    pub test: Option<String>,
+    /// The end that wrote this report.
+    pub role: Role,
+    pub command: Vec<String>,
+    /// RFC 3339, in UTC.
+    pub started_at: String,
+    pub labels: BTreeMap<String, String>,
+    pub settings: Option<Settings>,
+    pub local: Option<End>,
+    pub remote: Option<End>,
+    /// One entry per size.
+    pub results: Vec<Outcome>,
+    pub tcp_baseline: Option<TcpBaseline>,
+    /// Only from `tune`, whose results are the winner's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<Tuning>,
+    pub verdicts: Vec<Verdict>,
+    /// Choices that the tool made, and what it left out.
+    pub notes: Vec<String>,
+}
+
+/// One host's part in a run. The keys of its first rail stand at this level too.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct End {
+    pub host: String,
+    /// Such as `rdmabench 0.1.0` or `perftest 6.06`.
+    pub program: String,
+    #[serde(flatten)]
+    pub path: Path,
+    pub rails: Vec<RailRecord>,
+    pub system: HostFacts,
+    pub workers: Vec<Worker>,
+    /// Null for a stock perftest peer.
+    pub features: Option<Features>,
+}
+
+/// What carried the traffic, read back from the connection. A stock peer does not tell its device or port.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Path {
+    pub device: Option<String>,
+    pub port: Option<u8>,
+    /// Null when packets carry no GRH.
+    pub gid_index: Option<u8>,
+    pub gid: Option<Ipv6Addr>,
+    pub lid: u16,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LinkLayer {
+    #[default]
+    Infiniband,
+    Ethernet,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum GidType {
+    #[default]
+    Infiniband,
+    RoceV1,
+    RoceV2,
+}
+
+impl std::fmt::Display for GidType {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.pad(match self {
+            Self::Infiniband => "IB",
+            Self::RoceV1 => "RoCE v1",
+            Self::RoceV2 => "RoCE v2",
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(rename = "Rail")]
+pub struct RailRecord {
+    #[serde(flatten)]
+    pub path: Path,
+    pub link_layer: LinkLayer,
+    pub iwarp: bool,
+    pub gid_type: Option<GidType>,
+    pub netdev: Option<String>,
+    /// The port's own MTU. The path's is in the settings.
+    pub active_mtu_bytes: Option<u32>,
+    /// Why this device and GID were used.
+    pub chosen_because: String,
+    pub adapter: AdapterFacts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Worker {
+    pub rail: u32,
+    pub qps: u32,
+    pub cpu: Option<u32>,
+    /// The NUMA node of its core.
+    pub numa_node: Option<u32>,
+}
+
+/// What this end asked of its device, and got.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Features {
+    /// How this end reached its adapter. Where rails differ, it is the first rail's.
+    pub posting: Option<crate::model::spec::PostingMethod>,
+    /// Why `--posting auto` did not take the direct path on an mlx5 adapter.
+    pub not_direct_because: Option<String>,
+    /// Whether the reason is that the direct path failed its check on the adapter.
+    pub direct_check_failed: bool,
+    /// Whether requests are posted with `ibv_wr_*`.
+    pub extended_posting: bool,
+    pub extended_polling: bool,
+    /// Whether QPs and CQs are free of the provider's locks.
+    pub thread_domain: bool,
+    /// Whether memory was registered with it. A device may ignore that.
+    pub relaxed_ordering: bool,
+    /// Messages up to this size are posted inline.
+    pub inline_bytes: u32,
+    pub completion_queues: u32,
+    /// `host`, `huge_pages`, `file`, `cuda_dmabuf` or `cuda_peer_memory`.
+    pub memory: String,
+    pub on_demand_paging: bool,
+    pub buffer_bytes: u64,
+    /// The NUMA node that buffers are bound to.
+    pub memory_numa_node: Option<u32>,
+    pub gpu: Option<Gpu>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Gpu {
+    pub index: u32,
+    pub name: String,
+    pub pci_address: String,
+    /// What lies between it and the adapter: `same_switch`, `same_root_complex` or `across_root_complexes`.
+    pub pcie_distance: Option<String>,
+}
+
+/// One threshold held against one result.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Verdict {
+    /// The flag that set it, without dashes.
+    pub check: String,
+    pub size_bytes: u32,
+    /// The unit of `limit` and `measured`.
+    pub unit: String,
+    pub limit: f64,
+    pub measured: Option<f64>,
+    pub passed: bool,
+    pub message: String,
+}

@@ -1,0 +1,261 @@
+//! The vocabulary of a test: its verb, transport, direction and stop rule.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Verb {
+    #[default]
+    Send,
+    Write,
+    Read,
+    Atomic,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Metric {
+    #[default]
+    Bandwidth,
+    Latency,
+}
+
+/// One of the eight tests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Test {
+    pub verb: Verb,
+    pub metric: Metric,
+}
+
+impl Test {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let verbs = [Verb::Send, Verb::Write, Verb::Read, Verb::Atomic];
+        [Metric::Bandwidth, Metric::Latency]
+            .into_iter()
+            .flat_map(move |metric| verbs.map(|verb| Self { verb, metric }))
+    }
+
+    /// The test that a name such as `send-bw` stands for.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::all().find(|test| test.to_string() == name)
+    }
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(match self {
+            Self::Send => "send",
+            Self::Write => "write",
+            Self::Read => "read",
+            Self::Atomic => "atomic",
+        })
+    }
+}
+
+impl fmt::Display for Test {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            out,
+            "{}-{}",
+            self.verb,
+            if self.metric == Metric::Bandwidth {
+                "bw"
+            } else {
+                "lat"
+            }
+        )
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Transport {
+    #[default]
+    Rc,
+    Uc,
+    Ud,
+}
+
+/// Code asks for the property that it depends on, so that a new transport is a new arm in each match here.
+impl Transport {
+    /// Whether every message arrives, or else the sender hears of it.
+    pub fn is_reliable(self) -> bool {
+        match self {
+            Self::Rc => true,
+            Self::Uc | Self::Ud => false,
+        }
+    }
+
+    /// Whether a QP's nth arrival is always its peer's nth message.
+    pub fn keeps_sequence(self) -> bool {
+        match self {
+            Self::Rc => true,
+            Self::Uc | Self::Ud => false,
+        }
+    }
+
+    /// Whether a QP is tied to one peer. If not, each request names its destination by an address handle.
+    pub fn is_connected(self) -> bool {
+        match self {
+            Self::Rc | Self::Uc => true,
+            Self::Ud => false,
+        }
+    }
+
+    pub fn carries(self, verb: Verb) -> bool {
+        match self {
+            Self::Rc => true,
+            Self::Uc => matches!(verb, Verb::Send | Verb::Write),
+            Self::Ud => verb == Verb::Send,
+        }
+    }
+
+    /// Whether a message must fit in one packet.
+    pub fn is_limited_to_mtu(self) -> bool {
+        match self {
+            Self::Rc | Self::Uc => false,
+            Self::Ud => true,
+        }
+    }
+
+    /// Whether each receive begins with room for a GRH.
+    pub fn receives_grh(self) -> bool {
+        match self {
+            Self::Rc | Self::Uc => false,
+            Self::Ud => true,
+        }
+    }
+
+    pub fn can_multicast(self) -> bool {
+        match self {
+            Self::Rc | Self::Uc => false,
+            Self::Ud => true,
+        }
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(match self {
+            Self::Rc => "RC",
+            Self::Uc => "UC",
+            Self::Ud => "UD",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AtomicOperation {
+    #[default]
+    FetchAndAdd,
+    CompareAndSwap,
+}
+
+/// Which end posts the test's requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    #[default]
+    ClientToServer,
+    ServerToClient,
+    Both,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    #[default]
+    Client,
+    Server,
+}
+
+impl Role {
+    pub fn other(self) -> Self {
+        if self == Self::Client {
+            Self::Server
+        } else {
+            Self::Client
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(if *self == Self::Client {
+            "client"
+        } else {
+            "server"
+        })
+    }
+}
+
+/// How the two ends talk, and how their data QPs are connected.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Exchange {
+    /// Control over TCP; QPs connected by hand.
+    #[default]
+    Tcp,
+    /// `-R`: control and data QPs through rdma_cm.
+    RdmaCm,
+    /// `-z`: control through rdma_cm; data QPs connected by hand.
+    RdmaCmControl,
+}
+
+/// When one measurement ends.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "after", rename_all = "snake_case")]
+pub enum Stop {
+    Count {
+        messages_per_qp: u64,
+    },
+    /// Traffic runs for the sum of the three spans. The middle one is measured.
+    Time {
+        warm_up_seconds: f64,
+        window_seconds: f64,
+        cool_down_seconds: f64,
+    },
+    /// Until a signal.
+    Never,
+}
+
+impl Default for Stop {
+    fn default() -> Self {
+        Self::Count {
+            messages_per_qp: 1000,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Rate {
+    GbitPerS(f64),
+    MessagesPerS(f64),
+}
+
+impl Rate {
+    pub fn messages_per_second(self, size_bytes: u32) -> f64 {
+        match self {
+            Self::GbitPerS(rate) => rate * 1e9 / 8.0 / f64::from(size_bytes),
+            Self::MessagesPerS(rate) => rate,
+        }
+    }
+}
+
+impl Stop {
+    /// What `-D` means without `-f`.
+    pub fn after_warm_up(window_seconds: f64) -> Self {
+        Self::Time {
+            warm_up_seconds: (window_seconds / 10.0).min(0.5),
+            window_seconds,
+            cool_down_seconds: 0.0,
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! What every format says about a judged cluster run. None of it reads the flows.
+
+use std::collections::BTreeMap;
+
+use crate::model::report::cluster::{
+    Cluster, ClusterReport, Flow, Rank, RankState, Round, Standing,
+};
+use crate::text::number::{counted, figure, size};
+use crate::text::table::Table;
+
+/// Such as `write-bw, all-pairs, 16 ranks, 64 KiB`.
+pub fn title(cluster: &Cluster) -> String {
+    let size = cluster.settings.as_ref().map_or(String::new(), |plan| {
+        format!(", {}", size(plan.largest_size()))
+    });
+    format!(
+        "{}, {}, {}{size}",
+        cluster.test,
+        cluster.pattern,
+        counted(cluster.ranks.len(), "rank")
+    )
+}
+
+pub fn software_warning(cluster: &Cluster) -> Option<&'static str> {
+    let mut rails = cluster
+        .ranks
+        .iter()
+        .flat_map(|rank| rank.rails.iter().flatten());
+    rails
+        .any(|rail| rail.adapter.software)
+        .then_some("Measured on a software device: these are not an adapter's figures.")
+}
+
+pub fn count(cluster: &Cluster, verdicts: &[Standing]) -> u64 {
+    let counts = cluster.summary.iter().flat_map(|summary| &summary.verdicts);
+    counts
+        .filter(|(verdict, _)| verdicts.is_empty() || verdicts.contains(verdict))
+        .map(|(_, count)| count)
+        .sum()
+}
+
+pub fn passed(report: &ClusterReport) -> bool {
+    report
+        .body
+        .summary
+        .as_ref()
+        .is_some_and(|summary| summary.passed)
+}
+
+/// Such as `FAIL: 120 flows (105 ok, 15 slow), median 96.10 Gb/s`.
+pub fn verdict(report: &ClusterReport) -> String {
+    let cluster = &report.body;
+    let word = match (&report.error, passed(report)) {
+        (Some(_), _) => "INCOMPLETE",
+        (None, true) => "PASS",
+        (None, false) => "FAIL",
+    };
+    let counts = cluster.summary.iter().flat_map(|summary| &summary.verdicts);
+    let counts: Vec<String> = counts
+        .map(|(verdict, count)| format!("{count} {verdict}"))
+        .collect();
+    let mut line = format!("{word}: {}", counted(count(cluster, &[]) as usize, "flow"));
+    line.extend((!counts.is_empty()).then(|| format!(" ({})", counts.join(", "))));
+    line.extend(
+        cluster
+            .median()
+            .map(|median| format!(", median {} {}", figure(median), cluster.unit())),
+    );
+    line
+}
+
+pub fn flows<'a>(
+    cluster: &Cluster,
+    flows: impl Iterator<Item = &'a Flow> + Clone,
+    leading: Table,
+) -> Table {
+    let share = |flow: &Flow| {
+        Some(cluster.figure(flow)? / cluster.median()?).filter(|share| share.is_finite())
+    };
+    let heading = if cluster.is_latency() {
+        "p50 µs"
+    } else {
+        "Gb/s"
+    };
+    leading
+        .words(
+            "from",
+            flows.clone().map(|flow| cluster.end_name(flow.link().from)),
+        )
+        .words(
+            "to",
+            flows.clone().map(|flow| cluster.end_name(flow.link().to)),
+        )
+        .numbers(
+            heading,
+            flows.clone().map(|flow| cluster.figure(flow).map(figure)),
+        )
+        .numbers("p99 µs", flows.clone().map(|flow| flow.p99_us.map(figure)))
+        .numbers(
+            "of median",
+            flows
+                .clone()
+                .map(|flow| share(flow).map(|share| format!("{:.0}%", share * 100.0))),
+        )
+        .numbers(
+            "round",
+            flows
+                .clone()
+                .map(|flow| flow.round.map(|round| round.to_string())),
+        )
+        .words(
+            "verdict",
+            flows.map(|flow| {
+                flow.verdict
+                    .map(|verdict| verdict.to_string())
+                    .unwrap_or_default()
+            }),
+        )
+}
+
+pub fn worst(cluster: &Cluster) -> Table {
+    flows(
+        cluster,
+        cluster.summary.iter().flat_map(|summary| &summary.worst),
+        Table::default(),
+    )
+}
+
+pub fn retests(cluster: &Cluster) -> Table {
+    let purposes = cluster
+        .retests
+        .iter()
+        .map(|retest| ["repeat", "cross-check", "control"][retest.purpose as usize]);
+    flows(
+        cluster,
+        cluster.retests.iter().map(|retest| &retest.flow),
+        Table::default().words("run alone as", purposes),
+    )
+}
+
+/// The `most` with the least total, in their own order.
+pub fn rounds(cluster: &Cluster, most: usize) -> Table {
+    let total = |round: &Round| round.total_gbit_per_s.unwrap_or(0.0);
+    let mut rounds: Vec<&Round> = cluster
+        .rounds
+        .iter()
+        .filter(|round| round.total_gbit_per_s.is_some())
+        .collect();
+    rounds.sort_by(|one, other| total(one).total_cmp(&total(other)));
+    rounds.truncate(most);
+    rounds.sort_by_key(|round| round.round);
+    Table::default()
+        .numbers(
+            "round",
+            rounds.iter().map(|round| Some(round.round.to_string())),
+        )
+        .numbers(
+            "flows",
+            rounds.iter().map(|round| Some(round.flows.to_string())),
+        )
+        .numbers(
+            "total Gb/s",
+            rounds
+                .iter()
+                .map(|round| round.total_gbit_per_s.map(figure)),
+        )
+        .numbers(
+            "fairness",
+            rounds
+                .iter()
+                .map(|round| round.fairness.map(|index| format!("{index:.3}"))),
+        )
+        .numbers(
+            "common window s",
+            rounds.iter().map(|round| round.common_seconds.map(figure)),
+        )
+}
+
+pub fn mean(rank: &Rank) -> Option<f64> {
+    rank.mean_gbit_per_s.or(rank.mean_p50_us)
+}
+
+/// Worst first.
+pub fn ranks(cluster: &Cluster, most: usize) -> Table {
+    let speed = |rank: &Rank| {
+        mean(rank)
+            .filter(|_| rank.state == RankState::Present)
+            .map_or(-1.0, |mean| cluster.speed(mean))
+    };
+    let mut ranks: Vec<&Rank> = cluster.ranks.iter().collect();
+    ranks.sort_by(|one, other| speed(one).total_cmp(&speed(other)));
+    ranks.truncate(most);
+    let devices = |rank: &&Rank| {
+        let names: Vec<_> = rank
+            .rails
+            .iter()
+            .flatten()
+            .filter_map(|rail| rail.path.device.as_deref())
+            .collect();
+        names.join(", ")
+    };
+    Table::default()
+        .words("host", ranks.iter().map(|rank| cluster.name(rank.rank)))
+        .words("devices", ranks.iter().map(devices))
+        .numbers(
+            &format!("mean {}", cluster.unit()),
+            ranks.iter().map(|rank| mean(rank).map(figure)),
+        )
+        .numbers(
+            "flows",
+            ranks.iter().map(|rank| Some(rank.flows.to_string())),
+        )
+        .numbers(
+            "bad",
+            ranks.iter().map(|rank| Some(rank.bad_flows.to_string())),
+        )
+        .words(
+            "state",
+            ranks
+                .iter()
+                .map(|rank| ["", "absent", "unfit", "lost"][rank.state as usize]),
+        )
+}
+
+/// A line for each code among the ranks' own findings, with one example, and then the notes.
+pub fn remarks(cluster: &Cluster) -> Vec<String> {
+    let mut by_code = BTreeMap::new();
+    for finding in cluster.ranks.iter().flat_map(|rank| &rank.findings) {
+        by_code.entry(&finding.code).or_insert((finding, 0)).1 += 1;
+    }
+    let seen = by_code.into_iter().map(|(code, (first, count))| {
+        format!(
+            "{code} on {}, such as: {}",
+            counted(count, "rank"),
+            first.message
+        )
+    });
+    seen.chain(cluster.notes.iter().cloned()).collect()
+}

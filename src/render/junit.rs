@@ -1,0 +1,147 @@
+//! JUnit XML: a suite for each run, and a case for each verdict or unjudged result.
+
+use std::time::Duration;
+
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+
+use crate::analysis::failure;
+use crate::model::error::{Result, error};
+use crate::model::report::{Outcome, Report};
+use crate::text::output::printable;
+
+pub fn junit(report: &Report) -> Result<Vec<u8>> {
+    junit_of_many([(test_name(report), report)])
+}
+
+/// Each report comes with the name of its suite.
+pub fn junit_of_many<'a>(
+    reports: impl IntoIterator<Item = (&'a str, &'a Report)>,
+) -> Result<Vec<u8>> {
+    let mut document = quick_junit::Report::new("rdmabench");
+    document.add_test_suites(
+        reports
+            .into_iter()
+            .map(|(name, report)| suite(&printable(name), report)),
+    );
+    let mut bytes = Vec::new();
+    document
+        .serialize(&mut bytes)
+        .map_err(|cause| error!(Other, "cannot encode JUnit XML: {cause}"))?;
+    Ok(bytes)
+}
+
+fn test_name(report: &Report) -> &str {
+    report.body.test.as_deref().unwrap_or("run")
+}
+
+fn suite(name: &str, report: &Report) -> TestSuite {
+    let run = &report.body;
+    let mut suite = TestSuite::new(name);
+    let mut properties = vec![("command".to_owned(), run.command.join(" "))];
+    for (side, end) in [("local", &run.local), ("remote", &run.remote)] {
+        let Some(end) = end else { continue };
+        properties.push((format!("{side}.host"), end.host.clone()));
+        properties.extend(
+            end.path
+                .device
+                .clone()
+                .map(|device| (format!("{side}.device"), device)),
+        );
+    }
+    properties.extend(
+        run.labels
+            .iter()
+            .map(|(key, value)| (format!("label.{key}"), value.clone())),
+    );
+    suite.add_properties(
+        properties
+            .iter()
+            .map(|(key, value)| (printable(key), printable(value))),
+    );
+    if !report.findings.is_empty() {
+        suite.set_system_err(
+            report
+                .findings
+                .iter()
+                .map(|finding| format!("{finding}\n"))
+                .collect::<String>(),
+        );
+    }
+    let seconds = run
+        .results
+        .iter()
+        .map(|outcome| outcome.measurement.seconds)
+        .sum();
+    suite.time = Duration::try_from_secs_f64(seconds).ok();
+
+    for mut case in cases(report) {
+        case.set_classname(format!("rdmabench.{name}"));
+        suite.add_test_case(case);
+    }
+    suite
+}
+
+fn cases(report: &Report) -> Vec<TestCase> {
+    let (run, test) = (&report.body, printable(test_name(report)));
+    let mut cases = Vec::new();
+    for verdict in &run.verdicts {
+        let status = status(
+            (!verdict.passed).then_some(NonSuccessKind::Failure),
+            &verdict.message,
+        );
+        let mut case = TestCase::new(
+            format!(
+                "{test} {} bytes {}",
+                verdict.size_bytes,
+                printable(&verdict.check)
+            ),
+            status,
+        );
+        case.set_system_out(printable(&verdict.message));
+        cases.push(case);
+    }
+    if run.verdicts.is_empty() {
+        for outcome in &run.results {
+            let status = status(
+                outcome.partial.then_some(NonSuccessKind::Error),
+                "the measurement was cut short",
+            );
+            let mut case = TestCase::new(format!("{test} {} bytes", outcome.size_bytes), status);
+            case.time = Duration::try_from_secs_f64(outcome.measurement.seconds).ok();
+            case.set_system_out(figures(outcome));
+            cases.push(case);
+        }
+    }
+    // A suite without cases would show as green.
+    if let Some(cause) = failure(report).or(cases.is_empty().then_some("the run has no result")) {
+        cases.push(TestCase::new(
+            format!("{test} completes"),
+            status(Some(NonSuccessKind::Error), cause),
+        ));
+    }
+    cases
+}
+
+pub fn status(trouble: Option<NonSuccessKind>, message: &str) -> TestCaseStatus {
+    let Some(kind) = trouble else {
+        return TestCaseStatus::success();
+    };
+    let mut status = TestCaseStatus::non_success(kind);
+    status
+        .set_message(printable(message))
+        .set_description(printable(message));
+    status
+}
+
+fn figures(outcome: &Outcome) -> String {
+    match &outcome.latency_us {
+        Some(latency) if latency.p50 > 0.0 => {
+            format!("p50 {:.3} us, p99 {:.3} us", latency.p50, latency.p99)
+        }
+        Some(latency) => format!("mean {:.3} us", latency.mean),
+        None => format!(
+            "{:.6} Gb/s, {:.6} Mpps",
+            outcome.measurement.gbit_per_s, outcome.measurement.mpps
+        ),
+    }
+}

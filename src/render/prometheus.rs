@@ -1,0 +1,263 @@
+//! The Prometheus text format, for node_exporter's textfile collector: base units, and no sample timestamps.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Write;
+use std::time::UNIX_EPOCH;
+
+use crate::analysis::failure;
+use crate::model::report::{Latency, Outcome, Report, Run};
+use crate::text::output::printable;
+
+pub fn prometheus(report: &Report) -> Vec<u8> {
+    prometheus_of_many([("", report)])
+}
+
+/// Each report comes with a name, which tells its series apart in the label `run`.
+pub fn prometheus_of_many<'a>(reports: impl IntoIterator<Item = (&'a str, &'a Report)>) -> Vec<u8> {
+    let mut metrics = Metrics::default();
+    for (name, report) in reports {
+        metrics.add_report(&run_labels(name, &report.body), report);
+    }
+    metrics.into_bytes()
+}
+
+/// The format wants all samples of one metric together, under one heading.
+#[derive(Default)]
+pub struct Metrics {
+    families: BTreeMap<&'static str, String>,
+}
+
+impl Metrics {
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.families.into_values().collect::<String>().into_bytes()
+    }
+
+    fn family(&mut self, name: &'static str, kind: &str, help: &str) -> &mut String {
+        let heading =
+            || format!("# HELP rdmabench_{name} {help}\n# TYPE rdmabench_{name} {kind}\n");
+        self.families.entry(name).or_insert_with(heading)
+    }
+
+    pub fn gauge(
+        &mut self,
+        name: &'static str,
+        help: &str,
+        labels: &str,
+        value: impl Into<Option<f64>>,
+    ) {
+        if let Some(value) = value.into() {
+            let _ = writeln!(
+                self.family(name, "gauge", help),
+                "rdmabench_{name}{{{labels}}} {value}"
+            );
+        }
+    }
+
+    fn add_report(&mut self, labels: &str, report: &Report) {
+        let run = &report.body;
+        self.gauge(
+            "success",
+            "1 if the run reached its end.",
+            labels,
+            f64::from(failure(report).is_none()),
+        );
+        let started = humantime::parse_rfc3339_weak(&run.started_at).ok();
+        let started = started
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
+            .map(|since| since.as_secs_f64());
+        self.gauge(
+            "start_time_seconds",
+            "When the run started, since the epoch.",
+            labels,
+            started,
+        );
+
+        let mut findings = BTreeMap::new();
+        for finding in &report.findings {
+            *findings.entry(label("code", &finding.code)).or_insert(0.0) += 1.0;
+        }
+        for (code, count) in findings {
+            self.gauge(
+                "findings",
+                "Findings with this code.",
+                &format!("{labels},{code}"),
+                count,
+            );
+        }
+
+        // One repeated series makes the collector drop the whole file, and a list of sizes may repeat one.
+        let mut seen = HashMap::new();
+        let mut distinct = |labels: String| match seen
+            .entry(labels.clone())
+            .and_modify(|n| *n += 1)
+            .or_insert(1)
+        {
+            1 => labels,
+            occurrence => format!("{labels},occurrence=\"{occurrence}\""),
+        };
+        for outcome in &run.results {
+            self.add_outcome(
+                &distinct(format!("{labels},size_bytes=\"{}\"", outcome.size_bytes)),
+                outcome,
+            );
+        }
+        for verdict in &run.verdicts {
+            let check = label("check", &verdict.check);
+            let labels = distinct(format!(
+                "{labels},size_bytes=\"{}\",{check}",
+                verdict.size_bytes
+            ));
+            self.gauge(
+                "check_passed",
+                "1 if the threshold was met.",
+                &labels,
+                f64::from(verdict.passed),
+            );
+        }
+    }
+
+    fn add_outcome(&mut self, labels: &str, outcome: &Outcome) {
+        let measured = &outcome.measurement;
+        self.gauge(
+            "partial",
+            "1 if a fault or signal cut the measurement short.",
+            labels,
+            f64::from(outcome.partial),
+        );
+        if outcome.latency_us.is_none() && (measured.seconds > 0.0 || measured.gbit_per_s > 0.0) {
+            self.gauge(
+                "bandwidth_bytes_per_second",
+                "Payload rate.",
+                labels,
+                measured.gbit_per_s * 1e9 / 8.0,
+            );
+            self.gauge(
+                "messages_per_second",
+                "Message rate.",
+                labels,
+                measured.mpps * 1e6,
+            );
+        }
+        let share = outcome
+            .ceiling
+            .as_ref()
+            .and_then(|ceiling| ceiling.reached_percent)
+            .map(|share| share / 100.0);
+        self.gauge(
+            "line_rate_ratio",
+            "Share of the most payload that the path could carry.",
+            labels,
+            share,
+        );
+        let lost = outcome.lost_messages.map(|lost| lost as f64);
+        self.gauge(
+            "lost_messages",
+            "Messages sent in the window that never arrived.",
+            labels,
+            lost,
+        );
+        let stall = measured.longest_stall_seconds;
+        self.gauge(
+            "longest_stall_seconds",
+            "The longest wait for a completion.",
+            labels,
+            stall,
+        );
+        if let Some(latency) = &outcome.latency_us {
+            self.summary(
+                "latency_seconds",
+                "Latency, as the test defines it.",
+                labels,
+                latency,
+            );
+        }
+        if let Some(latency) = &outcome.loaded_latency_us {
+            self.summary(
+                "loaded_latency_seconds",
+                "Latency beside the stream.",
+                labels,
+                latency,
+            );
+        }
+    }
+
+    fn summary(&mut self, name: &'static str, help: &str, labels: &str, latency: &Latency) {
+        let family = self.family(name, "summary", help);
+        let Latency {
+            min,
+            p50,
+            p99,
+            p99_9,
+            max,
+            mean,
+            samples,
+            ..
+        } = *latency;
+        for (quantile, us) in [
+            (0.0, min),
+            (0.5, p50),
+            (0.99, p99),
+            (0.999, p99_9),
+            (1.0, max),
+        ] {
+            if us > 0.0 {
+                let _ = writeln!(
+                    family,
+                    "rdmabench_{name}{{{labels},quantile=\"{quantile}\"}} {}",
+                    us / 1e6
+                );
+            }
+        }
+        if samples > 0 {
+            let _ = writeln!(
+                family,
+                "rdmabench_{name}_sum{{{labels}}} {}",
+                mean * samples as f64 / 1e6
+            );
+            let _ = writeln!(family, "rdmabench_{name}_count{{{labels}}} {samples}");
+        }
+    }
+}
+
+fn run_labels(name: &str, run: &Run) -> String {
+    let mut labels = BTreeMap::from([("role".to_owned(), run.role.to_string())]);
+    labels.insert("run".into(), name.into());
+    labels.insert("test".into(), run.test.clone().unwrap_or_default());
+    for (side, end) in [("local", &run.local), ("remote", &run.remote)] {
+        let Some(end) = end else { continue };
+        labels.insert(format!("{side}_host"), end.host.clone());
+        labels.insert(
+            format!("{side}_device"),
+            end.path.device.clone().unwrap_or_default(),
+        );
+    }
+    if let Some(plan) = &run.settings {
+        labels.insert("transport".into(), plan.transport.to_string());
+        labels.insert("qps".into(), plan.qps.to_string());
+    }
+    for (key, value) in &run.labels {
+        let mut name = format!(
+            "label_{}",
+            key.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
+        );
+        // `a-b` and `a.b` must not become one name.
+        while labels.contains_key(&name) {
+            name.push('_');
+        }
+        labels.insert(name, value.clone());
+    }
+    labels.retain(|_, value| !value.is_empty());
+    labels
+        .iter()
+        .map(|(name, value)| label(name, value))
+        .collect::<Vec<_>>()
+        .join(",")
+}
+
+pub fn label(name: &str, value: &str) -> String {
+    let lines: Vec<_> = value
+        .split('\n')
+        .map(|line| printable(line).replace('\\', r"\\").replace('"', "\\\""))
+        .collect();
+    format!("{name}=\"{}\"", lines.join(r"\n"))
+}

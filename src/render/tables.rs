@@ -1,0 +1,355 @@
+//! The tables and phrases that the page, Markdown and the terminal share.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
+
+use crate::analysis::stored;
+use crate::analysis::stored::facts::{self, Facts};
+use crate::analysis::stored::{Stored, line_rate_percent, measured, stream_gbit_per_s, typical_us};
+use crate::model::report::{Latency, Outcome};
+use crate::text::number::{counted, figure, size};
+use crate::text::table::Table;
+
+/// Up to this many runs get a column each in the table of differences.
+pub const MAX_SIDE_BY_SIDE: usize = 6;
+
+pub fn title(runs: &[Stored]) -> String {
+    let tests: Vec<_> = runs
+        .iter()
+        .map(Stored::test)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect();
+    match (runs, tests.len()) {
+        ([run], _) => format!("{}: {}", run.name, run.test()),
+        (_, ..=3) => format!("{} of {}", counted(runs.len(), "run"), tests.join(", ")),
+        (_, count) => format!("{} of {count} tests", counted(runs.len(), "run")),
+    }
+}
+
+/// Where and when the figures were measured.
+pub fn provenance(runs: &[Stored]) -> String {
+    let routes: BTreeSet<_> = runs
+        .iter()
+        .map(Stored::route)
+        .filter(|route| !route.is_empty())
+        .collect();
+    let mut parts: Vec<_> = if routes.len() > 2 {
+        vec![counted(routes.len(), "path")]
+    } else {
+        routes.into_iter().collect()
+    };
+    let starts: BTreeSet<_> = runs
+        .iter()
+        .filter_map(|run| humantime::parse_rfc3339_weak(&run.report.body.started_at).ok())
+        .collect();
+    let minute = |start: &SystemTime| {
+        humantime::format_rfc3339_seconds(*start).to_string()[..16].replace('T', " ")
+    };
+    let mut ends: Vec<_> = starts
+        .first()
+        .into_iter()
+        .chain(starts.last())
+        .map(minute)
+        .collect();
+    ends.dedup();
+    if !ends.is_empty() {
+        parts.push(format!("{} UTC", ends.join(" to ")));
+    }
+    parts.join(" · ")
+}
+
+pub fn software_warning(runs: &[Stored]) -> Option<String> {
+    let subject = match runs.iter().filter(|run| run.on_software_device()).count() {
+        0 => return None,
+        count if count == runs.len() => "Measured".into(),
+        count => format!("{count} of {} runs measured", runs.len()),
+    };
+    Some(format!(
+        "{subject} on a software device: the figures are a CPU's, not an adapter's."
+    ))
+}
+
+/// What went wrong in a run: its failure, then each threshold that it missed.
+pub fn problems(run: &Stored) -> Vec<String> {
+    let missed = run
+        .report
+        .body
+        .verdicts
+        .iter()
+        .filter(|verdict| !verdict.passed);
+    run.trouble()
+        .into_iter()
+        .chain(missed.map(|verdict| verdict.message.clone()))
+        .collect()
+}
+
+/// One or two words for how a run ended.
+pub fn standing(run: &Stored) -> &'static str {
+    let verdicts = &run.report.body.verdicts;
+    match run.status() {
+        "ok" if run.trouble().is_some() => "incomplete",
+        "ok" if verdicts.iter().any(|verdict| !verdict.passed) => "check failed",
+        "ok" if !verdicts.is_empty() => "passed",
+        status => status,
+    }
+}
+
+pub fn headline(run: &Stored) -> String {
+    let Some(outcome) = run.headline() else {
+        return String::new();
+    };
+    let value = match &outcome.latency_us {
+        Some(latency) => typical_us(latency).map(|us| format!("{} µs", figure(us))),
+        None => stream_gbit_per_s(outcome).map(|rate| format!("{} Gb/s", figure(rate))),
+    };
+    value
+        .map(|value| format!("{value} at {}", size(outcome.size_bytes)))
+        .unwrap_or_default()
+}
+
+pub fn overview(runs: &[Stored]) -> Table {
+    Table::default()
+        .words("run", runs.iter().map(|run| &run.name))
+        .words("test", runs.iter().map(Stored::test))
+        .words("path", runs.iter().map(Stored::route))
+        .words(
+            "labels",
+            runs.iter()
+                .map(|run| facts::listed(&run.report.body.labels)),
+        )
+        .words("best", runs.iter().map(headline))
+        .words("status", runs.iter().map(standing))
+}
+
+pub fn results(run: &Stored) -> Table {
+    let results = run.results();
+    let figures = |of: fn(&Outcome) -> Option<f64>| {
+        results.iter().map(move |outcome| of(outcome).map(figure))
+    };
+    let counts = |of: fn(&Outcome) -> Option<u64>| {
+        results
+            .iter()
+            .map(move |outcome| of(outcome).map(|count| count.to_string()))
+    };
+    let mut table = Table::default()
+        .numbers("bytes", counts(|outcome| Some(outcome.size_bytes.into())))
+        .numbers(
+            "messages",
+            counts(|outcome| Some(outcome.measurement.messages)),
+        )
+        .numbers("Gb/s", figures(stream_gbit_per_s))
+        .numbers(
+            "Mpps",
+            figures(|outcome| stream_gbit_per_s(outcome).and(stored::mpps(outcome))),
+        )
+        .numbers(
+            "% of line",
+            figures(|outcome| stream_gbit_per_s(outcome).and(line_rate_percent(outcome))),
+        )
+        .numbers(
+            "peak Gb/s",
+            figures(|outcome| stream_gbit_per_s(outcome).and(outcome.measurement.peak_gbit_per_s)),
+        )
+        .numbers(
+            "slowest Gb/s",
+            figures(|outcome| stream_gbit_per_s(outcome).and(outcome.measurement.min_gbit_per_s)),
+        );
+    if results
+        .iter()
+        .any(|outcome| outcome.lost_messages > Some(0))
+    {
+        table = table.numbers("lost", counts(|outcome| outcome.lost_messages));
+    }
+    type Column = (&'static str, fn(&Latency) -> f64);
+    let times: [Column; 6] = [
+        ("min", |latency| latency.min),
+        ("p50", |latency| latency.p50),
+        ("p99", |latency| latency.p99),
+        ("p99.9", |latency| latency.p99_9),
+        ("max", |latency| latency.max),
+        ("mean", |latency| latency.mean),
+    ];
+    for (name, of) in times {
+        let cells = results
+            .iter()
+            .map(|outcome| measured(of(stored::latency(outcome)?)).map(figure));
+        table = table.numbers(&format!("{name} µs"), cells);
+    }
+    table
+        .numbers(
+            "stdev of repeats",
+            results.iter().map(|outcome| {
+                let spread = outcome.spread.as_ref()?;
+                let repeats = spread
+                    .p50_us
+                    .as_ref()
+                    .filter(|_| outcome.latency_us.is_some())
+                    .or(spread.gbit_per_s.as_ref())?;
+                Some(format!(
+                    "{:.1}%",
+                    repeats.stdev / measured(repeats.mean)? * 100.0
+                ))
+            }),
+        )
+        .numbers("verified", counts(|outcome| outcome.verified_messages))
+        .words(
+            "note",
+            results
+                .iter()
+                .map(|outcome| if outcome.partial { "cut short" } else { "" }),
+        )
+}
+
+/// How far each port counter moved, over all sizes and rails.
+pub fn counters(run: &Stored) -> Table {
+    let mut moved: BTreeMap<&str, [Option<u64>; 2]> = BTreeMap::new();
+    for outcome in run.results() {
+        for (side, end) in [&outcome.local, &outcome.remote].into_iter().enumerate() {
+            for (name, change) in end.counters.iter().flat_map(|rail| &rail.changes) {
+                let total = &mut moved.entry(name).or_default()[side];
+                *total = Some(total.unwrap_or(0).saturating_add(*change));
+            }
+        }
+    }
+    let side = |side: usize| {
+        moved
+            .values()
+            .map(move |totals| totals[side].map(|total| total.to_string()))
+    };
+    Table::default()
+        .words("counter", moved.keys().copied())
+        .numbers("local", side(0))
+        .numbers("remote", side(1))
+}
+
+/// The facts that are about the run as a whole.
+pub fn settings(facts: &Facts) -> Table {
+    let rows = || {
+        facts
+            .iter()
+            .filter(|(key, _)| !key.starts_with("local.") && !key.starts_with("remote."))
+    };
+    Table::default()
+        .words(
+            "setting",
+            rows().map(|(key, _)| key.trim_start_matches("settings.")),
+        )
+        .words("value", rows().map(|(_, value)| value))
+}
+
+/// The facts about the two ends, side by side.
+pub fn ends(facts: &Facts) -> Table {
+    let keys: BTreeSet<_> = facts
+        .keys()
+        .filter_map(|key| key.strip_prefix("local.").or(key.strip_prefix("remote.")))
+        .collect();
+    let mut keys: Vec<_> = keys.into_iter().collect();
+    keys.sort_by_key(|key| (*key != "host", key.contains('.')));
+    let side = |side: &'static str| {
+        keys.iter().map(move |key| {
+            facts
+                .get(&format!("{side}.{key}"))
+                .map_or("", String::as_str)
+        })
+    };
+    Table::default()
+        .words("fact", keys.iter().copied())
+        .words("local", side("local"))
+        .words("remote", side("remote"))
+}
+
+pub fn differing(runs: &[Stored]) -> Vec<&str> {
+    facts::differing(&runs.iter().map(|run| &run.facts).collect::<Vec<_>>())
+}
+
+pub fn differences(runs: &[Stored]) -> Table {
+    // A key that only one program records is no difference between the set-ups.
+    let mixed = runs
+        .iter()
+        .any(|run| run.is_perftest() != runs[0].is_perftest());
+    let mut keys = differing(runs);
+    keys.retain(|key| {
+        let values: BTreeSet<_> = runs.iter().filter_map(|run| run.facts.get(*key)).collect();
+        !mixed || values.len() > 1
+    });
+    let table = Table::default().words("fact", keys.iter().copied());
+    runs.iter().fold(table, |table, run| {
+        table.words(&run.name, keys.iter().map(|key| run.fact(key)))
+    })
+}
+
+/// The command as a shell would take it again.
+pub fn command(run: &Stored) -> String {
+    let quoted = |word: &String| {
+        let plain = !word.is_empty()
+            && word
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || "_-./:=,+@%".contains(letter));
+        if plain {
+            word.clone()
+        } else {
+            format!("'{}'", word.replace('\'', r"'\''"))
+        }
+    };
+    run.report
+        .body
+        .command
+        .iter()
+        .map(quoted)
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+/// The run's own notes, after what its other keys add to the table.
+pub fn notes(run: &Stored) -> Vec<String> {
+    let body = &run.report.body;
+    let mut notes = Vec::new();
+    if let Some(latency) = run
+        .results()
+        .iter()
+        .find_map(stored::latency)
+        .filter(|latency| latency.samples > 0)
+    {
+        let loaded = if run
+            .results()
+            .iter()
+            .any(|outcome| outcome.loaded_latency_us.is_some())
+        {
+            " under load"
+        } else {
+            ""
+        };
+        notes.push(format!("Latency{loaded} is the {}.", latency.span));
+    }
+    let ceiling = run
+        .headline()
+        .and_then(|outcome| stream_gbit_per_s(outcome).and(outcome.ceiling.as_ref()));
+    notes.extend(ceiling.map(|ceiling| match ceiling.gbit_per_s {
+        Some(rate) => format!(
+            "Line rate at the best size: {} Gb/s ({}).",
+            figure(rate),
+            ceiling.limit
+        ),
+        None => format!("No line rate: {}.", ceiling.limit.trim_end_matches('.')),
+    }));
+    notes.extend(body.tcp_baseline.iter().map(|tcp| {
+        format!(
+            "TCP between the same addresses: {} Gb/s.",
+            figure(tcp.gbit_per_s)
+        )
+    }));
+    let passed = body
+        .verdicts
+        .iter()
+        .filter(|verdict| verdict.passed)
+        .count();
+    if !body.verdicts.is_empty() {
+        notes.push(format!(
+            "{passed} of {} passed.",
+            counted(body.verdicts.len(), "check")
+        ));
+    }
+    notes.extend(body.notes.iter().cloned());
+    notes
+}

@@ -1,0 +1,459 @@
+//! The traffic of each size, between the barriers and reports that perftest puts around it.
+
+use std::time::Duration;
+
+use super::is_write_latency;
+use super::peer::{Patience, Peer};
+use crate::control::perftest::summary::{self, Summary};
+use crate::control::{Channel, Seen};
+use crate::engine::measure::Recorder;
+use crate::fabric::PathWatch;
+use crate::host::counters::Snapshot;
+use crate::model::error::{Kind, Result, error};
+use crate::model::plan::{Plan, Sizes};
+use crate::model::report::{EndOutcome, Latency, Measurement, Outcome, Span};
+use crate::model::spec::{Direction, Metric, Role, Stop, Verb};
+use crate::session::{Bench, Measured, Schedule, Session, Stage, outcome};
+use crate::sys::usage::CpuTime;
+
+/// A stock latency loop starts, and starts its timer, a quarter of a second late: it first measures its CPU's clock.
+const PEER_START_SECONDS: f64 = 0.5;
+/// Up to this many samples are kept, so that the first can be left out exactly.
+const MAX_RECOUNTED: u64 = 1 << 20;
+/// perftest finds its peak by trying every pair of messages, in runs of up to this many a QP.
+const MAX_WITH_PEAK: u64 = 20_000;
+const SECONDS_PER_PAIR: f64 = 20e-9;
+
+struct Rounds<'a, 'job, 'channel> {
+    session: &'a mut Session<'job>,
+    peer: &'a mut Peer<'channel>,
+    bench: &'a mut Bench,
+    plan: Plan,
+    role: Role,
+    follows_client: bool,
+    /// The sizes that the peer could not time. They fail the run at its end, since a peer left early may hang.
+    untimed_sizes: Vec<u32>,
+}
+
+/// Measures every size, and closes the run.
+pub fn measure(
+    session: &mut Session,
+    peer: &mut Peer,
+    bench: &mut Bench,
+    follows_client: bool,
+) -> Result<()> {
+    let (own, other) = (
+        &bench.endpoint.rails[0].port,
+        &bench.endpoint.peer_rails[0].port,
+    );
+    let start_watch = |adapter: &Option<String>| {
+        PathWatch::start(
+            &own.device,
+            own.number,
+            adapter.as_deref(),
+            own.lid,
+            other.lid,
+        )
+    };
+    let watch = session
+        .job
+        .watch_path
+        .as_ref()
+        .map(start_watch)
+        .transpose()?;
+    let (plan, role) = (bench.endpoint.plan.clone(), session.role);
+    let mut rounds = Rounds {
+        session,
+        peer,
+        bench,
+        plan,
+        role,
+        follows_client,
+        untimed_sizes: Vec::new(),
+    };
+    let ending = if rounds.plan.works(role) {
+        rounds.take_part()
+    } else {
+        rounds.be_target()
+    };
+    let ending = ending.and_then(|()| rounds.require_rates());
+    match watch.map(PathWatch::finish) {
+        Some(Ok(findings)) => session.report.findings.extend(findings),
+        Some(Err(cause)) => session.note(format!(
+            "warning: --watch-path has no second sample: {cause}"
+        )),
+        None => {}
+    }
+    ending
+}
+
+impl Rounds<'_, '_, '_> {
+    /// The target of one-sided requests hears nothing until they are over.
+    fn be_target(&mut self) -> Result<()> {
+        let port = self.bench.endpoint.rails[0].port.clone();
+        let (counters, cpu) = (Snapshot::read(&port), CpuTime::read());
+        self.expect_peer_to_finish();
+        let met = self.peer.meet();
+        met.map_err(
+            |failure| match self.bench.endpoint.event_monitor().0.fault() {
+                Some(fault) if !failure.is_signal() => self.peer.explain(fault),
+                _ => failure,
+            },
+        )?;
+        if self.plan.metric == Metric::Latency {
+            return Ok(());
+        }
+        let own = EndOutcome {
+            counters: vec![Snapshot::read(&port).since(&counters)],
+            cpu_percent: CpuTime::read()
+                .zip(cpu)
+                .and_then(|(after, before)| after.busy_percent_since(before)),
+            ..EndOutcome::default()
+        };
+        let bytes = self.swap_summaries(vec![0; summary::LENGTH])?;
+        // What an endless run reports is not of any window.
+        if self.plan.stop != Stop::Never {
+            let theirs = self.peer.validated(Summary::parse(&bytes))?;
+            let (size, own) = (
+                theirs.size_bytes,
+                Seen {
+                    outcome: own,
+                    ..Seen::default()
+                },
+            );
+            if let sent @ Some(_) = self.timed(theirs) {
+                self.session.record(
+                    outcome(&self.plan, self.role, size, own, as_sent(sent), false),
+                    &[],
+                );
+            }
+        }
+        self.peer.meet()
+    }
+
+    fn take_part(&mut self) -> Result<()> {
+        let plan = self.plan.clone();
+        let sizes = plan
+            .sizes_bytes
+            .iter()
+            .try_for_each(|&size| self.measure_size(size));
+        let reports_at_end = plan.metric == Metric::Bandwidth
+            && !plan.two_sided()
+            && plan.direction != Direction::Both;
+        // Ctrl-C is the proper end of such an endless run, and the target expects its report.
+        self.peer.parting = reports_at_end
+            && plan.stop == Stop::Never
+            && sizes.as_ref().is_err_and(|end| end.is_signal());
+        if sizes.is_err() && !self.peer.parting {
+            return sizes;
+        }
+        let mut close = || {
+            if reports_at_end {
+                let last = self
+                    .session
+                    .report
+                    .body
+                    .results
+                    .last()
+                    .cloned()
+                    .unwrap_or_default();
+                self.peer.meet()?;
+                self.swap_summaries(Summary::encode(
+                    plan.largest_size(),
+                    &last.measurement,
+                    self.peer.unit,
+                ))?;
+            }
+            if is_write_latency(&plan) {
+                Ok(())
+            } else {
+                self.peer.meet()
+            }
+        };
+        let closed = close();
+        sizes.and(closed)
+    }
+
+    fn measure_size(&mut self, size: u32) -> Result<()> {
+        if self.plan.warm_up_messages > 0 {
+            let warm_up = self.run(
+                Stage::new(
+                    size,
+                    Some(self.plan.warm_up_messages),
+                    Schedule::WHOLE,
+                    false,
+                    0,
+                ),
+                false,
+            );
+            warm_up.error.map_or(Ok(()), Err)?;
+        }
+        let both = self.plan.direction == Direction::Both;
+        let meets_first = self.plan.two_sided() || (both && self.plan.stop != Stop::Never);
+        let mut own = self.run(self.stage(size), meets_first);
+        self.leave_out_first_ping(&mut own);
+        let theirs = own
+            .error
+            .take()
+            .map_or(Ok(()), Err)
+            .and_then(|()| self.after_traffic(size, &own.seen.outcome));
+        let sent = theirs.as_ref().ok().cloned().flatten();
+        let partial = theirs.is_err() || self.untimed_sizes.contains(&size);
+        let mut result = outcome(
+            &self.plan,
+            self.role,
+            size,
+            own.seen,
+            as_sent(sent),
+            partial,
+        );
+        if both {
+            // The peer never says what reached it.
+            result = Outcome {
+                delivered_messages: None,
+                lost_messages: None,
+                ..result
+            };
+        }
+        let count = result.measurement.messages;
+        if count > 0 {
+            self.note_shortfall(&result);
+            self.session.record(result, &own.samples_us);
+        } else if theirs.is_ok() {
+            return Err(self.peer.mismatch(
+                Kind::Transfer,
+                "has finished, and none of its messages was measured here",
+            ));
+        }
+        theirs.map(drop)
+    }
+
+    fn stage(&self, size: u32) -> Stage {
+        let (plan, mut keep) = (&self.plan, self.session.job.keep_samples);
+        // A client's next message shows that it has sent all, whatever its -n or -D.
+        let hears_end = self.peer.speaks_first() && plan.two_sided() && !plan.initiates(self.role);
+        let late = if plan.ping_pongs() {
+            PEER_START_SECONDS
+        } else {
+            0.0
+        };
+        let (quota, schedule) = match plan.stop {
+            Stop::Count { messages_per_qp } if !(hears_end && self.follows_client) => {
+                (Some(messages_per_qp), Schedule::WHOLE)
+            }
+            Stop::Count { .. } | Stop::Never => (None, Schedule::WHOLE),
+            Stop::Time {
+                warm_up_seconds,
+                window_seconds,
+                cool_down_seconds,
+            } => {
+                let usual =
+                    Schedule::window(warm_up_seconds, window_seconds, cool_down_seconds + late);
+                (
+                    None,
+                    Schedule {
+                        open: usual.open.max(late),
+                        ..usual
+                    },
+                )
+            }
+        };
+        let recounts = self.recounted_pings();
+        keep = keep.max(recounts.unwrap_or(0) as usize);
+        let mut stage = Stage {
+            ends_when_peer_speaks: hears_end,
+            ..Stage::new(size, quota, schedule, true, keep)
+        };
+        if self.leads() && quota.is_some() && recounts.is_none() {
+            stage.round.recorded.start = late + plan.latency_gap_us as f64 / 1e6;
+        }
+        stage
+    }
+
+    fn leads(&self) -> bool {
+        self.plan.ping_pongs() && self.plan.initiates(self.role)
+    }
+
+    fn recounted_pings(&self) -> Option<u64> {
+        let Stop::Count { messages_per_qp } = self.plan.stop else {
+            return None;
+        };
+        (self.leads() && (2..=MAX_RECOUNTED).contains(&messages_per_qp)).then_some(messages_per_qp)
+    }
+
+    /// The first round trip includes the peer's late start, which is no part of the path.
+    fn leave_out_first_ping(&self, own: &mut Measured) {
+        if self.recounted_pings().is_none() || own.samples_us.is_empty() {
+            return;
+        }
+        own.samples_us.remove(0);
+        const TICK_US: f64 = 1e-4;
+        let mut recorder = Recorder::new(0);
+        own.samples_us
+            .iter()
+            .for_each(|half_us| recorder.record((2.0 * half_us / TICK_US).round() as u64));
+        let clock_cost = own
+            .seen
+            .latency
+            .as_ref()
+            .and_then(|latency| latency.clock_cost);
+        own.seen.latency = recorder
+            .summary(Span::HalfRoundTrip, TICK_US)
+            .map(|latency| Latency {
+                clock_cost,
+                ..latency
+            });
+        own.samples_us.truncate(self.session.job.keep_samples);
+    }
+
+    fn run(&mut self, mut stage: Stage, meets_first: bool) -> Measured {
+        stage.round.cooperative = false;
+        let ((channel, meet), starts_traffic) =
+            (self.peer.lend_channel(), self.plan.initiates(self.role));
+        // A receiver's clock runs before the peer may send. A sender's requests must not delay its own answer.
+        let barrier =
+            |channel: &mut Channel, start: &mut dyn FnMut()| match (meets_first, starts_traffic) {
+                (true, false) => meet(channel, start),
+                _ => meets_first
+                    .then(|| meet(channel, &mut || {}))
+                    .transpose()
+                    .map(|_| start()),
+            };
+        let mut own = self.bench.measure(self.session, channel, &stage, barrier);
+        own.error = own.error.map(|failure| self.peer.explain(failure));
+        own
+    }
+
+    /// The exchanges that follow one size. Returns what the peer sent, where that is part of the result.
+    fn after_traffic(&mut self, size: u32, own: &EndOutcome) -> Result<Option<Measurement>> {
+        let (both, two_sided) = (
+            self.plan.direction == Direction::Both,
+            self.plan.two_sided(),
+        );
+        if self.plan.metric == Metric::Latency {
+            return Ok(None);
+        }
+        let meets = self.session.job.draft.sizes == Sizes::All && (both || two_sided);
+        let meets_last = self.plan.verb == Verb::Send;
+        self.expect_peer_to_finish();
+        if meets && !meets_last {
+            self.peer.meet()?;
+            self.expect_peer_to_finish();
+        }
+        let theirs = match self.plan.stop {
+            _ if !both => None,
+            // Here no reports are swapped, and each end counts what arrived.
+            Stop::Time { .. } if two_sided => own.received.clone(),
+            _ => self.swap_results(size, &own.sent.clone().unwrap_or_default())?,
+        };
+        if meets && meets_last {
+            self.peer.meet()?;
+        }
+        Ok(theirs)
+    }
+
+    fn swap_results(&mut self, size: u32, sent: &Measurement) -> Result<Option<Measurement>> {
+        let bytes = self.swap_summaries(Summary::encode(size, sent, self.peer.unit))?;
+        let theirs = self.peer.validated(Summary::parse(&bytes))?;
+        if theirs.size_bytes != size {
+            let did = format_args!(
+                "sent messages of {} bytes, and this end of {size}",
+                theirs.size_bytes
+            );
+            return Err(self.peer.mismatch(Kind::Protocol, did));
+        }
+        if theirs.unit.is_some_and(|unit| unit != self.peer.unit) {
+            self.session.note(
+                "warning: only one end has --report_gbits, so the sum that the peer shows is wrong"
+                    .into(),
+            );
+        }
+        Ok(self.timed(theirs))
+    }
+
+    fn timed(&mut self, theirs: Summary) -> Option<Measurement> {
+        self.untimed_sizes
+            .extend(theirs.untimed.then_some(theirs.size_bytes));
+        (!theirs.untimed).then_some(theirs.measurement)
+    }
+
+    fn require_rates(&self) -> Result<()> {
+        let Some(size) = self.untimed_sizes.first() else {
+            return Ok(());
+        };
+        Err(error!(
+            Peer,
+            "{} sent a rate of zero for messages of {size} bytes. perftest does that when it fails to measure its \
+             CPU's clock, as on a busy or virtual host. Run the test again, or use rdmabench on that end too",
+            self.peer.name()
+        ))
+    }
+
+    fn swap_summaries(&mut self, own: Vec<u8>) -> Result<Vec<u8>> {
+        let values = own
+            .chunks(summary::VALUE_BYTES)
+            .map(|value| self.peer.swap(value.into()));
+        Ok(values.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// Allows for the peer's one-sided requests, which complete unseen here, and for its arithmetic afterwards.
+    fn expect_peer_to_finish(&mut self) {
+        let plan = &self.plan;
+        if !plan.initiates(self.role.other()) {
+            return;
+        }
+        let (messages, lasts) = match plan.stop {
+            Stop::Count { messages_per_qp }
+                if plan.metric == Metric::Bandwidth && messages_per_qp <= MAX_WITH_PEAK =>
+            {
+                (messages_per_qp as f64 * f64::from(plan.qps), 0.0)
+            }
+            Stop::Count { .. } => (0.0, 0.0),
+            Stop::Time {
+                warm_up_seconds,
+                window_seconds,
+                cool_down_seconds,
+            } => (0.0, warm_up_seconds + window_seconds + cool_down_seconds),
+            Stop::Never => (0.0, f64::INFINITY),
+        };
+        let span = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
+        let pairs = messages * messages / 2.0 / f64::from(plan.cq_moderation);
+        self.peer.patience = Patience {
+            extra: span(pairs * SECONDS_PER_PAIR) + Duration::from_micros(plan.latency_gap_us),
+            traffic: (!plan.two_sided())
+                .then(|| (self.bench.endpoint.rails[0].port.clone(), span(lasts))),
+        };
+    }
+
+    fn note_shortfall(&mut self, result: &Outcome) {
+        let (Stop::Count { messages_per_qp }, Some(arrived)) =
+            (self.plan.stop, &result.local.received)
+        else {
+            return;
+        };
+        let (arrived, expected) = (arrived.messages, messages_per_qp * u64::from(self.plan.qps));
+        if arrived < expected && !self.follows_client && !result.partial {
+            let or_lost = if self.plan.is_reliable() {
+                ""
+            } else {
+                ", or the rest were lost"
+            };
+            self.session.note(format!(
+                "warning: {arrived} of {expected} messages arrived; the peer sent fewer{or_lost}"
+            ));
+        }
+    }
+}
+
+/// All that a stock peer ever tells of its own side.
+fn as_sent(sent: Option<Measurement>) -> Seen {
+    let total_sent_messages = sent.as_ref().map_or(0, |sent| sent.messages);
+    Seen {
+        outcome: EndOutcome {
+            sent,
+            total_sent_messages,
+            ..EndOutcome::default()
+        },
+        ..Seen::default()
+    }
+}

@@ -1,0 +1,6 @@
+//! Text and files in general: numbers, tables, and reading and writing within limits.
+
+pub mod input;
+pub mod number;
+pub mod output;
+pub mod table;
