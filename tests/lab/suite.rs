@@ -287,3 +287,31 @@ fn what_the_device_cannot_do_is_refused_before_connecting() {
             .says(limit);
     }
 }
+
+#[test]
+fn both_provider_methods_deliver_every_byte_and_the_direct_path_is_refused() {
+    let lab = Lab::take();
+    for method in ["send", "wr"] {
+        for verb in ["send", "write", "read"] {
+            // Sends and writes of 64 bytes go inline, and those of 5000 do not. A read never does.
+            let run = lab
+                .pair(
+                    &format!("send-bw --posting {method}"),
+                    &format!("{verb}-bw -s 64,5000 -n 100 -t 16 --verify --posting {method} {B0}"),
+                )
+                .ok();
+            for end in [&run.client, &run.server] {
+                let posting = &end.report["local"]["features"]["posting"];
+                assert_eq!(posting, method, "{end:?}");
+            }
+            let results = run.client.report["results"].as_array().unwrap();
+            assert_eq!(results.len(), 2, "{run:?}");
+            for result in results {
+                assert_eq!(result["verified_messages"], 100, "{run:?}");
+            }
+        }
+    }
+    lab.run("a", "rdmabench write-bw --posting direct --loopback")
+        .exits(2)
+        .says("mlx5");
+}

@@ -1,0 +1,159 @@
+//! The two versions talk to each other, with either one as the server.
+
+use crate::common::job::{Finished, Pair, poll};
+use crate::common::null::Null;
+use crate::{TIMEOUT, Version, Versions, results, run_on_model, run_on_null, start_null_client};
+
+const RELEASED_SERVES: Versions = Versions {
+    server: Version::Released,
+    client: Version::Today,
+};
+
+const TODAY_SERVES: Versions = Versions {
+    server: Version::Today,
+    client: Version::Released,
+};
+
+const BOTH_WAYS: [Versions; 2] = [RELEASED_SERVES, TODAY_SERVES];
+
+/// Each test, and the messages that it measures at each size. Data moves on the mlx5 model, so
+/// `--verify` shows that both versions agree on the layout of the buffers and on the patterns.
+const ON_THE_MODEL: [(&str, u64); 17] = [
+    ("send-bw -s 24,5000 -n 200 --verify", 200),
+    ("write-bw -s 24,5000 -n 200 --verify", 200),
+    ("read-bw -s 24,5000 -n 200 --verify", 200),
+    ("atomic-bw -n 200 --verify", 200),
+    ("send-lat -s 64 -n 20 --verify", 20),
+    ("write-lat -s 64 -n 20 --verify", 20),
+    ("read-lat -s 64 -n 20 --verify", 20),
+    ("atomic-lat -n 20 -A CMP_AND_SWAP --verify", 20),
+    ("send-bw -s 500 -n 200 -c UD --verify", 200),
+    ("send-bw -s 500 -n 200 -c UC --flow-control", 200),
+    ("send-bw -s 500 -n 100 -q 3 --use-srq", 300),
+    ("send-bw -s 500 -n 200 --reversed --send_with_imm", 200),
+    ("write-bw -s 8 -n 200 -l 4 -Q 8 --perform_warm_up", 200),
+    ("write-bw -s 500 -n 100 -q 2 --mr_per_qp --verify", 200),
+    ("write-bw -s 500 -n 200 -b --verify", 400),
+    ("write-lat -n 20", 20),
+    ("send-lat -n 20 -c UD", 20),
+];
+
+/// These tests exercise the control protocol's rounds: sweeps, repeats, timed windows and workers.
+const ON_THE_NULL_DEVICE: [&str; 8] = [
+    "write-bw -a -n 100",
+    "send-bw -s 64 -n 1000 --repeat 3",
+    "read-bw -s 4k -D 0.3 --interval 0.1",
+    "write-bw -s 4k -D 0.3 -b",
+    "atomic-bw -n 1000 --threads 2 -q 4",
+    "write-bw -s 64 -n 1000 --rate_limit 100000 --rate_units p",
+    "write-bw -s 64 -n 1000 --tcp-baseline",
+    "read-lat -n 200 --use_old_post_send",
+];
+
+/// Expects that both ends ran `test` to its end, at the same sizes.
+#[track_caller]
+fn assert_both_ran(run: &Pair, test: &str) {
+    let name = test.split(' ').next().unwrap();
+    for end in [&run.server, &run.client] {
+        assert_eq!(end.report["status"], "ok", "{run:?}");
+        assert_eq!(end.report["test"], name, "{run:?}");
+    }
+    assert_eq!(sizes(&run.server), sizes(&run.client), "{run:?}");
+}
+
+#[track_caller]
+fn sizes(end: &Finished) -> Vec<u64> {
+    let mut sizes = Vec::new();
+    for result in results(end) {
+        assert!(result["messages"].as_u64() > Some(0), "{end:?}");
+        sizes.push(result["size_bytes"].as_u64().unwrap());
+    }
+    sizes
+}
+
+fn move_data(versions: Versions) {
+    for (test, messages) in ON_THE_MODEL {
+        let run = run_on_model(versions, test).ok();
+        assert_both_ran(&run, test);
+        for result in results(&run.server).iter().chain(results(&run.client)) {
+            assert_eq!(result["messages"], messages, "{run:?}");
+            assert_eq!(result["lost_messages"].as_u64().unwrap_or(0), 0, "{run:?}");
+            if test.contains("--verify") {
+                let verified = result["verified_messages"].as_u64();
+                assert!(verified >= Some(messages), "{result:#}: {run:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn data_moves_between_a_released_server_and_todays_client() {
+    move_data(RELEASED_SERVES);
+}
+
+#[test]
+fn data_moves_between_todays_server_and_a_released_client() {
+    move_data(TODAY_SERVES);
+}
+
+#[test]
+fn both_versions_work_out_the_same_rounds() {
+    for versions in BOTH_WAYS {
+        for test in ON_THE_NULL_DEVICE {
+            let run = run_on_null(versions, test).ok();
+            assert_both_ran(&run, test);
+        }
+    }
+}
+
+#[test]
+fn a_one_run_server_is_tuned_by_the_other_version() {
+    for versions in BOTH_WAYS {
+        let run = run_on_null(versions, "tune write-bw -s 8 --budget 2").ok();
+        assert_both_ran(&run, "write-bw");
+        assert_tuned(&run.client);
+    }
+}
+
+#[track_caller]
+fn assert_tuned(client: &Finished) {
+    let tuning = &client.report["tuning"];
+    assert!(tuning["winner"].is_object(), "{client:?}");
+    assert!(tuning["candidates"][1].is_object(), "{client:?}");
+}
+
+#[test]
+fn serve_admits_runs_and_refuses_the_other_versions_clients() {
+    for versions in BOTH_WAYS {
+        let null = Null::new();
+        std::fs::write(null.file("secret"), "a secret of this test\n").unwrap();
+        std::fs::write(null.file("wrong"), "another secret altogether\n").unwrap();
+        let server = null.spawn(&format!(
+            "NULL_VERBS_LID=2 exec {} serve --bind 127.0.0.1 -p {} --secret-file secret \
+             --max-qps 64 {TIMEOUT}",
+            versions.server.program(),
+            null.port
+        ));
+        let visit = |test: &str| start_null_client(&null, versions.client, test).wait();
+
+        let stranger = visit("write-bw --secret-file wrong");
+        assert_eq!(stranger.report["status"], "failed", "{stranger:?}");
+        stranger.says("secret");
+
+        let greedy = visit("write-bw -q 65 --secret-file secret");
+        assert_eq!(greedy.report["status"], "failed", "{greedy:?}");
+        greedy.says("--max-qps");
+
+        for test in ["send-bw", "write-bw", "read-lat"] {
+            let client = visit(&format!("{test} -n 100 --secret-file secret")).ok();
+            assert_eq!(results(&client)[0]["messages"], 100, "{client:?}");
+        }
+        assert_tuned(&visit("tune read-bw -s 8 --budget 2 --secret-file secret").ok());
+
+        // The server logs a visit when it ends, which may be after the client has exited.
+        let logged = poll(60, || server.stdout().find(" read-bw ok "));
+        assert!(logged.is_some(), "{server:?}");
+        server.signal("TERM");
+        server.wait().exits(143);
+    }
+}
