@@ -17,7 +17,7 @@ use crate::sys::wait;
 use crate::verbs::cm::Binding;
 
 /// How long a last message may take to leave, and the peer to hang up.
-const PARTING: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Reading far ahead would make each small frame move all that lies behind it.
 const READ_AHEAD_BYTES: usize = 64 << 10;
 /// Ends take turns, so only a peer that does not read lets this many writes pile up.
@@ -25,13 +25,14 @@ const MAX_UNSENT: usize = 256;
 pub(super) const CLOSED: &str =
     "closed the connection without a word: its process was killed or has crashed. See its output";
 
-pub(super) enum Link {
+/// What carries the bytes: a socket, or a QP that rdma_cm connected.
+enum Carrier {
     Stream(Socket),
     Cm(Box<CmLink>),
 }
 
 pub struct Channel {
-    link: Link,
+    carrier: Carrier,
     pub(super) inbox: Vec<u8>,
     outbox: VecDeque<Vec<u8>>,
     /// Why nothing more will arrive. It is reported once the inbox is used up.
@@ -51,18 +52,18 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub(super) fn new(
-        link: Link,
+    fn new(
+        carrier: Carrier,
         peer: Role,
-        addresses: [SocketAddr; 2],
+        mut local_address: SocketAddr,
+        mut peer_address: SocketAddr,
         timeout: Duration,
     ) -> Self {
-        let [local_address, peer_address] = addresses.map(|mut address| {
-            address.set_ip(address.ip().to_canonical());
-            address
-        });
+        // A dual-stack listener shows an IPv4 peer as an IPv4-mapped IPv6 address.
+        local_address.set_ip(local_address.ip().to_canonical());
+        peer_address.set_ip(peer_address.ip().to_canonical());
         Self {
-            link,
+            carrier,
             inbox: Vec::new(),
             outbox: VecDeque::new(),
             ended: None,
@@ -81,13 +82,33 @@ impl Channel {
     pub(super) fn over_tcp(socket: Socket, peer: Role, timeout: Duration) -> std::io::Result<Self> {
         socket.set_nonblocking(true)?;
         socket.set_tcp_nodelay(true)?;
-        let address =
-            |address: socket2::SockAddr| address.as_socket().ok_or(ErrorKind::InvalidInput);
-        let addresses = [
-            address(socket.local_addr()?)?,
-            address(socket.peer_addr()?)?,
-        ];
-        Ok(Self::new(Link::Stream(socket), peer, addresses, timeout))
+        let local_address = socket
+            .local_addr()?
+            .as_socket()
+            .ok_or(ErrorKind::InvalidInput)?;
+        let peer_address = socket
+            .peer_addr()?
+            .as_socket()
+            .ok_or(ErrorKind::InvalidInput)?;
+        Ok(Self::new(
+            Carrier::Stream(socket),
+            peer,
+            local_address,
+            peer_address,
+            timeout,
+        ))
+    }
+
+    pub(super) fn over_cm(link: CmLink, peer: Role, timeout: Duration) -> Self {
+        let local_address = link.id.local_address();
+        let peer_address = link.id.peer_address();
+        Self::new(
+            Carrier::Cm(Box::new(link)),
+            peer,
+            local_address,
+            peer_address,
+            timeout,
+        )
     }
 
     /// A client's and a server's channel, joined inside this process.
@@ -95,16 +116,16 @@ impl Channel {
         let kind = socket2::Type::STREAM.nonblocking();
         let (client, server) = Socket::pair(socket2::Domain::UNIX, kind, None)
             .map_err(|cause| error!(Resource, "cannot make a socket pair: {cause}"))?;
-        let here = [SocketAddr::from(([127, 0, 0, 1], 0)); 2];
-        let end = |socket, peer| Self::new(Link::Stream(socket), peer, here, timeout);
+        let here = SocketAddr::from(([127, 0, 0, 1], 0));
+        let end = |socket, peer| Self::new(Carrier::Stream(socket), peer, here, here, timeout);
         Ok((end(client, Role::Server), end(server, Role::Client)))
     }
 
     /// The device that carries the channel, if rdma_cm does.
     pub fn binding(&self) -> Option<Binding> {
-        match &self.link {
-            Link::Cm(link) => link.id.binding(),
-            Link::Stream(_) => None,
+        match &self.carrier {
+            Carrier::Cm(link) => link.id.binding(),
+            Carrier::Stream(_) => None,
         }
     }
 
@@ -113,7 +134,7 @@ impl Channel {
         let timeout = self
             .timeout
             .clamp(Duration::from_secs(4), Duration::from_secs(3600));
-        if let Link::Stream(socket) = &self.link {
+        if let Carrier::Stream(socket) = &self.carrier {
             let probes = socket2::TcpKeepalive::new()
                 .with_time(timeout)
                 .with_interval(timeout / 4)
@@ -124,9 +145,9 @@ impl Channel {
 
     /// Packets that the channel itself has brought to an RDMA port.
     pub fn rdma_packets(&self) -> u64 {
-        match &self.link {
-            Link::Cm(link) => link.completions,
-            Link::Stream(_) => 0,
+        match &self.carrier {
+            Carrier::Cm(link) => link.completions,
+            Carrier::Stream(_) => 0,
         }
     }
 
@@ -142,7 +163,11 @@ impl Channel {
     }
 
     pub fn is_flushed(&self) -> bool {
-        self.outbox.is_empty() && !matches!(&self.link, Link::Cm(link) if link.is_sending())
+        let is_sending = match &self.carrier {
+            Carrier::Cm(link) => link.is_sending(),
+            Carrier::Stream(_) => false,
+        };
+        self.outbox.is_empty() && !is_sending
     }
 
     pub fn has_unread(&self) -> bool {
@@ -150,11 +175,8 @@ impl Channel {
     }
 
     /// How much the inbox may hold: the frame at its head, if that is within the cap.
-    fn room(&self) -> usize {
-        let announced = self
-            .inbox
-            .first_chunk()
-            .map_or(0, |header| u32::from_be_bytes(*header) as usize);
+    fn inbox_limit(&self) -> usize {
+        let announced = frame::announced_length(&self.inbox).unwrap_or(0);
         announced.max(READ_AHEAD_BYTES).min(self.frame_cap) + frame::HEADER_BYTES
     }
 
@@ -163,10 +185,13 @@ impl Channel {
         if self.ended.is_some() {
             return;
         }
-        let (before, room) = (self.inbox.len(), self.room());
-        let outcome = match &mut self.link {
-            Link::Stream(socket) => pump_stream(socket, &mut self.outbox, &mut self.inbox, room),
-            Link::Cm(link) => link.pump(&mut self.outbox, &mut self.inbox, room),
+        let before = self.inbox.len();
+        let inbox_limit = self.inbox_limit();
+        let outcome = match &mut self.carrier {
+            Carrier::Stream(socket) => {
+                pump_stream(socket, &mut self.outbox, &mut self.inbox, inbox_limit)
+            }
+            Carrier::Cm(link) => link.pump(&mut self.outbox, &mut self.inbox, inbox_limit),
         };
         self.ended = outcome.err();
         if self.inbox.len() > before {
@@ -176,12 +201,12 @@ impl Channel {
 
     /// What to sleep on until [`Self::pump`] has work.
     pub fn poll_fds(&self) -> Vec<PollFd<'_>> {
-        match &self.link {
+        match &self.carrier {
             _ if self.ended.is_some() => Vec::new(),
-            Link::Cm(link) => link.fds().map(wait::for_reading).into(),
-            Link::Stream(socket) => {
+            Carrier::Cm(link) => link.fds().map(wait::for_reading).into(),
+            Carrier::Stream(socket) => {
                 let mut wanted = PollFlags::empty();
-                wanted.set(PollFlags::IN, self.inbox.len() < self.room());
+                wanted.set(PollFlags::IN, self.inbox.len() < self.inbox_limit());
                 wanted.set(PollFlags::OUT, !self.outbox.is_empty());
                 vec![PollFd::from_borrowed_fd(socket.as_fd(), wanted)]
             }
@@ -196,16 +221,19 @@ impl Channel {
     /// Fails if the peer has hung up, or this end has had a signal or run out its time.
     pub fn check(&self) -> Result<()> {
         wait::check_signals()?;
-        if let Some((_, cap)) = self.expiry.filter(|(at, _)| *at < Instant::now()) {
+        if let Some((expires_at, cap)) = self.expiry
+            && expires_at < Instant::now()
+        {
             bail!(
                 Refused,
                 "the run has lasted the {} s that this server allows (--max-duration)",
                 cap.as_secs()
             );
         }
-        self.ended.as_ref().map_or(Ok(()), |how| {
-            Err(error!(Peer, "{} {how}", self.peer_name()))
-        })
+        match &self.ended {
+            Some(reason) => Err(error!(Peer, "{} {reason}", self.peer_name())),
+            None => Ok(()),
+        }
     }
 
     pub fn peer_name(&self) -> String {
@@ -227,7 +255,10 @@ impl Channel {
         let deadline = Instant::now() + self.timeout;
         while self.inbox.len() < least {
             self.check()?;
-            self.sleep(wait::until(deadline).ok_or_else(|| self.silence())?);
+            let Some(left) = wait::until(deadline) else {
+                return Err(self.silence());
+            };
+            self.sleep(left);
         }
         Ok(self.inbox.drain(..most.min(self.inbox.len())).collect())
     }
@@ -238,8 +269,10 @@ impl Channel {
     }
 
     fn linger(&mut self, done: impl Fn(&Self) -> bool) {
-        let deadline = Instant::now() + PARTING;
-        while let Some(left) = wait::until(deadline).filter(|_| self.ended.is_none() && !done(self))
+        let deadline = Instant::now() + CLOSE_TIMEOUT;
+        while let Some(left) = wait::until(deadline)
+            && self.ended.is_none()
+            && !done(self)
         {
             // A peer that has long been silent will not answer now.
             if self.heard_at.elapsed() > self.timeout && self.peer_failed {
@@ -249,11 +282,14 @@ impl Channel {
         }
     }
 
-    /// Sees the last bytes off, and lets the peer hang up too, so that no reset overtakes them.
+    /// Flushes, then waits briefly for the peer to hang up too. Closing a socket that has unread
+    /// bytes sends a reset, which could overtake the last message.
     pub fn close(mut self) {
         self.flush();
-        if matches!(&self.link, Link::Stream(socket) if socket.shutdown(Shutdown::Write).is_ok()) {
-            self.linger(|channel| channel.inbox.len() >= channel.room());
+        if let Carrier::Stream(socket) = &self.carrier
+            && socket.shutdown(Shutdown::Write).is_ok()
+        {
+            self.linger(|channel| channel.inbox.len() >= channel.inbox_limit());
         }
     }
 }
@@ -262,23 +298,29 @@ fn pump_stream(
     socket: &mut Socket,
     outbox: &mut VecDeque<Vec<u8>>,
     inbox: &mut Vec<u8>,
-    room: usize,
+    inbox_limit: usize,
 ) -> Result<(), String> {
     while let Some(bytes) = outbox.front_mut() {
         match socket.send_with_flags(bytes, libc::MSG_NOSIGNAL) {
-            Ok(sent) if sent < bytes.len() => drop(bytes.drain(..sent)),
+            Ok(sent) if sent < bytes.len() => {
+                bytes.drain(..sent);
+            }
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => break,
-            // The peer's last words may still be unread, so the read below reports a failure.
-            _ => drop(outbox.pop_front()),
+            // All was sent, or the write failed. A failure is left for the read below to report,
+            // since the peer's last message may still be unread.
+            _ => {
+                outbox.pop_front();
+            }
         }
     }
-    let wanted = room.saturating_sub(inbox.len());
+    let wanted = inbox_limit.saturating_sub(inbox.len());
     match socket.take(wanted as u64).read_to_end(inbox) {
         Ok(read) if read == wanted => Ok(()),
         Err(cause) if cause.kind() == ErrorKind::WouldBlock => Ok(()),
         Err(cause) if cause.kind() != ErrorKind::ConnectionReset => {
             Err(format!("can no longer be reached: {cause}"))
         }
+        // The stream has ended or was reset.
         _ => Err(CLOSED.into()),
     }
 }
@@ -289,8 +331,10 @@ mod tests {
 
     #[test]
     fn writes_to_a_peer_that_never_reads_do_not_pile_up() {
-        let (mut channel, _deaf) = Channel::pair(Duration::from_secs(60)).unwrap();
-        (0..1000).for_each(|_| channel.write(vec![0; 64 << 10]));
+        let (mut channel, _never_read) = Channel::pair(Duration::from_secs(60)).unwrap();
+        for _ in 0..1000 {
+            channel.write(vec![0; 64 << 10]);
+        }
         assert_eq!(channel.outbox.len(), MAX_UNSENT);
         assert!(
             channel

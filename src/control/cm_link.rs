@@ -35,6 +35,7 @@ pub struct CmLink {
     control: ControlQp,
     polled: WcArray,
     received: u64,
+    /// There is one send buffer, so one SEND at a time is in flight.
     sending: bool,
     /// One for each message or acknowledgement that arrived.
     pub completions: u64,
@@ -69,7 +70,10 @@ impl ControlQp {
 
     /// Once the QP is initialised, and before it is connected.
     pub fn post_first_receives(&self) -> io::Result<()> {
-        (0..SLOTS.count.into()).try_for_each(|sequence| self.post_receive(sequence))
+        for sequence in 0..SLOTS.count.into() {
+            self.post_receive(sequence)?;
+        }
+        Ok(())
     }
 
     fn post_receive(&self, sequence: u64) -> io::Result<()> {
@@ -81,16 +85,15 @@ impl ControlQp {
             depth: 1,
             poll_batch: 1,
         };
-        Ok(VerbsReceiver::new(template, &[&self.qp]).post(0, Batch::single(sequence))?)
+        let mut receiver = VerbsReceiver::new(template, &[&self.qp]);
+        Ok(receiver.post(0, Batch::single(sequence))?)
     }
 
     fn post_send(&self, bytes: &[u8]) -> io::Result<()> {
         self.buffer.write(INCOMING_BYTES, bytes);
         let template = SendTemplate::single(Opcode::Send, bytes.len() as u32);
-        Ok(
-            PostSender::new(template, &[(&self.qp, Destination::default())])
-                .post(0, Batch::single(0))?,
-        )
+        let mut sender = PostSender::new(template, &[(&self.qp, Destination::default())]);
+        Ok(sender.post(0, Batch::single(0))?)
     }
 }
 
@@ -120,45 +123,53 @@ impl CmLink {
         &mut self,
         outbox: &mut VecDeque<Vec<u8>>,
         inbox: &mut Vec<u8>,
-        room: usize,
+        inbox_limit: usize,
     ) -> Result<(), String> {
-        // Events are read first and acted on last, since the peer's last message comes before its goodbye.
-        let ended =
-            std::iter::from_fn(|| self.id.events.next()).find_map(|event| match event.kind {
-                EventKind::Disconnected | EventKind::Rejected => Some(CLOSED.to_string()),
-                EventKind::Failed(what, cause) => {
-                    Some(format!("is lost to rdma_cm: {what} ({cause})"))
-                }
-                _ => None,
-            });
+        // Events are read first and acted on last, so that a message that the peer sent before
+        // it disconnected still reaches the inbox.
+        let ended = self.why_ended();
         let moved = self
-            .exchange(outbox, inbox, room)
-            .map_err(|cause| format!("is lost: the control QP failed: {cause}"));
-        ended.map_or(moved, Err)
+            .receive(inbox, inbox_limit)
+            .and_then(|()| self.send(outbox));
+        if let Some(reason) = ended {
+            return Err(reason);
+        }
+        moved.map_err(|cause| format!("is lost: the control QP failed: {cause}"))
     }
 
-    fn exchange(
-        &mut self,
-        outbox: &mut VecDeque<Vec<u8>>,
-        inbox: &mut Vec<u8>,
-        room: usize,
-    ) -> io::Result<()> {
+    fn why_ended(&self) -> Option<String> {
+        while let Some(event) = self.id.events.next() {
+            match event.kind {
+                EventKind::Disconnected | EventKind::Rejected => return Some(CLOSED.into()),
+                EventKind::Failed(what, cause) => {
+                    return Some(format!("is lost to rdma_cm: {what} ({cause})"));
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// Handles the waiting completions, unless the inbox is full.
+    fn receive(&mut self, inbox: &mut Vec<u8>, inbox_limit: usize) -> io::Result<()> {
+        // The CQ is armed before it is polled, so that no completion can arrive unannounced.
         let cq = &self.control.qp.spec().send_cq;
         while self.control.events.take_event() {}
         cq.arm()?;
-        let completions = if inbox.len() < room {
-            cq.poll(&mut self.polled)
-        } else {
-            Some(&[][..])
+        if inbox.len() >= inbox_limit {
+            return Ok(());
+        }
+        let Some(completions) = cq.poll(&mut self.polled) else {
+            return Err(io::Error::other("its CQ cannot be polled"));
         };
-        for completion in completions.ok_or_else(|| io::Error::other("its CQ cannot be polled"))? {
+        for completion in completions {
             self.completions += 1;
-            if words::is_unanswered(completion.status) {
+            if diagnosis::is_unanswered(completion.status) {
                 return Err(io::Error::other(
                     "RDMA packets are not arriving; check the link, and that UDP port 4791 is open",
                 ));
             } else if completion.status != 0 {
-                return Err(io::Error::other(words::completion(completion.status)));
+                return Err(io::Error::other(diagnosis::completion(completion.status)));
             } else if completion.opcode == crate::sys::ibv_wc_opcode::IBV_WC_SEND {
                 self.sending = false;
             } else {
@@ -171,7 +182,13 @@ impl CmLink {
                 self.received += 1;
             }
         }
-        if let Some(bytes) = outbox.front_mut().filter(|_| !self.sending) {
+        Ok(())
+    }
+
+    fn send(&mut self, outbox: &mut VecDeque<Vec<u8>>) -> io::Result<()> {
+        if !self.sending
+            && let Some(bytes) = outbox.front_mut()
+        {
             let length = bytes.len().min(SLOTS.step as usize);
             self.control.post_send(bytes.drain(..length).as_slice())?;
             self.sending = true;

@@ -1,15 +1,15 @@
-//! The client's way to a server: it keeps trying until the time-out, so scripts need no sleep.
+//! Connecting to a server. The client keeps trying until the time-out, so scripts need no sleep.
 
+use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 
-use super::channel::Link;
 use super::cm_link::{CmLink, ControlQp};
 use super::greeting::GREETING_BYTES;
 use super::{Channel, Greeting};
-use crate::endpoint::cm::{self, Call, QpAttrs};
+use crate::endpoint::cm::{self, ConnectRequest, QpAttrs};
 use crate::host::route;
 use crate::model::error::{Result, bail, error};
 use crate::model::rail::Rail;
@@ -20,18 +20,14 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 /// The host's addresses, the preferred IP version first.
 pub fn resolve(host: &str, local: &LocalOptions) -> Result<Vec<SocketAddr>> {
-    let name = (
-        host.trim_start_matches('[')
-            .trim_end_matches(']')
-            .to_string(),
-        local.control_port,
-    );
+    let bare_host = host.trim_start_matches('[').trim_end_matches(']');
+    let name = (bare_host.to_string(), local.control_port);
     // The resolver has no deadline of its own.
     let (sender, receiver) = crossbeam::channel::bounded(1);
     std::thread::spawn(move || sender.send(name.to_socket_addrs()));
     let found = receiver
         .recv_timeout(local.timeout)
-        .unwrap_or(Err(std::io::ErrorKind::TimedOut.into()));
+        .unwrap_or(Err(ErrorKind::TimedOut.into()));
     let found = found.map_err(|cause| {
         error!(
             Path,
@@ -75,34 +71,21 @@ pub fn dial(
 
 fn over_tcp(addresses: &[SocketAddr], local: &LocalOptions) -> Result<Channel> {
     let deadline = Instant::now() + local.timeout;
-    let mut cause = std::io::ErrorKind::TimedOut.into();
+    let mut cause = io::Error::from(ErrorKind::TimedOut);
     for (&address, attempt) in addresses.iter().cycle().zip(0..) {
         let Some(left) = wait::until(deadline) else {
             break;
         };
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None);
-        let socket =
-            socket.map_err(|cause| error!(Path, "cannot open a socket for {address}: {cause}"))?;
-        if let Some(source) = local.bind_address {
-            let bound = socket.bind(&route::scoped(source, 0, source).into());
-            bound.map_err(|cause| {
-                error!(
-                    Path,
-                    "cannot bind --bind_source_ip {source}: {cause}; see `ip address`"
-                )
-            })?;
-        }
-        let patience = left.min(Duration::from_secs(1 + attempt)).max(RETRY_PAUSE);
-        match socket
-            .connect_timeout(&address.into(), patience)
-            .and_then(|()| Channel::over_tcp(socket, Role::Server, local.timeout))
-        {
+        let socket = open_socket(address, local)?;
+        // Early attempts are short, so that one dead address does not use up the time of the others.
+        let timeout = left.min(Duration::from_secs(1 + attempt)).max(RETRY_PAUSE);
+        let connected = socket.connect_timeout(&address.into(), timeout);
+        match connected.and_then(|()| Channel::over_tcp(socket, Role::Server, local.timeout)) {
             // Retrying a local port that nobody holds can connect a socket to itself.
             Ok(channel) if channel.local_address == channel.peer_address => {}
             Ok(channel) => return Ok(channel),
             Err(failure)
-                if failure.kind() == std::io::ErrorKind::NetworkUnreachable
-                    && addresses.len() == 1 =>
+                if failure.kind() == ErrorKind::NetworkUnreachable && addresses.len() == 1 =>
             {
                 bail!(
                     Path,
@@ -110,13 +93,14 @@ fn over_tcp(addresses: &[SocketAddr], local: &LocalOptions) -> Result<Channel> {
                     address.ip()
                 )
             }
-            Err(failure) if failure.kind() == std::io::ErrorKind::TimedOut && attempt > 0 => {}
+            // An earlier cause says more than a time-out does.
+            Err(failure) if failure.kind() == ErrorKind::TimedOut && attempt > 0 => {}
             Err(failure) => cause = failure,
         }
         wait::sleep(RETRY_PAUSE)?;
     }
     let fix = match cause.kind() {
-        std::io::ErrorKind::ConnectionRefused => {
+        ErrorKind::ConnectionRefused => {
             "Start it with the same -p. If it was started with -R or -z, add that here too"
         }
         _ => "Check the address, the link and any firewall",
@@ -129,22 +113,32 @@ fn over_tcp(addresses: &[SocketAddr], local: &LocalOptions) -> Result<Channel> {
     )
 }
 
+fn open_socket(to: SocketAddr, local: &LocalOptions) -> Result<Socket> {
+    let socket = Socket::new(Domain::for_address(to), Type::STREAM, None)
+        .map_err(|cause| error!(Path, "cannot open a socket for {to}: {cause}"))?;
+    if let Some(source) = local.bind_address
+        && let Err(cause) = socket.bind(&route::scoped(source, 0, source).into())
+    {
+        bail!(
+            Path,
+            "cannot bind --bind_source_ip {source}: {cause}; see `ip address`"
+        );
+    }
+    Ok(socket)
+}
+
 fn over_cm(address: SocketAddr, local: &LocalOptions, rail: &Rail) -> Result<Channel> {
     let control = ControlQp::new(&rail.port.device)?;
-    let call = Call {
+    let request = ConnectRequest {
         qp: &control.qp,
         rail,
         to: address,
-        remote: None,
+        peer_verb: None,
         attrs: QpAttrs::default(),
         private_data: Vec::new(),
     };
-    let link = cm::dial(&[call], local.timeout, &|_| control.post_first_receives())?.remove(0);
-    let addresses = link.id.addresses();
-    Ok(Channel::new(
-        Link::Cm(Box::new(CmLink::new(link.id, control))),
-        Role::Server,
-        addresses,
-        local.timeout,
-    ))
+    let post_receives = || control.post_first_receives();
+    let connected = cm::dial(&[request], local.timeout, &post_receives)?.remove(0);
+    let link = CmLink::new(connected.id, control);
+    Ok(Channel::over_cm(link, Role::Server, local.timeout))
 }

@@ -18,12 +18,20 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     frame
 }
 
-/// Parsed, a `{}` can take a hundred times its bytes. So the cap also bounds a frame's objects and values.
+/// The length of the first frame's body, once its header has arrived.
+pub(super) fn announced_length(bytes: &[u8]) -> Option<usize> {
+    let header = bytes.first_chunk()?;
+    Some(u32::from_be_bytes(*header) as usize)
+}
+
+/// Once parsed, a `{}` can take a hundred times its bytes. The cap therefore also bounds the number
+/// of a frame's objects and values, which are estimated from its punctuation.
 fn is_too_dense(body: &[u8], cap: usize) -> bool {
-    let (room, count) = (cap.max(64 << 10), |marks: &[u8]| {
-        body.iter().filter(|byte| marks.contains(byte)).count()
-    });
-    count(b"{") > room / 64 || count(b"{[,") > room / 16
+    let count = |marks: &[u8]| body.iter().filter(|byte| marks.contains(byte)).count();
+    let objects = count(b"{");
+    let values = count(b"{[,");
+    let budget_bytes = cap.max(64 << 10);
+    objects > budget_bytes / 64 || values > budget_bytes / 16
 }
 
 /// The first frame's message and its length with the header, or None if it has not all arrived.
@@ -32,10 +40,9 @@ pub fn decode<Message: DeserializeOwned>(
     bytes: &[u8],
     cap: usize,
 ) -> Result<Option<(Message, usize)>> {
-    let Some((header, rest)) = bytes.split_first_chunk() else {
+    let Some(length) = announced_length(bytes) else {
         return Ok(None);
     };
-    let length = u32::from_be_bytes(*header) as usize;
     if length > cap {
         bail!(
             Protocol,
@@ -44,7 +51,7 @@ pub fn decode<Message: DeserializeOwned>(
             Bytes(cap as u64)
         );
     }
-    let Some(body) = rest.get(..length) else {
+    let Some(body) = bytes[HEADER_BYTES..].get(..length) else {
         return Ok(None);
     };
     if is_too_dense(body, cap) {

@@ -1,4 +1,5 @@
-//! The first 16 bytes each way. To stock perftest they are a version; after the NUL they say that we are not it.
+//! The first 16 bytes each way. Stock perftest reads ours as its version string, and ignores what
+//! follows the NUL. That part tells another rdmabench that it may use the native protocol.
 
 pub const GREETING_BYTES: usize = 16;
 const MARKER: &[u8; 14] = b"6.29\0rdmabench";

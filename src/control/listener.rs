@@ -1,4 +1,5 @@
-//! The server's door. Callers are greeted side by side, so a silent one keeps nobody out.
+//! The server's listening sockets. It waits for many clients' greetings at once, so that a silent
+//! client keeps nobody out.
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
@@ -8,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 
-use super::channel::Link;
 use super::cm_link::{CmLink, ControlQp};
 use super::greeting::GREETING_BYTES;
 use super::{Channel, Greeting};
@@ -19,7 +19,7 @@ use crate::model::spec::{LocalOptions, Role, Transport};
 use crate::sys::wait;
 use crate::verbs::cm::{EventKind, Id, Reads};
 
-/// Past this many callers that have yet to speak, the oldest is dropped.
+/// Past this many clients that have yet to speak, the oldest is dropped.
 const MAX_UNGREETED: usize = 64;
 
 pub struct Listener {
@@ -28,17 +28,22 @@ pub struct Listener {
     timeout: Duration,
     tcp: Option<Socket>,
     cm: Option<Id>,
-    ungreeted: VecDeque<(Channel, Instant)>,
+    ungreeted: VecDeque<Ungreeted>,
+}
+
+/// A connection whose greeting has not been read yet.
+struct Ungreeted {
+    channel: Channel,
+    accepted_at: Instant,
 }
 
 impl Listener {
-    /// Listens on nothing yet. If the port is 0, the first way that is opened picks one.
+    /// Listens on nothing yet. If the port is 0, the first listener that is opened picks one.
     pub fn new(local: &LocalOptions) -> Self {
-        let (port, address, timeout) = (local.control_port, local.bind_address, local.timeout);
         Self {
-            port,
-            address,
-            timeout,
+            port: local.control_port,
+            address: local.bind_address,
+            timeout: local.timeout,
             tcp: None,
             cm: None,
             ungreeted: VecDeque::new(),
@@ -48,7 +53,7 @@ impl Listener {
     /// Tries `bind` on the named address, or on the wildcard of both IP versions, or on IPv4's where that is all.
     fn bind<Bound>(
         &self,
-        way: &str,
+        protocol: &str,
         bind: impl Fn(SocketAddr) -> std::io::Result<Bound>,
     ) -> Result<Bound> {
         let at = |address: IpAddr| route::scoped(address, self.port, address);
@@ -60,19 +65,25 @@ impl Listener {
             }),
         };
         let address = at(self.address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()));
-        bound.map_err(|cause| match (cause.kind(), cause.raw_os_error()) {
-            (ErrorKind::AddrInUse, _) => {
-                error!(Resource, "{way} address {address} is already in use; end its owner, or choose another -p")
-            }
-            // rdma_cm gives this for a wildcard whose port is taken.
-            (ErrorKind::AddrNotAvailable, _) if self.address.is_none() => {
-                error!(Resource, "{way} address {address} is already in use; end its owner, or choose another -p")
-            }
-            (ErrorKind::AddrNotAvailable, _) | (_, Some(libc::ENODEV)) => {
-                error!(Path, "cannot listen on {way} address {address}: it is not this host's; see `rdmabench devices`")
-            }
-            _ => error!(Resource, "cannot listen on {way} address {address}: {cause}"),
-        })
+        bound.map_err(|cause| self.bind_error(&format!("{protocol} address {address}"), &cause))
+    }
+
+    fn bind_error(&self, place: &str, cause: &std::io::Error) -> Error {
+        let is_unavailable = cause.kind() == ErrorKind::AddrNotAvailable;
+        // rdma_cm says "not available" of a wildcard whose port is taken.
+        if cause.kind() == ErrorKind::AddrInUse || (is_unavailable && self.address.is_none()) {
+            error!(
+                Resource,
+                "{place} is already in use; end its owner, or choose another -p"
+            )
+        } else if is_unavailable || cause.raw_os_error() == Some(libc::ENODEV) {
+            error!(
+                Path,
+                "cannot listen on {place}: it is not this host's; see `rdmabench devices`"
+            )
+        } else {
+            error!(Resource, "cannot listen on {place}: {cause}")
+        }
     }
 
     pub fn open_tcp(&mut self) -> Result<()> {
@@ -94,7 +105,8 @@ impl Listener {
                 .map_or(0, |address| address.port());
             Ok((socket, port))
         })?;
-        (self.tcp, self.port) = (Some(socket), port);
+        self.tcp = Some(socket);
+        self.port = port;
         Ok(())
     }
 
@@ -102,102 +114,130 @@ impl Listener {
         let events = cm::events()?;
         let id = self.bind("rdma_cm", |address| {
             let id = Id::new(&events, Transport::Rc, 0)?;
-            id.listen(address, 128).map(|()| id)
+            id.listen(address, 128)?;
+            Ok(id)
         })?;
-        (self.port, self.cm) = (id.addresses()[0].port(), Some(id));
+        self.port = id.local_address().port();
+        self.cm = Some(id);
         Ok(())
     }
 
-    /// Waits a slice of time at most for a caller that has been greeted. `dropped` hears of the others.
-    pub fn poll(&mut self, mut dropped: impl FnMut(Error)) -> Result<Option<(Channel, Greeting)>> {
+    /// Returns a client whose greeting has arrived, or else waits for at most one [`wait::SLICE`].
+    /// `on_drop` is told why any other connection was dropped.
+    pub fn poll(&mut self, mut on_drop: impl FnMut(Error)) -> Result<Option<(Channel, Greeting)>> {
         wait::check_signals()?;
-        // No more are taken at once than can wait, so that each has a chance to speak.
-        // None is taken while one that has spoken waits, or a crowd would push it out.
-        self.ungreeted
-            .iter_mut()
-            .for_each(|(channel, _)| channel.pump());
-        let has_spoken = self
-            .ungreeted
-            .iter()
-            .any(|(channel, _)| channel.inbox.len() >= GREETING_BYTES);
-        for _ in 0..if has_spoken { 0 } else { MAX_UNGREETED / 2 } {
-            let socket = match self.tcp.as_ref().map(Socket::accept) {
-                Some(Ok((socket, _))) => socket,
-                // Without a descriptor for the caller the door stays readable, and a poll would not sleep.
-                Some(Err(cause))
-                    if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) =>
-                {
-                    wait::sleep(wait::SLICE)?;
-                    break;
-                }
-                _ => break,
-            };
-            Channel::over_tcp(socket, Role::Client, self.timeout)
-                .into_iter()
-                .for_each(|channel| self.admit(channel));
-        }
-        if let Some(EventKind::Request { id, .. }) = self
-            .cm
-            .as_ref()
-            .and_then(|listening| Some(listening.events.next()?.kind))
-        {
-            self.accept_cm(id)
-                .map_or_else(&mut dropped, |channel| self.admit(channel));
-        }
-        for _ in 0..self.ungreeted.len() {
-            let Some((mut channel, since)) = self.ungreeted.pop_front() else {
-                break;
-            };
+        let mut any_has_spoken = false;
+        for Ungreeted { channel, .. } in &mut self.ungreeted {
             channel.pump();
-            let from = channel.peer_address.ip();
-            match channel.inbox.get(..GREETING_BYTES).map(Greeting::parse) {
-                Some(Some(greeting)) => {
-                    channel.inbox.drain(..GREETING_BYTES);
-                    channel.frame_cap = super::frame::DEFAULT_CAP_BYTES;
-                    channel.write(Greeting::ours().into());
-                    return Ok(Some((channel, greeting)));
-                }
-                None if channel.check().is_ok() && since.elapsed() < self.timeout => {
-                    self.ungreeted.push_back((channel, since))
-                }
-                None => dropped(error!(
-                    Protocol,
-                    "dropped a caller from {from} that sent no greeting"
-                )),
-                Some(None) => dropped(error!(
-                    Protocol,
-                    "dropped a caller from {from} that is neither rdmabench nor perftest"
-                )),
+            any_has_spoken |= channel.inbox.len() >= GREETING_BYTES;
+        }
+        // A burst of new connections must not push out one whose greeting has arrived.
+        if !any_has_spoken {
+            self.accept_tcp()?;
+        }
+        if let Some(listening) = &self.cm
+            && let Some(event) = listening.events.next()
+            && let EventKind::Request { id, .. } = event.kind
+        {
+            match self.accept_cm(id) {
+                Ok(channel) => self.await_greeting(channel),
+                Err(failure) => on_drop(failure),
             }
         }
-        let doors = self
-            .tcp
-            .iter()
-            .map(AsFd::as_fd)
-            .chain(self.cm.iter().map(|listening| listening.events.fd()));
-        let callers = self
-            .ungreeted
-            .iter()
-            .flat_map(|(channel, _)| channel.poll_fds());
-        wait::any(
-            &mut doors
-                .map(wait::for_reading)
-                .chain(callers)
-                .collect::<Vec<_>>(),
-            wait::SLICE,
-        );
-        Ok(None)
+        let greeted = self.take_greeted(on_drop);
+        if greeted.is_none() {
+            self.sleep();
+        }
+        Ok(greeted)
     }
 
-    fn admit(&mut self, mut channel: Channel) {
+    /// Accepts fewer at once than can wait, so that each has a chance to send its greeting.
+    fn accept_tcp(&mut self) -> Result<()> {
+        for _ in 0..MAX_UNGREETED / 2 {
+            let Some(listening) = &self.tcp else {
+                break;
+            };
+            match listening.accept() {
+                Ok((socket, _)) => {
+                    if let Ok(channel) = Channel::over_tcp(socket, Role::Client, self.timeout) {
+                        self.await_greeting(channel);
+                    }
+                }
+                // With no descriptor free, the listener stays readable and a poll would not sleep.
+                Err(cause) if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                    return wait::sleep(wait::SLICE);
+                }
+                Err(_) => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn await_greeting(&mut self, mut channel: Channel) {
         channel.frame_cap = GREETING_BYTES;
         if self.ungreeted.len() == MAX_UNGREETED {
             self.ungreeted.pop_front();
         }
-        self.ungreeted.push_back((channel, Instant::now()));
+        self.ungreeted.push_back(Ungreeted {
+            channel,
+            accepted_at: Instant::now(),
+        });
     }
 
-    /// Accepts on whichever device the request came by, so that a wrong one can be explained to the caller.
+    /// Answers the first sound greeting. On the way it drops those that are wrong or overdue.
+    fn take_greeted(&mut self, mut on_drop: impl FnMut(Error)) -> Option<(Channel, Greeting)> {
+        for _ in 0..self.ungreeted.len() {
+            let Ungreeted {
+                mut channel,
+                accepted_at,
+            } = self.ungreeted.pop_front()?;
+            channel.pump();
+            let from = channel.peer_address.ip();
+            let Some(bytes) = channel.inbox.get(..GREETING_BYTES) else {
+                if channel.check().is_ok() && accepted_at.elapsed() < self.timeout {
+                    self.ungreeted.push_back(Ungreeted {
+                        channel,
+                        accepted_at,
+                    });
+                } else {
+                    on_drop(error!(
+                        Protocol,
+                        "dropped a caller from {from} that sent no greeting"
+                    ));
+                }
+                continue;
+            };
+            let Some(greeting) = Greeting::parse(bytes) else {
+                on_drop(error!(
+                    Protocol,
+                    "dropped a caller from {from} that is neither rdmabench nor perftest"
+                ));
+                continue;
+            };
+            channel.inbox.drain(..GREETING_BYTES);
+            channel.frame_cap = super::frame::DEFAULT_CAP_BYTES;
+            channel.write(Greeting::ours().into());
+            return Some((channel, greeting));
+        }
+        None
+    }
+
+    fn sleep(&self) {
+        let mut fds = Vec::new();
+        if let Some(listening) = &self.tcp {
+            fds.push(wait::for_reading(listening.as_fd()));
+        }
+        if let Some(listening) = &self.cm {
+            fds.push(wait::for_reading(listening.events.fd()));
+        }
+        for Ungreeted { channel, .. } in &self.ungreeted {
+            fds.extend(channel.poll_fds());
+        }
+        wait::any(&mut fds, wait::SLICE);
+    }
+
+    /// Accepts on whichever device the request came by, so that the client can be told if that is
+    /// the wrong one.
     fn accept_cm(&self, mut id: Id) -> Result<Channel> {
         let failed = |cause: std::io::Error| {
             error!(Resource, "cannot accept an rdma_cm connection: {cause}")
@@ -205,16 +245,10 @@ impl Listener {
         let binding = id.binding().ok_or(failed(ErrorKind::NotFound.into()))?;
         id.migrate(&cm::events()?).map_err(failed)?;
         let control = ControlQp::new(&binding.device)?;
-        cm::initialize(&id, &control.qp, None)
-            .and_then(|()| control.post_first_receives())
-            .map_err(failed)?;
+        cm::initialize(&id, &control.qp, None).map_err(failed)?;
+        control.post_first_receives().map_err(failed)?;
         cm::accept(&id, &control.qp, Reads::default(), &QpAttrs::default()).map_err(failed)?;
-        let addresses = id.addresses();
-        Ok(Channel::new(
-            Link::Cm(Box::new(CmLink::new(id, control))),
-            Role::Client,
-            addresses,
-            self.timeout,
-        ))
+        let link = CmLink::new(id, control);
+        Ok(Channel::over_cm(link, Role::Client, self.timeout))
     }
 }

@@ -1,4 +1,5 @@
-//! What frames hold. docs/protocol.md has their order.
+//! What frames hold. docs/protocol.md has their order. The serde names are frozen, since
+//! every release must understand every other.
 
 use std::collections::BTreeMap;
 
@@ -64,10 +65,8 @@ pub struct TestRequest {
 impl TestRequest {
     /// The plan, if it is sound and this version knows every setting that it turns on.
     pub fn plan(&self) -> Result<Plan> {
-        let (version, fix) = (
-            env!("CARGO_PKG_VERSION"),
-            "leave that setting out, or upgrade the server",
-        );
+        let version = env!("CARGO_PKG_VERSION");
+        let fix = "leave that setting out, or upgrade the server";
         let plan = Settings::deserialize(&self.plan).map_err(|cause| {
             error!(
                 Refused,
@@ -88,12 +87,17 @@ impl TestRequest {
 /// The first key of `sent` that `understood` lacks, unless its value means "off".
 fn unknown_setting<'a>(sent: &'a Value, understood: &Value) -> Option<&'a str> {
     let is_off = |value: &Value| [Value::Null, json!(false), json!([])].contains(value);
-    sent.as_object()?
-        .iter()
-        .find_map(|(name, value)| match understood.get(name) {
+    for (name, value) in sent.as_object()? {
+        let unknown = match understood.get(name) {
             Some(understood) => unknown_setting(value, understood),
-            None => (!is_off(value)).then_some(name),
-        })
+            None if is_off(value) => None,
+            None => Some(name.as_str()),
+        };
+        if unknown.is_some() {
+            return unknown;
+        }
+    }
+    None
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,20 +1,20 @@
 //! How two ends talk: a greeting, then size-capped frames under deadlines, over TCP or an rdma_cm QP.
 
-mod bounds;
 mod channel;
 mod cm_link;
 mod dial;
 pub mod frame;
 mod greeting;
+mod limits;
 mod listener;
 mod message;
+mod messaging;
 pub mod perftest;
 pub mod secret;
-mod talk;
 
 pub use channel::Channel;
 pub use dial::{dial, resolve};
 pub use greeting::Greeting;
 pub use listener::Listener;
 pub use message::*;
-pub(crate) use talk::receive_as;
+pub(crate) use messaging::receive_as;

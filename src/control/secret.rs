@@ -3,38 +3,61 @@
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
-use super::talk::receive_as;
+use super::messaging::receive_as;
 use super::{Channel, Message};
 use crate::model::error::{Result, bail, error};
 use crate::model::spec::{Role, Secret};
 
 /// The longest frame that is read from a client before it is admitted.
-const STRANGER_CAP_BYTES: usize = 1024;
+const UNADMITTED_CAP_BYTES: usize = 1024;
 
-fn nonce() -> Result<[u8; 32]> {
+fn random_nonce() -> Result<[u8; 32]> {
     let mut nonce = [0; 32];
     getrandom::fill(&mut nonce)
         .map_err(|cause| error!(Resource, "the kernel gave no random bytes: {cause}"))?;
     Ok(nonce)
 }
 
-/// The role is signed too, so that one end's proof cannot be played back as the other's.
-fn signer(secret: &Secret, role: Role, nonces: [[u8; 32]; 2]) -> Hmac<Sha256> {
-    let mac = Hmac::<Sha256>::new_from_slice(&secret.0).expect("HMAC takes a key of any length");
-    mac.chain_update(format!("rdmabench {role}"))
-        .chain_update(nonces.as_flattened())
+/// Each end contributes a nonce, so that no proof is good for a second connection.
+struct Nonces {
+    server: [u8; 32],
+    client: [u8; 32],
+}
+
+impl Nonces {
+    /// The role is signed too, so that one end's proof cannot be played back as the other's.
+    fn mac(&self, secret: &Secret, role: Role) -> Hmac<Sha256> {
+        let mut mac =
+            Hmac::<Sha256>::new_from_slice(&secret.0).expect("HMAC takes a key of any length");
+        mac.update(format!("rdmabench {role}").as_bytes());
+        mac.update(&self.server);
+        mac.update(&self.client);
+        mac
+    }
+
+    fn proof(&self, secret: &Secret, role: Role) -> [u8; 32] {
+        self.mac(secret, role).finalize().into_bytes().into()
+    }
+
+    /// Compares in constant time.
+    fn is_proof(&self, secret: &Secret, role: Role, proof: [u8; 32]) -> bool {
+        self.mac(secret, role).verify_slice(&proof).is_ok()
+    }
 }
 
 /// The server's half.
 pub fn admit(channel: &mut Channel, secret: Option<&Secret>) -> Result<()> {
-    let (challenge, cap) = (
-        nonce()?,
-        std::mem::replace(&mut channel.frame_cap, STRANGER_CAP_BYTES),
-    );
-    channel.send(&Message::Challenge(secret.map(|_| challenge)));
-    let (nonce, mac) = match channel.receive_promptly()? {
-        Message::Proof { nonce, mac } => (nonce, mac),
-        other => return Err(channel.unexpected(&other)),
+    let challenge = random_nonce()?;
+    let usual_cap = channel.frame_cap;
+    channel.frame_cap = UNADMITTED_CAP_BYTES;
+    channel.send(&Message::Challenge(secret.is_some().then_some(challenge)));
+    let answer = channel.receive_promptly()?;
+    let Message::Proof { nonce, mac } = answer else {
+        return Err(channel.unexpected(&answer));
+    };
+    let nonces = Nonces {
+        server: challenge,
+        client: nonce,
     };
     if let Some(secret) = secret {
         let Some(mac) = mac else {
@@ -43,24 +66,16 @@ pub fn admit(channel: &mut Channel, secret: Option<&Secret>) -> Result<()> {
                 "this server needs its shared secret; give the client --secret-file"
             )
         };
-        if signer(secret, Role::Client, [challenge, nonce])
-            .verify_slice(&mac)
-            .is_err()
-        {
+        if !nonces.is_proof(secret, Role::Client, mac) {
             bail!(
                 Refused,
                 "the shared secret is wrong; give both ends the same --secret-file"
             );
         }
     }
-    let proof = secret.map(|secret| {
-        signer(secret, Role::Server, [challenge, nonce])
-            .finalize()
-            .into_bytes()
-            .into()
-    });
+    let proof = secret.map(|secret| nonces.proof(secret, Role::Server));
     channel.send(&Message::Admitted(proof));
-    channel.frame_cap = cap;
+    channel.frame_cap = usual_cap;
     Ok(())
 }
 
@@ -73,23 +88,19 @@ pub fn enter(channel: &mut Channel, secret: Option<&Secret>) -> Result<()> {
             "the server has no shared secret, so it cannot prove who it is; give it --secret-file too"
         );
     }
-    let nonces = [challenge.unwrap_or_default(), nonce()?];
-    let mac = secret.map(|secret| {
-        signer(secret, Role::Client, nonces)
-            .finalize()
-            .into_bytes()
-            .into()
-    });
+    let nonces = Nonces {
+        server: challenge.unwrap_or_default(),
+        client: random_nonce()?,
+    };
+    let mac = secret.map(|secret| nonces.proof(secret, Role::Client));
     channel.send(&Message::Proof {
-        nonce: nonces[1],
+        nonce: nonces.client,
         mac,
     });
     let proof = receive_as!(channel, Message::Admitted(proof) => proof)?;
-    if secret.is_some_and(|secret| {
-        signer(secret, Role::Server, nonces)
-            .verify_slice(&proof.unwrap_or_default())
-            .is_err()
-    }) {
+    if let Some(secret) = secret
+        && !nonces.is_proof(secret, Role::Server, proof.unwrap_or_default())
+    {
         bail!(
             Refused,
             "the server does not hold the shared secret; check the address and --secret-file"

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use crate::host::route;
 use crate::model::error::{Error, Result, bail, error};
 use crate::model::rail::Rail;
-use crate::model::spec::{Transport, Verb};
+use crate::model::spec::Verb;
 use crate::sys::wait;
 use crate::verbs::cm::{Binding, DATAGRAM_QKEY, EventKind, Events, Id, Reads};
 use crate::verbs::{Address, Connection, Qp};
 
 /// Handshakes in flight at once. It is below any listener's backlog.
-const AT_ONCE: usize = 64;
+const MAX_IN_FLIGHT: usize = 64;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const RESOLVE_MILLISECONDS: i32 = 2000;
 
@@ -47,7 +47,7 @@ impl Default for QpAttrs {
 }
 
 impl QpAttrs {
-    pub fn marked(&self, address: Address) -> Address {
+    pub fn applied_to_address(&self, address: Address) -> Address {
         Address {
             traffic_class: self.tos.unwrap_or(address.traffic_class),
             service_level: self.service_level.unwrap_or(address.service_level),
@@ -58,7 +58,7 @@ impl QpAttrs {
 
     pub fn applied_to(&self, route: Connection) -> Connection {
         Connection {
-            address: self.marked(route.address),
+            address: self.applied_to_address(route.address),
             mtu_bytes: route.mtu_bytes.min(self.mtu_bytes.unwrap_or(u32::MAX)),
             timeout: self.timeout.unwrap_or(route.timeout),
             retry_count: self.retry_count,
@@ -94,30 +94,31 @@ pub fn is_on(binding: &Binding, rail: &Rail) -> bool {
     binding.device == rail.port.device && binding.port == rail.port.number && same_gid
 }
 
-pub fn initialize(id: &Id, qp: &Qp, remote: Option<Verb>) -> io::Result<()> {
+pub fn initialize(id: &Id, qp: &Qp, peer_verb: Option<Verb>) -> io::Result<()> {
     if id.is_iwarp() {
         return id.initialize_iwarp(qp);
     }
-    qp.initialize(
-        id.binding().ok_or(io::ErrorKind::NotConnected)?.port,
-        id.pkey_index()?,
-        DATAGRAM_QKEY,
-        remote,
-    )
+    let binding = id.binding().ok_or(io::ErrorKind::NotConnected)?;
+    qp.initialize(binding.port, id.pkey_index()?, DATAGRAM_QKEY, peer_verb)
 }
 
+/// Moves an initialised QP through RTR to RTS. On iWARP the kernel does that itself.
 fn make_ready(id: &Id, qp: &Qp, reads: Reads, attrs: &QpAttrs) -> io::Result<()> {
-    match qp.spec().transport {
-        _ if id.is_iwarp() => Ok(()),
-        Transport::Ud => qp.connect(&Connection {
+    if id.is_iwarp() {
+        return Ok(());
+    }
+    let connection = if qp.spec().transport.is_connected() {
+        attrs.applied_to(id.connection(reads)?)
+    } else {
+        Connection {
             send_psn: qp.psn,
             ..Connection::default()
-        }),
-        _ => qp.connect(&attrs.applied_to(id.connection(reads)?)),
-    }
+        }
+    };
+    qp.connect(&connection)
 }
 
-/// Answers a request with an initialised QP. `offered` is the most that the caller can do.
+/// Answers a request with an initialised QP. `offered` is the most that the client can do.
 pub fn accept(id: &Id, qp: &Qp, offered: Reads, attrs: &QpAttrs) -> io::Result<()> {
     let reads = attrs.reads.within(offered);
     make_ready(id, qp, reads, attrs)?;
@@ -125,26 +126,33 @@ pub fn accept(id: &Id, qp: &Qp, offered: Reads, attrs: &QpAttrs) -> io::Result<(
 }
 
 /// One QP to connect.
-pub struct Call<'a> {
+pub struct ConnectRequest<'a> {
     pub qp: &'a Qp,
     pub rail: &'a Rail,
     pub to: SocketAddr,
-    pub remote: Option<Verb>,
+    pub peer_verb: Option<Verb>,
     pub attrs: QpAttrs,
     pub private_data: Vec<u8>,
 }
 
 pub struct Connected {
     pub id: Id,
-    /// On UD, the way to the peer and its QP.
-    pub datagram_peer: Option<(Address, u32)>,
+    pub datagram_peer: Option<DatagramPeer>,
 }
 
+/// Where a UD server's QP is, as its answer tells.
+#[derive(Clone, Copy)]
+pub struct DatagramPeer {
+    pub address: Address,
+    pub qpn: u32,
+}
+
+/// The state of one request. A retry takes a new id, but the QP is initialised only once.
 #[derive(Default)]
-struct Attempt {
+struct Handshake {
     id: Option<Id>,
     initialized: bool,
-    datagram_peer: Option<(Address, u32)>,
+    datagram_peer: Option<DatagramPeer>,
 }
 
 enum Step {
@@ -153,61 +161,71 @@ enum Step {
     Rejected,
 }
 
-/// Connects the calls, many at once, and tries again those that are turned down. `initialized` is called
-/// once for each, before it connects. It gives up when none has succeeded for `timeout`.
+/// Connects the QPs, many at once. A request that is rejected is tried again, since the server may
+/// not be listening yet. It gives up when none has succeeded for `timeout`.
+///
+/// `on_initialized` is called once for each QP, when it can take receives and before it connects.
 pub fn dial(
-    calls: &[Call],
+    requests: &[ConnectRequest],
     timeout: Duration,
-    initialized: &dyn Fn(usize) -> io::Result<()>,
+    on_initialized: &dyn Fn() -> io::Result<()>,
 ) -> Result<Vec<Connected>> {
     let events = events()?;
-    let mut attempts: Vec<Attempt> = calls.iter().map(|_| Attempt::default()).collect();
-    let (mut begun, mut done, mut deadline) = (0, 0, Instant::now() + timeout);
-    let (mut to_retry, mut retry_at, mut ever_rejected) = (Vec::new(), Instant::now(), false);
-    while done < calls.len() {
-        let fresh = begun..calls.len().min(done + AT_ONCE);
-        let again = if retry_at <= Instant::now() {
-            std::mem::take(&mut to_retry)
-        } else {
-            Vec::new()
-        };
-        begun = begun.max(fresh.end);
-        for index in fresh.chain(again) {
-            attempts[index].id = Some(calls[index].begin(&events, index)?);
+    let mut handshakes: Vec<Handshake> = requests.iter().map(|_| Handshake::default()).collect();
+    let mut begun = 0;
+    let mut done = 0;
+    let mut deadline = Instant::now() + timeout;
+    let mut to_retry: Vec<usize> = Vec::new();
+    let mut retry_at = Instant::now();
+    let mut ever_rejected = false;
+    while done < requests.len() {
+        while begun < requests.len() && begun < done + MAX_IN_FLIGHT {
+            handshakes[begun].id = Some(requests[begun].begin(&events, begun)?);
+            begun += 1;
+        }
+        if retry_at <= Instant::now() {
+            for index in to_retry.drain(..) {
+                handshakes[index].id = Some(requests[index].begin(&events, index)?);
+            }
         }
         let Some(event) = events.next() else {
             wait::check_signals()?;
-            wait::readable(
-                events.fd(),
-                wait::until(deadline).ok_or_else(|| calls[done].gave_up(timeout, ever_rejected))?,
-            );
+            let Some(left) = wait::until(deadline) else {
+                return Err(requests[done].gave_up(timeout, ever_rejected));
+            };
+            wait::readable(events.fd(), left);
             continue;
         };
+        // Each id is tagged with the index of its request.
         let index = event.tag;
-        match calls[index].advance(&mut attempts[index], event.kind, &|| initialized(index))? {
+        match requests[index].advance(&mut handshakes[index], event.kind, on_initialized)? {
             Step::Pending => {}
-            Step::Done => (done, deadline) = (done + 1, Instant::now() + timeout),
+            Step::Done => {
+                done += 1;
+                deadline = Instant::now() + timeout;
+            }
             Step::Rejected => {
+                handshakes[index].id = None;
                 to_retry.push(index);
-                (attempts[index].id, retry_at, ever_rejected) =
-                    (None, Instant::now() + RETRY_PAUSE, true);
+                retry_at = Instant::now() + RETRY_PAUSE;
+                ever_rejected = true;
             }
         }
     }
-    let connected = |attempt: Attempt| {
-        Some(Connected {
-            id: attempt.id?,
-            datagram_peer: attempt.datagram_peer,
-        })
-    };
-    attempts
-        .into_iter()
-        .map(connected)
-        .collect::<Option<_>>()
-        .ok_or_else(|| calls[0].gave_up(timeout, true))
+    let mut connections = Vec::new();
+    for handshake in handshakes {
+        let Some(id) = handshake.id else {
+            return Err(requests[0].gave_up(timeout, true));
+        };
+        connections.push(Connected {
+            id,
+            datagram_peer: handshake.datagram_peer,
+        });
+    }
+    Ok(connections)
 }
 
-impl Call<'_> {
+impl ConnectRequest<'_> {
     fn cannot_reach(&self, what: impl std::fmt::Display) -> Error {
         error!(
             Path,
@@ -245,81 +263,71 @@ impl Call<'_> {
                 self.rail
             );
         }
-        let begin = || {
-            let id = Id::new(events, self.qp.spec().transport, tag)?;
-            self.attrs.tos.map_or(Ok(()), |tos| id.set_tos(tos))?;
-            id.resolve_address(
-                route::scoped(from, 0, from),
-                route::scoped(to, self.to.port(), from),
-                RESOLVE_MILLISECONDS,
-            )?;
-            Ok(id)
-        };
-        begin().map_err(|cause: io::Error| self.cannot_reach(cause))
+        let failed = |cause: io::Error| self.cannot_reach(cause);
+        let id = Id::new(events, self.qp.spec().transport, tag).map_err(failed)?;
+        if let Some(tos) = self.attrs.tos {
+            id.set_tos(tos).map_err(failed)?;
+        }
+        let source = route::scoped(from, 0, from);
+        let destination = route::scoped(to, self.to.port(), from);
+        id.resolve_address(source, destination, RESOLVE_MILLISECONDS)
+            .map_err(failed)?;
+        Ok(id)
     }
 
+    /// Takes the step that follows an event: resolve the route, then connect, then establish.
     fn advance(
         &self,
-        attempt: &mut Attempt,
+        handshake: &mut Handshake,
         event: EventKind,
-        initialized: &dyn Fn() -> io::Result<()>,
+        on_initialized: &dyn Fn() -> io::Result<()>,
     ) -> Result<Step> {
-        let Some(id) = &attempt.id else {
+        let Some(id) = &handshake.id else {
             return Ok(Step::Pending);
         };
-        let outcome = match event {
+        let attrs = &self.attrs;
+        let failed = |cause: io::Error| self.cannot_reach(cause);
+        match event {
             EventKind::AddressResolved => {
-                match id.binding().filter(|binding| !is_on(binding, self.rail)) {
-                    Some(other) => {
-                        return Err(self.cannot_reach(format_args!(
-                            "it chose {} port {} instead",
-                            other.device, other.port
-                        )));
-                    }
-                    None => id
-                        .resolve_route(RESOLVE_MILLISECONDS)
-                        .map(|()| Step::Pending),
+                if let Some(binding) = id.binding()
+                    && !is_on(&binding, self.rail)
+                {
+                    let Binding { device, port, .. } = binding;
+                    return Err(self.cannot_reach(format!("it chose {device} port {port} instead")));
                 }
+                id.resolve_route(RESOLVE_MILLISECONDS).map_err(failed)?;
+                Ok(Step::Pending)
             }
             EventKind::RouteResolved => {
-                let first = !std::mem::replace(&mut attempt.initialized, true);
-                let ready = if first {
-                    initialize(id, self.qp, self.remote).and_then(|()| initialized())
-                } else {
-                    Ok(())
-                };
-                let call = |()| {
-                    id.connect(
-                        self.qp,
-                        self.attrs.reads,
-                        self.attrs.retry_count,
-                        &self.private_data,
-                    )
-                };
-                ready.and_then(call).map(|()| Step::Pending)
+                if !handshake.initialized {
+                    handshake.initialized = true;
+                    initialize(id, self.qp, self.peer_verb).map_err(failed)?;
+                    on_initialized().map_err(failed)?;
+                }
+                id.connect(self.qp, attrs.reads, attrs.retry_count, &self.private_data)
+                    .map_err(failed)?;
+                Ok(Step::Pending)
             }
             EventKind::Accepted(offered) => {
-                let ready = make_ready(id, self.qp, self.attrs.reads.within(offered), &self.attrs);
-                ready.and_then(|()| id.establish()).map(|()| Step::Done)
+                make_ready(id, self.qp, attrs.reads.within(offered), attrs).map_err(failed)?;
+                id.establish().map_err(failed)?;
+                Ok(Step::Done)
             }
-            EventKind::DatagramPeer(address, qp) => {
-                attempt.datagram_peer = Some((self.attrs.marked(address), qp));
-                make_ready(id, self.qp, Reads::default(), &self.attrs).map(|()| Step::Done)
+            EventKind::DatagramPeer(address, qpn) => {
+                let address = attrs.applied_to_address(address);
+                handshake.datagram_peer = Some(DatagramPeer { address, qpn });
+                make_ready(id, self.qp, Reads::default(), attrs).map_err(failed)?;
+                Ok(Step::Done)
             }
             EventKind::Established => Ok(Step::Done),
             EventKind::Rejected => Ok(Step::Rejected),
-            EventKind::Failed(what, cause) => {
-                return Err(self.cannot_reach(format_args!("{what} ({cause})")));
-            }
-            EventKind::Disconnected => {
-                bail!(
-                    Peer,
-                    "the peer at {} hung up while connecting; see its output",
-                    self.to.ip()
-                )
-            }
+            EventKind::Failed(what, cause) => Err(self.cannot_reach(format!("{what} ({cause})"))),
+            EventKind::Disconnected => bail!(
+                Peer,
+                "the peer at {} hung up while connecting; see its output",
+                self.to.ip()
+            ),
             EventKind::Request { .. } | EventKind::Other => Ok(Step::Pending),
-        };
-        outcome.map_err(|cause| self.cannot_reach(cause))
+        }
     }
 }

@@ -1,22 +1,24 @@
 //! What a connected endpoint really uses, read back from its QPs.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
 
-use super::{Endpoint, WorkerResources};
+use super::{Endpoint, QpState, WorkerResources};
 use crate::host::facts;
 use crate::model::error::{Result, bail, error};
 use crate::model::rail::Rail;
 use crate::model::report::{End, Features, Gpu, Path, RailRecord, Worker};
 use crate::model::spec::{Memory, PostingMethod};
 use crate::sys::sysfs::Folder;
+use crate::verbs::QpPath;
 
 impl Rail {
     /// The rail as the report shows it. `gid_index` is None where packets carry no GRH.
     pub fn rail(&self, gid_index: Option<u8>) -> RailRecord {
         let port = &self.port;
-        let gid = gid_index.map_or(self.gid.as_ref(), |index| {
-            port.gids.iter().find(|gid| gid.index == index)
-        });
+        let gid = match gid_index {
+            Some(index) => port.gids.iter().find(|gid| gid.index == index),
+            None => self.gid.as_ref(),
+        };
         RailRecord {
             path: Path {
                 device: Some(port.device.clone()),
@@ -42,143 +44,198 @@ impl Endpoint {
     /// Fails if a QP is not on the port or GID that was named. It also learns the path's MTU.
     pub fn describe(&mut self) -> Result<End> {
         let mut rails = Vec::new();
-        for (lane, choice) in self.workers.iter().zip(&self.rails) {
-            let wire = &lane.qps[0];
-            let (address, mtu_bytes) = match &wire.datagrams {
-                Some((handle, _)) => (handle.address, self.plan.mtu_bytes),
-                // There is no address vector to read: rdma_cm's binding, checked when connecting, is all there is.
-                None if choice.port.iwarp || !wire.qp.spec().transport.is_connected() => {
-                    rails.push(choice.rail(None));
-                    continue;
-                }
-                None => wire.qp.path().map_err(|cause| {
-                    error!(
-                        Path,
-                        "cannot read back the path of {}: {cause}", choice.port
-                    )
-                })?,
+        for (worker, rail) in self.workers.iter().zip(&self.rails) {
+            let Some(path) = self.path_of(&worker.qps[0], rail)? else {
+                rails.push(rail.rail(None));
+                continue;
             };
-            let gid_index = address.gids.map(|(index, _)| index);
-            let other_gid =
-                choice.gid_named && gid_index != choice.gid.as_ref().map(|gid| gid.index);
-            if address.port != choice.port.number || other_gid {
-                let used = gid_index.map_or("no GID".into(), |index| format!("GID {index}"));
-                bail!(
-                    Path,
-                    "{choice} was named, but rdma_cm put the connection on port {} with {used}. It picks the RoCE \
-                     version by `cma_roce_mode`; change that, change -x, or use -z in place of -R",
-                    address.port
-                );
-            }
-            self.path_mtu_bytes = self.path_mtu_bytes.min(mtu_bytes);
-            rails.push(choice.rail(gid_index));
+            let gid_index = path.address.gids.map(|(index, _)| index);
+            check_on_named_rail(rail, path.address.port, gid_index)?;
+            self.path_mtu_bytes = self.path_mtu_bytes.min(path.mtu_bytes);
+            rails.push(rail.rail(gid_index));
         }
-        let worker = |lane: &WorkerResources| {
-            let core = Some(lane.placement.core).filter(|_| lane.plan.works(self.role));
-            Worker {
-                rail: lane.rail as u32,
-                qps: lane.qps.len() as u32,
-                cpu: core.map(|core| core.id),
-                numa_node: core.and_then(|core| core.node),
-            }
-        };
         Ok(End {
             host: rustix::system::uname().nodename().to_string_lossy().into(),
             program: concat!("rdmabench ", env!("CARGO_PKG_VERSION")).into(),
             path: rails[0].path.clone(),
             rails,
             system: facts::host(),
-            workers: self.workers[..self.plan.threads as usize]
-                .iter()
-                .map(worker)
-                .collect(),
+            workers: self.load_workers().iter().map(describe_worker).collect(),
             features: Some(self.features()),
         })
     }
 
+    /// None if the QP has no address vector to read. rdma_cm's binding, which was checked when
+    /// connecting, is then all that is known.
+    fn path_of(&self, state: &QpState, rail: &Rail) -> Result<Option<QpPath>> {
+        if let Some(datagram_path) = &state.datagram_path {
+            return Ok(Some(QpPath {
+                address: datagram_path.handle.address,
+                mtu_bytes: self.plan.mtu_bytes,
+            }));
+        }
+        if rail.port.iwarp || state.is_datagram() {
+            return Ok(None);
+        }
+        match state.qp.path() {
+            Ok(path) => Ok(Some(path)),
+            Err(cause) => Err(error!(
+                Path,
+                "cannot read back the path of {}: {cause}", rail.port
+            )),
+        }
+    }
+
+    /// All workers but the latency probe.
+    fn load_workers(&self) -> &[WorkerResources] {
+        &self.workers[..self.plan.threads as usize]
+    }
+
     fn features(&self) -> Features {
-        let workers = &self.workers[..self.plan.threads as usize];
+        let workers = self.load_workers();
         let first = &workers[0];
-        let memory = match self.local.memory {
-            Memory::Host => "host",
-            Memory::HugePages => "huge_pages",
-            Memory::File { .. } => "file",
-            Memory::Cuda { .. } if first.buffer.dmabuf().is_some() => "cuda_dmabuf",
-            Memory::Cuda { .. } => "cuda_peer_memory",
+        let sends = self.plan.sends(self.role);
+        let mut cqs_in_use = 0;
+        for worker in workers {
+            if sends {
+                cqs_in_use += worker.send_cqs.len();
+            }
+            if self.plan.receives(self.role) {
+                cqs_in_use += worker.recv_cqs.len();
+            }
+        }
+        let memory_numa_node = match first.placement.node {
+            _ if self.local.memory.is_gpu() => None,
+            Some(node) => Some(node.number),
+            // Unbound pages come from the node of the core that first touches them.
+            None => first.placement.core.node,
         };
-        let (sends, receives) = (self.plan.sends(self.role), self.plan.receives(self.role));
-        let cqs_in_use = |lane: &WorkerResources| {
-            usize::from(sends) * lane.send_cqs.len() + usize::from(receives) * lane.recv_cqs.len()
-        };
-        let adapter = Folder::sysfs().device(&self.rails[0].port).follow("device");
+        let postings = &self.postings;
+        let uses_wr_api = |worker: &WorkerResources| worker.method() == PostingMethod::Wr;
+        let has_thread_domain =
+            |worker: &WorkerResources| worker.qps[0].qp.spec().pd.has_thread_domain();
+        let inline_bytes = workers.iter().map(WorkerResources::inline_bytes).min();
         Features {
             posting: Some(first.method()),
-            not_direct_because: self
-                .postings
+            not_direct_because: postings
                 .iter()
                 .find_map(|posting| posting.not_direct_because.clone()),
-            direct_check_failed: self
-                .postings
+            direct_check_failed: postings.iter().any(|posting| posting.direct_check_failed),
+            extended_posting: sends && workers.iter().all(uses_wr_api),
+            extended_polling: workers
                 .iter()
-                .any(|posting| posting.direct_check_failed),
-            extended_posting: sends
-                && workers
-                    .iter()
-                    .all(|lane| lane.method() == PostingMethod::Wr),
-            extended_polling: workers.iter().all(|lane| lane.send_cqs[0].is_extended()),
-            thread_domain: workers
-                .iter()
-                .all(|lane| lane.qps[0].qp.spec().pd.has_thread_domain()),
+                .all(|worker| worker.send_cqs[0].is_extended()),
+            thread_domain: workers.iter().all(has_thread_domain),
             relaxed_ordering: first.relaxed_ordering,
-            inline_bytes: workers
-                .iter()
-                .map(WorkerResources::inline_bytes)
-                .min()
-                .unwrap_or(0),
-            completion_queues: workers.iter().map(cqs_in_use).sum::<usize>() as u32,
-            memory: memory.into(),
+            inline_bytes: inline_bytes.unwrap_or(0),
+            completion_queues: cqs_in_use as u32,
+            memory: self.memory_kind().to_string(),
             on_demand_paging: self.local.on_demand_paging,
-            buffer_bytes: workers.iter().map(|lane| lane.buffer.bytes() as u64).sum(),
-            memory_numa_node: first
-                .placement
-                .node
-                .map(|node| node.number)
-                .or(first.placement.core.node)
-                .filter(|_| !self.local.memory.is_gpu()),
-            gpu: first.buffer.gpu().map(|gpu| {
-                let place = Folder::sysfs()
-                    .join("bus/pci/devices")
-                    .follow(&gpu.pci_address);
-                let paths = place
-                    .zip(adapter)
-                    .map(|(gpu, adapter)| [gpu.path().into(), adapter.path().into()]);
-                Gpu {
-                    pcie_distance: paths.and_then(pcie_distance).map(Into::into),
-                    ..gpu.clone()
-                }
+            buffer_bytes: workers
+                .iter()
+                .map(|worker| worker.buffer.bytes() as u64)
+                .sum(),
+            memory_numa_node,
+            gpu: first.buffer.gpu().map(|gpu| Gpu {
+                pcie_distance: self.distance_to(gpu).map(|distance| distance.to_string()),
+                ..gpu.clone()
             }),
         }
     }
+
+    fn memory_kind(&self) -> MemoryKind {
+        let is_dmabuf = self.workers[0].buffer.dmabuf().is_some();
+        match self.local.memory {
+            Memory::Host => MemoryKind::Host,
+            Memory::HugePages => MemoryKind::HugePages,
+            Memory::File { .. } => MemoryKind::File,
+            Memory::Cuda { .. } if is_dmabuf => MemoryKind::CudaDmabuf,
+            Memory::Cuda { .. } => MemoryKind::CudaPeerMemory,
+        }
+    }
+
+    /// From the first rail's adapter.
+    fn distance_to(&self, gpu: &Gpu) -> Option<PcieDistance> {
+        let sysfs = Folder::sysfs();
+        let adapter = sysfs.device(&self.rails[0].port).follow("device")?;
+        let gpu = sysfs.join("bus/pci/devices").follow(&gpu.pci_address)?;
+        PcieDistance::between(&adapter, &gpu)
+    }
 }
 
-/// From two functions' sysfs paths, which name the root complex, the root port and each bridge below it.
-fn pcie_distance(paths: [PathBuf; 2]) -> Option<&'static str> {
-    let [one, other] = paths.each_ref().map(|path| {
-        path.iter()
-            .skip_while(|part| !part.as_encoded_bytes().starts_with(b"pci0"))
-            .collect::<Vec<_>>()
-    });
-    match one
-        .iter()
-        .zip(&other)
-        .take_while(|(one, other)| one == other)
-        .count()
-    {
-        _ if one.is_empty() || other.is_empty() => None,
-        0 => Some("across_root_complexes"),
-        1 => Some("same_root_complex"),
-        _ => Some("same_switch"),
+fn check_on_named_rail(rail: &Rail, port: u8, gid_index: Option<u8>) -> Result<()> {
+    let named_index = rail.gid.as_ref().map(|gid| gid.index);
+    let is_other_gid = rail.gid_named && gid_index != named_index;
+    if port != rail.port.number || is_other_gid {
+        let used = gid_index.map_or("no GID".into(), |index| format!("GID {index}"));
+        bail!(
+            Path,
+            "{rail} was named, but rdma_cm put the connection on port {port} with {used}. It picks \
+             the RoCE version by `cma_roce_mode`; change that, change -x, or use -z in place of -R"
+        );
     }
+    Ok(())
+}
+
+fn describe_worker(worker: &WorkerResources) -> Worker {
+    // A passive target runs no thread, so it has no core to report.
+    let core = worker
+        .plan
+        .works(worker.role)
+        .then_some(worker.placement.core);
+    Worker {
+        rail: worker.rail as u32,
+        qps: worker.qps.len() as u32,
+        cpu: core.map(|core| core.id),
+        numa_node: core.and_then(|core| core.node),
+    }
+}
+
+/// The names are those of the report's `features.memory`.
+#[derive(strum::Display)]
+#[strum(serialize_all = "snake_case")]
+enum MemoryKind {
+    Host,
+    HugePages,
+    File,
+    CudaDmabuf,
+    CudaPeerMemory,
+}
+
+/// What lies between two PCIe functions. The names are those of the report's `pcie_distance`.
+#[derive(strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum PcieDistance {
+    SameSwitch,
+    SameRootComplex,
+    AcrossRootComplexes,
+}
+
+impl PcieDistance {
+    /// None if either is not a PCIe function.
+    fn between(one: &Folder, other: &Folder) -> Option<Self> {
+        let one = pcie_hierarchy(one);
+        let other = pcie_hierarchy(other);
+        if one.is_empty() || other.is_empty() {
+            return None;
+        }
+        let shared_levels = one.iter().zip(&other).take_while(|(a, b)| a == b).count();
+        Some(match shared_levels {
+            0 => Self::AcrossRootComplexes,
+            1 => Self::SameRootComplex,
+            _ => Self::SameSwitch,
+        })
+    }
+}
+
+/// A function's sysfs path names its root complex, its root port and each bridge below that.
+fn pcie_hierarchy(function: &Folder) -> Vec<&OsStr> {
+    let is_root_complex = |part: &OsStr| part.as_encoded_bytes().starts_with(b"pci0");
+    function
+        .path()
+        .iter()
+        .skip_while(|part| !is_root_complex(part))
+        .collect()
 }
 
 #[cfg(test)]
@@ -188,7 +245,9 @@ mod tests {
     #[test]
     fn distance_follows_from_the_bridges_that_two_functions_share() {
         let adapter = "/sys/devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:00.0/0000:19:00.0";
-        let to = |gpu: &str| pcie_distance([adapter.into(), gpu.into()]);
+        let to = |gpu: &str| {
+            PcieDistance::between(&Folder::new(adapter), &Folder::new(gpu)).map(<&str>::from)
+        };
         assert_eq!(
             to("/sys/devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:01.0/0000:1a:00.0"),
             Some("same_switch")

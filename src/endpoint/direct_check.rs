@@ -25,7 +25,8 @@ const SLOTS: Slots = Slots {
     count: DEPTH,
     step: 512,
 };
-const AREA_BYTES: usize = (SLOTS.count * SLOTS.step) as usize;
+/// The buffer is an outgoing half and then an incoming one.
+const HALF_BYTES: usize = (SLOTS.count * SLOTS.step) as usize;
 /// A message that arrives inside its CQE, one whose WQE has three blocks, and one that is not inline.
 /// The last fits the smallest MTU.
 const SIZES_BYTES: [u32; 3] = [8, 120, 256];
@@ -33,7 +34,7 @@ const INLINE_BYTES: u32 = 120;
 /// The length of each list. The first goes by BlueFlame, and together they pass the ring's end.
 const LISTS: [u32; 6] = [1, 3, 4, 4, 4, 4];
 /// A list completes in microseconds. This long a wait is only ever spent on a failure.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 const QKEY: u32 = 0x1111_1111;
 
 pub(super) enum Verdict {
@@ -117,7 +118,7 @@ impl From<PollError> for Failure {
 }
 
 /// One of the two ways that the messages are sent.
-trait Way {
+trait Method {
     const METHOD: PostingMethod;
     type Sender<'a>: Sender<'a>;
     type Receiver<'a>: Receiver<'a>;
@@ -126,13 +127,13 @@ trait Way {
 struct ByDirectPath;
 struct ByProvider;
 
-impl Way for ByDirectPath {
+impl Method for ByDirectPath {
     const METHOD: PostingMethod = PostingMethod::Direct;
     type Sender<'a> = DirectSender<'a>;
     type Receiver<'a> = DirectReceiver<'a>;
 }
 
-impl Way for ByProvider {
+impl Method for ByProvider {
     const METHOD: PostingMethod = PostingMethod::Send;
     type Sender<'a> = PostSender<'a>;
     type Receiver<'a> = VerbsReceiver<'a>;
@@ -147,12 +148,12 @@ struct Check<'a> {
 
 impl Check<'_> {
     /// Sends every list, and returns what the messages' destinations held after each.
-    fn transcript<W: Way>(&self) -> Result<Vec<u8>, Failure> {
-        let buffer = Buffer::new(&Memory::Host, 2 * AREA_BYTES, None, 0)
+    fn transcript<M: Method>(&self) -> Result<Vec<u8>, Failure> {
+        let buffer = Buffer::new(&Memory::Host, 2 * HALF_BYTES, None, 0)
             .map_err(|cause| Failure(cause.message))?;
-        let mut pattern = vec![0; 2 * AREA_BYTES];
+        let mut pattern = vec![0; 2 * HALF_BYTES];
         fastrand::Rng::with_seed(0).fill(&mut pattern);
-        let (qp, handle) = self.loopback_qp(&buffer, W::METHOD)?;
+        let (qp, handle) = self.loopback_qp(&buffer, M::METHOD)?;
         let incoming = &qp.spec().incoming;
         let destination = Destination {
             address: incoming.address(),
@@ -173,11 +174,11 @@ impl Check<'_> {
         };
         for &bytes in sizes {
             buffer.write(0, &pattern);
-            let mut sender = W::Sender::new(self.send_template(&qp, bytes), &[(&qp, destination)]);
+            let mut sender = M::Sender::new(self.send_template(&qp, bytes), &[(&qp, destination)]);
             let mut receiver = self
                 .plan
                 .two_sided()
-                .then(|| W::Receiver::new(self.recv_template(), &[&qp]));
+                .then(|| M::Receiver::new(self.recv_template(), &[&qp]));
             for count in LISTS {
                 let batch = Batch {
                     sequence,
@@ -211,24 +212,27 @@ impl Check<'_> {
         let mr = Mr::new(
             &pd,
             buffer,
-            0..2 * AREA_BYTES,
+            0..2 * HALF_BYTES,
             Access {
                 remote: Some(plan.verb),
                 ..Access::default()
             },
         )?;
-        let incoming = mr.slice(AREA_BYTES..2 * AREA_BYTES);
+        let incoming = mr.slice(HALF_BYTES..2 * HALF_BYTES);
         let cq_spec = CqSpec {
             entries: DEPTH,
             kind: cq_kind(method),
             ..CqSpec::default()
         };
+        let recv_cq = Cq::new(&pd, &cq_spec)?;
+        let srq = if plan.srq {
+            Some(Srq::new(&pd, DEPTH, incoming.clone(), method)?)
+        } else {
+            None
+        };
         let qp = Qp::with_most_inline(QpSpec {
-            recv_cq: Cq::new(&pd, &cq_spec)?,
-            srq: plan
-                .srq
-                .then(|| Srq::new(&pd, DEPTH, incoming.clone(), method))
-                .transpose()?,
+            recv_cq,
+            srq,
             send_depth: DEPTH,
             recv_depth: DEPTH,
             inline_bytes: if matches!(plan.verb, Verb::Send | Verb::Write) {
@@ -238,12 +242,16 @@ impl Check<'_> {
             },
             method,
             opcode: opcode(plan),
-            outgoing: mr.slice(0..AREA_BYTES),
+            outgoing: mr.slice(0..HALF_BYTES),
             incoming,
             ..QpSpec::smallest(plan.transport, Cq::new(&pd, &cq_spec)?)
         })?;
 
-        let gid = rail.gid.as_ref().filter(|_| rail.needs_grh());
+        let gid = if rail.needs_grh() {
+            rail.gid.as_ref()
+        } else {
+            None
+        };
         let address = Address {
             port: rail.port.number,
             to_lid: rail.port.lid,
@@ -267,9 +275,11 @@ impl Check<'_> {
             timeout: 14,
             retry_count: 3,
         })?;
-        let handle = (!plan.transport.is_connected())
-            .then(|| AddressHandle::new(&pd, address))
-            .transpose()?;
+        let handle = if plan.transport.is_connected() {
+            None
+        } else {
+            Some(AddressHandle::new(&pd, address)?)
+        };
         Ok((qp, handle))
     }
 
@@ -312,8 +322,8 @@ impl Check<'_> {
         };
         let mut payload = vec![0; bytes as usize];
         for slot in 0..SLOTS.count.into() {
-            for area_start in [0, AREA_BYTES + header] {
-                buffer.read(area_start + SLOTS.offset(slot), &mut payload);
+            for half_start in [0, HALF_BYTES + header] {
+                buffer.read(half_start + SLOTS.offset(slot), &mut payload);
                 transcript.extend(&payload);
             }
         }
@@ -332,9 +342,9 @@ fn exchange(
         awaited *= 2;
     }
     sender.post(0, batch)?;
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
-        // The time is read first, so that a thread that was held up still gets its last look.
+        // The time is read first, so that a thread that was descheduled still polls once more.
         let is_late = Instant::now() > deadline;
         let mut retire = |_queue, count: u32| {
             awaited -= i64::from(count);
@@ -349,7 +359,7 @@ fn exchange(
             ..0 => return Err(Failure("more requests completed than were posted".into())),
             _ if is_late => {
                 return Err(Failure(format!(
-                    "a request did not complete within {PATIENCE:?}"
+                    "a request did not complete within {TIMEOUT:?}"
                 )));
             }
             _ => std::thread::sleep(Duration::from_micros(10)),

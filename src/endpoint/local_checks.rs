@@ -18,26 +18,13 @@ pub fn check_local_options(
     local: &LocalOptions,
     rails: &[Rail],
 ) -> Result<()> {
-    if local.memory.is_gpu() {
-        let touches = [
-            (plan.verify, "--verify reads every payload"),
-            (plan.inline_bytes > Some(0), "-I has the CPU copy payloads"),
-            (
-                plan.polls_memory(),
-                "write-lat without --write_with_imm polls its buffer",
-            ),
-            (
-                plan.metric == Metric::Latency && !plan.is_reliable(),
-                "a UC or UD ping-pong marks its payloads",
-            ),
-            (local.on_demand_paging, "--odp pages host memory"),
-        ];
-        if let Some((_, reason)) = touches.iter().find(|(applies, _)| *applies) {
-            bail!(
-                Usage,
-                "the CPU never touches GPU memory, and {reason}; change that, or leave out --use_cuda"
-            );
-        }
+    if local.memory.is_gpu()
+        && let Some(reason) = why_cpu_touches_payloads(plan, local)
+    {
+        bail!(
+            Usage,
+            "the CPU never touches GPU memory, and {reason}; change that, or leave out --use_cuda"
+        );
     }
     let supplies_payload = if plan.verb == Verb::Read {
         plan.initiates(role.other())
@@ -83,15 +70,32 @@ pub fn check_local_options(
     check_host(local, rails)
 }
 
+fn why_cpu_touches_payloads(plan: &Plan, local: &LocalOptions) -> Option<&'static str> {
+    if plan.verify {
+        Some("--verify reads every payload")
+    } else if plan.inline_bytes.is_some_and(|bytes| bytes > 0) {
+        Some("-I has the CPU copy payloads")
+    } else if plan.polls_memory() {
+        Some("write-lat without --write_with_imm polls its buffer")
+    } else if plan.metric == Metric::Latency && !plan.is_reliable() {
+        Some("a UC or UD ping-pong marks its payloads")
+    } else if local.on_demand_paging {
+        Some("--odp pages host memory")
+    } else {
+        None
+    }
+}
+
 /// Whether this host has the cores, node, GPU and vector that were named, whatever the test.
 pub fn check_host(local: &LocalOptions, rails: &[Rail]) -> Result<()> {
     TOPOLOGY.candidates(local.cores.as_deref(), local.numa, None)?;
     memory::check_exists(&local.memory)?;
-    for rail in rails.iter().filter(|_| local.completion_vector > 0) {
-        let (asked, vectors) = (
-            local.completion_vector,
-            open_context(rail)?.completion_vectors(),
-        );
+    let asked = local.completion_vector;
+    if asked == 0 {
+        return Ok(());
+    }
+    for rail in rails {
+        let vectors = open_context(rail)?.completion_vectors();
         if asked >= vectors {
             bail!(
                 Usage,

@@ -5,20 +5,21 @@ use std::net::{IpAddr, Ipv6Addr, UdpSocket};
 
 use socket2::{InterfaceIndexOrAddress, SockRef};
 
-use super::Endpoint;
 use super::cm::QpAttrs;
+use super::open::qps_mut;
+use super::{Endpoint, QpState};
 use crate::host::route;
 use crate::model::error::{Error, Result, bail, error};
 use crate::model::rail::Rail;
 use crate::verbs::cm::Reads;
-use crate::verbs::{Address, AddressHandle, Connection};
+use crate::verbs::{Address, Connection};
 
-/// perftest's, so that one value serves every peer.
+/// perftest's Q_Key, so that one value serves every peer.
 const QKEY: u32 = 0x1111_1111;
 const MULTICAST_QP: u32 = 0xff_ffff;
 const MULTICAST_LID: u16 = 0xc000;
 
-pub(super) fn unreachable(rail: &Rail, peer: &Rail, cause: &io::Error) -> Error {
+pub(super) fn connect_error(rail: &Rail, peer: &Rail, cause: &io::Error) -> Error {
     match cause.kind() {
         ErrorKind::TimedOut | ErrorKind::NetworkUnreachable | ErrorKind::HostUnreachable => {
             error!(Path, "{rail} cannot reach the peer's {peer}: {cause}")
@@ -35,7 +36,8 @@ pub(super) fn unreachable(rail: &Rail, peer: &Rail, cause: &io::Error) -> Error 
 impl Endpoint {
     /// The settings of the QP with this index.
     pub(super) fn attrs(&self, index: usize) -> QpAttrs {
-        let (plan, labels) = (&self.plan, &self.plan.flow_labels);
+        let plan = &self.plan;
+        let labels = &plan.flow_labels;
         let reads = plan.outstanding_reads.unwrap_or(0) as u8;
         QpAttrs {
             reads: Reads {
@@ -44,19 +46,29 @@ impl Endpoint {
             },
             tos: plan.tos,
             mtu_bytes: Some(plan.mtu_bytes),
-            service_level: Some(plan.service_level).filter(|&level| level != 0),
+            service_level: (plan.service_level != 0).then_some(plan.service_level),
             flow_label: (!labels.is_empty()).then(|| labels[index % labels.len()]),
             timeout: Some(plan.qp_timeout),
             retry_count: plan.retry_count,
         }
     }
 
-    /// The way to the peer's port on a rail.
+    /// The settings of every QP, in the order of [`Self::qps`].
+    pub(super) fn all_attrs(&self) -> Vec<QpAttrs> {
+        (0..self.qps().count())
+            .map(|index| self.attrs(index))
+            .collect()
+    }
+
+    /// The address vector that leads to the peer's port on a rail.
     pub(super) fn address(&self, rail: usize) -> Result<Address> {
-        let (own, peer) = (&self.rails[rail], &self.peer_rails[rail]);
-        let marked = self.plan.tos.is_some() || !self.plan.flow_labels.is_empty();
+        let own = &self.rails[rail];
+        let peer = &self.peer_rails[rail];
+        // A traffic class and a flow label travel only in a GRH.
+        let needs_grh =
+            own.uses_grh(peer) || self.plan.tos.is_some() || !self.plan.flow_labels.is_empty();
         let gids = match (&own.gid, &peer.gid) {
-            _ if !own.uses_grh(peer) && !marked => None,
+            _ if !needs_grh => None,
             (Some(own), Some(peer)) => {
                 Some((own.index, self.plan.multicast_gid.unwrap_or(peer.value)))
             }
@@ -78,92 +90,95 @@ impl Endpoint {
         })
     }
 
-    /// Needs the peer's keys.
+    /// Brings every QP to RTS. [`Self::set_peer_keys`] must come first.
     pub fn connect_by_hand(&mut self) -> Result<()> {
         let pkey_index = self.local.pkey_index.unwrap_or(self.plan.pkey_index);
-        if let Some(rail) = self
-            .rails
-            .iter()
-            .find(|rail| pkey_index >= rail.port.limits.pkeys.max(1))
-        {
-            bail!(
-                Usage,
-                "--pkey_index {pkey_index} is past the limit of {}, which has {} P_Keys",
-                rail.port,
-                rail.port.limits.pkeys
-            );
+        for Rail { port, .. } in &self.rails {
+            let pkeys = port.limits.pkeys;
+            if pkey_index >= pkeys.max(1) {
+                bail!(
+                    Usage,
+                    "--pkey_index {pkey_index} is past the limit of {port}, which has {pkeys} P_Keys"
+                );
+            }
         }
         let addresses = (0..self.rails.len())
             .map(|rail| self.address(rail))
             .collect::<Result<Vec<_>>>()?;
-        let count = self.qps().count();
-        let all_attrs: Vec<QpAttrs> = (0..count).map(|index| self.attrs(index)).collect();
-        let (rails, peer_rails) = (self.rails.clone(), self.peer_rails.clone());
-        for ((rail, wire), attrs) in self.qps().zip(all_attrs) {
+        let all_attrs = self.all_attrs();
+        for ((rail, state), attrs) in qps_mut(&mut self.workers).zip(all_attrs) {
             crate::sys::wait::check_signals()?;
-            let connection = attrs.applied_to(Connection {
-                address: addresses[rail],
-                mtu_bytes: u32::MAX,
-                peer_qp: wire.peer.qp,
-                receive_psn: wire.peer.psn,
-                send_psn: wire.qp.psn,
-                reads_as_initiator: attrs.reads.as_initiator,
-                reads_as_target: attrs.reads.as_target,
-                ..Connection::default()
-            });
-            let mut connect = || {
-                wire.qp
-                    .initialize(connection.address.port, pkey_index, QKEY, wire.exposed_to)?;
-                wire.qp.connect(&connection)?;
-                if !wire.qp.spec().transport.is_connected() {
-                    wire.datagrams = Some((
-                        AddressHandle::new(&wire.qp.spec().pd, connection.address)?,
-                        QKEY,
-                    ));
-                }
-                Ok(())
-            };
-            connect().map_err(|cause| unreachable(&rails[rail], &peer_rails[rail], &cause))?;
+            connect_qp(state, addresses[rail], &attrs, pkey_index).map_err(|cause| {
+                connect_error(&self.rails[rail], &self.peer_rails[rail], &cause)
+            })?;
         }
-        self.plan
-            .multicast_gid
-            .map_or(Ok(()), |group| self.join(group))
-    }
-
-    fn join(&mut self, group: Ipv6Addr) -> Result<()> {
-        let (rail, wire) = (&self.rails[0], &mut self.workers[0].qps[0]);
-        let interface = rail.address.and_then(route::interface_of);
-        let Some(interface) =
-            interface.filter(|own| own.address.is_ipv4() == group.to_canonical().is_ipv4())
-        else {
-            bail!(
-                Usage,
-                "the group {} and {rail} differ in IP version; change -M or -x",
-                group.to_canonical()
-            );
-        };
-        if self.plan.sends(self.role) {
-            wire.peer.qp = MULTICAST_QP;
-            return Ok(());
+        if let Some(group) = self.plan.multicast_gid {
+            self.join_multicast(group)?;
         }
-        // Verbs only steer the group's packets to the QP. A socket makes the netdev and the switches deliver them.
-        let mut join = || {
-            let socket = UdpSocket::bind(route::scoped(interface.address, 0, interface.address))?;
-            match group.to_canonical() {
-                IpAddr::V4(group) => SockRef::from(&socket)
-                    .join_multicast_v4_n(&group, &InterfaceIndexOrAddress::Index(interface.index)),
-                IpAddr::V6(group) => socket.join_multicast_v6(&group, interface.index),
-            }?;
-            wire.qp.attach(group, MULTICAST_LID).map(|()| socket)
-        };
-        let joined = join().map_err(|cause| {
-            error!(
-                Path,
-                "{rail} cannot join the group {}: {cause}",
-                group.to_canonical()
-            )
-        })?;
-        self.membership = Some(joined);
         Ok(())
     }
+
+    /// A sender only addresses the group. A receiver becomes a member.
+    fn join_multicast(&mut self, gid: Ipv6Addr) -> Result<()> {
+        let rail = &self.rails[0];
+        let state = &mut self.workers[0].qps[0];
+        let group = gid.to_canonical();
+        let interface = match rail.address.and_then(route::interface_of) {
+            Some(interface) if interface.address.is_ipv4() == group.is_ipv4() => interface,
+            _ => bail!(
+                Usage,
+                "the group {group} and {rail} differ in IP version; change -M or -x"
+            ),
+        };
+        if self.plan.sends(self.role) {
+            state.peer.qp = MULTICAST_QP;
+            return Ok(());
+        }
+        let failed = |cause| error!(Path, "{rail} cannot join the group {group}: {cause}");
+        let socket = member_socket(group, interface.address, interface.index).map_err(failed)?;
+        state.qp.attach(gid, MULTICAST_LID).map_err(failed)?;
+        self.membership = Some(socket);
+        Ok(())
+    }
+}
+
+fn connect_qp(
+    state: &mut QpState,
+    address: Address,
+    attrs: &QpAttrs,
+    pkey_index: u16,
+) -> io::Result<()> {
+    let connection = attrs.applied_to(Connection {
+        address,
+        // No path record limits the MTU here, so the plan's is taken.
+        mtu_bytes: u32::MAX,
+        peer_qp: state.peer.qp,
+        receive_psn: state.peer.psn,
+        send_psn: state.qp.psn,
+        reads_as_initiator: attrs.reads.as_initiator,
+        reads_as_target: attrs.reads.as_target,
+        ..Connection::default()
+    });
+    state
+        .qp
+        .initialize(address.port, pkey_index, QKEY, state.peer_verb)?;
+    state.qp.connect(&connection)?;
+    if state.is_datagram() {
+        state.set_datagram_path(connection.address, QKEY)?;
+    }
+    Ok(())
+}
+
+/// Verbs only steer a group's packets to the QP. The netdev and the switches deliver them only while
+/// a socket is a member of the group.
+fn member_socket(group: IpAddr, own: IpAddr, interface_index: u32) -> io::Result<UdpSocket> {
+    let socket = UdpSocket::bind(route::scoped(own, 0, own))?;
+    match group {
+        IpAddr::V4(group) => {
+            let interface = InterfaceIndexOrAddress::Index(interface_index);
+            SockRef::from(&socket).join_multicast_v4_n(&group, &interface)?;
+        }
+        IpAddr::V6(group) => socket.join_multicast_v6(&group, interface_index)?,
+    }
+    Ok(socket)
 }

@@ -1,14 +1,22 @@
-//! One end's queues and memory, and the two routes that connect them: by hand, and through rdma_cm.
+//! One end's queues and memory, and the two ways to connect them.
+//!
+//! [`Endpoint::open`] allocates a [`WorkerResources`] for each thread. The two ends then swap their
+//! QPs' numbers and keys, and connect either by hand (`manual`) or through rdma_cm (`through_cm`).
+//! Last, [`Endpoint::describe`] reads back what the QPs really use, for the report.
 
+mod buffers;
 pub mod cm;
 mod describe;
 mod direct_check;
+mod event_monitor;
+mod flow_control;
 mod local_checks;
 mod manual;
 mod open;
 mod placement;
 mod posting;
 mod qp_state;
+mod queues;
 mod through_cm;
 mod worker_resources;
 
@@ -16,17 +24,19 @@ use std::io::ErrorKind;
 
 use rustix::process::{Resource, getrlimit};
 
+pub use event_monitor::EventMonitor;
+pub use flow_control::{CREDIT_RECORD_BYTES, CreditLink};
 pub use local_checks::{check_host, check_local_options};
-pub use open::{Endpoint, EventMonitor};
+pub use open::Endpoint;
 pub use posting::check_inline_limit;
 pub use qp_state::QpState;
 pub use through_cm::CmPort;
-pub use worker_resources::{CREDIT_RECORD_BYTES, CreditLink, WorkerResources};
+pub use worker_resources::WorkerResources;
 
 use crate::model::error::{Error, error};
 use crate::model::spec::Bytes;
 
-/// Words a failure to make `what`, for a test that pins `pinned_bytes`.
+/// Explains a failure to make `what`, and what to do about it, for a test that pins `pinned_bytes`.
 pub fn resource_error(
     what: &str,
     device: &str,

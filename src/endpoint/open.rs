@@ -1,30 +1,29 @@
-//! All of one end's lanes, from allocation to teardown.
+//! The resources of all of one end's workers, from allocation to teardown.
 
 use std::net::UdpSocket;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam::sync::WaitGroup;
 
 use super::local_checks::{check_local_options, open_context};
+use super::placement::{self, Demand, Placement};
 use super::worker_resources::WorkerSpec;
-use super::{QpState, WorkerResources, placement, posting};
+use super::{QpState, WorkerResources, posting};
 use crate::host::facts;
-use crate::model::error::{Error, Result, bail, error};
+use crate::model::error::{Result, bail, error};
 use crate::model::note::Note;
 use crate::model::plan::Plan;
 use crate::model::qp_info::QpInfo;
-use crate::model::rail::Rail;
-use crate::model::rail::RailPairs;
+use crate::model::rail::{Rail, RailPairs};
 use crate::model::spec::{Bytes, LocalOptions, Memory, Role};
 use crate::sys::usage;
 use crate::verbs::Context;
-use crate::verbs::cm::{EventKind, Id};
+use crate::verbs::cm::Id;
 
 pub struct Endpoint {
     pub(super) cm_ids: Vec<Id>,
-    /// One per thread, then the probe's.
+    /// One per thread, then one for the latency probe if the plan has it.
     pub workers: Vec<WorkerResources>,
     pub plan: Plan,
     /// The plan's MTU, or the path's where rdma_cm found that to be lower.
@@ -33,7 +32,7 @@ pub struct Endpoint {
     pub local: LocalOptions,
     pub rails: Vec<Rail>,
     pub peer_rails: Vec<Rail>,
-    /// Lowers the reads that this end may have outstanding, where the peer's plan may differ from it.
+    /// Caps this end's outstanding reads. Only stock perftest may serve fewer than the plan says.
     pub reads_served_by_peer: u8,
     pub(super) contexts: Vec<Arc<Context>>,
     /// One for each rail.
@@ -43,7 +42,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Allocates each lane on its own core. Nothing is connected yet.
+    /// Allocates each worker's resources on its own core. Nothing is connected yet.
     pub fn open(
         plan: &Plan,
         role: Role,
@@ -51,14 +50,14 @@ impl Endpoint {
         rails: RailPairs,
         notes: &mut Vec<Note>,
     ) -> Result<Self> {
-        let RailPairs {
-            local: rails,
-            remote: peer_rails,
-        } = rails;
-        check_local_options(plan, role, local, rails)?;
-        let contexts = rails.iter().map(open_context).collect::<Result<Vec<_>>>()?;
+        check_local_options(plan, role, local, rails.local)?;
+        let contexts = rails
+            .local
+            .iter()
+            .map(open_context)
+            .collect::<Result<Vec<_>>>()?;
         let mut postings = Vec::new();
-        for (rail, context) in rails.iter().zip(&contexts) {
+        for (rail, context) in rails.local.iter().zip(&contexts) {
             let posting = posting::choose(plan, role, local, rail, context)?;
             if let Some(reason) = &posting.not_direct_because {
                 notes.push(Note::Info(format!(
@@ -68,104 +67,58 @@ impl Endpoint {
             }
             postings.push(posting);
         }
+
+        let least_area_bytes = local.least_area_bytes;
+        // The probe always uses pinned host memory, whatever the load uses.
         let probe_options = LocalOptions {
             memory: Memory::Host,
             on_demand_paging: false,
             ..local.clone()
         };
-        let workers = (0..plan.threads).map(|thread| {
-            (
-                plan.clone(),
-                local,
-                thread as usize % rails.len(),
-                plan.qps_of(thread),
-            )
-        });
-        let probe = plan
-            .latency_under_load
-            .then(|| (plan.probe(), &probe_options, 0, 1));
-        let mut total = 0;
-        let mut orders: Vec<WorkerSpec> = workers
-            .chain(probe)
-            .map(|(plan, local, rail, qps)| {
-                let (layout, file_offset) = (plan.layout(role, qps, local.least_area_bytes), total);
-                total += layout.bytes();
-                let (port, context) = (&rails[rail].port, &contexts[rail]);
-                let method = postings[rail].method;
-                WorkerSpec {
-                    plan,
-                    role,
-                    local,
-                    rail,
-                    port,
-                    context,
-                    method,
-                    layout,
-                    file_offset,
-                    pinned_bytes: 0,
-                }
-            })
-            .collect();
-        orders
-            .iter_mut()
-            .for_each(|order| order.pinned_bytes = total);
-        if let Some(free) = usage::meminfo("MemAvailable")
-            .filter(|&free| local.memory == Memory::Host && total > free)
-        {
-            bail!(
-                Resource,
-                "the test needs {} of buffers and this host has {} free; lower -s or -q",
-                Bytes(total),
-                Bytes(free)
-            );
-        }
-        let nodes: Vec<_> = rails
-            .iter()
-            .map(|rail| facts::adapter(&rail.port).numa_node)
-            .collect();
-        let workers: Vec<_> = orders
-            .iter()
-            .map(|order| (nodes[order.rail], order.plan.works(role)))
-            .collect();
-        let placements = placement::assign(local, &workers, notes)?;
-
-        let lanes = std::thread::scope(|scope| {
-            // The threads overlap, so that each allocates from an arena of its own and no cache line is shared.
-            let overlap = WaitGroup::new();
-            let build = |(order, placement): (_, placement::Placement)| {
-                let overlap = overlap.clone();
-                std::thread::Builder::new().spawn_scoped(scope, move || {
-                    placement.core.pin();
-                    (WorkerResources::new(order, placement), overlap.wait()).0
-                })
-            };
-            let threads: Vec<_> = orders.iter().zip(placements).map(build).collect();
-            drop(overlap);
-            let lanes = threads.into_iter().map(|thread| {
-                let thread = thread.map_err(|cause| {
-                    error!(Resource, "cannot start a worker: {cause}; lower --threads")
-                })?;
-                thread
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            });
-            lanes.collect::<Result<_>>()
-        })?;
-        let (plan, local, rails, peer_rails) = (
-            plan.clone(),
-            local.clone(),
-            rails.to_vec(),
-            peer_rails.to_vec(),
-        );
-        Ok(Self {
-            cm_ids: Vec::new(),
-            path_mtu_bytes: plan.mtu_bytes,
-            workers: lanes,
+        let spec_of = |plan: Plan, local, rail: usize, qps| WorkerSpec {
+            layout: plan.layout(role, qps, least_area_bytes),
             plan,
             role,
             local,
-            rails,
-            peer_rails,
+            rail,
+            port: &rails.local[rail].port,
+            context: &contexts[rail],
+            method: postings[rail].method,
+            file_offset: 0,
+            pinned_bytes: 0,
+        };
+        let mut specs = Vec::new();
+        for thread in 0..plan.threads {
+            let rail = thread as usize % rails.local.len();
+            specs.push(spec_of(plan.clone(), local, rail, plan.qps_of(thread)));
+        }
+        if plan.latency_under_load {
+            specs.push(spec_of(plan.probe(), &probe_options, 0, 1));
+        }
+        let buffer_bytes = lay_out_in_sequence(&mut specs);
+        check_free_memory(local, buffer_bytes)?;
+
+        let mut adapter_nodes = Vec::new();
+        for rail in rails.local {
+            adapter_nodes.push(facts::adapter(&rail.port).numa_node);
+        }
+        let demand_of = |spec: &WorkerSpec| Demand {
+            adapter_node: adapter_nodes[spec.rail],
+            is_busy: spec.plan.works(role),
+        };
+        let demands: Vec<Demand> = specs.iter().map(demand_of).collect();
+        let placements = placement::assign(local, &demands, notes)?;
+        let workers = allocate_on_own_cores(&specs, placements)?;
+
+        Ok(Self {
+            cm_ids: Vec::new(),
+            workers,
+            plan: plan.clone(),
+            path_mtu_bytes: plan.mtu_bytes,
+            role,
+            local: local.clone(),
+            rails: rails.local.to_vec(),
+            peer_rails: rails.remote.to_vec(),
             reads_served_by_peer: u8::MAX,
             contexts,
             postings,
@@ -174,14 +127,14 @@ impl Endpoint {
     }
 
     /// Every QP with its rail, in the order that both ends share.
-    pub fn qps(&mut self) -> impl Iterator<Item = (usize, &mut QpState)> {
+    pub(super) fn qps(&self) -> impl Iterator<Item = (usize, &QpState)> {
         self.workers
-            .iter_mut()
-            .flat_map(|lane| std::iter::repeat(lane.rail).zip(lane.all_qps()))
+            .iter()
+            .flat_map(|worker| std::iter::repeat(worker.rail).zip(worker.all_qps()))
     }
 
     pub fn keys(&mut self) -> Vec<QpInfo> {
-        self.qps().map(|(_, wire)| wire.keys()).collect()
+        self.qps().map(|(_, state)| state.keys()).collect()
     }
 
     pub fn set_peer_keys(&mut self, keys: &[QpInfo]) -> Result<()> {
@@ -193,77 +146,91 @@ impl Endpoint {
                 keys.len()
             );
         }
-        self.qps()
-            .zip(keys)
-            .for_each(|((_, wire), keys)| wire.peer = *keys);
+        for ((_, state), keys) in qps_mut(&mut self.workers).zip(keys) {
+            state.peer = *keys;
+        }
         Ok(())
     }
 
-    /// Lends the lanes to the workers, and the rest to whoever watches them.
-    pub fn event_monitor(&mut self) -> (EventMonitor<'_>, &mut [WorkerResources]) {
-        let rails = RailPairs {
-            local: &self.rails,
-            remote: &self.peer_rails,
-        };
-        (
-            EventMonitor {
-                contexts: &self.contexts,
-                rails,
-                path_mtu_bytes: self.path_mtu_bytes,
-                cm: self.cm_ids.first(),
-            },
-            &mut self.workers,
-        )
-    }
-
-    /// Destroys everything, on another thread in case a driver hangs. False if that takes longer than `patience`.
-    pub fn tear_down(self, patience: Duration) -> bool {
+    /// Destroys everything, on another thread in case a driver hangs. False if that takes longer than `timeout`.
+    pub fn tear_down(self, timeout: Duration) -> bool {
         let (done, finished) = crossbeam::channel::bounded(1);
         std::thread::spawn(move || {
             drop(self);
             done.send(())
         });
-        finished.recv_timeout(patience).is_ok()
+        finished.recv_timeout(timeout).is_ok()
     }
 }
 
-/// Watches the devices and rdma_cm while the workers have the lanes.
-pub struct EventMonitor<'a> {
-    contexts: &'a [Arc<Context>],
-    pub rails: RailPairs<'a>,
-    pub path_mtu_bytes: u32,
-    cm: Option<&'a Id>,
+/// As [`Endpoint::qps`]. It takes only the workers, so that the caller can still read the rails.
+pub(super) fn qps_mut(
+    workers: &mut [WorkerResources],
+) -> impl Iterator<Item = (usize, &mut QpState)> {
+    workers
+        .iter_mut()
+        .flat_map(|worker| std::iter::repeat(worker.rail).zip(worker.all_qps_mut()))
 }
 
-impl EventMonitor<'_> {
-    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.contexts
-            .iter()
-            .map(|context| context.event_fd())
-            .chain(self.cm.map(|id| id.events.fd()))
+/// Puts the workers' buffers one after another in a mapped file. Returns their total size.
+fn lay_out_in_sequence(specs: &mut [WorkerSpec]) -> u64 {
+    let mut total_bytes = 0;
+    for spec in specs.iter_mut() {
+        spec.file_offset = total_bytes;
+        total_bytes += spec.layout.bytes();
     }
+    for spec in specs {
+        spec.pinned_bytes = total_bytes;
+    }
+    total_bytes
+}
 
-    /// A disconnection is left to the control channel, which knows whether it was due.
-    pub fn fault(&self) -> Option<Error> {
-        let on_device = self
-            .contexts
-            .iter()
-            .zip(self.rails.local)
-            .find_map(|(context, rail)| {
-                Some(error!(
-                    Transfer,
-                    "on {}, {}",
-                    rail.port,
-                    context.next_fault(rail.port.number)?
-                ))
-            });
-        let mut events = std::iter::from_fn(|| self.cm?.events.next());
-        on_device.or(events.find_map(|event| match event.kind {
-            EventKind::Failed(what, cause) => Some(error!(
-                Transfer,
-                "rdma_cm reports that {what} ({cause}); see dmesg"
-            )),
-            _ => None,
-        }))
+fn check_free_memory(local: &LocalOptions, buffer_bytes: u64) -> Result<()> {
+    if let Some(free_bytes) = usage::meminfo("MemAvailable")
+        && local.memory == Memory::Host
+        && buffer_bytes > free_bytes
+    {
+        bail!(
+            Resource,
+            "the test needs {} of buffers and this host has {} free; lower -s or -q",
+            Bytes(buffer_bytes),
+            Bytes(free_bytes)
+        );
     }
+    Ok(())
+}
+
+/// Makes each worker's resources on a thread that is pinned to that worker's core.
+fn allocate_on_own_cores(
+    specs: &[WorkerSpec],
+    placements: Vec<Placement>,
+) -> Result<Vec<WorkerResources>> {
+    std::thread::scope(|scope| {
+        // No thread ends before all have allocated. Each therefore has a malloc arena of its own,
+        // and no two workers share a cache line.
+        let all_allocated = WaitGroup::new();
+        let mut threads = Vec::new();
+        for (spec, placement) in specs.iter().zip(placements) {
+            let all_allocated = all_allocated.clone();
+            threads.push(std::thread::Builder::new().spawn_scoped(scope, move || {
+                placement.core.pin();
+                let resources = WorkerResources::new(spec, placement);
+                all_allocated.wait();
+                resources
+            }));
+        }
+        drop(all_allocated);
+
+        let mut workers = Vec::new();
+        for thread in threads {
+            let thread = thread.map_err(|cause| {
+                error!(Resource, "cannot start a worker: {cause}; lower --threads")
+            })?;
+            match thread.join() {
+                Ok(resources) => workers.push(resources?),
+                Err(panic) => std::panic::resume_unwind(panic),
+            }
+        }
+        Ok(workers)
+    })
 }

@@ -14,70 +14,92 @@ pub struct Placement {
     _claim: Option<Claim>,
 }
 
-/// Seats one worker for each entry, which holds its adapter's node and whether it will be busy.
+/// What one worker needs of its placement.
+pub struct Demand {
+    pub adapter_node: Option<u32>,
+    /// A passive target runs no loop, and so claims no core.
+    pub is_busy: bool,
+}
+
 pub fn assign(
     local: &LocalOptions,
-    workers: &[(Option<u32>, bool)],
+    workers: &[Demand],
     notes: &mut Vec<Note>,
 ) -> Result<Vec<Placement>> {
-    let busy = workers.iter().filter(|(_, busy)| *busy).count();
-    let (mut placements, mut doubled) = (Vec::<Placement>::new(), 0);
-    for (index, &(adapter_node, busy)) in workers.iter().enumerate() {
-        let mut cores = TOPOLOGY.candidates(local.cores.as_deref(), local.numa, adapter_node)?;
-        if cores.is_empty() {
+    let named_cores = local.cores.as_deref();
+    // With no more cores named than workers, the workers take them in the order given.
+    let takes_in_order = named_cores.is_some_and(|named| named.len() <= workers.len());
+    let mut placements = Vec::new();
+    for (index, worker) in workers.iter().enumerate() {
+        let mut candidates = TOPOLOGY.candidates(named_cores, local.numa, worker.adapter_node)?;
+        if candidates.is_empty() {
             bail!(
                 Resource,
                 "cannot read this process's cpuset, so no worker can be pinned"
             );
         }
-        if local
-            .cores
-            .as_ref()
-            .is_some_and(|named| named.len() <= workers.len())
-        {
-            cores = vec![cores[index % cores.len()]];
+        let core_by_turn = candidates[index % candidates.len()];
+        if takes_in_order {
+            candidates = vec![core_by_turn];
         }
-        let claimed = cores
-            .iter()
-            .filter(|_| busy)
-            .find_map(|core| Some((*core, core.claim()?)));
-        let shared = busy && claimed.is_none();
-        let (core, claim) = claimed.map_or((cores[index % cores.len()], None), |(core, claim)| {
-            (core, Some(claim))
-        });
-        doubled += usize::from(shared);
-        let node = match local.numa {
-            Numa::Node(number) => Some(Node {
-                number,
-                strict: true,
-            }),
-            Numa::Adapter => adapter_node.map(|number| Node {
-                number,
-                strict: false,
-            }),
-            Numa::Anywhere => None,
+        let mut placement = Placement {
+            core: core_by_turn,
+            node: memory_node(local.numa, worker.adapter_node),
+            shared: false,
+            _claim: None,
         };
-        placements.push(Placement {
-            core,
-            node,
-            shared,
-            _claim: claim,
-        });
+        if worker.is_busy {
+            placement.claim_first_free(&candidates);
+        }
+        placements.push(placement);
     }
-    let cores = TOPOLOGY
-        .candidates(local.cores.as_deref(), local.numa, None)?
-        .len();
+
+    let busy = workers.iter().filter(|worker| worker.is_busy).count();
+    let cores = TOPOLOGY.candidates(named_cores, local.numa, None)?.len();
+    let any_shared = placements.iter().any(|placement| placement.shared);
     if busy > cores {
-        notes.push(Note::Warning(format!("{busy} threads are more than the {cores} cores available, so they share cores and the rate may be low")));
-    } else if doubled > 0 {
+        notes.push(Note::Warning(format!(
+            "{busy} threads are more than the {cores} cores available, so they share cores and \
+             the rate may be low"
+        )));
+    } else if any_shared {
         notes.push(Note::Warning(
             "a worker shares its core with another rdmabench worker, so the rate may be low".into(),
         ));
     }
-    if doubled > 0 || busy >= TOPOLOGY.cores.len() {
-        placements
-            .iter_mut()
-            .for_each(|placement| placement.shared = true);
+    // When no core is left for the other threads, every worker must give way to them.
+    if any_shared || busy >= TOPOLOGY.cores.len() {
+        for placement in &mut placements {
+            placement.shared = true;
+        }
     }
     Ok(placements)
+}
+
+impl Placement {
+    /// Moves to the first core that no other worker holds. If all are held, it stays and shares.
+    fn claim_first_free(&mut self, candidates: &[Core]) {
+        for core in candidates {
+            if let Some(claim) = core.claim() {
+                self.core = *core;
+                self._claim = Some(claim);
+                return;
+            }
+        }
+        self.shared = true;
+    }
+}
+
+fn memory_node(numa: Numa, adapter_node: Option<u32>) -> Option<Node> {
+    match numa {
+        Numa::Node(number) => Some(Node {
+            number,
+            strict: true,
+        }),
+        Numa::Adapter => adapter_node.map(|number| Node {
+            number,
+            strict: false,
+        }),
+        Numa::Anywhere => None,
+    }
 }

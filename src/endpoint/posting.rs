@@ -33,7 +33,8 @@ impl Chosen {
     }
 }
 
-/// [`check_named_method`] has passed already.
+/// Chooses a rail's method. With `--posting auto` that is the direct path, if the adapter has one,
+/// the test can use it and it passes its check. [`check_named_method`] must come first.
 pub(super) fn choose(
     plan: &Plan,
     role: Role,
@@ -132,7 +133,7 @@ pub(super) fn check_named_method(plan: &Plan, local: &LocalOptions, rail: &Rail)
     Ok(())
 }
 
-/// Tries `-I` on a QP of the test's kind, so that it can be refused before a peer is troubled.
+/// Tries `-I` on a QP of the test's kind, so that it can be refused before a peer is contacted.
 pub fn check_inline_limit(plan: &Plan, local: &LocalOptions, rail: &Rail) -> Result<()> {
     let Some(inline_bytes @ 1..) = plan.inline_bytes else {
         return Ok(());
@@ -149,7 +150,9 @@ pub fn check_inline_limit(plan: &Plan, local: &LocalOptions, rail: &Rail) -> Res
 }
 
 pub(super) fn refuse_short_inline(plan: &Plan, granted: u32, device: &str) -> Result<()> {
-    if let Some(asked) = plan.inline_bytes.filter(|&asked| asked > granted) {
+    if let Some(asked) = plan.inline_bytes
+        && asked > granted
+    {
         bail!(
             Usage,
             "-I {asked} is past the limit of {device}, which inlines at most {granted} bytes; use -I {granted} or less"
@@ -166,14 +169,12 @@ fn probe_qp(
     inline_bytes: u32,
 ) -> io::Result<Qp> {
     let pd = Pd::new(context)?;
-    let cq = Cq::new(
-        &pd,
-        &CqSpec {
-            entries: 2,
-            kind: cq_kind(method),
-            ..CqSpec::default()
-        },
-    )?;
+    let cq_spec = CqSpec {
+        entries: 2,
+        kind: cq_kind(method),
+        ..CqSpec::default()
+    };
+    let cq = Cq::new(&pd, &cq_spec)?;
     Qp::with_most_inline(QpSpec {
         method,
         opcode: opcode(plan),

@@ -1,27 +1,44 @@
-//! One QP with its way to the peer.
+//! One QP, with what it knows of its peer.
+
+use std::io;
 
 use crate::model::qp_info::QpInfo;
 use crate::model::spec::Verb;
 use crate::verbs::post::{Datagram, Destination};
-use crate::verbs::{AddressHandle, Qp};
+use crate::verbs::{Address, AddressHandle, Qp};
 
 pub struct QpState {
     pub qp: Qp,
     /// The verb that the peer may use on the QP's incoming memory.
-    pub(super) exposed_to: Option<Verb>,
+    pub(super) peer_verb: Option<Verb>,
     pub peer: QpInfo,
-    /// On UD, the way to the peer and its Q_Key.
-    pub(super) datagrams: Option<(AddressHandle, u32)>,
+    /// Present on UD, where each request names its destination.
+    pub(super) datagram_path: Option<DatagramPath>,
+}
+
+pub(super) struct DatagramPath {
+    pub handle: AddressHandle,
+    pub qkey: u32,
 }
 
 impl QpState {
-    pub(super) fn new(qp: Qp, exposed_to: Option<Verb>) -> Self {
+    pub(super) fn new(qp: Qp, peer_verb: Option<Verb>) -> Self {
         Self {
             qp,
-            exposed_to,
+            peer_verb,
             peer: QpInfo::default(),
-            datagrams: None,
+            datagram_path: None,
         }
+    }
+
+    pub(super) fn is_datagram(&self) -> bool {
+        !self.qp.spec().transport.is_connected()
+    }
+
+    pub(super) fn set_datagram_path(&mut self, address: Address, qkey: u32) -> io::Result<()> {
+        let handle = AddressHandle::new(&self.qp.spec().pd, address)?;
+        self.datagram_path = Some(DatagramPath { handle, qkey });
+        Ok(())
     }
 
     /// Where the QP's outgoing memory starts in its buffer.
@@ -45,10 +62,10 @@ impl QpState {
     }
 
     pub fn destination(&self) -> Destination<'_> {
-        let datagram = self.datagrams.as_ref().map(|(handle, qkey)| Datagram {
-            handle,
+        let datagram = self.datagram_path.as_ref().map(|path| Datagram {
+            handle: &path.handle,
             qpn: self.peer.qp,
-            qkey: *qkey,
+            qkey: path.qkey,
         });
         Destination {
             address: self.peer.address,

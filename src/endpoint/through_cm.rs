@@ -1,5 +1,7 @@
 //! Connecting an endpoint's QPs through rdma_cm.
 
+use std::collections::BTreeSet;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,14 +9,17 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::Endpoint;
-use super::cm::{self, Call};
-use super::manual::unreachable;
+use super::cm::{self, ConnectRequest};
+use super::manual::connect_error;
+use super::open::qps_mut;
 use crate::host::route;
-use crate::model::error::{Result, bail, error};
+use crate::model::error::{Error, Result, bail, error};
 use crate::model::spec::Transport;
 use crate::sys::wait;
+use crate::verbs::Address;
 use crate::verbs::cm::{DATAGRAM_QKEY, EventKind, Events, Id};
-use crate::verbs::{Address, AddressHandle};
+
+const BACKLOG: u32 = 1024;
 
 /// Where a server takes the QPs of one rail and one port space.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,7 +27,7 @@ pub struct CmPort {
     pub rail: usize,
     pub datagrams: bool,
     pub port: u16,
-    /// A caller quotes this and its QP's index. Without one, QPs pair in order of arrival.
+    /// A request carries this and its QP's index as private data. Without one, QPs pair in order of arrival.
     pub ticket: Option<[u8; 8]>,
 }
 
@@ -33,45 +38,80 @@ pub struct CmListeners {
     _listeners: Vec<Id>,
 }
 
+/// QPs of one class connect through one listener.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct QpClass {
+    rail: usize,
+    is_datagram: bool,
+}
+
+impl CmPort {
+    fn class(&self) -> QpClass {
+        QpClass {
+            rail: self.rail,
+            is_datagram: self.datagrams,
+        }
+    }
+
+    fn private_data(&self, qp_index: usize) -> Vec<u8> {
+        match self.ticket {
+            Some(ticket) => [&ticket[..], &(qp_index as u32).to_be_bytes()].concat(),
+            None => Vec::new(),
+        }
+    }
+
+    /// The index of the QP that a request asks for, or None if it lacks the ticket.
+    fn requested_qp(&self, private_data: &[u8], accepted_so_far: usize) -> Option<usize> {
+        let Some(ticket) = self.ticket else {
+            return Some(accepted_so_far);
+        };
+        let index = private_data.strip_prefix(&ticket)?.first_chunk()?;
+        Some(u32::from_be_bytes(*index) as usize)
+    }
+}
+
 impl Endpoint {
-    /// Each QP's rail, and whether it is UD.
-    fn kinds(&mut self) -> Vec<(usize, bool)> {
+    fn qp_classes(&self) -> Vec<QpClass> {
         self.qps()
-            .map(|(rail, wire)| (rail, !wire.qp.spec().transport.is_connected()))
+            .map(|(rail, state)| QpClass {
+                rail,
+                is_datagram: state.is_datagram(),
+            })
             .collect()
     }
 
-    /// Listens on each rail's own address: on `fixed_port` for callers without tickets, else on free ports.
+    /// Listens on each rail's own address. Stock perftest knows no tickets and needs a
+    /// `fixed_port`. Otherwise the ports are any free ones.
     pub fn listen_through_cm(&mut self, fixed_port: Option<u16>) -> Result<CmListeners> {
-        let (events, mut ports, mut listeners) = (cm::events()?, Vec::new(), Vec::new());
-        let ticket = fixed_port.is_none().then(getrandom::u64).transpose();
-        let ticket = ticket
-            .map_err(|cause| error!(Resource, "the kernel gave no random bytes: {cause}"))?
-            .map(u64::to_be_bytes);
-        for (rail, datagrams) in std::collections::BTreeSet::from_iter(self.kinds()) {
-            let address = cm::address_of(&self.rails[rail])?;
-            let address = route::scoped(address, fixed_port.unwrap_or(0), address);
-            let id = Id::new(
-                &events,
-                if datagrams {
-                    Transport::Ud
-                } else {
-                    Transport::Rc
-                },
-                ports.len(),
-            );
-            let id = id.and_then(|id| id.listen(address, 1024).map(|()| id));
-            let id = id.map_err(|cause| {
+        let events = cm::events()?;
+        let ticket = match fixed_port {
+            Some(_) => None,
+            None => Some(random_ticket()?),
+        };
+        let mut ports = Vec::new();
+        let mut listeners = Vec::new();
+        for class in BTreeSet::from_iter(self.qp_classes()) {
+            let rail = &self.rails[class.rail];
+            let ip = cm::address_of(rail)?;
+            let address = route::scoped(ip, fixed_port.unwrap_or(0), ip);
+            let transport = if class.is_datagram {
+                Transport::Ud
+            } else {
+                Transport::Rc
+            };
+            let failed = |cause: io::Error| {
                 error!(
                     Path,
-                    "cannot listen on rdma_cm address {address} of {}: {cause}",
-                    self.rails[rail].port
+                    "cannot listen on rdma_cm address {address} of {}: {cause}", rail.port
                 )
-            })?;
+            };
+            // The tag tells which of the ports a request arrived at.
+            let id = Id::new(&events, transport, ports.len()).map_err(failed)?;
+            id.listen(address, BACKLOG).map_err(failed)?;
             ports.push(CmPort {
-                rail,
-                datagrams,
-                port: id.addresses()[0].port(),
+                rail: class.rail,
+                datagrams: class.is_datagram,
+                port: id.local_address().port(),
                 ticket,
             });
             listeners.push(id);
@@ -84,24 +124,25 @@ impl Endpoint {
     }
 
     /// The server's half. On UD, [`Self::address_datagrams`] must follow.
-    pub fn accept_through_cm(&mut self, doors: CmListeners) -> Result<()> {
-        let (kinds, timeout) = (self.kinds(), self.local.timeout);
-        let all_attrs: Vec<_> = (0..kinds.len()).map(|index| self.attrs(index)).collect();
-        let (rails, peer_rails) = (self.rails.clone(), self.peer_rails.clone());
-        let mut qps: Vec<_> = self.qps().map(|(_, wire)| Some(wire)).collect();
-        let (mut ids, mut established, mut deadline) = (Vec::new(), 0, Instant::now() + timeout);
-        while established < kinds.len() {
-            let Some(event) = doors.events.next() else {
+    pub fn accept_through_cm(&mut self, listeners: CmListeners) -> Result<()> {
+        let classes = self.qp_classes();
+        let qps: Vec<_> = self.qps().map(|(_, state)| state).collect();
+        let mut is_taken = vec![false; qps.len()];
+        let mut ids = Vec::new();
+        let mut established = 0;
+        let mut deadline = Instant::now() + self.local.timeout;
+        while established < qps.len() {
+            let Some(event) = listeners.events.next() else {
                 wait::check_signals()?;
                 let Some(left) = wait::until(deadline) else {
                     bail!(
                         Path,
                         "only {established} of the client's {} QPs reached {} through rdma_cm",
-                        kinds.len(),
-                        rails[0]
+                        qps.len(),
+                        self.rails[0]
                     );
                 };
-                wait::readable(doors.events.fd(), left);
+                wait::readable(listeners.events.fd(), left);
                 continue;
             };
             match event.kind {
@@ -110,32 +151,27 @@ impl Endpoint {
                     private_data,
                     reads,
                 } => {
-                    let door = doors.ports[event.tag];
-                    let index = door.ticket.map_or(Some(ids.len()), |ticket| {
-                        quoted_index(&private_data, ticket)
-                    });
-                    let index = index
-                        .filter(|&index| kinds.get(index) == Some(&(door.rail, door.datagrams)));
-                    let Some((index, wire)) =
-                        index.and_then(|index| Some((index, qps[index].take()?)))
+                    let port = listeners.ports[event.tag];
+                    let is_free = |&index: &usize| {
+                        classes.get(index) == Some(&port.class()) && !is_taken[index]
+                    };
+                    let Some(index) = port.requested_qp(&private_data, ids.len()).filter(is_free)
                     else {
                         id.reject();
                         continue;
                     };
-                    let (rail, peer) = (&rails[door.rail], &peer_rails[door.rail]);
-                    if let Some(other) = id.binding().filter(|binding| !cm::is_on(binding, rail)) {
-                        bail!(
-                            Path,
-                            "a QP for {rail} arrived through {}; give each rail a subnet of its own",
-                            other.device
-                        );
+                    is_taken[index] = true;
+                    self.check_arrived_on(port.rail, &id)?;
+                    let state = qps[index];
+                    let failed = |cause| self.connect_error_on(port.rail, &cause);
+                    cm::initialize(&id, &state.qp, state.peer_verb).map_err(failed)?;
+                    cm::accept(&id, &state.qp, reads, &self.attrs(index)).map_err(failed)?;
+                    if port.datagrams {
+                        // UD has no connection, so no event follows the answer.
+                        established += 1;
                     }
-                    let accepted = cm::initialize(&id, &wire.qp, wire.exposed_to)
-                        .and_then(|()| cm::accept(&id, &wire.qp, reads, &all_attrs[index]));
-                    accepted.map_err(|cause| unreachable(rail, peer, &cause))?;
-                    established += usize::from(door.datagrams);
                     ids.push(id);
-                    deadline = Instant::now() + timeout;
+                    deadline = Instant::now() + self.local.timeout;
                 }
                 EventKind::Established => established += 1,
                 EventKind::Failed(what, cause) => bail!(
@@ -152,73 +188,88 @@ impl Endpoint {
         Ok(())
     }
 
-    /// Gives a server's UD QPs their way back to the client's port.
-    pub fn address_datagrams(&mut self) -> Result<()> {
-        let kinds = self.kinds().into_iter().enumerate();
-        let way = |(index, (rail, datagrams)): (usize, (usize, bool))| {
-            datagrams
-                .then(|| Ok(self.attrs(index).marked(self.address(rail)?)))
-                .transpose()
-        };
-        let ways = kinds.map(way).collect::<Result<_>>()?;
-        self.set_datagram_ways(ways)
+    fn check_arrived_on(&self, rail: usize, id: &Id) -> Result<()> {
+        let rail = &self.rails[rail];
+        if let Some(binding) = id.binding()
+            && !cm::is_on(&binding, rail)
+        {
+            bail!(
+                Path,
+                "a QP for {rail} arrived through {}; give each rail a subnet of its own",
+                binding.device
+            );
+        }
+        Ok(())
     }
 
-    fn set_datagram_ways(&mut self, ways: Vec<Option<Address>>) -> Result<()> {
-        let outcome = self.qps().zip(ways).try_for_each(|((rail, wire), way)| {
-            let handle = way
-                .map(|address| AddressHandle::new(&wire.qp.spec().pd, address))
-                .transpose();
-            wire.datagrams = handle
-                .map_err(|cause| (rail, cause))?
-                .map(|handle| (handle, DATAGRAM_QKEY));
-            Ok(())
-        });
-        outcome.map_err(|(rail, cause): (usize, _)| {
-            unreachable(&self.rails[rail], &self.peer_rails[rail], &cause)
-        })
+    fn connect_error_on(&self, rail: usize, cause: &io::Error) -> Error {
+        connect_error(&self.rails[rail], &self.peer_rails[rail], cause)
+    }
+
+    /// Gives a server's UD QPs the address of the client's port, which rdma_cm does not tell them.
+    pub fn address_datagrams(&mut self) -> Result<()> {
+        let mut addresses = Vec::new();
+        for (index, (rail, state)) in self.qps().enumerate() {
+            if state.is_datagram() {
+                addresses.push(Some(
+                    self.attrs(index).applied_to_address(self.address(rail)?),
+                ));
+            } else {
+                addresses.push(None);
+            }
+        }
+        self.set_datagram_paths(addresses)
+    }
+
+    /// `addresses` has an entry for every QP, which is None for a connected one.
+    fn set_datagram_paths(&mut self, addresses: Vec<Option<Address>>) -> Result<()> {
+        for ((rail, state), address) in qps_mut(&mut self.workers).zip(addresses) {
+            if let Some(address) = address {
+                state
+                    .set_datagram_path(address, DATAGRAM_QKEY)
+                    .map_err(|cause| {
+                        connect_error(&self.rails[rail], &self.peer_rails[rail], &cause)
+                    })?;
+            }
+        }
+        Ok(())
     }
 
     /// The client's half. It learns the numbers of the server's UD QPs.
     pub fn dial_through_cm(&mut self, ports: &[CmPort]) -> Result<()> {
-        let (kinds, timeout) = (self.kinds(), self.local.timeout);
-        let all_attrs: Vec<_> = (0..kinds.len()).map(|index| self.attrs(index)).collect();
-        let (rails, peer_rails) = (self.rails.clone(), self.peer_rails.clone());
-        let calls = self.qps().zip(kinds).zip(all_attrs).zip(0u32..).map(
-            |((((rail, wire), kind), attrs), index)| {
-                let door = ports
-                    .iter()
-                    .find(|door| (door.rail, door.datagrams) == kind);
-                let door = door.ok_or_else(|| {
-                    error!(Protocol, "the server named no rdma_cm port for rail {rail}")
-                })?;
-                let to = SocketAddr::new(cm::address_of(&peer_rails[rail])?, door.port);
-                let private_data = door.ticket.map_or(Vec::new(), |ticket| {
-                    [&ticket[..], &index.to_be_bytes()].concat()
-                });
-                Ok(Call {
-                    qp: &wire.qp,
-                    rail: &rails[rail],
-                    to,
-                    remote: wire.exposed_to,
-                    attrs,
-                    private_data,
-                })
-            },
-        );
-        let connected = cm::dial(&calls.collect::<Result<Vec<_>>>()?, timeout, &|_| Ok(()))?;
-        for ((_, wire), link) in self.qps().zip(&connected) {
-            wire.peer.qp = link.datagram_peer.map_or(wire.peer.qp, |(_, qp)| qp);
+        let classes = self.qp_classes();
+        let mut requests = Vec::new();
+        for (index, (rail, state)) in self.qps().enumerate() {
+            let Some(port) = ports.iter().find(|port| port.class() == classes[index]) else {
+                bail!(Protocol, "the server named no rdma_cm port for rail {rail}");
+            };
+            requests.push(ConnectRequest {
+                qp: &state.qp,
+                rail: &self.rails[rail],
+                to: SocketAddr::new(cm::address_of(&self.peer_rails[rail])?, port.port),
+                peer_verb: state.peer_verb,
+                attrs: self.attrs(index),
+                private_data: port.private_data(index),
+            });
         }
-        let ways = connected
-            .iter()
-            .map(|link| link.datagram_peer.map(|(address, _)| address))
-            .collect();
-        self.cm_ids = connected.into_iter().map(|link| link.id).collect();
-        self.set_datagram_ways(ways)
+        let connections = cm::dial(&requests, self.local.timeout, &|| Ok(()))?;
+
+        let mut ids = Vec::new();
+        let mut addresses = Vec::new();
+        for ((_, state), connected) in qps_mut(&mut self.workers).zip(connections) {
+            if let Some(peer) = connected.datagram_peer {
+                state.peer.qp = peer.qpn;
+            }
+            addresses.push(connected.datagram_peer.map(|peer| peer.address));
+            ids.push(connected.id);
+        }
+        self.cm_ids = ids;
+        self.set_datagram_paths(addresses)
     }
 }
 
-fn quoted_index(private_data: &[u8], ticket: [u8; 8]) -> Option<usize> {
-    Some(u32::from_be_bytes(*private_data.strip_prefix(&ticket)?.first_chunk()?) as usize)
+fn random_ticket() -> Result<[u8; 8]> {
+    let random = getrandom::u64()
+        .map_err(|cause| error!(Resource, "the kernel gave no random bytes: {cause}"))?;
+    Ok(random.to_be_bytes())
 }

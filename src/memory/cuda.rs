@@ -74,6 +74,7 @@ pub struct Allocation {
     /// Aligned to a GPU page.
     pub address: u64,
     pub gpu: Gpu,
+    /// What the driver returned, which may lie up to a page before `address`.
     allocated: u64,
     device: c_int,
     context: *mut c_void,
@@ -87,7 +88,8 @@ unsafe impl Send for Allocation {}
 unsafe impl Sync for Allocation {}
 
 pub fn find(name: &GpuName) -> Result<c_int> {
-    let (mut device, mut count) = (0, 0);
+    let mut device = 0;
+    let mut count = 0;
     // SAFETY: the types are those of cuda.h, and every pointer outlives its call.
     unsafe {
         cuda!(cuInit(0 => c_uint)).map_err(|cause| error!(Path, "{cause}"))?;
@@ -112,7 +114,8 @@ pub fn find(name: &GpuName) -> Result<c_int> {
 }
 
 fn describe(device: c_int) -> Result<Gpu> {
-    let (mut name, mut address) = ([0u8; 256], [0u8; 32]);
+    let mut name = [0u8; 256];
+    let mut address = [0u8; 32];
     // SAFETY: the types are those of cuda.h, and each call writes at most the length given.
     unsafe {
         cuda!(cuDeviceGetName(name.as_mut_ptr() => *mut u8, 255 => c_int, device => c_int))?;
@@ -140,8 +143,10 @@ fn has_peer_memory() -> bool {
 
 impl Allocation {
     pub fn new(name: &GpuName, bytes: usize, dmabuf_only: bool) -> Result<Self> {
-        let (device, bytes) = (find(name)?, bytes.next_multiple_of(GPU_PAGE_BYTES));
-        let (gpu, mut context) = (describe(device)?, null_mut());
+        let device = find(name)?;
+        let gpu = describe(device)?;
+        let bytes = bytes.next_multiple_of(GPU_PAGE_BYTES);
+        let mut context = null_mut();
         // SAFETY: the types are those of cuda.h, and every pointer outlives its call. `Drop` undoes the rest.
         let mut allocation = unsafe {
             cuda!(cuDevicePrimaryCtxRetain(&mut context => *mut *mut c_void, device => c_int))?;
@@ -178,8 +183,10 @@ impl Allocation {
         Ok(allocation)
     }
 
+    /// Exports the allocation as a dma-buf.
     fn export(&self, bytes: usize) -> Result<OwnedFd> {
-        let (mut supported, mut fd) = (0, -1);
+        let mut supported = 0;
+        let mut fd = -1;
         // SAFETY: the types are those of cuda.h, and the descriptor returned is ours to close.
         unsafe {
             cuda!(cuDeviceGetAttribute(&mut supported => *mut c_int, ATTRIBUTE_DMABUF_SUPPORTED => c_int, self.device => c_int))?;
@@ -201,8 +208,12 @@ impl Allocation {
         self.dmabuf.as_ref().map(AsFd::as_fd)
     }
 
+    /// Closes the dma-buf, so that the next registration uses peer memory. False if it cannot.
     pub fn fall_back_to_peer_memory(&mut self) -> bool {
-        !self.dmabuf_only && has_peer_memory() && self.dmabuf.take().is_some()
+        if self.dmabuf_only || !has_peer_memory() {
+            return false;
+        }
+        self.dmabuf.take().is_some()
     }
 }
 

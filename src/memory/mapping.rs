@@ -53,7 +53,8 @@ pub fn huge(bytes: usize, node: Option<Node>) -> Result<Mapping> {
     };
     let pages = (bytes as u64).div_ceil(page);
     let mapping = map((pages * page) as usize, MapFlags::HUGETLB).map_err(|_| {
-        let (free, page) = (meminfo("HugePages_Free").unwrap_or(0), Bytes(page));
+        let free = meminfo("HugePages_Free").unwrap_or(0);
+let page = Bytes(page);
         error!(
             Resource,
             "too few huge pages: the test needs at least {pages} more of {page} and {free} are free; \
@@ -62,15 +63,15 @@ pub fn huge(bytes: usize, node: Option<Node>) -> Result<Mapping> {
     })?;
     let mapping = mapping.bind(node)?;
     // The reservation ignores NUMA nodes and cgroups, and a first touch that they deny is a SIGBUS.
+    // Populating the pages now turns that into an error.
     // SAFETY: the range is this mapping's, and its contents stay as they are.
-    if unsafe { mm::madvise(mapping.start, mapping.bytes, Advice::LinuxPopulateWrite) }
-        == Err(Errno::FAULT)
-    {
-        let place = node
-            .filter(|node| node.strict)
-            .map_or(String::new(), |node| {
-                format!("on NUMA node {} or ", node.number)
-            });
+    let populated =
+        unsafe { mm::madvise(mapping.start, mapping.bytes, Advice::LinuxPopulateWrite) };
+    if populated == Err(Errno::FAULT) {
+        let place = match node {
+            Some(node) if node.strict => format!("on NUMA node {} or ", node.number),
+            _ => String::new(),
+        };
         bail!(
             Resource,
             "too few huge pages {place}under this cgroup's limit: the test needs {pages} more of {}; \
@@ -96,10 +97,8 @@ pub fn file(path: &Path, offset: u64, bytes: usize) -> Result<Mapping> {
             rustix::param::page_size()
         );
     }
-    let (length, needed) = (
-        file.seek(std::io::SeekFrom::End(0)).unwrap_or(0),
-        offset + bytes as u64,
-    );
+    let length = file.seek(std::io::SeekFrom::End(0)).unwrap_or(0);
+    let needed = offset + bytes as u64;
     if file.metadata().map_err(unusable)?.is_file() && length < needed {
         bail!(
             Usage,

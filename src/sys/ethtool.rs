@@ -13,31 +13,46 @@ const NAME_BYTES: usize = 32;
 /// between two calls. This is more than any driver's set; pages that are not written cost nothing.
 const SPARE_ENTRIES: usize = 1 << 17;
 
+/// The headers are the kernel's `ethtool_gstrings` and `ethtool_stats`. Each ends in a count.
 pub fn statistics(netdev: &str) -> Option<Vec<(String, u64)>> {
     let socket = UnixDatagram::unbound().ok()?;
-    let ask = |header: &[u32], answer_bytes| request(&socket, netdev, header, answer_bytes);
-    let word = |bytes: &[u8], index: usize| u32::from_ne_bytes(bytes.as_chunks().0[index]);
-
-    let mask = (1u64 << STATISTICS_SET).to_ne_bytes();
-    let count = word(
-        &ask(&[GET_SET_SIZES, 0, word(&mask, 0), word(&mask, 1)], 4)?,
-        4,
-    );
-    let room = count as usize + SPARE_ENTRIES;
-    let names = ask(&[GET_STRINGS, STATISTICS_SET, count], room * NAME_BYTES)?;
-    let values = ask(&[GET_STATISTICS, count], room * size_of::<u64>())?;
-    if word(&names, 2) != count || word(&values, 1) != count {
+    let count = statistics_count(&socket, netdev)?;
+    let capacity = count as usize + SPARE_ENTRIES;
+    let names_header = [GET_STRINGS, STATISTICS_SET, count];
+    let values_header = [GET_STATISTICS, count];
+    let names = request(&socket, netdev, &names_header, capacity * NAME_BYTES)?;
+    let values = request(&socket, netdev, &values_header, capacity * size_of::<u64>())?;
+    // If the set changed between the calls, names and values no longer match.
+    if word(&names, names_header.len() - 1) != count
+        || word(&values, values_header.len() - 1) != count
+    {
         return None;
     }
-    let names = names[12..]
-        .chunks(NAME_BYTES)
-        .map(|name| String::from_utf8_lossy(name).trim_end_matches('\0').into());
-    let values = values[8..]
-        .as_chunks()
-        .0
-        .iter()
-        .map(|value| u64::from_ne_bytes(*value));
-    Some(names.zip(values).take(count as usize).collect())
+
+    let names = names[size_of_val(&names_header)..].chunks(NAME_BYTES);
+    let (values, _) = values[size_of_val(&values_header)..].as_chunks();
+    let mut statistics = Vec::new();
+    for (name, value) in names.zip(values).take(count as usize) {
+        let name = String::from_utf8_lossy(name);
+        statistics.push((
+            name.trim_end_matches('\0').into(),
+            u64::from_ne_bytes(*value),
+        ));
+    }
+    Some(statistics)
+}
+
+/// The header is an `ethtool_sset_info`, which ends in a 64-bit mask of the sets to count.
+fn statistics_count(socket: &UnixDatagram, netdev: &str) -> Option<u32> {
+    let mask = (1u64 << STATISTICS_SET).to_ne_bytes();
+    let header = [GET_SET_SIZES, 0, word(&mask, 0), word(&mask, 1)];
+    let answer = request(socket, netdev, &header, size_of::<u32>())?;
+    Some(word(&answer, header.len()))
+}
+
+fn word(bytes: &[u8], index: usize) -> u32 {
+    let (words, _) = bytes.as_chunks();
+    u32::from_ne_bytes(words[index])
 }
 
 /// Returns the header as the kernel left it, followed by the answer.

@@ -1,4 +1,5 @@
-//! rdma-sys, with what it lacks or gets wrong. No other module imports it.
+//! The C libraries and the OS. This file exports rdma-sys, with what it lacks or gets wrong, and no
+//! other module imports that crate.
 #![allow(unsafe_code)]
 
 pub mod barrier;

@@ -43,12 +43,8 @@ impl Folder {
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
-        Some(
-            std::fs::read_to_string(self.0.join(name))
-                .ok()?
-                .trim()
-                .into(),
-        )
+        let text = std::fs::read_to_string(self.0.join(name)).ok()?;
+        Some(text.trim().into())
     }
 
     /// The file's first word, as in `16.0 GT/s PCIe`.
@@ -71,8 +67,11 @@ impl Folder {
 
     /// The names in the folder, sorted.
     pub fn entries(&self) -> Vec<String> {
-        let entries = self.0.read_dir().into_iter().flatten().flatten();
+        let Ok(entries) = self.0.read_dir() else {
+            return Vec::new();
+        };
         let mut names: Vec<String> = entries
+            .flatten()
             .map(|entry| entry.file_name().to_string_lossy().into())
             .collect();
         names.sort();
@@ -80,7 +79,6 @@ impl Folder {
     }
 }
 
-/// Trees laid out as the kernel's `Documentation/ABI` describes, for hardware that tests do not have.
 /// The value of the first `name: value` line, as in `/proc`.
 pub fn field(text: &str, name: &str) -> Option<String> {
     let mut fields = text.lines().filter_map(|line| line.split_once(':'));
@@ -89,6 +87,7 @@ pub fn field(text: &str, name: &str) -> Option<String> {
         .map(|(_, value)| value.trim().into())
 }
 
+/// Trees laid out as the kernel's `Documentation/ABI` describes, for hardware that tests do not have.
 #[cfg(test)]
 pub mod fake {
     use super::*;
@@ -156,7 +155,8 @@ pub mod fake {
         }
 
         pub fn link(&self, from: &str, to: &str) {
-            let (from, to) = (self.0.path().join(from), self.0.path().join(to));
+            let from = self.0.path().join(from);
+            let to = self.0.path().join(to);
             std::fs::create_dir_all(from.parent().unwrap()).unwrap();
             std::fs::create_dir_all(&to).unwrap();
             std::os::unix::fs::symlink(to, from).unwrap();

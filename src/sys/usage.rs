@@ -1,14 +1,14 @@
 //! How much of the host's memory and CPU time is in use.
 
-use super::sysfs::Folder;
-use crate::sys::sysfs::field;
+use super::sysfs::{Folder, field};
 
 /// A line of `/proc/meminfo`: in bytes if it has a unit, else a count.
 pub fn meminfo(name: &str) -> Option<u64> {
     let value = field(&Folder::new("/proc").text("meminfo")?, name)?;
-    value.strip_suffix(" kB").map_or(value.parse().ok(), |kib| {
-        Some(kib.parse::<u64>().ok()? << 10)
-    })
+    match value.strip_suffix(" kB") {
+        Some(kib) => Some(kib.parse::<u64>().ok()? << 10),
+        None => value.parse().ok(),
+    }
 }
 
 /// Scheduler ticks of all CPUs since boot.
@@ -21,6 +21,7 @@ pub struct CpuTime {
 impl CpuTime {
     pub fn read() -> Option<Self> {
         let stat = Folder::new("/proc").text("stat")?;
+        // The first line is "cpu", then user, nice, system, idle, iowait, irq, softirq and steal.
         let ticks: Vec<u64> = stat
             .split_whitespace()
             .skip(1)
@@ -35,10 +36,13 @@ impl CpuTime {
 
     /// None if too little time has passed to tell.
     pub fn busy_percent_since(self, earlier: Self) -> Option<f64> {
-        let all = self
-            .all
-            .checked_sub(earlier.all)
-            .filter(|&ticks| ticks >= 10)?;
-        Some(100.0 * all.saturating_sub(self.idle.saturating_sub(earlier.idle)) as f64 / all as f64)
+        const MIN_TICKS: u64 = 10;
+        let all = self.all.saturating_sub(earlier.all);
+        if all < MIN_TICKS {
+            return None;
+        }
+        let idle = self.idle.saturating_sub(earlier.idle);
+        let busy = all.saturating_sub(idle);
+        Some(100.0 * busy as f64 / all as f64)
     }
 }

@@ -19,14 +19,16 @@ static CAUGHT: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 pub fn catch_signals() {
     let seen = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
-        let registered =
-            signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, seen.clone())
-                .and_then(|_| signal_hook::flag::register(signal, seen.clone()))
-                .and_then(|_| {
-                    signal_hook::flag::register_usize(signal, CAUGHT.clone(), signal as usize)
-                });
-        registered.expect("SIGINT and SIGTERM can be caught");
+        register(signal, &seen).expect("SIGINT and SIGTERM can be caught");
     }
+}
+
+/// Handlers run in the order of registration, so the shutdown sees only an earlier signal's flag.
+fn register(signal: i32, seen: &Arc<AtomicBool>) -> std::io::Result<()> {
+    signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, seen.clone())?;
+    signal_hook::flag::register(signal, seen.clone())?;
+    signal_hook::flag::register_usize(signal, CAUGHT.clone(), signal as usize)?;
+    Ok(())
 }
 
 pub fn check_signals() -> Result<()> {
@@ -41,9 +43,10 @@ pub fn for_reading(fd: BorrowedFd) -> PollFd {
     PollFd::from_borrowed_fd(fd, PollFlags::IN)
 }
 
-/// Sleeps until one of `fds` is ready, for `longest` or a [`SLICE`] at most. The caller looks for itself why it woke.
+/// Sleeps until one of `fds` is ready, for `longest` or a [`SLICE`] at most. It does not say which.
 pub fn any(fds: &mut [PollFd], longest: Duration) {
-    let _ = poll(fds, longest.min(SLICE).try_into().ok().as_ref());
+    let timeout = longest.min(SLICE).try_into().ok();
+    let _ = poll(fds, timeout.as_ref());
 }
 
 pub fn readable(fd: BorrowedFd, longest: Duration) {

@@ -1,4 +1,5 @@
-//! librdmacm. It finds paths and pairs QP numbers; the QPs are our own, so that both routes share them.
+//! librdmacm. It finds paths and pairs QP numbers; the QPs are our own, so that the same
+//! QPs can be connected by hand instead.
 
 use std::ffi::c_void;
 use std::io;
@@ -41,7 +42,7 @@ pub enum EventKind {
     /// The server accepted. The QP must be connected, then [`Id::establish`] called.
     Accepted(Reads),
     Established,
-    /// A UD server answered with its QP and the way there.
+    /// A UD server answered with its address vector and QP number.
     DatagramPeer(Address, u32),
     Rejected,
     Disconnected,
@@ -82,14 +83,27 @@ impl Events {
     /// The next event, if one waits.
     pub fn next(self: &Arc<Self>) -> Option<Event> {
         let mut raw = null_mut();
-        // SAFETY: the event and its id are valid until the acknowledgement, and all is copied before it.
-        // The union's two members begin alike, and the port space says which one is filled.
+        // SAFETY: the event is valid until the acknowledgement, and all is copied before it.
         unsafe {
             if sys::rdma_get_cm_event(self.0.as_ptr(), &mut raw) != 0 {
                 return None;
             }
-            let (event, id) = (&*raw, &*(*raw).id);
-            let (connected, datagram) = (&event.param.conn, &event.param.ud);
+            let event = self.copy_event(&*raw);
+            sys::rdma_ack_cm_event(raw);
+            Some(event)
+        }
+    }
+
+    /// # Safety
+    /// The event came from this channel and is not yet acknowledged. It is copied only once, since
+    /// the copy of a request owns the new id.
+    unsafe fn copy_event(self: &Arc<Self>, event: &sys::rdma_cm_event) -> Event {
+        // SAFETY: the caller's promise. The union's two members begin alike, and the port space says
+        // which one is filled.
+        unsafe {
+            let id = &*event.id;
+            let connected = &event.param.conn;
+            let datagram = &event.param.ud;
             let reads = Reads {
                 as_initiator: connected.initiator_depth,
                 as_target: connected.responder_resources,
@@ -108,16 +122,7 @@ impl Events {
                         raw: NonNull::new_unchecked(event.id),
                         events: self.clone(),
                     },
-                    private_data: NonNull::new(connected.private_data.cast_mut()).map_or(
-                        Vec::new(),
-                        |data| {
-                            std::slice::from_raw_parts(
-                                data.as_ptr().cast(),
-                                connected.private_data_len.into(),
-                            )
-                            .to_vec()
-                        },
-                    ),
+                    private_data: private_data_of(connected),
                     reads,
                 },
                 Raw::RDMA_CM_EVENT_CONNECT_RESPONSE => EventKind::Accepted(reads),
@@ -140,10 +145,20 @@ impl Events {
                 _ => EventKind::Other,
             };
             let tag = id.context as usize;
-            sys::rdma_ack_cm_event(raw);
-            Some(Event { tag, kind })
+            Event { tag, kind }
         }
     }
+}
+
+/// # Safety
+/// The parameters are those of an event that is not yet acknowledged.
+unsafe fn private_data_of(parameters: &sys::rdma_conn_param) -> Vec<u8> {
+    if parameters.private_data.is_null() {
+        return Vec::new();
+    }
+    let length = parameters.private_data_len.into();
+    // SAFETY: the event holds that many bytes.
+    unsafe { std::slice::from_raw_parts(parameters.private_data.cast(), length) }.to_vec()
 }
 
 impl Drop for Events {
@@ -173,14 +188,12 @@ pub struct Binding {
 impl Id {
     pub fn new(events: &Arc<Events>, transport: Transport, tag: usize) -> io::Result<Self> {
         use sys::rdma_port_space::{RDMA_PS_TCP, RDMA_PS_UDP};
-        let (mut raw, space) = (
-            null_mut(),
-            if !transport.is_connected() {
-                RDMA_PS_UDP
-            } else {
-                RDMA_PS_TCP
-            },
-        );
+        let space = if transport.is_connected() {
+            RDMA_PS_TCP
+        } else {
+            RDMA_PS_UDP
+        };
+        let mut raw = null_mut();
         // SAFETY: the tag is only ever read back as a number.
         succeeded(unsafe {
             sys::rdma_create_id(events.0.as_ptr(), &mut raw, tag as *mut c_void, space)
@@ -200,7 +213,8 @@ impl Id {
     }
 
     fn set_option<Value>(&self, name: i32, mut value: Value) -> io::Result<()> {
-        let (pointer, size) = ((&raw mut value).cast(), size_of::<Value>());
+        let pointer = (&raw mut value).cast();
+        let size = size_of::<Value>();
         // SAFETY: the value outlives the call.
         succeeded(unsafe {
             sys::rdma_set_option(self.raw.as_ptr(), sys::OPTION_ID, name, pointer, size)
@@ -234,7 +248,8 @@ impl Id {
         to: SocketAddr,
         milliseconds: i32,
     ) -> io::Result<()> {
-        let (from, to) = (SockAddr::from(from), SockAddr::from(to));
+        let from = SockAddr::from(from);
+        let to = SockAddr::from(to);
         let from = from.as_ptr().cast_mut().cast();
         // SAFETY: the addresses outlive the call, which only reads them.
         succeeded(unsafe {
@@ -314,14 +329,13 @@ impl Id {
         }
     }
 
+    /// The attributes and the mask with which rdma_cm would move a QP to this state.
     fn attributes(&self, qp_state: u32) -> io::Result<(sys::ibv_qp_attr, i32)> {
-        let (mut attributes, mut mask) = (
-            sys::ibv_qp_attr {
-                qp_state,
-                ..Zeroed::zeroed()
-            },
-            0,
-        );
+        let mut attributes = sys::ibv_qp_attr {
+            qp_state,
+            ..Zeroed::zeroed()
+        };
+        let mut mask = 0;
         // SAFETY: the call fills both.
         succeeded(unsafe {
             sys::rdma_init_qp_attr(self.raw.as_ptr(), &mut attributes, &mut mask)
@@ -331,7 +345,8 @@ impl Id {
 
     /// The partition that the address belongs to.
     pub fn pkey_index(&self) -> io::Result<u16> {
-        Ok(self.attributes(State::IBV_QPS_INIT)?.0.pkey_index)
+        let (attributes, _) = self.attributes(State::IBV_QPS_INIT)?;
+        Ok(attributes.pkey_index)
     }
 
     /// Whether the kernel moves the QP through its states by itself, as on iWARP.
@@ -352,10 +367,8 @@ impl Id {
 
     /// The connection that the two ends have agreed on.
     pub fn connection(&self, reads: Reads) -> io::Result<Connection> {
-        let (receiving, sending) = (
-            self.attributes(State::IBV_QPS_RTR)?.0,
-            self.attributes(State::IBV_QPS_RTS)?.0,
-        );
+        let (receiving, _) = self.attributes(State::IBV_QPS_RTR)?;
+        let (sending, _) = self.attributes(State::IBV_QPS_RTS)?;
         Ok(Connection {
             address: Address::from_raw(&receiving.ah_attr),
             mtu_bytes: 128 << receiving.path_mtu,
@@ -385,25 +398,29 @@ impl Id {
         }
     }
 
-    /// The local and the peer's socket address.
-    pub fn addresses(&self) -> [SocketAddr; 2] {
-        // SAFETY: the id is alive, and each union is as large as the storage that is copied out of it.
-        unsafe {
-            let both = &self.raw.as_ref().route.addr;
-            [
-                both.src_addr_union.src_storage,
-                both.dst_addr_union.dst_storage,
-            ]
-            .map(|stored| {
-                let mut storage = SockAddrStorage::zeroed();
-                *storage.view_as::<libc::sockaddr_storage>() = stored;
-                let length = storage.size_of();
-                SockAddr::new(storage, length)
-                    .as_socket()
-                    .unwrap_or((IpAddr::from([0; 4]), 0).into())
-            })
-        }
+    pub fn local_address(&self) -> SocketAddr {
+        // SAFETY: the id is alive, and the union is plain bytes.
+        socket_address(unsafe { self.raw.as_ref().route.addr.src_addr_union.src_storage })
     }
+
+    pub fn peer_address(&self) -> SocketAddr {
+        // SAFETY: the id is alive, and the union is plain bytes.
+        socket_address(unsafe { self.raw.as_ref().route.addr.dst_addr_union.dst_storage })
+    }
+}
+
+/// Gives 0.0.0.0:0 for an address that is not IP.
+fn socket_address(stored: libc::sockaddr_storage) -> SocketAddr {
+    let mut storage = SockAddrStorage::zeroed();
+    let length = storage.size_of();
+    // SAFETY: the storage is a `sockaddr_storage`, and all of it is initialised.
+    let address = unsafe {
+        *storage.view_as::<libc::sockaddr_storage>() = stored;
+        SockAddr::new(storage, length)
+    };
+    address
+        .as_socket()
+        .unwrap_or((IpAddr::from([0; 4]), 0).into())
 }
 
 impl Drop for Id {

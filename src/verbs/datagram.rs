@@ -1,4 +1,4 @@
-//! A datagram outside any test, for peers that learn their way back from one.
+//! A datagram outside any test, for peers that learn the sender's address from one.
 
 use std::io;
 

@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::{created, succeeded, words};
+use super::{created, diagnosis, succeeded};
 use crate::model::port::{Gid, Limits, Port, PortState};
 use crate::model::report::{GidType, LinkLayer};
 use crate::model::spec::{Transport, Verb};
@@ -33,13 +33,13 @@ pub fn devices(wanted: impl Fn(&str) -> bool) -> Vec<(String, io::Result<Arc<Con
         if list.is_null() {
             return Vec::new();
         }
-        let named = std::slice::from_raw_parts(list, count as usize)
-            .iter()
-            .map(|&device| (name_of(device), device));
-        let opened = named
-            .filter(|(name, _)| wanted(name))
-            .map(|(name, device)| (name, open(device)))
-            .collect();
+        let mut opened = Vec::new();
+        for &device in std::slice::from_raw_parts(list, count as usize) {
+            let name = name_of(device);
+            if wanted(&name) {
+                opened.push((name, open(device)));
+            }
+        }
         sys::ibv_free_device_list(list);
         opened
     }
@@ -73,9 +73,10 @@ unsafe fn open(device: *mut sys::ibv_device) -> io::Result<Arc<Context>> {
 
 impl Context {
     pub fn open(name: &str) -> io::Result<Arc<Self>> {
-        devices(|found| found == name)
-            .pop()
-            .map_or(Err(io::ErrorKind::NotFound.into()), |(_, context)| context)
+        match devices(|found| found == name).pop() {
+            Some((_, context)) => context,
+            None => Err(io::ErrorKind::NotFound.into()),
+        }
     }
 
     pub fn port_numbers(&self) -> std::ops::RangeInclusive<u8> {
@@ -85,21 +86,22 @@ impl Context {
     /// The port as verbs know it. `netdev_of` names an interface index.
     pub fn port(&self, number: u8, netdev_of: impl Fn(u32) -> Option<String>) -> io::Result<Port> {
         let mut answer = sys::PortAttributes::zeroed();
-        // SAFETY: both calls fill at most the size of `answer`, which is plain data under either view.
-        let (port, speed_ex, iwarp) = unsafe {
-            let (context, out) = (self.raw.as_ptr(), &raw mut answer);
-            succeeded(match extended!(context, query_port) {
+        let context = self.raw.as_ptr();
+        let out = &raw mut answer;
+        // SAFETY: both calls fill at most the size of `answer`.
+        succeeded(unsafe {
+            match extended!(context, query_port) {
                 Some(query) => query(context, number, out.cast(), size_of_val(&answer)),
                 None => sys::ibv_query_port(context, number, out.cast()),
-            })?;
-            let iwarp =
-                (*(*context).device).transport_type == sys::ibv_transport_type::IBV_TRANSPORT_IWARP;
-            (
-                &*answer.known,
-                answer.words[sys::ACTIVE_SPEED_EX_WORD],
-                iwarp,
-            )
-        };
+            }
+        })?;
+        // SAFETY: `answer` is plain data under either view.
+        let port = unsafe { &*answer.known };
+        // SAFETY: as above.
+        let speed_ex = unsafe { answer.words[sys::ACTIVE_SPEED_EX_WORD] };
+        // SAFETY: an open context's device is valid.
+        let transport_type = unsafe { &(*(*context).device).transport_type };
+        let iwarp = *transport_type == sys::ibv_transport_type::IBV_TRANSPORT_IWARP;
         let ethernet = port.link_layer == sys::LINK_LAYER_ETHERNET;
         let indexes = (0..=u8::MAX).take(port.gid_tbl_len as usize);
         let firmware = self
@@ -168,9 +170,12 @@ impl Context {
             _ => GidType::Infiniband,
         };
         // An unused InfiniBand entry keeps the subnet prefix.
-        let empty = value.is_unspecified()
-            || (kind == GidType::Infiniband && index > 0 && value.to_bits() as u64 == 0);
-        (!empty).then(|| Gid {
+        let has_prefix_only =
+            kind == GidType::Infiniband && index > 0 && value.to_bits() as u64 == 0;
+        if value.is_unspecified() || has_prefix_only {
+            return None;
+        }
+        Some(Gid {
             index,
             value,
             kind,
@@ -279,9 +284,9 @@ impl Context {
                 }
                 sys::ibv_ack_async_event((&raw mut event).cast());
             }
-            let elsewhere = event.kind == sys::ibv_event_type::IBV_EVENT_PORT_ERR as u32
+            let is_other_port = event.kind == sys::ibv_event_type::IBV_EVENT_PORT_ERR as u32
                 && event.element[0] != i32::from(port);
-            if let Some(fault) = words::device_fault(event.kind).filter(|_| !elsewhere) {
+            if !is_other_port && let Some(fault) = diagnosis::device_fault(event.kind) {
                 return Some(fault);
             }
         }

@@ -6,6 +6,7 @@ pub mod cm;
 mod cq;
 mod datagram;
 mod device;
+pub mod diagnosis;
 pub mod mlx5;
 mod mr;
 mod pd;
@@ -13,7 +14,6 @@ pub mod post;
 mod qp;
 mod srq;
 mod transition;
-pub mod words;
 
 use std::io;
 use std::ptr::NonNull;
@@ -21,11 +21,12 @@ use std::ptr::NonNull;
 pub use address::{Address, AddressHandle};
 pub use cq::{CompletionChannel, Cq, CqKind, CqSpec, WcArray};
 pub use device::{Context, devices};
+pub use diagnosis as words;
 pub use mr::{Access, Mr, MrSlice};
 pub use pd::Pd;
 pub use qp::{Qp, QpSpec};
 pub use srq::Srq;
-pub use transition::Connection;
+pub use transition::{Connection, QpPath};
 
 /// A constructor's result: null means that errno holds the cause.
 fn created<T>(pointer: *mut T) -> io::Result<NonNull<T>> {

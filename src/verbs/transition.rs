@@ -25,39 +25,44 @@ pub struct Connection {
     pub retry_count: u8,
 }
 
+/// Where a QP's packets go, and how large they may be.
+pub struct QpPath {
+    pub address: Address,
+    pub mtu_bytes: u32,
+}
+
 impl Qp {
     pub(super) fn modify(&self, mut attributes: sys::ibv_qp_attr, mask: Mask) -> io::Result<()> {
         // SAFETY: the attributes outlive the call.
         succeeded(unsafe { sys::ibv_modify_qp(self.raw.as_ptr(), &mut attributes, mask.0 as i32) })
     }
 
-    /// Readies the QP for receives. The peer may aim `remote` at it, and nothing else.
+    /// Moves the QP to INIT, where it takes receives. The peer may use `peer_verb` and no other.
     pub fn initialize(
         &self,
         port: u8,
         pkey_index: u16,
         qkey: u32,
-        remote: Option<Verb>,
+        peer_verb: Option<Verb>,
     ) -> io::Result<()> {
         let attributes = sys::ibv_qp_attr {
             qp_state: State::IBV_QPS_INIT,
             port_num: port,
             pkey_index,
             qkey,
-            qp_access_flags: remote_access(remote),
+            qp_access_flags: remote_access(peer_verb),
             ..Zeroed::zeroed()
         };
-        let own = if !self.spec().transport.is_connected() {
-            Mask::IBV_QP_QKEY
+        let mut mask = Mask::IBV_QP_STATE | Mask::IBV_QP_PORT | Mask::IBV_QP_PKEY_INDEX;
+        if self.spec().transport.is_connected() {
+            mask |= Mask::IBV_QP_ACCESS_FLAGS;
         } else {
-            Mask::IBV_QP_ACCESS_FLAGS
-        };
-        self.modify(
-            attributes,
-            Mask::IBV_QP_STATE | Mask::IBV_QP_PORT | Mask::IBV_QP_PKEY_INDEX | own,
-        )
+            mask |= Mask::IBV_QP_QKEY;
+        }
+        self.modify(attributes, mask)
     }
 
+    /// Moves the QP from INIT through RTR to RTS.
     pub fn connect(&self, to: &Connection) -> io::Result<()> {
         let attributes = |qp_state| sys::ibv_qp_attr {
             qp_state,
@@ -74,27 +79,27 @@ impl Qp {
             retry_cnt: to.retry_count,
             ..Zeroed::zeroed()
         };
-        let (mut receiving, mut sending) =
-            (Mask::IBV_QP_STATE, Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN);
+        let mut rtr_mask = Mask::IBV_QP_STATE;
+        let mut rts_mask = Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN;
         if self.spec().transport.is_connected() {
-            receiving |= Mask::IBV_QP_AV
+            rtr_mask |= Mask::IBV_QP_AV
                 | Mask::IBV_QP_PATH_MTU
                 | Mask::IBV_QP_DEST_QPN
                 | Mask::IBV_QP_RQ_PSN;
         }
         if self.spec().transport.is_reliable() {
-            receiving |= Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
-            sending |= Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
-            sending |= Mask::IBV_QP_MAX_QP_RD_ATOMIC;
+            rtr_mask |= Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
+            rts_mask |= Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
+            rts_mask |= Mask::IBV_QP_MAX_QP_RD_ATOMIC;
         }
-        self.modify(attributes(State::IBV_QPS_RTR), receiving)?;
-        self.modify(attributes(State::IBV_QPS_RTS), sending)
+        self.modify(attributes(State::IBV_QPS_RTR), rtr_mask)?;
+        self.modify(attributes(State::IBV_QPS_RTS), rts_mask)
     }
 
     /// The address and MTU that the device holds for a connected QP.
-    pub fn path(&self) -> io::Result<(Address, u32)> {
-        let (mut attributes, mut unused) =
-            (sys::ibv_qp_attr::zeroed(), sys::ibv_qp_init_attr::zeroed());
+    pub fn path(&self) -> io::Result<QpPath> {
+        let mut attributes = sys::ibv_qp_attr::zeroed();
+        let mut unused = sys::ibv_qp_init_attr::zeroed();
         let mask = Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_PORT;
         // SAFETY: the call fills both structs.
         succeeded(unsafe {
@@ -105,12 +110,13 @@ impl Qp {
                 &mut unused,
             )
         })?;
-        Ok((
-            Address {
-                port: attributes.port_num,
-                ..Address::from_raw(&attributes.ah_attr)
-            },
-            128 << attributes.path_mtu,
-        ))
+        let address = Address {
+            port: attributes.port_num,
+            ..Address::from_raw(&attributes.ah_attr)
+        };
+        Ok(QpPath {
+            address,
+            mtu_bytes: 128 << attributes.path_mtu,
+        })
     }
 }

@@ -5,8 +5,9 @@ use std::net::Ipv6Addr;
 use super::{Parsed, integer_at, put_integer};
 use crate::model::qp_info::QpInfo;
 
-/// Text without and with a GID.
-pub const TEXT_LENGTHS: [usize; 2] = [59, 108];
+const TEXT_WITHOUT_GID: usize = 59;
+const TEXT_WITH_GID: usize = 108;
+pub const TEXT_LENGTHS: [usize; 2] = [TEXT_WITHOUT_GID, TEXT_WITH_GID];
 /// Up to 6.28, and since 6.29.
 pub const BINARY_LENGTHS: [usize; 2] = [56, 64];
 
@@ -16,6 +17,7 @@ const DIGITS: [usize; 6] = [4, 4, 6, 6, 8, 16];
 const PLACES: [(usize, usize); 6] = [(0, 4), (4, 4), (8, 4), (12, 4), (16, 4), (24, 8)];
 /// The GID, an SRQ number and the GID's index end the binary form.
 const BINARY_TAIL: usize = 24;
+const SRQ_DIGITS: usize = 8;
 const NO_GID_INDEX: u64 = u32::MAX as u64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -58,13 +60,12 @@ impl Key {
             ("PSN", psn, 0..=0xff_ffff),
             ("address", address, 0..=u64::MAX - (1 << 32)),
         ];
-        if let Some((name, value, _)) = bounds
-            .into_iter()
-            .find(|(_, value, range)| !range.contains(value))
-        {
-            return Err(format!(
-                "a key whose {name} is {value:#x}, which is out of range"
-            ));
+        for (name, value, range) in bounds {
+            if !range.contains(&value) {
+                return Err(format!(
+                    "a key whose {name} is {value:#x}, which is out of range"
+                ));
+            }
         }
         let keys = QpInfo {
             qp: qp as u32,
@@ -80,57 +81,34 @@ impl Key {
         })
     }
 
+    /// Hexadecimal fields between colons: the six numbers, the GID's bytes if any, and an SRQ number.
     pub fn to_text(self) -> Vec<u8> {
-        let fields = self
-            .fields()
-            .into_iter()
-            .zip(DIGITS)
-            .map(|(value, digits)| format!("{value:0digits$x}:"));
-        let gid = self
-            .gid
-            .into_iter()
-            .flat_map(|(_, gid)| gid.octets())
-            .map(|byte| format!("{byte:02x}:"));
-        let end = if self.gid.is_some() {
-            "00000000:\0"
-        } else {
-            "00000000\0"
-        };
-        fields
-            .chain(gid)
-            .chain([end.into()])
-            .collect::<String>()
-            .into()
+        let mut text = String::new();
+        for (value, digits) in self.fields().into_iter().zip(DIGITS) {
+            text += &format!("{value:0digits$x}:");
+        }
+        match self.gid {
+            Some((_, gid)) => {
+                for byte in gid.octets() {
+                    text += &format!("{byte:02x}:");
+                }
+                text += "00000000:\0";
+            }
+            None => text += "00000000\0",
+        }
+        text.into()
     }
 
     pub fn from_text(bytes: &[u8]) -> Parsed<Self> {
-        let has_gid = bytes.len() == TEXT_LENGTHS[1];
-        let values = || {
-            let text =
-                str::from_utf8(bytes)
-                    .ok()?
-                    .strip_suffix(if has_gid { ":\0" } else { "\0" })?;
-            let widths = DIGITS
-                .into_iter()
-                .chain(std::iter::repeat_n(2, if has_gid { 16 } else { 0 }))
-                .chain([8]);
-            let sound = text.split(':').map(str::len).eq(widths) && !text.contains('+');
-            text.split(':')
-                .map(|field| u64::from_str_radix(field, 16).ok().filter(|_| sound))
-                .collect()
+        let Some(values) = hex_fields(bytes) else {
+            let shown = bytes.escape_ascii().to_string();
+            return Err(format!("\"{shown:.40}\" in place of a QP's key"));
         };
-        let Some::<Vec<u64>>(values) = values() else {
-            return Err(format!(
-                "\"{:.40}\" in place of a QP's key",
-                bytes.escape_ascii().to_string()
-            ));
-        };
-        let gid = has_gid.then(|| {
-            (
-                0,
-                std::array::from_fn::<u8, 16, _>(|byte| values[6 + byte] as u8).into(),
-            )
-        });
+        let mut gid = None;
+        if bytes.len() == TEXT_WITH_GID {
+            let octets: [u8; 16] = std::array::from_fn(|byte| values[DIGITS.len() + byte] as u8);
+            gid = Some((0, octets.into()));
+        }
         Self::checked(std::array::from_fn(|field| values[field]), gid)
     }
 
@@ -169,4 +147,26 @@ impl Key {
             index.map(|index| (index, gid)),
         )
     }
+}
+
+/// The numbers of a key in text, or None unless every field has exactly its digits.
+fn hex_fields(bytes: &[u8]) -> Option<Vec<u64>> {
+    let mut text = str::from_utf8(bytes).ok()?.strip_suffix('\0')?;
+    let mut widths = DIGITS.to_vec();
+    if bytes.len() == TEXT_WITH_GID {
+        text = text.strip_suffix(':')?;
+        widths.extend([2; 16]);
+    }
+    widths.push(SRQ_DIGITS);
+
+    let fields: Vec<&str> = text.split(':').collect();
+    let has_right_widths = fields.iter().map(|field| field.len()).eq(widths);
+    // `from_str_radix` would take a leading plus sign.
+    if !has_right_widths || text.contains('+') {
+        return None;
+    }
+    fields
+        .iter()
+        .map(|field| u64::from_str_radix(field, 16).ok())
+        .collect()
 }

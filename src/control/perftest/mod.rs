@@ -7,10 +7,10 @@ pub mod terms;
 #[cfg(test)]
 mod tests;
 
-/// What is wrong with a message, as words that follow "sent".
 /// The release of perftest whose output and protocol are followed.
 pub const VERSION: &str = "6.29";
 
+/// The error says what is wrong with a message, in words that follow "sent".
 pub type Parsed<Value> = Result<Value, String>;
 
 /// The big-endian integer of `width` bytes at `offset`. The caller has checked the message's length.
@@ -59,20 +59,14 @@ pub fn fuzz(bytes: &[u8]) {
                     .all(|figure| figure.is_finite() && figure >= 0.0)
             );
         }
-        assert!(
-            opening::page_bytes(bytes)
-                .into_iter()
-                .all(u32::is_power_of_two)
-        );
-        assert!(
-            opening::cache_line_bytes(bytes)
-                .into_iter()
-                .all(u32::is_power_of_two)
-        );
-        assert!(
-            opening::mtu_bytes(bytes)
-                .into_iter()
-                .all(|mtu| opening::mtu_message(mtu) == bytes)
-        );
+        if let Ok(page_bytes) = opening::page_bytes(bytes) {
+            assert!(page_bytes.is_power_of_two());
+        }
+        if let Ok(line_bytes) = opening::cache_line_bytes(bytes) {
+            assert!(line_bytes.is_power_of_two());
+        }
+        if let Ok(mtu_bytes) = opening::mtu_bytes(bytes) {
+            assert_eq!(opening::mtu_message(mtu_bytes), bytes);
+        }
     }
 }

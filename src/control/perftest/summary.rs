@@ -20,8 +20,8 @@ pub struct Summary {
 
 impl Summary {
     pub fn encode(size_bytes: u32, sent: &Measurement, unit: PerftestUnit) -> Vec<u8> {
-        let [peak, average] = [sent.peak_gbit_per_s.unwrap_or(0.0), sent.gbit_per_s]
-            .map(|gbits| gbits / unit.gbits());
+        let peak = sent.peak_gbit_per_s.unwrap_or(0.0) / unit.gbits();
+        let average = sent.gbit_per_s / unit.gbits();
         let values = [
             size_bytes.into(),
             sent.messages,
@@ -36,15 +36,16 @@ impl Summary {
         if bytes.len() != LENGTH {
             return Err(format!("{} bytes in place of its result", bytes.len()));
         }
-        let [size, messages, rates @ ..] =
-            [0, 1, 2, 3, 4].map(|index| integer_at(bytes, index * VALUE_BYTES, VALUE_BYTES));
-        let [peak, average, mpps] = rates.map(f64::from_bits);
-        let Some(size_bytes) = u32::try_from(size)
-            .ok()
-            .filter(|size| (1..=LARGEST_MESSAGE_BYTES).contains(size))
-        else {
+        let value = |index: usize| integer_at(bytes, index * VALUE_BYTES, VALUE_BYTES);
+        let size = value(0);
+        let messages = value(1);
+        let peak = f64::from_bits(value(2));
+        let average = f64::from_bits(value(3));
+        let mpps = f64::from_bits(value(4));
+        if !(1..=u64::from(LARGEST_MESSAGE_BYTES)).contains(&size) {
             return Err(format!("a result for messages of {size} bytes"));
-        };
+        }
+        let size_bytes = size as u32;
         if average == 0.0 && mpps == 0.0 {
             return Ok(Self {
                 size_bytes,
@@ -56,16 +57,22 @@ impl Summary {
         let agrees = |unit: &PerftestUnit| {
             (average * unit.gbits() / measurement.gbit_per_s - 1.0).abs() < 0.01
         };
-        let possible = (1..1 << 56).contains(&messages) && (1e-12..1e6).contains(&mpps);
-        let Some(unit) = [PerftestUnit::Mebibytes, PerftestUnit::Gigabits]
-            .into_iter()
-            .find(agrees)
-            .filter(|_| possible)
-        else {
-            return Err(format!(
-                "a result that cannot be: {messages} messages of {size} bytes, {average:e} at {mpps:e} Mpps"
-            ));
+        let impossible = || {
+            format!(
+                "a result that cannot be: {messages} messages of {size} bytes, {average:e} at \
+                 {mpps:e} Mpps"
+            )
         };
+        let is_in_range = (1..1 << 56).contains(&messages) && (1e-12..1e6).contains(&mpps);
+        let unit = [PerftestUnit::Mebibytes, PerftestUnit::Gigabits]
+            .into_iter()
+            .find(agrees);
+        let Some(unit) = unit else {
+            return Err(impossible());
+        };
+        if !is_in_range {
+            return Err(impossible());
+        }
         // perftest often measures no peak, and divides by zero when messages are less than a cycle apart.
         let peak_gbit_per_s = (peak > 0.0 && peak < 1e18).then(|| peak * unit.gbits());
         let measurement = Measurement {

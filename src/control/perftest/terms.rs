@@ -12,24 +12,54 @@ const READS_OFFSET: usize = 224;
 /// What is stated in place of `-D` when it was not given.
 pub const USUAL_SECONDS: u64 = 5;
 
-/// A field's offset and width, what sets it, and the name of each value unless it is a plain number.
-struct Field(usize, usize, &'static str, &'static [&'static str]);
+/// One big-endian integer of the message.
+struct Field {
+    offset: usize,
+    width: usize,
+    /// What sets it, as a user knows it.
+    flag: &'static str,
+    /// The name of each value. It is empty for a plain number.
+    names: &'static [&'static str],
+}
+
+const fn field(
+    offset: usize,
+    width: usize,
+    flag: &'static str,
+    names: &'static [&'static str],
+) -> Field {
+    Field {
+        offset,
+        width,
+        flag,
+        names,
+    }
+}
+
+impl Field {
+    fn name_of(&self, value: u64) -> String {
+        match self.names.get(value as usize) {
+            Some(name) => name.to_string(),
+            None => value.to_string(),
+        }
+    }
+}
 
 const SWITCH: &[&str] = &["off", "on"];
 const FIELDS: [Field; 17] = [
-    Field(
+    field(
         0,
         4,
         "-a or --run_infinitely",
         &["neither", "-a", "--run_infinitely"],
     ),
-    Field(
+    field(
         4,
         4,
         "-c",
         &["RC", "UC", "UD", "raw Ethernet", "XRC", "DC", "SRD"],
     ),
-    Field(
+    field(
         8,
         4,
         "the verb",
@@ -42,7 +72,7 @@ const FIELDS: [Field; 17] = [
             "atomic",
         ],
     ),
-    Field(
+    field(
         12,
         4,
         "the test",
@@ -53,25 +83,37 @@ const FIELDS: [Field; 17] = [
             "flow steering",
         ],
     ),
-    Field(16, 4, "-A", &["CMP_AND_SWAP or none", "FETCH_AND_ADD"]),
-    Field(20, 4, "the limit", &["-n", "-D"]),
-    Field(24, 4, "--report_gbits", &["on", "off"]),
-    Field(32, 8, "-s", &[]),
-    Field(40, 8, "-n", &[]),
-    Field(48, 4, "--aes_xts", SWITCH),
-    Field(52, 4, "-q", &[]),
-    Field(56, 4, "-D", &[]),
-    Field(60, 4, "-R or -z", SWITCH),
-    Field(64, 4, "--write_with_imm", SWITCH),
-    Field(68, 4, "--no_enhanced_reorder", SWITCH),
-    Field(72, 4, "--sig_offload", SWITCH),
-    Field(76, 4, "--data_validation", SWITCH),
+    field(16, 4, "-A", &["CMP_AND_SWAP or none", "FETCH_AND_ADD"]),
+    field(20, 4, "the limit", &["-n", "-D"]),
+    field(24, 4, "--report_gbits", &["on", "off"]),
+    field(32, 8, "-s", &[]),
+    field(40, 8, "-n", &[]),
+    field(48, 4, "--aes_xts", SWITCH),
+    field(52, 4, "-q", &[]),
+    field(56, 4, "-D", &[]),
+    field(60, 4, "-R or -z", SWITCH),
+    field(64, 4, "--write_with_imm", SWITCH),
+    field(68, 4, "--no_enhanced_reorder", SWITCH),
+    field(72, 4, "--sig_offload", SWITCH),
+    field(76, 4, "--data_validation", SWITCH),
 ];
+
+// Indexes into `FIELDS`. The fields that have none are features that rdmabench leaves off.
 const METHOD: usize = 0;
+const TRANSPORT: usize = 1;
+const VERB: usize = 2;
+const TEST: usize = 3;
+const ATOMIC: usize = 4;
 const TIMED: usize = 5;
 const UNIT: usize = 6;
+const SIZE: usize = 7;
 const ITERATIONS: usize = 8;
+const QPS: usize = 10;
 const SECONDS: usize = 11;
+const RDMA_CM: usize = 12;
+
+/// The value of `METHOD` for `--run_infinitely`.
+const ENDLESS: u64 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Terms {
@@ -112,29 +154,23 @@ impl Terms {
             Transport::Uc => 1,
             Transport::Ud => 2,
         };
-        let values = [
-            if plan.stop == Stop::Never {
-                2
-            } else {
-                extent.all_sizes.into()
-            },
-            transport,
-            verb,
-            (plan.metric == Metric::Bandwidth).into(),
-            (plan.atomic_operation == Some(AtomicOperation::FetchAndAdd)).into(),
-            (!matches!(plan.stop, Stop::Count { .. })).into(),
-            (unit == PerftestUnit::Mebibytes).into(),
-            plan.largest_size().into(),
-            extent.iterations,
-            0,
-            plan.qps.into(),
-            extent.seconds,
-            (plan.exchange != Exchange::Tcp).into(),
-            0,
-            0,
-            0,
-            0,
-        ];
+        let mut values = [0; FIELDS.len()];
+        values[METHOD] = if plan.stop == Stop::Never {
+            ENDLESS
+        } else {
+            extent.all_sizes.into()
+        };
+        values[TRANSPORT] = transport;
+        values[VERB] = verb;
+        values[TEST] = (plan.metric == Metric::Bandwidth).into();
+        values[ATOMIC] = (plan.atomic_operation == Some(AtomicOperation::FetchAndAdd)).into();
+        values[TIMED] = (!matches!(plan.stop, Stop::Count { .. })).into();
+        values[UNIT] = (unit == PerftestUnit::Mebibytes).into();
+        values[SIZE] = plan.largest_size().into();
+        values[ITERATIONS] = extent.iterations;
+        values[QPS] = plan.qps.into();
+        values[SECONDS] = extent.seconds;
+        values[RDMA_CM] = (plan.exchange != Exchange::Tcp).into();
         Self { values, reads }
     }
 
@@ -148,37 +184,37 @@ impl Terms {
 
     /// The sender's `-n` or `-D`, unless it is endless or out of range.
     pub fn stop(&self) -> Option<Stop> {
-        let (count, seconds) = (self.values[ITERATIONS], self.values[SECONDS] as f64);
-        match (self.values[METHOD], self.values[TIMED]) {
-            (2, _) => None,
-            (_, 0) => (1..=1 << 32).contains(&count).then_some(Stop::Count {
-                messages_per_qp: count,
-            }),
-            _ => (1.0..=MAX_SECONDS)
-                .contains(&seconds)
-                .then(|| timed(seconds)),
+        if self.values[METHOD] == ENDLESS {
+            return None;
         }
+        if self.values[TIMED] == 0 {
+            let messages_per_qp = self.values[ITERATIONS];
+            let is_in_range = (1..=1 << 32).contains(&messages_per_qp);
+            return is_in_range.then_some(Stop::Count { messages_per_qp });
+        }
+        let seconds = self.values[SECONDS] as f64;
+        let is_in_range = (1.0..=MAX_SECONDS).contains(&seconds);
+        is_in_range.then(|| timed(seconds))
     }
 
     /// Each as "-s is 8 here and 64 there".
     pub fn differences(&self, peer: &Self) -> Vec<String> {
-        let pairs = FIELDS.iter().zip(self.values.into_iter().zip(peer.values));
-        let describe = |(Field(_, _, flag, names), (own, peer)): (&Field, (u64, u64))| {
-            let name = |value: u64| {
-                names
-                    .get(value as usize)
-                    .map_or(value.to_string(), |name| name.to_string())
-            };
-            (own != peer).then(|| format!("{flag} is {} here and {} there", name(own), name(peer)))
-        };
-        pairs.filter_map(describe).collect()
+        let mut differences = Vec::new();
+        for (index, field) in FIELDS.iter().enumerate() {
+            if self.values[index] != peer.values[index] {
+                let here = field.name_of(self.values[index]);
+                let there = field.name_of(peer.values[index]);
+                differences.push(format!("{} is {here} here and {there} there", field.flag));
+            }
+        }
+        differences
     }
 
     /// `length` is one of [`LENGTHS`].
     pub fn encode(&self, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
-        for (&Field(offset, width, ..), value) in FIELDS.iter().zip(self.values) {
-            put_integer(&mut bytes, offset, width, value);
+        for (field, value) in FIELDS.iter().zip(self.values) {
+            put_integer(&mut bytes, field.offset, field.width, value);
         }
         bytes[READS_OFFSET..][..4].copy_from_slice(&self.reads.to_ne_bytes());
         bytes
@@ -191,12 +227,11 @@ impl Terms {
                 bytes.len()
             ));
         }
-        let values = FIELDS.map(|Field(offset, width, ..)| integer_at(bytes, offset, width));
-        let unknown = |(Field(.., names), value): &(&Field, u64)| {
-            !names.is_empty() && *value >= names.len() as u64
-        };
-        if let Some((Field(_, _, flag, _), value)) = FIELDS.iter().zip(values).find(unknown) {
-            return Err(format!("the unknown value {value} for {flag}"));
+        let values = FIELDS.map(|field| integer_at(bytes, field.offset, field.width));
+        for (field, value) in FIELDS.iter().zip(values) {
+            if !field.names.is_empty() && value >= field.names.len() as u64 {
+                return Err(format!("the unknown value {value} for {}", field.flag));
+            }
         }
         Ok(Self {
             values,

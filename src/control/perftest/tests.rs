@@ -60,7 +60,8 @@ fn terms(size: u32, iterations: u64) -> Terms {
 }
 
 fn random_key(random: &mut Rng) -> Key {
-    let (qp, psn) = (random.u32(2..0xff_ffff), random.u32(..1 << 24));
+    let qp = random.u32(2..0xff_ffff);
+    let psn = random.u32(..1 << 24);
     let keys = QpInfo {
         qp,
         psn,

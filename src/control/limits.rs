@@ -1,4 +1,5 @@
-//! How much a peer may say about itself. An end keeps these accounts and copies their words into each result.
+//! Limits on what a peer says about itself. An end keeps those descriptions and copies their text
+//! into every result, so without limits a peer could make it use any amount of memory.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -6,11 +7,12 @@ use serde_json::Value;
 use super::{Message, Seen};
 use crate::model::error::{Result, bail};
 use crate::model::plan::{MAX_RAILS, MAX_THREADS, Plan};
+use crate::model::rail::Rail;
 use crate::model::report::Measurement;
 use crate::model::report::facts::CounterChanges;
 
-const LONGEST_TEXT_BYTES: usize = 1024;
-const LONGEST_COUNTER_NAME_BYTES: usize = 128;
+const MAX_TEXT_BYTES: usize = 1024;
+const MAX_COUNTER_NAME_BYTES: usize = 128;
 const MAX_COUNTERS: usize = 512;
 const MAX_INTERVALS: usize = 4096;
 const MAX_QUANTILES: usize = 1024;
@@ -24,8 +26,8 @@ fn longest_text(value: &Value) -> usize {
     }
 }
 
-fn is_brief(account: &impl Serialize) -> bool {
-    serde_json::to_value(account).is_ok_and(|value| longest_text(&value) <= LONGEST_TEXT_BYTES)
+fn is_brief(description: &impl Serialize) -> bool {
+    serde_json::to_value(description).is_ok_and(|value| longest_text(&value) <= MAX_TEXT_BYTES)
 }
 
 fn refuse_unless(bounded: bool, what: &str) -> Result<()> {
@@ -41,21 +43,22 @@ fn refuse_unless(bounded: bool, what: &str) -> Result<()> {
 impl Message {
     /// The limits that hold whatever the test.
     pub fn check(&self) -> Result<()> {
-        let rails = match self {
-            Self::Offer(rails) => rails,
-            Self::Test(request) | Self::Attempt(request) => &request.rails,
+        match self {
+            Self::Offer(rails) => check_rails(rails),
+            Self::Test(request) | Self::Attempt(request) => check_rails(&request.rails),
             Self::Connected(end) => {
-                let few = end.rails.len() <= MAX_RAILS as usize
+                let counts_fit = end.rails.len() <= MAX_RAILS as usize
                     && end.workers.len() <= MAX_THREADS as usize + 1;
-                return refuse_unless(few && is_brief(end), "host");
+                refuse_unless(counts_fit && is_brief(end), "host")
             }
-            _ => return Ok(()),
-        };
-        refuse_unless(
-            (1..=MAX_RAILS as usize).contains(&rails.len()) && rails.iter().all(is_brief),
-            "ports",
-        )
+            _ => Ok(()),
+        }
     }
+}
+
+fn check_rails(rails: &[Rail]) -> Result<()> {
+    let count_fits = (1..=MAX_RAILS as usize).contains(&rails.len());
+    refuse_unless(count_fits && rails.iter().all(is_brief), "ports")
 }
 
 impl Seen {
@@ -75,17 +78,12 @@ impl Seen {
                     .chain(&port.reset)
             };
             names().count() <= MAX_COUNTERS
-                && names().all(|name| name.len() <= LONGEST_COUNTER_NAME_BYTES)
+                && names().all(|name| name.len() <= MAX_COUNTER_NAME_BYTES)
         };
-        let (outcome, mut latencies) = (
-            &self.outcome,
-            self.latency.iter().chain(&self.loaded_latency),
-        );
-        let fits = outcome
-            .sent
-            .iter()
-            .chain(&outcome.received)
-            .all(measurement_fits)
+        let outcome = &self.outcome;
+        let mut measurements = outcome.sent.iter().chain(&outcome.received);
+        let mut latencies = self.latency.iter().chain(&self.loaded_latency);
+        let fits = measurements.all(measurement_fits)
             && outcome.counters.len() <= plan.rails as usize
             && outcome.counters.iter().all(counters_fit)
             && latencies.all(|latency| latency.distribution.len() <= MAX_QUANTILES);

@@ -1,4 +1,4 @@
-//! Completion statuses and device events as causes, each with the next step.
+//! What a completion status or an asynchronous event means, and what the user can do about it.
 
 use crate::sys::ibv_event_type as Event;
 use crate::sys::ibv_wc_status::*;
@@ -47,7 +47,7 @@ pub fn completion(status: u32) -> &'static str {
 
 /// None for an event that does not end a run.
 pub fn device_fault(event: u32) -> Option<&'static str> {
-    [
+    let faults = [
         (
             Event::IBV_EVENT_CQ_ERR,
             "a completion queue overran or failed; see dmesg",
@@ -73,7 +73,11 @@ pub fn device_fault(event: u32) -> Option<&'static str> {
             Event::IBV_EVENT_SRQ_ERR,
             "the shared receive queue failed; see dmesg",
         ),
-    ]
-    .into_iter()
-    .find_map(|(kind, words)| (kind as u32 == event).then_some(words))
+    ];
+    for (kind, diagnosis) in faults {
+        if kind as u32 == event {
+            return Some(diagnosis);
+        }
+    }
+    None
 }

@@ -7,10 +7,10 @@ use super::{Channel, Message, Progress, frame};
 use crate::model::error::{Error, Kind, Result, error};
 use crate::sys::wait;
 
-const BEAT: Duration = Duration::from_millis(250);
-/// A peer that shows life may take this many time-outs over one step, such as registering much memory.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
+/// A peer that sends heartbeats may take this many time-outs over one step, such as registering much memory.
 const BUSY_TIMEOUTS: u32 = 60;
-const LONGEST_PEER_MESSAGE: usize = 2000;
+const MAX_PEER_TEXT: usize = 2000;
 
 /// Receives one message, which must match the pattern.
 macro_rules! receive_as {
@@ -28,9 +28,9 @@ impl Channel {
         self.write(frame::encode(message));
     }
 
-    /// Sends a sign of life, if one is due.
+    /// Sends a heartbeat, if one is due.
     pub fn beat(&mut self, message: &Message) {
-        if self.beat_at.elapsed() >= BEAT.min(self.timeout / 4) && self.is_flushed() {
+        if self.beat_at.elapsed() >= HEARTBEAT_INTERVAL.min(self.timeout / 4) && self.is_flushed() {
             self.beat_at = Instant::now();
             self.send(message);
         }
@@ -38,15 +38,17 @@ impl Channel {
 
     /// Whether a whole frame has arrived.
     pub fn has_message(&self) -> bool {
-        self.inbox
-            .split_first_chunk()
-            .is_some_and(|(header, rest)| u32::from_be_bytes(*header) as usize <= rest.len())
+        match frame::announced_length(&self.inbox) {
+            Some(length) => self.inbox.len() >= frame::HEADER_BYTES + length,
+            None => false,
+        }
     }
 
     /// The next frame, of any protocol, if it has arrived.
     pub fn poll_frame<Frame: serde::de::DeserializeOwned>(&mut self) -> Result<Option<Frame>> {
         let Some((frame, length)) = frame::decode(&self.inbox, self.frame_cap)? else {
-            return self.check().map(|()| None);
+            self.check()?;
+            return Ok(None);
         };
         self.inbox.drain(..length);
         Ok(Some(frame))
@@ -56,21 +58,22 @@ impl Channel {
     pub fn poll_message(&mut self) -> Result<Option<Message>> {
         match self.poll_frame()? {
             Some(Message::Failed(cause)) => Err(self.failure_of_peer(&cause)),
-            Some(message) => message.check().map(|()| Some(message)),
+            Some(message) => {
+                message.check()?;
+                Ok(Some(message))
+            }
             None => Ok(None),
         }
     }
 
     fn failure_of_peer(&mut self, cause: &Error) -> Error {
         self.peer_failed = true;
-        let (name, words) = (self.peer_name(), &cause.message);
+        let name = self.peer_name();
+        let text = &cause.message;
         match cause.kind {
-            _ if cause.is_signal() => error!(Peer, "{name} was {words:.LONGEST_PEER_MESSAGE$}"),
-            Kind::Refused => error!(Refused, "{name} refused: {words:.LONGEST_PEER_MESSAGE$}"),
-            kind => Error::new(
-                kind,
-                format!("{name} reports: {words:.LONGEST_PEER_MESSAGE$}"),
-            ),
+            _ if cause.is_signal() => error!(Peer, "{name} was {text:.MAX_PEER_TEXT$}"),
+            Kind::Refused => error!(Refused, "{name} refused: {text:.MAX_PEER_TEXT$}"),
+            kind => Error::new(kind, format!("{name} reports: {text:.MAX_PEER_TEXT$}")),
         }
     }
 
@@ -79,7 +82,7 @@ impl Channel {
         self.receive_within(self.timeout * BUSY_TIMEOUTS)
     }
 
-    /// As [`Self::receive`], but heartbeats buy no time.
+    /// As [`Self::receive`], but heartbeats do not extend the deadline.
     pub fn receive_promptly(&mut self) -> Result<Message> {
         self.receive_within(self.timeout)
     }
@@ -123,10 +126,15 @@ impl Channel {
         &mut self,
         work: impl FnOnce() -> Result<Outcome> + Send,
     ) -> Result<Outcome> {
+        // The worker closes its end of the pipe when it finishes, which wakes this thread at once.
         let (done, working) =
             std::io::pipe().map_err(|cause| error!(Resource, "cannot make a pipe: {cause}"))?;
         std::thread::scope(|scope| {
-            let worker = scope.spawn(move || (work(), drop(working)).0);
+            let worker = scope.spawn(move || {
+                let outcome = work();
+                drop(working);
+                outcome
+            });
             loop {
                 let mut fds = [wait::for_reading(done.as_fd())];
                 wait::any(&mut fds, wait::SLICE);
@@ -141,9 +149,10 @@ impl Channel {
         })
     }
 
-    /// An error on this end is often the echo of one on the other. Returns that one, if it shows within `patience`.
-    pub fn root_cause(&mut self, own: Error, patience: Duration) -> Error {
-        let deadline = Instant::now() + patience;
+    /// An error on this end is often caused by one on the other. Returns the peer's, if it
+    /// arrives within `timeout`.
+    pub fn root_cause(&mut self, own: Error, timeout: Duration) -> Error {
+        let deadline = Instant::now() + timeout;
         self.pump();
         while !self.peer_failed && !own.is_signal() {
             match (self.poll_message(), wait::until(deadline)) {
@@ -158,7 +167,8 @@ impl Channel {
 
     /// Tells the peer of a failure, unless it knows of one.
     pub fn send_error(&mut self, failure: &Error) {
-        if !std::mem::replace(&mut self.peer_failed, true) {
+        if !self.peer_failed {
+            self.peer_failed = true;
             self.send(&Message::Failed(failure.clone()));
             self.flush();
         }
@@ -166,9 +176,9 @@ impl Channel {
 
     /// Tells the peer how the session ended, if it failed here, and hangs up.
     pub fn close_with(mut self, failure: Option<&Error>) {
-        failure
-            .into_iter()
-            .for_each(|failure| self.send_error(failure));
+        if let Some(failure) = failure {
+            self.send_error(failure);
+        }
         self.close();
     }
 }

@@ -1,0 +1,190 @@
+//! A worker's buffer: where each QP's bytes lie, what they hold at first, and their registration.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::worker_resources::WorkerSpec;
+use crate::memory::Buffer;
+use crate::model::error::{Error, Result, error};
+use crate::model::plan::Layout;
+use crate::model::spec::{Memory, Verb};
+use crate::verbs::{Access, Mr, MrSlice, Pd};
+
+/// Payloads are written by repeating a pattern of at least this size.
+const PATTERN_BYTES: usize = 64 << 10;
+
+/// One half of a buffer, outgoing or incoming, in which each QP has an equal share.
+#[derive(Clone, Copy)]
+struct Half {
+    start: usize,
+    bytes_per_qp: usize,
+}
+
+impl Half {
+    fn outgoing(layout: &Layout) -> Self {
+        Self {
+            start: 0,
+            bytes_per_qp: layout.outgoing_bytes as usize,
+        }
+    }
+
+    fn incoming(layout: &Layout) -> Self {
+        Self {
+            start: layout.incoming_start() as usize,
+            bytes_per_qp: layout.incoming_bytes as usize,
+        }
+    }
+
+    /// The shares of `count` neighbouring QPs.
+    fn range(self, first_qp: usize, count: usize) -> Range<usize> {
+        let start = self.start + first_qp * self.bytes_per_qp;
+        start..start + count * self.bytes_per_qp
+    }
+}
+
+/// A half with its MRs: one for all QPs, one for each, or none if the half is empty.
+pub(super) struct RegisteredHalf {
+    half: Half,
+    qps_per_mr: usize,
+    mrs: Vec<Arc<Mr>>,
+}
+
+impl RegisteredHalf {
+    fn new(
+        spec: &WorkerSpec,
+        pd: &Arc<Pd>,
+        buffer: &Buffer,
+        half: Half,
+        access: Access,
+    ) -> io::Result<Self> {
+        let qps = spec.layout.qps as usize;
+        let qps_per_mr = if spec.plan.mr_per_qp { 1 } else { qps };
+        let mut mrs = Vec::new();
+        if half.bytes_per_qp > 0 {
+            for first_qp in (0..qps).step_by(qps_per_mr) {
+                mrs.push(Mr::new(
+                    pd,
+                    buffer,
+                    half.range(first_qp, qps_per_mr),
+                    access,
+                )?);
+            }
+        }
+        Ok(Self {
+            half,
+            qps_per_mr,
+            mrs,
+        })
+    }
+
+    pub fn slice_of(&self, qp: usize) -> MrSlice {
+        if self.mrs.is_empty() {
+            return MrSlice::default();
+        }
+        self.mrs[qp / self.qps_per_mr].slice(self.half.range(qp, 1))
+    }
+}
+
+/// The halves are registered apart, so that the peer's rkey reaches only the incoming one.
+pub(super) struct Regions {
+    pub outgoing: RegisteredHalf,
+    pub incoming: RegisteredHalf,
+}
+
+impl Regions {
+    /// GPU memory that the adapter refuses as a dma-buf is tried again as peer memory.
+    pub fn register(
+        spec: &WorkerSpec,
+        pd: &Arc<Pd>,
+        buffer: &mut Buffer,
+        access: Access,
+    ) -> Result<Self> {
+        let mut outcome = Self::try_register(spec, pd, buffer, access);
+        if outcome.is_err() && buffer.fall_back_to_peer_memory() {
+            outcome = Self::try_register(spec, pd, buffer, access);
+        }
+        outcome.map_err(|cause| registration_error(spec, buffer, cause))
+    }
+
+    fn try_register(
+        spec: &WorkerSpec,
+        pd: &Arc<Pd>,
+        buffer: &Buffer,
+        access: Access,
+    ) -> io::Result<Self> {
+        let local_only = Access {
+            remote: None,
+            ..access
+        };
+        let outgoing = Half::outgoing(&spec.layout);
+        let incoming = Half::incoming(&spec.layout);
+        Ok(Self {
+            outgoing: RegisteredHalf::new(spec, pd, buffer, outgoing, local_only)?,
+            incoming: RegisteredHalf::new(spec, pd, buffer, incoming, access)?,
+        })
+    }
+}
+
+fn registration_error(spec: &WorkerSpec, buffer: &Buffer, cause: io::Error) -> Error {
+    let Some(gpu) = buffer.gpu() else {
+        return spec.cannot_make("a memory region")(cause);
+    };
+    let failure = format!(
+        "{} cannot register the memory of {}",
+        spec.context.name, gpu.name
+    );
+    if buffer.dmabuf().is_some() {
+        error!(
+            Path,
+            "{failure} through dma-buf: {cause}; that needs Linux 5.12 and an adapter driver \
+             with dma-buf; or load nvidia-peermem"
+        )
+    } else {
+        error!(
+            Path,
+            "{failure} through peer memory: {cause}; check that nvidia-peermem matches the \
+             adapter's driver, and the size of the GPU's BAR1"
+        )
+    }
+}
+
+/// Writes the payloads. A file keeps its own bytes, and the CPU never touches a GPU's.
+pub(super) fn fill(spec: &WorkerSpec, buffer: &Buffer) {
+    let plan = &spec.plan;
+    let is_writable = matches!(spec.local.memory, Memory::Host | Memory::HugePages);
+    // Atomic counters and a polled byte must start as zero.
+    let stays_zero =
+        plan.verb == Verb::Atomic || (plan.polls_memory() && plan.payload_words.is_empty());
+    if !is_writable || stays_zero {
+        return;
+    }
+    // A READ takes its payload from the memory that is offered to the peer.
+    let source = if plan.verb == Verb::Read {
+        Half::incoming(&spec.layout)
+    } else {
+        Half::outgoing(&spec.layout)
+    };
+    let pattern = payload_pattern(&plan.payload_words);
+    for qp in 0..spec.layout.qps as usize {
+        let Range { start, end } = source.range(qp, 1);
+        for offset in (start..end).step_by(pattern.len()) {
+            let bytes = pattern.len().min(end - offset);
+            buffer.write(offset, &pattern[..bytes]);
+        }
+    }
+}
+
+/// The user's words repeated, or without any, random bytes that are the same in every run.
+fn payload_pattern(words: &[u32]) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut pattern = Vec::new();
+    while pattern.len() < PATTERN_BYTES {
+        if words.is_empty() {
+            pattern.extend(random.u64(..).to_le_bytes());
+        } else {
+            pattern.extend(words.iter().flat_map(|word| word.to_le_bytes()));
+        }
+    }
+    pattern
+}

@@ -1,0 +1,138 @@
+//! Creating a worker's CQs, SRQ and QPs.
+
+use std::sync::Arc;
+
+use super::QpState;
+use super::buffers::Regions;
+use super::posting::{cq_kind, opcode, refuse_short_inline, wanted_inline_bytes};
+use super::worker_resources::WorkerSpec;
+use crate::model::error::Result;
+use crate::model::plan::MAX_CYCLED_SLOTS;
+use crate::model::spec::PostingMethod;
+use crate::sys::wait;
+use crate::verbs::{CompletionChannel, Cq, CqSpec, Pd, Qp, QpSpec, Srq};
+
+pub(super) struct Queues {
+    pub qps: Vec<QpState>,
+    pub send_cqs: Vec<Arc<Cq>>,
+    pub recv_cqs: Vec<Arc<Cq>>,
+    pub channel: Option<Arc<CompletionChannel>>,
+}
+
+impl Queues {
+    pub fn new(spec: &WorkerSpec, pd: &Arc<Pd>, regions: &Regions) -> Result<Self> {
+        let plan = &spec.plan;
+        let sends = plan.sends(spec.role);
+        let receives = plan.receives(spec.role);
+        let qp_count = spec.layout.qps as u32;
+
+        let channel = if plan.events {
+            let channel = CompletionChannel::new(spec.context);
+            Some(channel.map_err(spec.cannot_make("an event channel"))?)
+        } else {
+            None
+        };
+        let send_queues = if sends { qp_count } else { 0 };
+        let recv_queues = if !receives {
+            0
+        } else if plan.srq {
+            1
+        } else {
+            qp_count
+        };
+        let send_cqs = CqSet::new(spec, pd, channel.as_ref(), send_queues, plan.tx_depth)?;
+        let recv_cqs = CqSet::new(spec, pd, channel.as_ref(), recv_queues, plan.rx_depth)?;
+
+        let mut qp_spec = QpSpec {
+            method: spec.method,
+            opcode: opcode(plan),
+            ..QpSpec::smallest(plan.transport, send_cqs.cq_of(0))
+        };
+        if sends {
+            qp_spec.send_depth = send_depth(spec);
+            qp_spec.inline_bytes = wanted_inline_bytes(plan, &spec.local.memory);
+        }
+        if receives {
+            qp_spec.recv_depth = plan.rx_depth;
+        }
+        if receives && plan.srq {
+            let srq = Srq::new(pd, plan.rx_depth, regions.incoming.slice_of(0), spec.method);
+            qp_spec.srq = Some(srq.map_err(spec.cannot_make("a shared receive queue"))?);
+        }
+
+        let mut qps = Vec::with_capacity(qp_count as usize);
+        for index in 0..qp_count as usize {
+            wait::check_signals()?;
+            qp_spec.send_cq = send_cqs.cq_of(index);
+            qp_spec.recv_cq = recv_cqs.cq_of(index);
+            qp_spec.outgoing = regions.outgoing.slice_of(index);
+            qp_spec.incoming = regions.incoming.slice_of(index);
+            // The first QP finds the inline size that the device grants, and the others copy it.
+            let qp = if index == 0 {
+                Qp::with_most_inline(qp_spec)
+            } else {
+                Qp::new(qp_spec)
+            };
+            let qp = qp.map_err(spec.cannot_make("a QP"))?;
+            qp_spec = qp.spec().clone();
+            qps.push(QpState::new(qp, spec.peer_verb()));
+        }
+        if sends {
+            refuse_short_inline(plan, qp_spec.inline_bytes, &spec.context.name)?;
+        }
+        Ok(Self {
+            qps,
+            send_cqs: send_cqs.cqs,
+            recv_cqs: recv_cqs.cqs,
+            channel,
+        })
+    }
+}
+
+fn send_depth(spec: &WorkerSpec) -> u32 {
+    match spec.method {
+        // A ring with a WQE for every slot never has to change a WQE's addresses.
+        PostingMethod::Direct => spec.plan.tx_depth.max(MAX_CYCLED_SLOTS),
+        PostingMethod::Wr | PostingMethod::Send => spec.plan.tx_depth,
+    }
+}
+
+/// The CQs of one direction. Neighbouring queues share a CQ, as far as the device's limit allows.
+struct CqSet {
+    cqs: Vec<Arc<Cq>>,
+    queues_per_cq: usize,
+}
+
+impl CqSet {
+    /// Without any queues it makes one CQ of one entry, since a QP needs a CQ for each direction.
+    fn new(
+        spec: &WorkerSpec,
+        pd: &Arc<Pd>,
+        channel: Option<&Arc<CompletionChannel>>,
+        queues: u32,
+        depth: u32,
+    ) -> Result<Self> {
+        let queues_per_cq = (spec.port.limits.cq_entries / depth).clamp(1, queues.max(1));
+        let mut cqs = Vec::new();
+        for first_queue in (0..queues.max(1)).step_by(queues_per_cq as usize) {
+            let served_queues = (queues - first_queue).min(queues_per_cq);
+            let cq_spec = CqSpec {
+                entries: (served_queues * depth).max(1),
+                channel: channel.cloned(),
+                vector: spec.local.completion_vector,
+                kind: cq_kind(spec.method),
+            };
+            cqs.push(Cq::new(pd, &cq_spec).map_err(spec.cannot_make("a completion queue"))?);
+        }
+        Ok(Self {
+            cqs,
+            queues_per_cq: queues_per_cq as usize,
+        })
+    }
+
+    /// With an SRQ, or in an unused direction, there is one CQ and every QP takes it.
+    fn cq_of(&self, qp: usize) -> Arc<Cq> {
+        let index = (qp / self.queues_per_cq).min(self.cqs.len() - 1);
+        self.cqs[index].clone()
+    }
+}
