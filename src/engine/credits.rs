@@ -6,7 +6,7 @@
 
 use super::Fault;
 use super::measure::clock;
-use super::pump::{Open, Pump};
+use super::pump::{NoGate, Pump};
 use super::window::{Rules, Window};
 use crate::endpoint::{CREDIT_RECORD_BYTES, CreditLink};
 use crate::verbs::post::{Opcode, PostSender, Poster, SendTemplate, Sender};
@@ -46,7 +46,7 @@ impl Spender<'_> {
 pub struct Granter<'a> {
     link: &'a CreditLink,
     /// Writes all the records at once, one write at a time.
-    pub pump: Pump<PostSender<'a>, Open>,
+    pub pump: Pump<PostSender<'a>, NoGate>,
     pub changed: bool,
     quiet_since: u64,
 }
@@ -58,7 +58,7 @@ impl<'a> Granter<'a> {
         let sender = PostSender::new(template, &[(&link.wire.qp, link.wire.destination())]);
         let pump = Pump::new(
             sender,
-            Open,
+            NoGate,
             &[window],
             Rules {
                 depth: 1,

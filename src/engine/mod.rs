@@ -2,7 +2,7 @@
 
 mod credits;
 mod extras;
-mod gauge;
+mod shared;
 mod idle;
 pub mod measure;
 mod pacer;
@@ -16,7 +16,7 @@ mod workers;
 
 use crate::verbs::post::{PollError, PostError};
 
-pub use worker::{Ledger, Round, WorkerTotals};
+pub use worker::{PeerKind, QueueState, Round, WorkerTotals};
 pub use workers::{Flow, Workers, run};
 
 /// Why a worker stopped. It is small and wordless, since making it must cost the loops nothing.

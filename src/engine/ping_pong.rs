@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Fault;
 use super::extras::Extras;
-use super::gauge::{RUN, STOP, Slot};
+use super::shared::{RUN, STOP, Shared};
 use super::idle::Idler;
 use super::measure::{Recorder, clock};
-use super::pump::{Gate, Open, Pump};
+use super::pump::{Gate, NoGate, Pump};
 use crate::memory::PolledByte;
 use crate::verbs::post::{Batch, Poster, Sender};
 
@@ -23,8 +23,8 @@ pub struct Markers<'a> {
 }
 
 pub struct PingPong<'a, S, R> {
-    pub sends: Pump<S, Open>,
-    pub receives: Option<Pump<R, Open>>,
+    pub sends: Pump<S, NoGate>,
+    pub receives: Option<Pump<R, NoGate>>,
     /// With neither receives nor markers, a request's own completion is its answer.
     pub markers: Option<Markers<'a>>,
     pub verification: Extras<'a>,
@@ -35,7 +35,7 @@ pub struct PingPong<'a, S, R> {
     /// Round trips that start in this span of ticks since the start are recorded.
     pub recorded: Range<u64>,
     pub recorder: Recorder,
-    pub slot: &'a Slot,
+    pub shared: &'a Shared,
     pub idler: Idler<'a>,
     pub clock: clock::Clock,
     /// Messages posted in this round.
@@ -95,10 +95,10 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
                     answered += 1;
                     slowest = slowest.max(end.saturating_sub(start));
                     self.record(started_at, start, end);
-                    self.slot
+                    self.shared
                         .sent
                         .note_wait(end.saturating_sub(std::mem::replace(&mut previous, end)));
-                    self.slot.sent.stamp(answered, end);
+                    self.shared.sent.stamp(answered, end);
                 }
                 // Nothing has answered yet, so the path may only be slow.
                 Arrival::GivenUp if answered == 0 => {
@@ -118,7 +118,7 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
         started_at: u64,
     ) -> Result<(), Fault> {
         let (mut seen, mut previous) = (0, None);
-        while self.sent < self.quota && self.slot.command.load(Relaxed) != STOP {
+        while self.sent < self.quota && self.shared.command.load(Relaxed) != STOP {
             let Arrival::At(arrived) =
                 self.wait::<RECEIVED, MARKED>(|found| found != seen, None)?
             else {
@@ -133,7 +133,7 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
             if let Some(start) = previous.replace(arrived) {
                 self.record(started_at, start, arrived);
             }
-            self.slot.received.stamp(self.sent, arrived);
+            self.shared.received.stamp(self.sent, arrived);
             self.repost()?;
         }
         self.drain()
@@ -146,7 +146,7 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
         } else {
             self.clock.raw() + self.gap_ticks
         };
-        while self.slot.command.load(Relaxed) == RUN {
+        while self.shared.command.load(Relaxed) == RUN {
             if until == 0 || self.clock.raw() >= until {
                 return true;
             }
@@ -204,7 +204,7 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
             if completed {
                 // It was a late answer to a ping that had been given up.
                 self.repost()?;
-            } else if self.slot.command.load(Relaxed) == STOP {
+            } else if self.shared.command.load(Relaxed) == STOP {
                 return Ok(Arrival::Stopped);
             } else if patience
                 .is_some_and(|(start, ticks)| self.clock.raw().saturating_sub(start) > ticks)
@@ -250,7 +250,7 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
         if !self.sends.reap()? {
             self.idler.wait()?;
         }
-        Ok(self.slot.command.load(Relaxed) != STOP)
+        Ok(self.shared.command.load(Relaxed) != STOP)
     }
 
     /// Sees the last message off, so that teardown cannot cut it short.

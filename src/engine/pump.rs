@@ -4,7 +4,7 @@ use super::Fault;
 use super::window::{Rules, Window};
 use crate::verbs::post::{Batch, Poster};
 
-/// What pacing, flow control and verification add to a pump. [`Open`] adds no instruction.
+/// What pacing, flow control and verification add to a pump. [`NoGate`] adds no instruction.
 pub trait Gate {
     /// Whether `allowance` can hold requests back.
     const LIMITS: bool;
@@ -29,9 +29,9 @@ pub trait Gate {
     }
 }
 
-pub struct Open;
+pub struct NoGate;
 
-impl Gate for Open {
+impl Gate for NoGate {
     const LIMITS: bool = false;
 }
 

@@ -3,16 +3,16 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::Fault;
-use super::gauge::{Gauge, RUN, Slot, WIND_DOWN};
+use super::shared::{FlowCounter, RUN, Shared, WIND_DOWN};
 use super::idle::Idler;
 use super::measure::clock::Clock;
 use super::pump::{Gate, Pump};
 use crate::verbs::post::Poster;
 
-/// A pump with the gauge that it reports to.
+/// A pump with the counter that it reports to.
 pub struct Metered<'a, P, G> {
     pub pump: Pump<P, G>,
-    gauge: &'a Gauge,
+    counter: &'a FlowCounter,
     /// When the present wait began, or zero while completions keep coming.
     waiting_since: u64,
     waited_ticks: u64,
@@ -20,10 +20,10 @@ pub struct Metered<'a, P, G> {
 }
 
 impl<'a, P: Poster, G: Gate> Metered<'a, P, G> {
-    pub fn new(pump: Pump<P, G>, gauge: &'a Gauge) -> Self {
+    pub fn new(pump: Pump<P, G>, counter: &'a FlowCounter) -> Self {
         Self {
             pump,
-            gauge,
+            counter,
             waiting_since: 0,
             waited_ticks: 0,
             running: true,
@@ -33,10 +33,10 @@ impl<'a, P: Poster, G: Gate> Metered<'a, P, G> {
     /// From the start to the last completion.
     pub fn busy_percent(&self) -> Option<f64> {
         let span = self
-            .gauge
+            .counter
             .read()
             .1?
-            .checked_sub(self.gauge.started_at.load(Relaxed))
+            .checked_sub(self.counter.started_at.load(Relaxed))
             .filter(|&ticks| ticks > 0)?;
         Some(100.0 * span.saturating_sub(self.waited_ticks) as f64 / span as f64)
     }
@@ -51,17 +51,17 @@ impl<'a, P: Poster, G: Gate> Metered<'a, P, G> {
         if !self.pump.reap()? {
             if self.waiting_since == 0 {
                 self.waiting_since = clock.raw();
-                self.gauge.stamp(self.pump.completed, self.waiting_since);
+                self.counter.stamp(self.pump.completed, self.waiting_since);
             }
             return Ok(Some(false));
         }
-        self.gauge.publish(self.pump.completed);
+        self.counter.publish(self.pump.completed);
         if self.waiting_since != 0 {
             let waited = clock
                 .raw()
                 .saturating_sub(std::mem::take(&mut self.waiting_since));
             self.waited_ticks += waited;
-            self.gauge.note_wait(waited);
+            self.counter.note_wait(waited);
         }
         self.finish_if_done(clock, finished);
         Ok(Some(true))
@@ -72,14 +72,14 @@ impl<'a, P: Poster, G: Gate> Metered<'a, P, G> {
         if self.pump.completed >= self.pump.goal {
             self.stamp(clock);
             self.running = false;
-            self.gauge.finished.store(true, Release);
+            self.counter.finished.store(true, Release);
             finished();
         }
     }
 
     fn stamp(&mut self, clock: &Clock) {
         if self.running && self.waiting_since == 0 {
-            self.gauge.stamp(self.pump.completed, clock.raw());
+            self.counter.stamp(self.pump.completed, clock.raw());
         }
     }
 }
@@ -143,7 +143,7 @@ impl<S: Poster, R: Poster, G: Gate> Streams<'_, S, R, G> {
     /// Runs until each pump reaches its goal or the command is to stop. `finished` is called as each does.
     pub fn run(
         &mut self,
-        slot: &Slot,
+        slot: &Shared,
         idler: &mut Idler,
         clock: &Clock,
         finished: &dyn Fn(),
@@ -173,7 +173,7 @@ impl<S: Poster, R: Poster, G: Gate> Streams<'_, S, R, G> {
 #[inline(never)]
 fn turn(
     mut pumps: impl Pass,
-    slot: &Slot,
+    slot: &Shared,
     idler: &mut Idler,
     clock: &Clock,
     finished: &dyn Fn(),

@@ -3,19 +3,19 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Release;
 
-use super::Fault;
+use super::{Fault, Flow};
 use super::credits::{Account, Granter, Spender};
 use super::extras::Extras;
-use super::gauge::Slot;
+use super::shared::Shared;
 use super::idle::Idler;
 use super::measure::{Recorder, clock};
 use super::pacer::Pacer;
 use super::ping_pong::{Markers, PingPong};
-use super::pump::{Gate, Open, Pump};
+use super::pump::{Gate, NoGate, Pump};
 use super::stream::{Metered, Streams};
 use super::verify::{Tag, Verifier};
 use super::window::{Rules, Window};
-use crate::endpoint::WorkerResources;
+use crate::endpoint::{QpState, WorkerResources};
 use crate::model::plan::GRH_BYTES;
 use crate::model::spec::{AtomicOperation, Metric, PostingMethod, Verb};
 use crate::verbs::Qp;
@@ -34,13 +34,21 @@ pub struct Round {
     pub recorded: Range<f64>,
     /// How many latency samples to keep in order, beside the statistics.
     pub keep_samples: usize,
-    /// Whether both ends have waited for each other since the round before, and answers echo their pings.
-    pub cooperative: bool,
+pub peer: PeerKind,
 }
 
-/// What a lane's queues hold between rounds.
+/// The program at the other end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PeerKind {
+/// rdmabench. Both ends wait for each other between rounds, and an answer echoes its ping's marker.
+Native,
+/// Stock perftest, which may already be sending when a round starts here.
+Stock,
+}
+
+/// What a worker's queues hold between rounds, since unused receives stay posted.
 #[derive(Default)]
-pub struct Ledger {
+pub struct QueueState {
     sends: Vec<Window>,
     receives: Vec<Window>,
     credit_accounts: Vec<Account>,
@@ -50,20 +58,35 @@ pub struct Ledger {
 /// What one worker did in one round.
 #[derive(Default)]
 pub struct WorkerTotals {
-    /// By QP.
-    pub sent: Vec<u64>,
-    /// By receive queue.
-    pub received: Vec<u64>,
-    pub verified: u64,
-    /// The share of time not spent waiting for send, and for receive, completions.
-    pub busy_percent: [Option<f64>; 2],
+pub sent: FlowTotals,
+pub received: FlowTotals,
+pub verified: u64,
     pub latency: Option<Recorder>,
 }
 
+impl WorkerTotals {
+pub fn of(&self, flow: Flow) -> &FlowTotals { match flow { Flow::Sent => &self.sent, Flow::Received => &self.received } }
+}
+
+#[derive(Default)]
+pub struct FlowTotals {
+/// Completions by QP, or in one entry for an SRQ.
+pub by_queue: Vec<u64>,
+/// The share of time not spent waiting for completions.
+pub busy_percent: Option<f64>,
+}
+
+/// The gates of a stream's two pumps. They come back from the stream with what they counted.
+struct Gates<G> { sending: Option<G>, receiving: Option<G> }
+
+/// One of a QP's two areas of memory.
+#[derive(Clone, Copy)]
+enum Area { Outgoing, Incoming }
+
 pub struct Worker<'a> {
-    pub lane: &'a WorkerResources,
+    pub resources: &'a WorkerResources,
     pub round: &'a Round,
-    pub slot: &'a Slot,
+    pub shared: &'a Shared,
     /// Says that receives are posted, and blocks until the start.
     pub wait_for_start: &'a dyn Fn(),
     /// Wakes the control thread.
@@ -71,208 +94,208 @@ pub struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn work(&self, ledger: &'a mut Ledger, tally: &mut WorkerTotals) -> Result<(), Fault> {
-        match self.lane.method() {
-            PostingMethod::Direct => self.work_with::<DirectSender, DirectReceiver>(ledger, tally),
-            PostingMethod::Wr => self.work_with::<WrSender, VerbsReceiver>(ledger, tally),
-            PostingMethod::Send => self.work_with::<PostSender, VerbsReceiver>(ledger, tally),
+    pub fn work(&self, queues: &'a mut QueueState, totals: &mut WorkerTotals) -> Result<(), Fault> {
+        match self.resources.method() {
+            PostingMethod::Direct => self.work_with::<DirectSender, DirectReceiver>(queues, totals),
+            PostingMethod::Wr => self.work_with::<WrSender, VerbsReceiver>(queues, totals),
+            PostingMethod::Send => self.work_with::<PostSender, VerbsReceiver>(queues, totals),
         }
     }
 
     fn work_with<S: Sender<'a>, R: Receiver<'a>>(
         &self,
-        ledger: &'a mut Ledger,
-        tally: &mut WorkerTotals,
+        queues: &'a mut QueueState,
+        totals: &mut WorkerTotals,
     ) -> Result<(), Fault> {
-        let (lane, plan) = (self.lane, &self.lane.plan);
-        ledger.sends.resize(lane.qps.len(), Window::default());
-        ledger
+        let resources = self.resources;
+let plan = &resources.plan;
+let receive_queues = if plan.srq { 1 } else { resources.qps.len() };
+        queues.sends.resize(resources.qps.len(), Window::default());
+        queues
             .receives
-            .resize(if plan.srq { 1 } else { lane.qps.len() }, Window::default());
-        ledger
+            .resize(receive_queues, Window::default());
+        queues
             .credit_accounts
-            .resize(lane.qps.len(), Account::default());
-        let Ledger {
+            .resize(resources.qps.len(), Account::default());
+        let QueueState {
             sends,
             receives,
             credit_accounts,
             credit_writes,
-        } = ledger;
-        if plan.verify && plan.verb == Verb::Read && plan.initiates(lane.role.other()) {
-            let mut filler = self.verifier(false);
-            let slots = u64::from(plan.slots(self.round.size_bytes).count);
-            (0..lane.qps.len() as u32)
-                .for_each(|queue| (0..slots).for_each(|slot| filler.fill(queue, slot)));
-        }
-        if !plan.works(lane.role) {
+        } = queues;
+        if plan.verify && plan.verb == Verb::Read && plan.initiates(resources.role.other()) {
+self.fill_for_reads();
+}
+        if !plan.works(resources.role) {
             return Ok(());
         }
         if plan.metric == Metric::Latency {
-            return self.ping_pong::<S, R>(sends, receives, tally);
+            return self.ping_pong::<S, R>(sends, receives, totals);
         }
         if plan.rate_limit.is_none() && !plan.flow_control && !plan.verify {
-            return self
-                .stream::<S, R, _>((Open, Open), sends, receives, tally)
-                .1;
-        }
-        let mut sending = self.verification(true, plan.verb == Verb::Read);
-        sending.pacer = plan.rate_limit.map(|rate| {
-            let (qps, ticks_per_second) = (lane.qps.len() as u64, clock::ticks_in(1.0) as f64);
-            let rate =
-                rate.messages_per_second(self.round.size_bytes) * qps as f64 / f64::from(plan.qps);
-            let total = self.round.quota.map_or(u64::MAX, |quota| quota * qps);
-            Pacer::new(
-                rate,
-                ticks_per_second,
-                plan.burst_messages,
-                plan.tx_depth,
-                total,
-            )
-        });
-        sending.spender = lane.credits.as_ref().map(|link| Spender {
+let mut gates = Gates { sending: Some(NoGate), receiving: Some(NoGate) };
+return self.stream::<S, R, _>(&mut gates, sends, receives, totals);
+}
+
+let mut sending = self.sending_gate();
+// A read's payload arrives with its own completion, so the sending pump checks it.
+if plan.verb == Verb::Read { sending.checker = self.checker(); }
+sending.pacer = self.pacer();
+        sending.spender = resources.credits.as_ref().map(|link| Spender {
             link,
             accounts: credit_accounts,
             lossy: !plan.is_reliable(),
         });
-        let mut receiving = self.verification(false, true);
-        receiving.granter = lane
+        let mut receiving = Extras { checker: self.checker(), counting_slots: self.counting_slots(), ..Extras::default() };
+        receiving.granter = resources
             .credits
             .as_ref()
             .map(|link| Granter::new(link, *credit_writes, receives.len()));
-        let (gates, outcome) = self.stream::<S, R, _>((sending, receiving), sends, receives, tally);
-        for gate in gates.into_iter().flatten() {
-            tally.verified += gate.checker.map_or(0, |checker| checker.checked);
-            *credit_writes = gate
-                .granter
-                .map_or(*credit_writes, |granter| granter.pump.windows[0]);
-        }
-        outcome
-    }
+let mut gates = Gates { sending: Some(sending), receiving: Some(receiving) };
+let outcome = self.stream::<S, R, _>(&mut gates, sends, receives, totals);
+for gate in gates.sending.into_iter().chain(gates.receiving) {
+    if let Some(checker) = gate.checker { totals.verified += checker.checked; }
+    if let Some(granter) = gate.granter { *credit_writes = granter.pump.windows[0]; }
+}
+outcome
+}
 
-    fn stream<S: Sender<'a>, R: Receiver<'a>, G: Gate>(
-        &self,
-        (sending, receiving): (G, G),
-        sends: &mut [Window],
-        receives: &mut [Window],
-        tally: &mut WorkerTotals,
-    ) -> ([Option<G>; 2], Result<(), Fault>) {
-        let (plan, role, quota) = (&self.lane.plan, self.lane.role, self.round.quota);
-        let mut streams = Streams {
-            sender: plan.sends(role).then(|| {
-                Metered::new(
-                    self.send_pump::<S, _>(sending, sends, quota),
-                    &self.slot.sent,
-                )
-            }),
-            receiver: plan.receives(role).then(|| {
-                Metered::new(
-                    self.receive_pump::<R, _>(receiving, receives),
-                    &self.slot.received,
-                )
-            }),
-        };
-        let (mut idler, clock) = (Idler::new(self.lane), clock::clock());
-        let outcome = streams
-            .receiver
-            .as_mut()
-            .map_or(Ok(false), |receiver| receiver.pump.refill())
-            .and_then(|_| {
-                self.start();
-                streams.run(self.slot, &mut idler, &clock, self.notify)
-            });
-        let sending = streams.sender.map(|sender| {
-            (tally.sent, tally.busy_percent[0]) = (
-                carry_over(sends, &sender.pump.windows),
-                sender.busy_percent(),
-            );
-            sender.pump.gate
-        });
-        let receiving = streams.receiver.map(|receiver| {
-            (tally.received, tally.busy_percent[1]) = (
-                carry_over(receives, &receiver.pump.windows),
-                receiver.busy_percent(),
-            );
-            receiver.pump.gate
-        });
-        ([sending, receiving], outcome)
+/// With `--verify`, the target of reads fills every slot once, before the peer starts.
+fn fill_for_reads(&self) {
+    let mut filler = self.verifier(Area::Incoming);
+    let slots = self.resources.plan.slots(self.round.size_bytes);
+    for queue in 0..self.resources.qps.len() as u32 {
+        for slot in 0..u64::from(slots.count) { filler.fill(queue, slot); }
     }
+}
+
+/// Paces this worker at its QPs' share of the rate limit.
+fn pacer(&self) -> Option<Pacer> {
+    let plan = &self.resources.plan;
+    let whole_rate = plan.rate_limit?.messages_per_second(self.round.size_bytes);
+    let qps = self.resources.qps.len() as u64;
+    let rate = whole_rate * qps as f64 / f64::from(plan.qps);
+    let ticks_per_second = clock::ticks_in(1.0) as f64;
+    let total = self.round.quota.map_or(u64::MAX, |quota| quota * qps);
+    Some(Pacer::new(rate, ticks_per_second, plan.burst_messages, plan.tx_depth, total))
+}
+
+fn stream<S: Sender<'a>, R: Receiver<'a>, G: Gate>(&self, gates: &mut Gates<G>, sends: &mut [Window], receives: &mut [Window], totals: &mut WorkerTotals) -> Result<(), Fault> {
+    let plan = &self.resources.plan;
+    let mut streams = Streams { sender: None, receiver: None };
+    if let Some(gate) = gates.sending.take() && plan.sends(self.resources.role) {
+        let pump = self.send_pump::<S, _>(gate, sends, self.round.quota);
+        streams.sender = Some(Metered::new(pump, &self.shared.sent));
+    }
+    if let Some(gate) = gates.receiving.take() && plan.receives(self.resources.role) {
+        let pump = self.receive_pump::<R, _>(gate, receives);
+        streams.receiver = Some(Metered::new(pump, &self.shared.received));
+    }
+    let mut idler = Idler::new(self.resources);
+    let clock = clock::clock();
+
+    // Receives are posted before the start, so that the peer's first message finds one.
+    let posted = match &mut streams.receiver { Some(receiver) => receiver.pump.refill(), None => Ok(false) };
+    let outcome = posted.and_then(|_| {
+        self.start();
+        streams.run(self.shared, &mut idler, &clock, self.notify)
+    });
+
+    // What was counted before a fault still makes a partial result.
+    if let Some(sender) = streams.sender {
+        totals.sent.by_queue = carry_over(sends, &sender.pump.windows);
+        totals.sent.busy_percent = sender.busy_percent();
+        gates.sending = Some(sender.pump.gate);
+    }
+    if let Some(receiver) = streams.receiver {
+        totals.received.by_queue = carry_over(receives, &receiver.pump.windows);
+        totals.received.busy_percent = receiver.busy_percent();
+        gates.receiving = Some(receiver.pump.gate);
+    }
+    outcome
+}
 
     fn ping_pong<S: Sender<'a>, R: Receiver<'a>>(
         &self,
         sends: &mut [Window],
         receives: &mut [Window],
-        tally: &mut WorkerTotals,
+        totals: &mut WorkerTotals,
     ) -> Result<(), Fault> {
-        let (lane, plan, round) = (self.lane, &self.lane.plan, self.round);
-        let (wire, last) = (&lane.qps[0], round.size_bytes as usize - 1);
-        let lossy = !plan.is_reliable() && round.cooperative;
-        let markers = (plan.polls_memory() || lossy).then(|| Markers {
-            outgoing: lane.buffer.byte(wire.outgoing_offset() + last),
-            incoming: lane
-                .buffer
-                .byte(wire.incoming_offset() + plan.payload_offset() as usize + last),
-        });
-        if let Some(markers) = markers.filter(|_| round.cooperative) {
-            markers.incoming.set(0);
-        }
-        let leads = plan.initiates(lane.role);
-        let mut game = PingPong {
-            sends: self.send_pump::<S, _>(Open, sends, None),
+let resources = self.resources;
+let plan = &resources.plan;
+let round = self.round;
+let native_peer = round.peer == PeerKind::Native;
+// Only a peer that echoes markers lets a late answer be told from the awaited one.
+let lossy = !plan.is_reliable() && native_peer;
+let markers = (plan.polls_memory() || lossy).then(|| self.markers());
+// A stock peer's first message may have arrived already, and must not be wiped out.
+if let Some(markers) = markers && native_peer { markers.incoming.set(0); }
+        let leads = plan.initiates(resources.role);
+// The end that answers cannot know how many pings will reach it on a lossy transport.
+let quota = if leads || !lossy { round.quota } else { None };
+let mut ping_pong = PingPong {
+            sends: self.send_pump::<S, _>(NoGate, sends, None),
             receives: plan
                 .two_sided()
-                .then(|| self.receive_pump::<R, _>(Open, receives)),
+                .then(|| self.receive_pump::<R, _>(NoGate, receives)),
             markers,
-            verification: self.verification(true, true),
+            verification: Extras { checker: self.checker(), ..self.sending_gate() },
             lossy,
-            quota: round.quota.filter(|_| leads || !lossy).unwrap_or(u64::MAX),
+            quota: quota.unwrap_or(u64::MAX),
             gap_ticks: clock::ticks_in(plan.latency_gap_us as f64 / 1e6),
             recorded: clock::ticks_in(round.recorded.start)..clock::ticks_in(round.recorded.end),
             recorder: Recorder::new(round.keep_samples),
-            slot: self.slot,
-            idler: Idler::new(lane),
+            shared: self.shared,
+            idler: Idler::new(resources),
             clock: clock::clock(),
             sent: 0,
         };
-        let outcome = game
-            .receives
-            .as_mut()
-            .map_or(Ok(false), Pump::refill)
+let posted = match &mut ping_pong.receives { Some(receives) => receives.refill(), None => Ok(false) };
+let outcome = posted
             .and_then(|_| {
                 let started_at = self.start();
                 if leads {
-                    game.lead(started_at)
+                    ping_pong.lead(started_at)
                 } else {
-                    game.follow(started_at)
+                    ping_pong.follow(started_at)
                 }
             });
         // Bytes past a shorter message's end must not pass for a longer one's marker.
-        markers.inspect(|markers| {
-            if outcome.is_ok() && game.sends.windows[0].in_flight == 0 {
-                markers.outgoing.set(0)
-            }
-        });
-        sends.copy_from_slice(&game.sends.windows);
-        game.receives
-            .inspect(|pump| receives.copy_from_slice(&pump.windows));
-        *(if leads {
-            &mut tally.sent
-        } else {
-            &mut tally.received
-        }) = vec![game.sent];
-        tally.verified = game
+if let Some(markers) = markers && outcome.is_ok() && ping_pong.sends.windows[0].in_flight == 0 { markers.outgoing.set(0); }
+sends.copy_from_slice(&ping_pong.sends.windows);
+if let Some(pump) = ping_pong.receives { receives.copy_from_slice(&pump.windows); }
+if leads { totals.sent.by_queue = vec![ping_pong.sent]; } else { totals.received.by_queue = vec![ping_pong.sent]; }
+        totals.verified = ping_pong
             .verification
             .checker
             .map_or(0, |checker| checker.checked);
-        tally.latency = Some(game.recorder);
+        totals.latency = Some(ping_pong.recorder);
         outcome
     }
 
-    fn start(&self) -> u64 {
+fn markers(&self) -> Markers<'a> {
+let resources = self.resources;
+let last = self.round.size_bytes as usize - 1;
+Markers {
+outgoing: resources.buffer.byte(self.first_payload(&resources.qps[0], Area::Outgoing) + last),
+incoming: resources.buffer.byte(self.first_payload(&resources.qps[0], Area::Incoming) + last),
+}
+}
+
+/// Where the first payload of an area lies in the worker's buffer.
+fn first_payload(&self, state: &QpState, area: Area) -> usize {
+match area {
+Area::Outgoing => state.outgoing_offset(),
+Area::Incoming => state.incoming_offset() + self.resources.plan.payload_offset() as usize,
+}
+}
+
+/// Waits for the start, and returns its time in ticks.
+fn start(&self) -> u64 {
         (self.wait_for_start)();
         let now = clock::ticks();
-        [&self.slot.sent, &self.slot.received]
-            .iter()
-            .for_each(|gauge| gauge.started_at.store(now, Release));
+self.shared.sent.started_at.store(now, Release);
+self.shared.received.started_at.store(now, Release);
         now
     }
 
@@ -282,8 +305,8 @@ impl<'a> Worker<'a> {
         windows: &[Window],
         quota: Option<u64>,
     ) -> Pump<S, G> {
-        let lane = self.lane;
-        let plan = &lane.plan;
+        let resources = self.resources;
+        let plan = &resources.plan;
         let bytes = self.round.size_bytes;
         let rules = Rules {
             depth: plan.tx_depth,
@@ -291,9 +314,9 @@ impl<'a> Worker<'a> {
             list: plan.post_list.unwrap_or(1),
         };
         let template = SendTemplate {
-            opcode: lane.qps[0].qp.spec().opcode,
+            opcode: resources.qps[0].qp.spec().opcode,
             bytes,
-            inline: bytes <= lane.inline_bytes() && matches!(plan.verb, Verb::Send | Verb::Write),
+            inline: bytes <= resources.inline_bytes() && matches!(plan.verb, Verb::Send | Verb::Write),
             contents_change: plan.verify || plan.marks_payloads(),
             slots: plan.slots(bytes),
             moderation: rules.moderation,
@@ -305,17 +328,17 @@ impl<'a> Worker<'a> {
             depth: plan.tx_depth,
             poll_batch: plan.poll_batch,
         };
-        let routes: Vec<_> = lane
+        let destinations: Vec<_> = resources
             .qps
             .iter()
-            .map(|wire| (&wire.qp, wire.destination()))
+            .map(|state| (&state.qp, state.destination()))
             .collect();
-        Pump::new(S::new(template, &routes), gate, windows, rules, quota)
+        Pump::new(S::new(template, &destinations), gate, windows, rules, quota)
     }
 
     fn receive_pump<R: Receiver<'a>, G: Gate>(&self, gate: G, windows: &[Window]) -> Pump<R, G> {
-        let lane = self.lane;
-        let plan = &lane.plan;
+        let resources = self.resources;
+        let plan = &resources.plan;
         let header = if plan.transport.receives_grh() {
             GRH_BYTES
         } else {
@@ -338,7 +361,7 @@ impl<'a> Worker<'a> {
                 plan.poll_batch
             },
         };
-        let qps: Vec<&Qp> = lane.qps.iter().map(|wire| &wire.qp).collect();
+        let qps: Vec<&Qp> = resources.qps.iter().map(|state| &state.qp).collect();
         let rules = Rules {
             depth: plan.rx_depth,
             moderation: 1,
@@ -352,35 +375,45 @@ impl<'a> Worker<'a> {
         Pump::new(R::new(template, &qps), gate, windows, rules, quota)
     }
 
-    /// With `--verify`, the parts that fill what this gate `posts` and that check what it `completes`.
-    fn verification(&self, posts: bool, completes: bool) -> Extras<'a> {
-        let plan = &self.lane.plan;
-        let carries_payload = plan.verify && matches!(plan.verb, Verb::Send | Verb::Write);
-        let reads = plan.verify && plan.verb == Verb::Read;
-        let swaps = plan.verify && plan.atomic_operation == Some(AtomicOperation::CompareAndSwap);
-        Extras {
-            filler: (carries_payload && posts).then(|| self.verifier(true)),
-            checker: ((carries_payload || reads) && completes).then(|| self.verifier(reads)),
-            counting_slots: swaps.then(|| plan.slots(self.round.size_bytes).count),
-            ..Extras::default()
-        }
-    }
+/// With `--verify`, a gate that fills each payload, or sets each compare-and-swap's operands.
+fn sending_gate(&self) -> Extras<'a> {
+let plan = &self.resources.plan;
+let fills = plan.verify && matches!(plan.verb, Verb::Send | Verb::Write);
+Extras { filler: fills.then(|| self.verifier(Area::Outgoing)), counting_slots: self.counting_slots(), ..Extras::default() }
+}
 
-    fn verifier(&self, outgoing: bool) -> Verifier<'a> {
-        let (lane, plan, size) = (self.lane, &self.lane.plan, self.round.size_bytes);
-        let start = |wire: &crate::endpoint::QpState| match outgoing {
-            true => wire.outgoing_offset(),
-            false => wire.incoming_offset() + plan.payload_offset() as usize,
-        };
+fn counting_slots(&self) -> Option<u32> {
+let plan = &self.resources.plan;
+let swaps = plan.verify && plan.atomic_operation == Some(AtomicOperation::CompareAndSwap);
+swaps.then(|| plan.slots(self.round.size_bytes).count)
+}
+
+/// With `--verify`, what checks the payloads that arrive.
+fn checker(&self) -> Option<Verifier<'a>> {
+if !self.resources.plan.verify { return None; }
+match self.resources.plan.verb {
+Verb::Send | Verb::Write => Some(self.verifier(Area::Incoming)),
+// A read lands in the memory that its request names.
+Verb::Read => Some(self.verifier(Area::Outgoing)),
+Verb::Atomic => None,
+}
+}
+
+fn verifier(&self, area: Area) -> Verifier<'a> {
+let resources = self.resources;
+let plan = &resources.plan;
+let size = self.round.size_bytes;
+let start = |state| self.first_payload(state, area);
         let tag = match plan.verb {
             Verb::Read => Tag::Slot,
             _ if plan.transport.keeps_sequence() => Tag::Sequence,
             _ => Tag::Own,
         };
-        let marked = plan.marks_payloads();
+// A ping-pong's marker takes the last byte, which is then no part of the pattern.
+let marked = plan.marks_payloads();
         Verifier::new(
-            &lane.buffer,
-            lane.qps.iter().map(start).collect(),
+            &resources.buffer,
+            resources.qps.iter().map(start).collect(),
             plan.slots(size),
             size - u32::from(marked),
             tag,
@@ -388,11 +421,9 @@ impl<'a> Worker<'a> {
     }
 }
 
-/// Stores a round's final windows in the ledger, and returns what each queue completed in it.
-fn carry_over(ledger: &mut [Window], after: &[Window]) -> Vec<u64> {
-    ledger
-        .iter_mut()
-        .zip(after)
-        .map(|(before, after)| after.completed() - std::mem::replace(before, *after).completed())
-        .collect()
+/// Keeps a round's final windows for the next, and returns what each queue completed in it.
+fn carry_over(kept: &mut [Window], after: &[Window]) -> Vec<u64> {
+let mut completed = Vec::new();
+for (kept, after) in kept.iter_mut().zip(after) { completed.push(after.completed() - kept.completed()); *kept = *after; }
+completed
 }

@@ -9,9 +9,9 @@ use crossbeam::sync::WaitGroup;
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::Fault;
-use super::gauge::{Gauge, HOLD, RUN, STOP, Slot, WIND_DOWN};
+use super::shared::{FlowCounter, HOLD, RUN, STOP, Shared, WIND_DOWN};
 use super::measure::{Reading, clock};
-use super::worker::{Ledger, Round, Worker, WorkerTotals};
+use super::worker::{QueueState, Round, Worker, WorkerTotals};
 use crate::endpoint::WorkerResources;
 use crate::model::error::{Result, error};
 
@@ -22,7 +22,7 @@ pub enum Flow {
 }
 
 pub struct Workers<'a> {
-    slots: &'a [Slot],
+    slots: &'a [Shared],
     /// How many of the slots belong to the test itself. A probe's comes after them.
     measured: usize,
     threads: Vec<Thread>,
@@ -33,7 +33,7 @@ pub struct Workers<'a> {
 /// They are stopped when it returns.
 pub fn run<Outcome>(
     lanes: &mut [WorkerResources],
-    ledgers: &mut [Ledger],
+    ledgers: &mut [QueueState],
     round: &Round,
     control: impl FnOnce(&Workers) -> Outcome,
 ) -> Result<(Outcome, Vec<WorkerTotals>)> {
@@ -41,7 +41,7 @@ pub fn run<Outcome>(
         |cause: std::io::Error| error!(Resource, "cannot start a worker: {cause}; lower --threads");
     let wake = &eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
         .map_err(|cause| no_thread(cause.into()))?;
-    let slots: Vec<Slot> = lanes.iter().map(|_| Slot::default()).collect();
+    let slots: Vec<Shared> = lanes.iter().map(|_| Shared::default()).collect();
     let measured = lanes[0].plan.threads as usize;
     let probe_round = Round {
         size_bytes: lanes[lanes.len() - 1].plan.largest_size(),
@@ -89,13 +89,13 @@ pub fn run<Outcome>(
 
 fn work(
     lane: &WorkerResources,
-    ledger: &mut Ledger,
+    ledger: &mut QueueState,
     round: &Round,
-    slot: &Slot,
+    slot: &Shared,
     ready: WaitGroup,
     wake: &OwnedFd,
 ) -> WorkerTotals {
-    let (ready, mut tally) = (std::cell::Cell::new(Some(ready)), WorkerTotals::default());
+    let (ready, mut totals) = (std::cell::Cell::new(Some(ready)), WorkerTotals::default());
     let notify = || _ = rustix::io::write(wake, &1u64.to_ne_bytes());
     let wait_for_start = || {
         ready.take();
@@ -112,7 +112,7 @@ fn work(
     };
     let outcome = match lane.placement.core {
         core if !core.pin() => Err(Fault::Unpinned { core: core.id }),
-        _ => catch_unwind(AssertUnwindSafe(|| worker.work(ledger, &mut tally)))
+        _ => catch_unwind(AssertUnwindSafe(|| worker.work(ledger, &mut totals)))
             .unwrap_or(Err(Fault::Panic)),
     };
     if let Err(fault) = outcome {
@@ -120,9 +120,9 @@ fn work(
     }
     [&slot.sent, &slot.received]
         .iter()
-        .for_each(|gauge| gauge.finished.store(true, Release));
+        .for_each(|counter| counter.finished.store(true, Release));
     notify();
-    tally
+    totals
 }
 
 impl Workers<'_> {
@@ -159,7 +159,7 @@ impl Workers<'_> {
             .find_map(|(lane, slot)| Some((lane, *slot.fault.get()?)))
     }
 
-    fn gauges(&self, flow: Flow) -> impl Iterator<Item = &Gauge> {
+    fn counters(&self, flow: Flow) -> impl Iterator<Item = &FlowCounter> {
         self.slots[..self.measured].iter().map(move |slot| {
             if flow == Flow::Sent {
                 &*slot.sent
@@ -170,7 +170,7 @@ impl Workers<'_> {
     }
 
     pub fn finished(&self, flow: Flow) -> bool {
-        self.gauges(flow).all(|gauge| gauge.finished.load(Acquire))
+        self.counters(flow).all(|counter| counter.finished.load(Acquire))
     }
 
     /// Whether a probe that this end leads has had its last answer.
@@ -182,15 +182,15 @@ impl Workers<'_> {
 
     /// When the first worker started, in ticks.
     pub fn started_at(&self) -> Option<u64> {
-        self.gauges(Flow::Sent)
-            .map(|gauge| gauge.started_at.load(Acquire))
+        self.counters(Flow::Sent)
+            .map(|counter| counter.started_at.load(Acquire))
             .filter(|&ticks| ticks != 0)
             .min()
     }
 
     /// The counts now, with times in seconds since `origin`.
     pub fn read(&self, flow: Flow, origin: u64) -> Reading {
-        let readings: Vec<(u64, Option<u64>)> = self.gauges(flow).map(Gauge::read).collect();
+        let readings: Vec<(u64, Option<u64>)> = self.counters(flow).map(FlowCounter::read).collect();
         let (now, since) = (clock::ticks(), |ticks: u64| {
             clock::seconds(ticks.saturating_sub(origin))
         });
@@ -204,8 +204,8 @@ impl Workers<'_> {
             last_completion: last.map_or(0.0, since),
             counts: readings.iter().map(|(count, _)| *count).collect(),
             longest_wait: clock::seconds(
-                self.gauges(flow)
-                    .map(Gauge::take_longest_wait)
+                self.counters(flow)
+                    .map(FlowCounter::take_longest_wait)
                     .max()
                     .unwrap_or(0),
             ),

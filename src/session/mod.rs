@@ -1,7 +1,8 @@
 //! The orchestrator: the phases of a run on each end, from choosing a port to the finished report.
 
 mod attempt;
-mod bench;
+mod round;
+mod runner;
 mod caps;
 mod choose;
 mod client;
@@ -12,12 +13,11 @@ mod server;
 mod stock;
 mod tcp_baseline;
 mod trial;
-mod watch;
+mod path_watch;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-pub use bench::{Bench, Measured, Schedule, Stage};
 pub use caps::Caps;
 pub use client::{Client, client, loopback};
 pub use outcome::outcome;
@@ -29,6 +29,7 @@ pub use {outcome::median_of, serve::log_line};
 use crate::analysis::findings;
 use crate::host::route::Route;
 use crate::model::error::Result;
+use crate::model::note::Note;
 use crate::model::plan::Draft;
 use crate::model::port::Port;
 use crate::model::qp_info::QpInfo;
@@ -67,7 +68,7 @@ pub struct LiveProgress {
     pub share_done: Option<f64>,
 }
 
-/// Hears of a run as it goes.
+/// Is told of a run's events as they happen, to show them.
 pub trait Observer {
     fn listening(&mut self, _port: u16) -> Result<()> {
         Ok(())
@@ -79,13 +80,13 @@ pub trait Observer {
     fn before_traffic(&mut self, _keep_alive: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         Ok(())
     }
-    fn progress(&mut self, _pulse: LiveProgress) {}
+    fn progress(&mut self, _progress: LiveProgress) {}
     fn interval(&mut self, _size_bytes: u32, _interval: Interval) {}
     /// `samples_us` holds the kept latency samples.
     fn result(&mut self, _run: &Run, _outcome: &Outcome, _samples_us: &[f64]) {}
 }
 
-/// Hears nothing.
+/// Ignores every event.
 pub struct NoObserver;
 
 impl Observer for NoObserver {}
@@ -97,7 +98,7 @@ pub struct Session<'a> {
     pub observer: &'a mut dyn Observer,
     pub report: Report,
     pub ports: Vec<Port>,
-    /// How the next trial posts. It is the local's choice, unless `tune` is trying another.
+    /// How the next trial posts. It is what the command line chose, unless `tune` is trying another.
     pub posting: Posting,
     /// What the routing table says about the peer, for explaining a path that does not work.
     route: Option<Route>,
@@ -123,7 +124,7 @@ impl<'a> Session<'a> {
             posting,
             route: None,
         };
-        job.notes.iter().for_each(|note| session.note(note.clone()));
+        for note in &job.notes { session.note(note.clone()); }
         session
     }
 
@@ -135,7 +136,10 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub fn record(&mut self, mut outcome: Outcome, samples_us: &[f64]) {
+fn add_note(&mut self, note: Note) { self.note(note.to_string()); }
+
+/// Adds one size's result to the report, and shows it.
+pub fn record(&mut self, mut outcome: Outcome, samples_us: &[f64]) {
         outcome.ceiling = findings::ceiling(&self.report.body, &outcome);
         self.observer
             .result(&self.report.body, &outcome, samples_us);
@@ -143,9 +147,9 @@ impl<'a> Session<'a> {
     }
 
     pub fn finish(mut self, ending: Result<()>) -> Report {
-        self.report
-            .findings
-            .splice(0..0, findings::findings(&self.report.body));
+// These go before any that `--watch-path` has added.
+let findings = findings::findings(&self.report.body);
+self.report.findings.splice(0..0, findings);
         if let Err(error) = ending {
             self.report.fail(error);
         }

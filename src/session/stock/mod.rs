@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use peer::Peer;
 
-use super::{Bench, Session};
+use super::Session;
+use super::runner::Runner;
 use crate::control::Channel;
 use crate::endpoint::Endpoint;
 use crate::model::error::{Result, bail};
@@ -97,25 +98,16 @@ fn run(session: &mut Session, peer: &mut Peer) -> Result<()> {
         },
         &mut notes,
     );
-    notes
-        .into_iter()
-        .for_each(|note| session.note(note.to_string()));
-    let mut bench = Bench::new(opened?);
-    let ending = join::join(session, peer, &mut bench.endpoint)
-        .and_then(|()| rounds::measure(session, peer, &mut bench, agreed.follows_client));
+for note in notes { session.add_note(note); }
+    let mut runner = Runner::new(opened?);
+    let ending = join::join(session, peer, &mut runner.endpoint)
+        .and_then(|()| rounds::measure(session, peer, &mut runner, agreed.follows_client));
     if ending.is_ok() && is_write_latency(&plan) {
         let _ = wait::sleep(LAST_ACKNOWLEDGEMENT);
     }
     // With -R the peer waits for its data connections to end, and they end here.
-    bench
-        .tear_down()
-        .into_iter()
-        .for_each(|note| session.note(note));
-    ending.and_then(|()| {
-        if is_write_latency(&plan) {
-            peer.wait_for_exit()
-        } else {
-            Ok(())
-        }
-    })
+if let Some(note) = runner.tear_down() { session.add_note(note); }
+ending?;
+if is_write_latency(&plan) { peer.wait_for_exit()?; }
+Ok(())
 }

@@ -7,10 +7,11 @@ use crate::control::Channel;
 use crate::control::perftest::Parsed;
 use crate::control::perftest::key::{BINARY_LENGTHS, Key, TEXT_LENGTHS};
 use crate::host::counters;
-use crate::model::error::{Error, Kind, Result, error};
+use crate::model::error::{Error, Kind, Result};
 use crate::model::port::Port;
 use crate::model::spec::PerftestUnit;
 use crate::model::spec::Role;
+use crate::session::round::{Barrier, Failure, FailureSource};
 use crate::sys::wait;
 
 const SAME_FLAGS: &str = "The likely cause is a difference between the ends: run the same test on both, with the same \
@@ -27,11 +28,6 @@ pub struct Patience {
     /// The port at which its requests arrive meanwhile, and how long they are expected to. Each restarts the wait.
     pub traffic: Option<(Port, Duration)>,
 }
-
-/// Meets the peer, and calls its second argument just before letting it go.
-pub trait Barrier: FnOnce(&mut Channel, &mut dyn FnMut()) -> Result<()> {}
-
-impl<Meet: FnOnce(&mut Channel, &mut dyn FnMut()) -> Result<()>> Barrier for Meet {}
 
 pub struct Peer<'a> {
     pub channel: &'a mut Channel,
@@ -116,17 +112,22 @@ impl<'a> Peer<'a> {
         parsed.map_err(|what| self.mismatch(Kind::Protocol, format_args!("sent {what}")))
     }
 
-    /// Rewords the channel's own account of a peer that has gone.
-    pub fn explain(&self, failure: Error) -> Error {
-        match failure.kind {
-            _ if failure.message.ends_with(SAME_FLAGS) => failure,
-            Kind::Peer if failure.message.contains("closed the connection") => {
-                self.mismatch(Kind::Peer, "hung up early; see its output")
-            }
-            Kind::Peer => error!(Peer, "{failure}. {SAME_FLAGS}"),
-            Kind::Transfer if !failure.message.contains("other flags") => {
-                error!(Transfer, "{failure}. {SAME_FLAGS}")
-            }
+/// Adds the likely cause to a round's failure, unless its message already names it.
+pub fn explain_round(&self, failure: Failure) -> Error {
+match (failure.source, failure.error.kind) {
+// The barrier is one of this type's own exchanges, which explain their errors.
+(FailureSource::Barrier, _) => failure.error,
+// The watchdog's account of a stall lists the flags that must match.
+(FailureSource::Watchdog, Kind::Transfer) => failure.error,
+_ => self.explain(failure.error),
+}
+}
+
+/// Adds the likely cause to an error of the channel or the device.
+pub fn explain(&self, failure: Error) -> Error {
+match failure.kind {
+Kind::Peer if is_hang_up(&failure) => self.mismatch(Kind::Peer, "hung up early; see its output"),
+Kind::Peer | Kind::Transfer => Error::new(failure.kind, format!("{failure}. {SAME_FLAGS}")),
             _ => failure,
         }
     }
@@ -261,3 +262,7 @@ impl<'a> Peer<'a> {
         wait::check_signals()
     }
 }
+
+/// Whether the peer closed the channel, as opposed to the channel breaking. [`Channel`] tells the
+/// two apart only in its words.
+fn is_hang_up(failure: &Error) -> bool { failure.message.contains("closed the connection") }

@@ -7,13 +7,16 @@ use super::peer::{Patience, Peer};
 use crate::control::perftest::summary::{self, Summary};
 use crate::control::{Channel, Seen};
 use crate::engine::measure::Recorder;
-use crate::fabric::PathWatch;
+use crate::engine::PeerKind;
+use crate::model::note::Note;
 use crate::host::counters::Snapshot;
 use crate::model::error::{Kind, Result, error};
 use crate::model::plan::{Plan, Sizes};
 use crate::model::report::{EndOutcome, Latency, Measurement, Outcome, Span};
 use crate::model::spec::{Direction, Metric, Role, Stop, Verb};
-use crate::session::{Bench, Measured, Schedule, Session, Stage, outcome};
+use crate::session::round::{RoundRecord, Schedule, Stage};
+use crate::session::runner::{Runner, cpu_percent_since};
+use crate::session::{Session, outcome};
 use crate::sys::usage::CpuTime;
 
 /// A stock latency loop starts, and starts its timer, a quarter of a second late: it first measures its CPU's clock.
@@ -24,10 +27,21 @@ const MAX_RECOUNTED: u64 = 1 << 20;
 const MAX_WITH_PEAK: u64 = 20_000;
 const SECONDS_PER_PAIR: f64 = 20e-9;
 
+/// When this end's workers start.
+#[derive(Clone, Copy)]
+enum Start {
+/// perftest has no barrier before this round.
+AtOnce,
+/// Just before the peer is let go, so that a receiver's clock runs before the peer may send.
+WithinBarrier,
+/// Once the barrier is over, so that a sender's requests cannot delay its own part in it.
+AfterBarrier,
+}
+
 struct Rounds<'a, 'job, 'channel> {
     session: &'a mut Session<'job>,
     peer: &'a mut Peer<'channel>,
-    bench: &'a mut Bench,
+    runner: &'a mut Runner,
     plan: Plan,
     role: Role,
     follows_client: bool,
@@ -39,33 +53,16 @@ struct Rounds<'a, 'job, 'channel> {
 pub fn measure(
     session: &mut Session,
     peer: &mut Peer,
-    bench: &mut Bench,
+    runner: &mut Runner,
     follows_client: bool,
 ) -> Result<()> {
-    let (own, other) = (
-        &bench.endpoint.rails[0].port,
-        &bench.endpoint.peer_rails[0].port,
-    );
-    let start_watch = |adapter: &Option<String>| {
-        PathWatch::start(
-            &own.device,
-            own.number,
-            adapter.as_deref(),
-            own.lid,
-            other.lid,
-        )
-    };
-    let watch = session
-        .job
-        .watch_path
-        .as_ref()
-        .map(start_watch)
-        .transpose()?;
-    let (plan, role) = (bench.endpoint.plan.clone(), session.role);
+let watches = session.start_path_watches(&runner.endpoint)?;
+let plan = runner.endpoint.plan.clone();
+let role = session.role;
     let mut rounds = Rounds {
         session,
         peer,
-        bench,
+        runner,
         plan,
         role,
         follows_client,
@@ -77,57 +74,41 @@ pub fn measure(
         rounds.be_target()
     };
     let ending = ending.and_then(|()| rounds.require_rates());
-    match watch.map(PathWatch::finish) {
-        Some(Ok(findings)) => session.report.findings.extend(findings),
-        Some(Err(cause)) => session.note(format!(
-            "warning: --watch-path has no second sample: {cause}"
-        )),
-        None => {}
-    }
+session.finish_path_watches(watches);
     ending
 }
 
 impl Rounds<'_, '_, '_> {
     /// The target of one-sided requests hears nothing until they are over.
     fn be_target(&mut self) -> Result<()> {
-        let port = self.bench.endpoint.rails[0].port.clone();
-        let (counters, cpu) = (Snapshot::read(&port), CpuTime::read());
-        self.expect_peer_to_finish();
-        let met = self.peer.meet();
-        met.map_err(
-            |failure| match self.bench.endpoint.event_monitor().0.fault() {
-                Some(fault) if !failure.is_signal() => self.peer.explain(fault),
-                _ => failure,
-            },
-        )?;
+        let port = self.runner.endpoint.rails[0].port.clone();
+let counters = Snapshot::read(&port);
+let cpu = CpuTime::read();
+self.expect_peer_to_finish();
+if let Err(failure) = self.peer.meet() {
+// A peer whose request was refused hangs up, and only this end's device knows why.
+let (event_monitor, _) = self.runner.endpoint.event_monitor();
+return Err(match event_monitor.fault() { Some(fault) if !failure.is_signal() => self.peer.explain(fault), _ => failure });
+}
         if self.plan.metric == Metric::Latency {
             return Ok(());
         }
         let own = EndOutcome {
             counters: vec![Snapshot::read(&port).since(&counters)],
-            cpu_percent: CpuTime::read()
-                .zip(cpu)
-                .and_then(|(after, before)| after.busy_percent_since(before)),
+cpu_percent: cpu_percent_since(cpu),
             ..EndOutcome::default()
         };
         let bytes = self.swap_summaries(vec![0; summary::LENGTH])?;
         // What an endless run reports is not of any window.
         if self.plan.stop != Stop::Never {
             let theirs = self.peer.validated(Summary::parse(&bytes))?;
-            let (size, own) = (
-                theirs.size_bytes,
-                Seen {
-                    outcome: own,
-                    ..Seen::default()
-                },
-            );
-            if let sent @ Some(_) = self.timed(theirs) {
-                self.session.record(
-                    outcome(&self.plan, self.role, size, own, as_sent(sent), false),
-                    &[],
-                );
-            }
-        }
+let size = theirs.size_bytes;
+let own = Seen { outcome: own, ..Seen::default() };
+if let Some(sent) = self.timed(theirs) {
+let result = outcome(&self.plan, self.role, size, own, as_sent(Some(sent)), false);
+self.session.record(result, &[]);
+}
+}
         self.peer.meet()
     }
 
@@ -147,56 +128,33 @@ impl Rounds<'_, '_, '_> {
         if sizes.is_err() && !self.peer.parting {
             return sizes;
         }
-        let mut close = || {
-            if reports_at_end {
-                let last = self
-                    .session
-                    .report
-                    .body
-                    .results
-                    .last()
-                    .cloned()
-                    .unwrap_or_default();
-                self.peer.meet()?;
-                self.swap_summaries(Summary::encode(
-                    plan.largest_size(),
-                    &last.measurement,
-                    self.peer.unit,
-                ))?;
-            }
-            if is_write_latency(&plan) {
-                Ok(())
-            } else {
-                self.peer.meet()
-            }
-        };
-        let closed = close();
-        sizes.and(closed)
-    }
+let closed = self.close_run(reports_at_end);
+sizes.and(closed)
+}
 
-    fn measure_size(&mut self, size: u32) -> Result<()> {
-        if self.plan.warm_up_messages > 0 {
-            let warm_up = self.run(
-                Stage::new(
-                    size,
-                    Some(self.plan.warm_up_messages),
-                    Schedule::WHOLE,
-                    false,
-                    0,
-                ),
-                false,
-            );
-            warm_up.error.map_or(Ok(()), Err)?;
-        }
-        let both = self.plan.direction == Direction::Both;
-        let meets_first = self.plan.two_sided() || (both && self.plan.stop != Stop::Never);
-        let mut own = self.run(self.stage(size), meets_first);
-        self.leave_out_first_ping(&mut own);
-        let theirs = own
-            .error
-            .take()
-            .map_or(Ok(()), Err)
-            .and_then(|()| self.after_traffic(size, &own.seen.outcome));
+fn close_run(&mut self, reports_at_end: bool) -> Result<()> {
+if reports_at_end {
+let last = self.session.report.body.results.last().cloned().unwrap_or_default();
+self.peer.meet()?;
+let summary = Summary::encode(self.plan.largest_size(), &last.measurement, self.peer.unit);
+self.swap_summaries(summary)?;
+}
+if !is_write_latency(&self.plan) { self.peer.meet()?; }
+Ok(())
+}
+
+fn measure_size(&mut self, size: u32) -> Result<()> {
+if self.plan.warm_up_messages > 0 {
+let warm_up = Stage::unmeasured(size, Some(self.plan.warm_up_messages), Schedule::WHOLE);
+let (_, ending) = self.run(warm_up, Start::AtOnce);
+ending?;
+}
+let both = self.plan.direction == Direction::Both;
+let has_barrier = self.plan.two_sided() || (both && self.plan.stop != Stop::Never);
+let start = if !has_barrier { Start::AtOnce } else if self.plan.initiates(self.role) { Start::AfterBarrier } else { Start::WithinBarrier };
+let (mut own, ending) = self.run(self.stage(size), start);
+self.leave_out_first_ping(&mut own);
+let theirs = ending.and_then(|()| self.after_traffic(size, &own.seen.outcome));
         let sent = theirs.as_ref().ok().cloned().flatten();
         let partial = theirs.is_err() || self.untimed_sizes.contains(&size);
         let mut result = outcome(
@@ -209,11 +167,8 @@ impl Rounds<'_, '_, '_> {
         );
         if both {
             // The peer never says what reached it.
-            result = Outcome {
-                delivered_messages: None,
-                lost_messages: None,
-                ..result
-            };
+result.delivered_messages = None;
+result.lost_messages = None;
         }
         let count = result.measurement.messages;
         if count > 0 {
@@ -229,7 +184,7 @@ impl Rounds<'_, '_, '_> {
     }
 
     fn stage(&self, size: u32) -> Stage {
-        let (plan, mut keep) = (&self.plan, self.session.job.keep_samples);
+        let plan = &self.plan;
         // A client's next message shows that it has sent all, whatever its -n or -D.
         let hears_end = self.peer.speaks_first() && plan.two_sided() && !plan.initiates(self.role);
         let late = if plan.ping_pongs() {
@@ -259,12 +214,13 @@ impl Rounds<'_, '_, '_> {
             }
         };
         let recounts = self.recounted_pings();
-        keep = keep.max(recounts.unwrap_or(0) as usize);
+        let keep = self.session.job.keep_samples.max(recounts.unwrap_or(0) as usize);
         let mut stage = Stage {
             ends_when_peer_speaks: hears_end,
-            ..Stage::new(size, quota, schedule, true, keep)
+            ..Stage::measured(size, quota, schedule, keep)
         };
-        if self.leads() && quota.is_some() && recounts.is_none() {
+// With too many pings to keep, the peer's late start is left out by time instead.
+if self.leads() && quota.is_some() && recounts.is_none() {
             stage.round.recorded.start = late + plan.latency_gap_us as f64 / 1e6;
         }
         stage
@@ -274,7 +230,9 @@ impl Rounds<'_, '_, '_> {
         self.plan.ping_pongs() && self.plan.initiates(self.role)
     }
 
-    fn recounted_pings(&self) -> Option<u64> {
+/// The number of pings, if all are to be kept so that the statistics can be made again without the
+/// first.
+fn recounted_pings(&self) -> Option<u64> {
         let Stop::Count { messages_per_qp } = self.plan.stop else {
             return None;
         };
@@ -282,16 +240,14 @@ impl Rounds<'_, '_, '_> {
     }
 
     /// The first round trip includes the peer's late start, which is no part of the path.
-    fn leave_out_first_ping(&self, own: &mut Measured) {
+    fn leave_out_first_ping(&self, own: &mut RoundRecord) {
         if self.recounted_pings().is_none() || own.samples_us.is_empty() {
             return;
         }
         own.samples_us.remove(0);
         const TICK_US: f64 = 1e-4;
         let mut recorder = Recorder::new(0);
-        own.samples_us
-            .iter()
-            .for_each(|half_us| recorder.record((2.0 * half_us / TICK_US).round() as u64));
+for half_us in &own.samples_us { recorder.record((2.0 * half_us / TICK_US).round() as u64); }
         let clock_cost = own
             .seen
             .latency
@@ -306,37 +262,35 @@ impl Rounds<'_, '_, '_> {
         own.samples_us.truncate(self.session.job.keep_samples);
     }
 
-    fn run(&mut self, mut stage: Stage, meets_first: bool) -> Measured {
-        stage.round.cooperative = false;
-        let ((channel, meet), starts_traffic) =
-            (self.peer.lend_channel(), self.plan.initiates(self.role));
-        // A receiver's clock runs before the peer may send. A sender's requests must not delay its own answer.
-        let barrier =
-            |channel: &mut Channel, start: &mut dyn FnMut()| match (meets_first, starts_traffic) {
-                (true, false) => meet(channel, start),
-                _ => meets_first
-                    .then(|| meet(channel, &mut || {}))
-                    .transpose()
-                    .map(|_| start()),
-            };
-        let mut own = self.bench.measure(self.session, channel, &stage, barrier);
-        own.error = own.error.map(|failure| self.peer.explain(failure));
-        own
-    }
+/// Returns the round's record, which a failed round has too, and how it ended.
+fn run(&mut self, mut stage: Stage, start: Start) -> (RoundRecord, Result<()>) {
+stage.round.peer = PeerKind::Stock;
+let (channel, swap_keys) = self.peer.lend_channel();
+let barrier = |channel: &mut Channel, start_workers: &mut dyn FnMut()| {
+match start {
+Start::AtOnce => start_workers(),
+Start::WithinBarrier => swap_keys(channel, start_workers)?,
+Start::AfterBarrier => { swap_keys(channel, &mut || {})?; start_workers(); }
+}
+Ok(())
+};
+let mut record = self.runner.run_round(self.session, channel, &stage, barrier);
+let ending = match record.failure.take() { Some(failure) => Err(self.peer.explain_round(failure)), None => Ok(()) };
+(record, ending)
+}
 
     /// The exchanges that follow one size. Returns what the peer sent, where that is part of the result.
     fn after_traffic(&mut self, size: u32, own: &EndOutcome) -> Result<Option<Measurement>> {
-        let (both, two_sided) = (
-            self.plan.direction == Direction::Both,
-            self.plan.two_sided(),
-        );
+let both = self.plan.direction == Direction::Both;
+let two_sided = self.plan.two_sided();
         if self.plan.metric == Metric::Latency {
             return Ok(None);
         }
-        let meets = self.session.job.draft.sizes == Sizes::All && (both || two_sided);
-        let meets_last = self.plan.verb == Verb::Send;
+// A sweep has a barrier after each size: after the reports for sends, and before them otherwise.
+let has_barrier = self.session.job.draft.sizes == Sizes::All && (both || two_sided);
+        let barrier_is_last = self.plan.verb == Verb::Send;
         self.expect_peer_to_finish();
-        if meets && !meets_last {
+        if has_barrier && !barrier_is_last {
             self.peer.meet()?;
             self.expect_peer_to_finish();
         }
@@ -346,7 +300,7 @@ impl Rounds<'_, '_, '_> {
             Stop::Time { .. } if two_sided => own.received.clone(),
             _ => self.swap_results(size, &own.sent.clone().unwrap_or_default())?,
         };
-        if meets && meets_last {
+        if has_barrier && barrier_is_last {
             self.peer.meet()?;
         }
         Ok(theirs)
@@ -363,18 +317,15 @@ impl Rounds<'_, '_, '_> {
             return Err(self.peer.mismatch(Kind::Protocol, did));
         }
         if theirs.unit.is_some_and(|unit| unit != self.peer.unit) {
-            self.session.note(
-                "warning: only one end has --report_gbits, so the sum that the peer shows is wrong"
-                    .into(),
-            );
+let text = "only one end has --report_gbits, so the sum that the peer shows is wrong";
+self.session.add_note(Note::Warning(text.into()));
         }
         Ok(self.timed(theirs))
     }
 
     fn timed(&mut self, theirs: Summary) -> Option<Measurement> {
-        self.untimed_sizes
-            .extend(theirs.untimed.then_some(theirs.size_bytes));
-        (!theirs.untimed).then_some(theirs.measurement)
+if theirs.untimed { self.untimed_sizes.push(theirs.size_bytes); return None; }
+Some(theirs.measurement)
     }
 
     fn require_rates(&self) -> Result<()> {
@@ -390,10 +341,9 @@ impl Rounds<'_, '_, '_> {
     }
 
     fn swap_summaries(&mut self, own: Vec<u8>) -> Result<Vec<u8>> {
-        let values = own
-            .chunks(summary::VALUE_BYTES)
-            .map(|value| self.peer.swap(value.into()));
-        Ok(values.collect::<Result<Vec<_>>>()?.concat())
+let mut theirs = Vec::new();
+for value in own.chunks(summary::VALUE_BYTES) { theirs.extend(self.peer.swap(value.into())?); }
+Ok(theirs)
     }
 
     /// Allows for the peer's one-sided requests, which complete unseen here, and for its arithmetic afterwards.
@@ -421,7 +371,7 @@ impl Rounds<'_, '_, '_> {
         self.peer.patience = Patience {
             extra: span(pairs * SECONDS_PER_PAIR) + Duration::from_micros(plan.latency_gap_us),
             traffic: (!plan.two_sided())
-                .then(|| (self.bench.endpoint.rails[0].port.clone(), span(lasts))),
+                .then(|| (self.runner.endpoint.rails[0].port.clone(), span(lasts))),
         };
     }
 
@@ -431,16 +381,15 @@ impl Rounds<'_, '_, '_> {
         else {
             return;
         };
-        let (arrived, expected) = (arrived.messages, messages_per_qp * u64::from(self.plan.qps));
+        let arrived = arrived.messages;
+let expected = messages_per_qp * u64::from(self.plan.qps);
         if arrived < expected && !self.follows_client && !result.partial {
             let or_lost = if self.plan.is_reliable() {
                 ""
             } else {
                 ", or the rest were lost"
             };
-            self.session.note(format!(
-                "warning: {arrived} of {expected} messages arrived; the peer sent fewer{or_lost}"
-            ));
+self.session.add_note(Note::Warning(format!("{arrived} of {expected} messages arrived; the peer sent fewer{or_lost}")));
         }
     }
 }

@@ -33,7 +33,12 @@ impl Mark {
     }
 }
 
-pub struct Watch<'a> {
+/// What the control channel shows of a peer whose RDMA packets are not arriving.
+enum ControlChannel { Working, Silent,
+/// A stock peer sends none, so its silence means nothing.
+NoHeartbeats }
+
+pub struct Watchdog<'a> {
     plan: &'a Plan,
     rails: RailPairs<'a>,
     mtu_bytes: u32,
@@ -42,8 +47,11 @@ pub struct Watch<'a> {
     pause_seconds: f64,
     /// Whether payloads arrive at this end. Acknowledgements and refusals are no sign of progress.
     takes_data: bool,
-    completed: Mark,
-    heard: Mark,
+/// The last completion on either end.
+completed: Mark,
+/// The last word from the peer.
+heard: Mark,
+/// The last sign that data is moving.
     flowed: Mark,
     /// Packets that arrived while counters were being read, less the control channel's.
     pub data_packets: u64,
@@ -63,7 +71,7 @@ fn packets(rails: &[Rail]) -> Option<Packets> {
     })
 }
 
-impl<'a> Watch<'a> {
+impl<'a> Watchdog<'a> {
     pub fn new(
         plan: &'a Plan,
         role: Role,
@@ -71,25 +79,18 @@ impl<'a> Watch<'a> {
         rails: RailPairs<'a>,
         mtu_bytes: u32,
     ) -> Self {
-        let burst = plan
-            .burst_messages
-            .unwrap_or(1)
-            .max(plan.post_list.unwrap_or(1)) as f64
-            * f64::from(plan.threads);
-        let paced = plan
-            .rate_limit
-            .map_or(0.0, |rate| burst / rate.messages_per_second(size_bytes));
+        let burst = plan.burst_messages.unwrap_or(1).max(plan.post_list.unwrap_or(1));
+        let burst_of_all_workers = f64::from(burst) * f64::from(plan.threads);
+        let paced = plan.rate_limit.map_or(0.0, |rate| burst_of_all_workers / rate.messages_per_second(size_bytes));
+        // A read's data flows towards the end that posted it.
+        let poster = if plan.verb == Verb::Read { role } else { role.other() };
         Self {
             plan,
             rails,
             mtu_bytes,
             packets_per_message: size_bytes.div_ceil(mtu_bytes).into(),
             pause_seconds: paced + plan.latency_gap_us as f64 / 1e6,
-            takes_data: plan.sends(if plan.verb == Verb::Read {
-                role
-            } else {
-                role.other()
-            }),
+takes_data: plan.sends(poster),
             completed: Mark::default(),
             heard: Mark::default(),
             flowed: Mark::default(),
@@ -107,13 +108,15 @@ impl<'a> Watch<'a> {
         peer: Option<Progress>,
         channel: &Channel,
     ) -> Result<()> {
-        let (timeout, theirs) = (channel.timeout.as_secs_f64(), peer.unwrap_or_default());
+let timeout = channel.timeout.as_secs_f64();
+let peer_progress = peer.unwrap_or_default();
         let heard_at = if peer.is_some() {
             now - channel.heard_at.elapsed().as_secs_f64()
         } else {
             now
         };
-        if now - self.completed.at.min(heard_at) > timeout / 3.0 + self.pause_seconds {
+// Reading the ports' counters is slow, so it starts only once a wait has grown long.
+if now - self.completed.at.min(heard_at) > timeout / 3.0 + self.pause_seconds {
             self.count_packets(channel);
         } else {
             self.last_reading = None;
@@ -121,10 +124,10 @@ impl<'a> Watch<'a> {
         let traffic = completions
             .saturating_mul(self.packets_per_message)
             .saturating_add(self.data_packets)
-            .saturating_add(theirs.packets);
+            .saturating_add(peer_progress.packets);
         self.flowed.advance(now, traffic, traffic);
         self.completed
-            .advance(now, completions.saturating_add(theirs.completions), traffic);
+            .advance(now, completions.saturating_add(peer_progress.completions), traffic);
         if heard_at > self.heard.at + 1e-3 {
             self.heard = Mark {
                 at: heard_at,
@@ -132,34 +135,33 @@ impl<'a> Watch<'a> {
                 traffic,
             };
         }
-        let queued = (u64::from(self.plan.qps) * u64::from(self.plan.tx_depth))
-            .saturating_mul(self.packets_per_message);
-        let overdue = |mark: Mark, allowed: f64| {
-            let flowing = now - self.flowed.at < timeout && self.flowed.count > 0;
-            now - mark.at > allowed
-                && !(flowing
-                    && traffic.saturating_sub(mark.traffic)
-                        <= queued.saturating_mul(QUEUES_OF_PATIENCE))
-        };
-        let (stalled, silent) = (
-            overdue(self.completed, timeout + self.pause_seconds),
-            overdue(self.heard, timeout),
-        );
+
+        let stalled = self.is_overdue(self.completed, timeout + self.pause_seconds, now, traffic, timeout);
+        let silent = self.is_overdue(self.heard, timeout, now, traffic, timeout);
         let waited = now - self.completed.at;
         if stalled || (silent && waited > timeout / 2.0 + self.pause_seconds) {
+            let control = match peer {
+                None => ControlChannel::NoHeartbeats,
+                Some(_) if now - heard_at > timeout / 2.0 => ControlChannel::Silent,
+                Some(_) => ControlChannel::Working,
+            };
             let cause = format!("nothing has completed for {waited:.1} s");
-            return Err(self.not_arriving(
-                &cause,
-                0,
-                peer.map(|_| now - heard_at > timeout / 2.0),
-                channel,
-            ));
+            return Err(self.not_arriving(&cause, 0, control, channel));
         }
         if silent {
-            Err(channel.silence())
-        } else {
-            Ok(())
+            return Err(channel.silence());
         }
+        Ok(())
+    }
+
+    /// Whether more than `allowed` seconds have passed since `mark`, and a slow link is no excuse.
+    fn is_overdue(&self, mark: Mark, allowed: f64, now: f64, traffic: u64, timeout: f64) -> bool {
+        let queued_messages = u64::from(self.plan.qps) * u64::from(self.plan.tx_depth);
+        let queued_packets = queued_messages.saturating_mul(self.packets_per_message);
+        let flowing = now - self.flowed.at < timeout && self.flowed.count > 0;
+        let packets_since = traffic.saturating_sub(mark.traffic);
+        let excused = flowing && packets_since <= queued_packets.saturating_mul(QUEUES_OF_PATIENCE);
+        now - mark.at > allowed && !excused
     }
 
     fn count_packets(&mut self, channel: &Channel) {
@@ -183,20 +185,20 @@ impl<'a> Watch<'a> {
         &self,
         cause: &str,
         rail: usize,
-        peer_is_silent: Option<bool>,
+        control: ControlChannel,
         channel: &Channel,
     ) -> Error {
-        let ([own, peer], mtu) = (
-            [&self.rails.local[rail], &self.rails.remote[rail]],
-            self.mtu_bytes,
-        );
-        let counted = packets(self.rails.local).zip(self.baseline).map_or(
-            "This port has no packet counters".into(),
-            |(now, then)| {
-                let (sent, received) = (now.sent.saturating_sub(then.sent), now.received.saturating_sub(then.received));
+let own = &self.rails.local[rail];
+        let peer = &self.rails.remote[rail];
+        let mtu = self.mtu_bytes;
+        let counted = match (packets(self.rails.local), self.baseline) {
+            (Some(now), Some(then)) => {
+                let sent = now.sent.saturating_sub(then.sent);
+                let received = now.received.saturating_sub(then.received);
                 format!("Meanwhile this port's counters show {sent} packets sent and {received} received")
-            },
-        );
+            }
+            _ => "This port has no packet counters".into(),
+        };
         let network = match own.port.link_layer {
             LinkLayer::Ethernet => {
                 "Check that the GIDs can reach each other, that no firewall drops UDP port 4791, and the MTU of every hop"
@@ -205,13 +207,13 @@ impl<'a> Watch<'a> {
                 "Check the route with `rdmabench path`, and the SL, P_Key and MTU"
             }
         };
-        let advice = match peer_is_silent {
-            Some(true) => format!(
+        let advice = match control {
+            ControlChannel::Silent => format!(
                 "And {} is silent too: its process is stopped, or the link is down. Check both",
                 channel.peer_name()
             ),
-            Some(false) => format!("The control channel still works. {network}"),
-            None => format!(
+            ControlChannel::Working => format!("The control channel still works. {network}"),
+            ControlChannel::NoHeartbeats => format!(
                 "The peer may be stopped, or have other flags: -n, -D, -s, -q, -a and -b must match. If they do: {network}"
             ),
         };
@@ -221,20 +223,21 @@ impl<'a> Watch<'a> {
         )
     }
 
-    pub fn explain(&self, fault: Fault, lane: usize, channel: &Channel) -> Error {
-        let rail = if lane < self.plan.threads as usize {
-            lane % self.rails.local.len()
+    pub fn explain(&self, fault: Fault, worker: usize, channel: &Channel) -> Error {
+// Workers take the rails in turn, and the probe is on the first.
+let rail = if worker < self.plan.threads as usize {
+            worker % self.rails.local.len()
         } else {
             0
         };
         let port = &self.rails.local[rail].port;
         match fault {
             Fault::Completion { status, .. } if words::is_unanswered(status) => {
-                let silent = channel.heard_at.elapsed().as_secs() >= 1;
+                let control = if channel.heard_at.elapsed().as_secs() >= 1 { ControlChannel::Silent } else { ControlChannel::Working };
                 self.not_arriving(
                     &format!("{} (status {status})", words::completion(status)),
                     rail,
-                    Some(silent),
+                    control,
                     channel,
                 )
             }
@@ -267,7 +270,7 @@ impl<'a> Watch<'a> {
                 found,
             } => error!(
                 Corruption,
-                "--verify found corruption on {port}: byte {offset} of message {sequence} on QP {queue} of thread {lane} is \
+                "--verify found corruption on {port}: byte {offset} of message {sequence} on QP {queue} of thread {worker} is \
                  {found:#04x}, not {expected:#04x}. Suspect the memory, the PCIe path or relaxed ordering (--disable_pcie_relaxed)"
             ),
             Fault::Unpinned { core } => {
@@ -278,7 +281,7 @@ impl<'a> Watch<'a> {
             }
             Fault::Panic => error!(
                 Other,
-                "worker {lane} panicked; please report this, with the lines above"
+                "worker {worker} panicked; please report this, with the lines above"
             ),
         }
     }

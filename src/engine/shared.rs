@@ -16,16 +16,16 @@ pub const WIND_DOWN: u8 = 2;
 pub const STOP: u8 = 3;
 
 #[derive(Default)]
-pub struct Slot {
+pub struct Shared {
     pub command: CachePadded<AtomicU8>,
-    pub sent: CachePadded<Gauge>,
-    pub received: CachePadded<Gauge>,
+    pub sent: CachePadded<FlowCounter>,
+    pub received: CachePadded<FlowCounter>,
     pub fault: OnceLock<Fault>,
 }
 
 /// One flow's progress. A busy worker stores only the count; it reads the clock when it has time to spare.
 #[derive(Default)]
-pub struct Gauge {
+pub struct FlowCounter {
     count: AtomicU64,
     stamped_count: AtomicU64,
     stamp: AtomicU64,
@@ -35,7 +35,7 @@ pub struct Gauge {
     pub finished: AtomicBool,
 }
 
-impl Gauge {
+impl FlowCounter {
     #[inline(always)]
     pub fn publish(&self, count: u64) {
         self.count.store(count, Release);

@@ -1,0 +1,125 @@
+//! The measuring window of one flow: this end's sends, or its receives.
+
+use crate::engine::measure::{Meter, Reading, clock};
+use crate::engine::{Flow, Workers};
+use crate::model::plan::Plan;
+use crate::model::report::Measurement;
+use crate::session::round::Stage;
+use crate::session::{LiveProgress, Observer};
+
+enum Window {
+    NotYetOpen,
+    Open(Meter),
+    Closed(Measurement),
+}
+
+pub struct FlowMeter<'a> {
+    flow: Flow,
+    plan: &'a Plan,
+    stage: &'a Stage,
+    window: Window,
+    pub latest: Reading,
+}
+
+impl<'a> FlowMeter<'a> {
+    pub fn new(flow: Flow, plan: &'a Plan, stage: &'a Stage) -> Self {
+        Self { flow, plan, stage, window: Window::NotYetOpen, latest: Reading::default() }
+    }
+
+    pub fn is_not_yet_open(&self) -> bool {
+        matches!(self.window, Window::NotYetOpen)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self.window, Window::Closed(_))
+    }
+
+    pub fn next_interval_at(&self) -> Option<f64> {
+        match &self.window {
+            Window::Open(meter) => Some(meter.next_interval_at()),
+            Window::NotYetOpen | Window::Closed(_) => None,
+        }
+    }
+
+    /// Messages and seconds in the window so far.
+    pub fn so_far(&self) -> (u64, f64) {
+        match &self.window {
+            Window::NotYetOpen => (0, 0.0),
+            Window::Open(meter) => meter.so_far(&self.latest),
+            Window::Closed(measurement) => (measurement.messages, measurement.seconds),
+        }
+    }
+
+    /// Reads the workers' counts, and opens or closes the window if it is time to. `origin` is the
+    /// start of the round, in ticks.
+    pub fn sample(&mut self, workers: &Workers, origin: u64, observer: &mut dyn Observer) {
+        let schedule = self.stage.schedule;
+        self.latest = workers.read(self.flow, origin);
+        if self.is_not_yet_open() && self.latest.now >= schedule.open {
+            self.open(workers, origin);
+        }
+        let Window::Open(meter) = &mut self.window else {
+            return;
+        };
+        let size_bytes = self.stage.round.size_bytes;
+        if let Some(interval) = meter.sample(&self.latest) {
+            observer.interval(size_bytes, interval);
+        }
+        let (messages, seconds) = self.so_far();
+        observer.progress(LiveProgress { size_bytes, messages, seconds, share_done: self.share_done() });
+
+        // On a link so slow that nothing has completed yet, the window stays open until something
+        // does.
+        if messages > 0 && schedule.close.is_some_and(|close| self.latest.now >= close) {
+            let still_flowing = true;
+            if let Some(measurement) = self.take_measurement(still_flowing) {
+                self.window = Window::Closed(measurement);
+            }
+        }
+    }
+
+    fn open(&mut self, workers: &Workers, origin: u64) {
+        // A sender's time starts with its first post. A receiver's starts before that, so that its
+        // rate is never too high.
+        let start_ticks = match self.flow {
+            Flow::Sent => workers.started_at(),
+            Flow::Received => Some(origin),
+        };
+        let Some(start_ticks) = start_ticks else {
+            return;
+        };
+        let start = clock::seconds(start_ticks.saturating_sub(origin));
+        let opening = if self.stage.schedule.open == 0.0 {
+            // Without a warm-up, what completed before this first reading counts too.
+            Reading {
+                now: start,
+                last_completion: start,
+                counts: vec![0; self.latest.counts.len()],
+                longest_wait: 0.0,
+            }
+        } else {
+            Reading { last_completion: self.latest.last_completion.max(start), ..self.latest.clone() }
+        };
+        let in_flight = u64::from(self.plan.qps) * u64::from(self.plan.tx_depth);
+        self.window = Window::Open(Meter::open(opening, self.plan.interval_seconds, in_flight));
+    }
+
+    fn share_done(&self) -> Option<f64> {
+        if let Some(quota) = self.stage.round.quota {
+            return Some(self.latest.total() as f64 / (quota as f64 * f64::from(self.plan.qps)));
+        }
+        self.stage.schedule.end.map(|end| self.latest.now / end)
+    }
+
+    /// Closes the window at the latest reading, if it is still open. None if it never opened.
+    pub fn take_measurement(&mut self, still_flowing: bool) -> Option<Measurement> {
+        match std::mem::replace(&mut self.window, Window::NotYetOpen) {
+            Window::NotYetOpen => None,
+            Window::Open(meter) => {
+                let size_bytes = self.stage.round.size_bytes;
+                Some(meter.close(&self.latest, still_flowing, size_bytes, self.plan.rails))
+            }
+            Window::Closed(measurement) => Some(measurement),
+        }
+    }
+}

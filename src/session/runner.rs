@@ -1,0 +1,158 @@
+//! Runs rounds of traffic on a connected endpoint, and adds up what its workers counted.
+
+use super::Session;
+use super::monitor::Monitor;
+use super::round::{Barrier, RoundRecord, Stage};
+use crate::control::Channel;
+use crate::endpoint::Endpoint;
+use crate::engine::measure::clock;
+use crate::engine::{self, Flow, QueueState, WorkerTotals};
+use crate::host::cores;
+use crate::host::counters::Snapshot;
+use crate::model::error::{Result, bail};
+use crate::model::note::Note;
+use crate::model::plan::Plan;
+use crate::model::report::{Latency, Measurement, Span, fairness};
+use crate::model::spec::{Metric, Role, Verb};
+use crate::sys::usage::CpuTime;
+use crate::sys::wait;
+
+pub struct Runner {
+    pub endpoint: Endpoint,
+    /// By worker.
+    queues: Vec<QueueState>,
+    /// The atomics that the peer has completed on this end's memory, in all rounds so far.
+    peer_atomics: u64,
+}
+
+impl Runner {
+    pub fn new(endpoint: Endpoint) -> Self {
+        let queues = endpoint.workers.iter().map(|_| QueueState::default()).collect();
+        Self { endpoint, queues, peer_atomics: 0 }
+    }
+
+    /// Runs one round. `barrier` is called once the receives are posted.
+    pub fn run_round(&mut self, session: &mut Session, channel: &mut Channel, stage: &Stage, barrier: impl Barrier) -> RoundRecord {
+        let plan = self.endpoint.plan.clone();
+        let role = self.endpoint.role;
+        let (event_monitor, resources) = self.endpoint.event_monitor();
+        let rails = event_monitor.rails.local;
+        let busy_cores: Vec<_> = resources
+            .iter()
+            .filter(|worker| worker.plan.works(role))
+            .map(|worker| worker.placement.core)
+            .collect();
+        let counted_rails = if stage.measured { rails } else { &[] };
+        let counters_before: Vec<_> = counted_rails.iter().map(|rail| Snapshot::read(&rail.port)).collect();
+        let mut cpu_before = None;
+
+        // The first reading calibrates the clock, which must not happen after the start.
+        clock::ticks();
+        cores::avoid(&busy_cores);
+        let ran = engine::run(resources, &mut self.queues, &stage.round, |workers| {
+            cpu_before = CpuTime::read();
+            Monitor::new(&plan, role, stage, workers, &event_monitor, session.observer).run(channel, barrier)
+        });
+        cores::avoid(&[]);
+        let (mut record, totals) = match ran {
+            Ok(ran) => ran,
+            Err(error) => return RoundRecord::failed(error),
+        };
+
+        if let Some(failure) = &mut record.failure && !record.any_completion {
+            failure.error = session.with_route_advice(failure.error.clone(), &rails[0]);
+        }
+        record.seen.outcome.cpu_percent = cpu_percent_since(cpu_before);
+        for (rail, before) in counted_rails.iter().zip(&counters_before) {
+            let changes = Snapshot::read(&rail.port).since(before);
+            record.seen.outcome.counters.push(changes);
+        }
+        add_worker_totals(&mut record, &plan, role, &totals);
+        record
+    }
+
+    /// With `--verify`, the target's counters must add up to the atomics that the peer has
+    /// completed. Returns how many more that has verified.
+    pub fn verify_atomics(&mut self, in_this_round: u64) -> Result<u64> {
+        let plan = &self.endpoint.plan;
+        let is_target = plan.verb == Verb::Atomic && plan.initiates(self.endpoint.role.other());
+        if !plan.verify || !is_target {
+            return Ok(0);
+        }
+        self.peer_atomics = self.peer_atomics.wrapping_add(in_this_round);
+        let expected = self.peer_atomics;
+        let mut found = 0u64;
+        for worker in &self.endpoint.workers[..plan.threads as usize] {
+            found = found.wrapping_add(worker.atomic_total());
+        }
+        if found != expected {
+            bail!(
+                Corruption,
+                "--verify found corruption: {expected} atomic updates completed, but the counters add up to {found}"
+            );
+        }
+        Ok(in_this_round)
+    }
+
+    /// Returns a warning if the deadline passed first.
+    pub fn tear_down(self) -> Option<Note> {
+        let timeout = self.endpoint.local.timeout;
+        let _ = wait::sleep(self.endpoint.local.pause_before_teardown);
+        if self.endpoint.tear_down(timeout) {
+            return None;
+        }
+        let text = "the device has not freed its queues within --timeout; see dmesg";
+        Some(Note::Warning(text.into()))
+    }
+}
+
+pub fn cpu_percent_since(before: Option<CpuTime>) -> Option<f64> {
+    CpuTime::read()?.busy_percent_since(before?)
+}
+
+fn add_worker_totals(record: &mut RoundRecord, plan: &Plan, role: Role, totals: &[WorkerTotals]) {
+    // The probe of `--latency-under-load` comes after the test's own workers.
+    let (workers, probe) = totals.split_at(plan.threads as usize);
+    let seen = &mut record.seen;
+    if let Some(sent) = &mut seen.outcome.sent {
+        add_flow_totals(sent, plan, workers, Flow::Sent);
+    }
+    if let Some(received) = &mut seen.outcome.received {
+        add_flow_totals(received, plan, workers, Flow::Received);
+    }
+    seen.outcome.total_sent_messages = messages_by_queue(workers, Flow::Sent).sum();
+    seen.outcome.total_received_messages = messages_by_queue(workers, Flow::Received).sum();
+    seen.verified = workers.iter().map(|worker| worker.verified).sum();
+    seen.latency = latency(&workers[0], plan);
+    if let Some(probe) = probe.last() && plan.probe().initiates(role) {
+        seen.loaded_latency = latency(probe, &plan.probe());
+    }
+    if let Some(recorder) = &workers[0].latency {
+        // A ping-pong reports half of each round trip.
+        let us_per_tick = clock::seconds(1) * if plan.ping_pongs() { 0.5e6 } else { 1e6 };
+        record.samples_us = recorder.kept.iter().map(|&ticks| ticks as f64 * us_per_tick).collect();
+    }
+}
+
+fn messages_by_queue(workers: &[WorkerTotals], flow: Flow) -> impl Iterator<Item = u64> {
+    workers.iter().flat_map(move |worker| &worker.of(flow).by_queue).copied()
+}
+
+fn add_flow_totals(measurement: &mut Measurement, plan: &Plan, workers: &[WorkerTotals], flow: Flow) {
+    if plan.metric == Metric::Bandwidth {
+        let percents = workers.iter().filter_map(|worker| worker.of(flow).busy_percent);
+        measurement.busy_percent = percents.reduce(f64::max);
+    }
+    // Receives from an SRQ are counted for the whole queue, not by QP.
+    if flow == Flow::Sent || !plan.srq {
+        measurement.qp_messages = messages_by_queue(workers, flow).collect();
+        measurement.qp_fairness = fairness(measurement.qp_messages.iter().map(|&count| count as f64));
+    }
+}
+
+fn latency(worker: &WorkerTotals, plan: &Plan) -> Option<Latency> {
+    let span = if plan.ping_pongs() { Span::HalfRoundTrip } else { Span::RoundTrip };
+    let recorder = worker.latency.as_ref()?;
+    let summary = recorder.summary(span, clock::seconds(1) * 1e6)?;
+    Some(Latency { clock_cost: Some(clock::cost() * 1e6), ..summary })
+}
