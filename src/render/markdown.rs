@@ -1,5 +1,6 @@
 //! Markdown, for a pull request or a CI job's summary.
 
+use super::blocks;
 use super::tables::{self, MAX_SIDE_BY_SIDE};
 use crate::analysis::stored::Stored;
 use crate::text::table::{Table, markdown};
@@ -9,7 +10,9 @@ pub fn document(title: &str, runs: &[Stored]) -> String {
         format!("# {}", markdown(title)),
         line("Measured on", &tables::provenance(runs)),
     ];
-    blocks.extend(tables::software_warning(runs).map(|warning| format!("> {warning}")));
+    if let Some(warning) = tables::software_warning(runs) {
+        blocks.push(format!("> {warning}"));
+    }
     if runs.len() > 1 {
         blocks.push(tables::overview(runs).to_markdown());
     }
@@ -27,13 +30,7 @@ pub fn document(title: &str, runs: &[Stored]) -> String {
             blocks.push(section("### Hosts and adapters", &tables::ends(&run.facts)));
         }
     }
-    blocks.retain(|block| !block.is_empty());
-    blocks
-        .iter()
-        .map(|block| block.trim_end())
-        .collect::<Vec<_>>()
-        .join("\n\n")
-        + "\n"
+    blocks::join(&blocks)
 }
 
 /// Text from a file never starts a line, where it could open a list or a quote.
@@ -54,22 +51,19 @@ fn section(heading: &str, table: &Table) -> String {
 }
 
 fn remarks(run: &Stored) -> String {
-    let problems = tables::problems(run)
-        .into_iter()
-        .map(|problem| line("- **Problem**", &problem));
-    let findings = run.report.findings.iter().map(|finding| {
-        let (message, advice) = (
-            format!("{}: {}", finding.code, finding.message),
-            line("\n  - Try", &finding.advice),
-        );
-        line("- **Finding**", &message) + &advice
-    });
-    let notes = tables::notes(run)
-        .into_iter()
-        .map(|note| line("- Note", &note));
-    problems
-        .chain(findings)
-        .chain(notes)
-        .collect::<Vec<_>>()
-        .join("\n")
+    let mut items = Vec::new();
+    for problem in tables::problems(run) {
+        items.push(line("- **Problem**", &problem));
+    }
+    for finding in &run.report.findings {
+        let message = format!("{}: {}", finding.code, finding.message);
+        items.push(line("- **Finding**", &message));
+        if !finding.advice.is_empty() {
+            items.push(line("  - Try", &finding.advice));
+        }
+    }
+    for note in tables::notes(run) {
+        items.push(line("- Note", &note));
+    }
+    items.join("\n")
 }

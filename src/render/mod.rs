@@ -1,18 +1,23 @@
-//! Loaded documents to bytes, with one small renderer for each format.
+//! Every output, with one file or folder for each format. Renderers make no judgement: they word
+//! and draw what `analysis` decided.
 
+mod blocks;
 pub mod cluster;
 pub mod comparison;
 mod csv;
+pub mod findings;
 pub mod histogram;
 mod html;
 pub mod junit;
 mod markdown;
+mod page_parts;
 pub mod perftest;
 mod plain_text;
 mod plot;
 pub mod prometheus;
 pub mod schema;
 mod sheet;
+mod sheet_parts;
 mod tables;
 pub mod terminal;
 pub mod tuning;
@@ -52,9 +57,14 @@ impl Format {
     }
 
     pub fn of(path: &Path) -> Result<Self> {
-        path.extension().and_then(|ending| Self::named(ending.to_str()?)).ok_or_else(|| {
-            let (path, endings) = (path.display(), Self::ENDINGS.join(", ."));
-            error!(Usage, "cannot tell the format of -o {path}; end the name in one of .{endings}, or give --format")
+        let ending = path.extension().and_then(|ending| ending.to_str());
+        ending.and_then(Self::named).ok_or_else(|| {
+            let path = path.display();
+            let endings = Self::ENDINGS.join(", .");
+            error!(
+                Usage,
+                "cannot tell the format of -o {path}; end the name in one of .{endings}, or give --format"
+            )
         })
     }
 

@@ -1,137 +1,96 @@
-//! All charts on one SVG sheet, with its own titles and legends.
+//! Runs between two hosts as one SVG sheet: all charts, each with its title and legend.
 
-use std::fmt::Write;
+use maud::html;
 
-use super::plot::svg::{self, HEIGHT, RED, WIDTH};
+use super::plot::svg::{self, HEIGHT, MUTED, RED, WIDTH};
 use super::plot::{self, Chart};
+use super::sheet_parts::{self, CONTENT_TOP, LETTER_WIDTH, LINE_HEIGHT, Layout, MARGIN, translated};
 use super::tables;
 use crate::analysis::stored::Stored;
 use crate::text::number::counted;
-use crate::text::table::markup;
+use crate::text::output::printable;
 
-const MARGIN: f64 = 24.0;
-const LINE: f64 = 18.0;
-/// A generous mean for 12-pixel text, which cannot be measured without the viewer's font.
-const LETTER: f64 = 6.8;
-const MUTED: &str = "#586174";
+const MAX_PROBLEMS: usize = 3;
+const CHART_TITLE_HEIGHT: f64 = 20.0;
+const MAX_LEGEND_LETTERS: usize = (WIDTH / LETTER_WIDTH) as usize - 6;
 
 pub fn sheet(title: &str, runs: &[Stored]) -> String {
     let charts = plot::charts(&plot::curves(runs));
     let columns = charts.len().clamp(1, 2);
     let width = columns as f64 * (WIDTH + MARGIN) + MARGIN;
-    let title = markup(title);
-    let mut body =
-        format!(r#"<text x="{MARGIN}" y="38" font-size="20" font-weight="700">{title}</text>"#);
-    let mut y = 44.0;
-    let troubled: Vec<_> = runs
-        .iter()
-        .filter_map(|run| Some(format!("{}: {}", run.name, tables::problems(run).first()?)))
-        .collect();
-    let more = troubled
-        .len()
-        .checked_sub(4)
-        .map(|count| format!("{} more with problems", counted(count + 1, "run")));
-    let facts = [tables::provenance(runs)]
-        .into_iter()
-        .chain(tables::software_warning(runs));
-    let facts = facts
-        .chain(
-            charts
-                .is_empty()
-                .then(|| "There is no result to plot.".into()),
-        )
-        .map(|text| (text, MUTED));
-    for (text, colour) in facts.chain(
-        troubled
-            .into_iter()
-            .take(3)
-            .chain(more)
-            .map(|text| (text, RED)),
-    ) {
-        body += &paragraph(&text, colour, MARGIN, &mut y, width - 2.0 * MARGIN);
+    let text_width = width - 2.0 * MARGIN;
+
+    let mut sheet = Layout::below(CONTENT_TOP);
+    sheet.paragraph(&tables::provenance(runs), MUTED, MARGIN, text_width);
+    if let Some(warning) = tables::software_warning(runs) {
+        sheet.paragraph(&warning, MUTED, MARGIN, text_width);
+    }
+    if charts.is_empty() {
+        sheet.paragraph("There is no result to plot.", MUTED, MARGIN, text_width);
+    }
+    for problem in problems(runs) {
+        sheet.paragraph(&problem, RED, MARGIN, text_width);
     }
     for row in charts.chunks(columns) {
-        let top = y + MARGIN;
+        let top = sheet.bottom + MARGIN;
         for (column, chart) in row.iter().enumerate() {
-            let (panel, height) = panel(chart);
-            let _ = writeln!(
-                body,
-                r#"<g transform="translate({} {top})">{panel}</g>"#,
-                MARGIN + column as f64 * (WIDTH + MARGIN)
-            );
-            y = y.max(top + height);
+            let left = MARGIN + column as f64 * (WIDTH + MARGIN);
+            let panel = panel(chart);
+            sheet.elements.push(translated(left, top, panel.to_markup()));
+            sheet.bottom = sheet.bottom.max(top + panel.bottom);
         }
     }
-    let height = y + MARGIN;
-    format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" \
-         font-family=\"Inter, Helvetica, Arial, sans-serif\" font-size=\"12\" fill=\"#1b2230\">\n\
-         <title>{title}</title><rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n{body}</svg>\n"
-    )
+    sheet_parts::document(title, width, &sheet)
 }
 
-/// Returns its height too.
-fn panel(chart: &Chart) -> (String, f64) {
-    let mut panel = format!(
-        r#"<text y="14" font-size="15" font-weight="600">{}</text>"#,
-        markup(&chart.title)
-    );
-    let _ = write!(
-        panel,
-        r#"<g transform="translate(0 20)">{}</g>"#,
-        svg::plot(chart)
-    );
-    let (mut x, mut y) = (0.0, HEIGHT + 20.0 + LINE);
+/// The first problem of each of the first few runs that have any.
+fn problems(runs: &[Stored]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for run in runs {
+        if let Some(problem) = tables::problems(run).first() {
+            lines.push(format!("{}: {problem}", run.name));
+        }
+    }
+    if lines.len() > MAX_PROBLEMS {
+        let more = counted(lines.len() - MAX_PROBLEMS, "run");
+        lines.truncate(MAX_PROBLEMS);
+        lines.push(format!("{more} more with problems"));
+    }
+    lines
+}
+
+fn panel(chart: &Chart) -> Layout {
+    let mut panel = Layout::below(CHART_TITLE_HEIGHT + HEIGHT);
+    panel.elements.push(html! {
+        text y="14" font-size="15" font-weight="600" { (printable(&chart.title)) }
+        (translated(0.0, CHART_TITLE_HEIGHT, svg::plot(chart)))
+    });
+    add_legend(&mut panel, chart);
+    panel.paragraph(&chart.note, MUTED, 0.0, WIDTH);
+    panel
+}
+
+/// Entries run from left to right, and wrap.
+fn add_legend(panel: &mut Layout, chart: &Chart) {
+    panel.bottom += LINE_HEIGHT;
+    let mut left = 0.0;
     for series in chart.legend() {
-        let label: String = series
-            .legend
-            .chars()
-            .take((WIDTH / LETTER) as usize - 6)
-            .collect();
-        let width = 40.0 + label.chars().count() as f64 * LETTER;
-        if x + width > WIDTH {
-            (x, y) = (0.0, y + LINE);
+        let label: String = series.legend.chars().take(MAX_LEGEND_LETTERS).collect();
+        let width = 40.0 + label.chars().count() as f64 * LETTER_WIDTH;
+        if left + width > WIDTH {
+            left = 0.0;
+            panel.bottom += LINE_HEIGHT;
         }
-        let look = if series.is_reference() {
-            r#"stroke-width="1.5" stroke-dasharray="6 4""#
-        } else {
-            r#"stroke-width="4""#
-        };
-        let _ = write!(
-            panel,
-            r#"<path d="M{x:.0} {}h16" stroke="{}" {look}/>"#,
-            y - 4.0,
-            svg::colour(series)
-        );
-        let _ = write!(
-            panel,
-            r#"<text x="{:.0}" y="{y}">{}</text>"#,
-            x + 22.0,
-            markup(&label)
-        );
-        x += width;
-    }
-    panel += &paragraph(&chart.note, MUTED, 0.0, &mut y, WIDTH);
-    (panel, y)
-}
-
-/// Wraps `text` on the lines below `y`, and moves `y` to the last of them.
-pub fn paragraph(text: &str, colour: &str, x: f64, y: &mut f64, width: f64) -> String {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ').filter(|word| !word.is_empty()) {
-        match lines.last_mut() {
-            Some(line) if (line.len() + word.len()) as f64 * LETTER < width => {
-                *line += &format!(" {word}")
+        let swatch = format!("M{left:.0} {}h16", panel.bottom - 4.0);
+        let colour = svg::colour(series);
+        panel.elements.push(html! {
+            @if series.is_reference() {
+                path d=(swatch) stroke=(colour) stroke-width="1.5" stroke-dasharray="6 4" {}
+            } @else {
+                path d=(swatch) stroke=(colour) stroke-width="4" {}
             }
-            _ => lines.push(word.into()),
-        }
+            text x=(format!("{:.0}", left + 22.0)) y=(panel.bottom) { (printable(&label)) }
+        });
+        left += width;
     }
-    let place = |line: &String| {
-        *y += LINE;
-        format!(
-            r#"<text x="{x}" y="{y}" fill="{colour}">{}</text>"#,
-            markup(line)
-        )
-    };
-    lines.iter().map(place).collect()
 }

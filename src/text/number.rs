@@ -2,8 +2,11 @@
 
 /// Four significant digits, or all those before the point.
 pub fn figure(value: f64) -> String {
-    if value == 0.0 || !value.is_finite() {
-        return if value == 0.0 { "0" } else { "-" }.into();
+    if value == 0.0 {
+        return "0".into();
+    }
+    if !value.is_finite() {
+        return "-".into();
     }
     if !(1e-7..1e15).contains(&value.abs()) {
         return format!("{value:.3e}");
@@ -44,12 +47,12 @@ pub fn column(value: f64) -> String {
 
 /// Such as `64 KiB`. Always exact.
 pub fn size(bytes: u32) -> String {
-    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
-    let (shift, unit) = units
-        .into_iter()
-        .find(|&(shift, _)| bytes > 0 && bytes.trailing_zeros() >= shift)
-        .unwrap_or((0, "B"));
-    format!("{} {unit}", bytes >> shift)
+    for (shift, unit) in [(30, "GiB"), (20, "MiB"), (10, "KiB")] {
+        if bytes > 0 && bytes.trailing_zeros() >= shift {
+            return format!("{} {unit}", bytes >> shift);
+        }
+    }
+    format!("{bytes} B")
 }
 
 /// Such as `1 run` or `2 runs`.

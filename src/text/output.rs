@@ -58,7 +58,7 @@ impl Destination {
             }
             Err(_) => path.into(),
         };
-        match draft_beside(&target) {
+        match temporary_beside(&target) {
             Ok(_) => Ok(Self::File(target)),
             Err(cause) => {
                 bail!(
@@ -101,7 +101,7 @@ impl Destination {
     }
 }
 
-fn draft_beside(path: &Path) -> std::io::Result<tempfile::NamedTempFile> {
+fn temporary_beside(path: &Path) -> std::io::Result<tempfile::NamedTempFile> {
     let folder = path.parent().unwrap_or(Path::new("."));
     tempfile::Builder::new()
         .prefix(".rdmabench")
@@ -109,14 +109,15 @@ fn draft_beside(path: &Path) -> std::io::Result<tempfile::NamedTempFile> {
         .tempfile_in(folder)
 }
 
+/// Writes a temporary file and renames it, so that a reader sees the old file or all of the new one.
 fn replace(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
 ) -> std::io::Result<()> {
-    let mut draft = draft_beside(path)?;
-    fill(&mut draft)?;
-    draft.as_file().sync_data()?;
-    draft.persist(path)?;
+    let mut temporary = temporary_beside(path)?;
+    fill(&mut temporary)?;
+    temporary.as_file().sync_data()?;
+    temporary.persist(path)?;
     Ok(())
 }
 
@@ -133,9 +134,10 @@ mod tests {
     }
 
     #[test]
-    fn a_link_is_written_through_and_no_draft_is_left() {
+    fn a_link_is_written_through_and_no_temporary_file_is_left() {
         let folder = tempfile::tempdir().unwrap();
-        let (file, link) = (folder.path().join("file"), folder.path().join("link"));
+        let file = folder.path().join("file");
+let link = folder.path().join("link");
         std::fs::write(&file, "old").unwrap();
         std::os::unix::fs::symlink(&file, &link).unwrap();
         Destination::checked("--json", &link)

@@ -1,9 +1,13 @@
 //! One table, for a terminal, Markdown or a page. Cells hold raw text, and each form escapes it.
 
-use std::fmt::Write;
+use maud::{Markup, html};
 
 use super::output::printable;
 
+/// A longer cell overflows its column, so that it does not push every other row to the right.
+const MAX_COLUMN_WIDTH: usize = 60;
+
+/// Built column by column. A column with nothing in it is left out, and an empty cell shows as `-`.
 #[derive(Default)]
 pub struct Table {
     columns: Vec<Column>,
@@ -11,34 +15,29 @@ pub struct Table {
 
 struct Column {
     heading: String,
-    numeric: bool,
+    align: Align,
     cells: Vec<String>,
 }
 
-/// Text for HTML or SVG, inside an element or a quoted attribute.
-pub fn markup(text: &str) -> String {
-    html_escape::encode_double_quoted_attribute(&printable(text)).into_owned()
+#[derive(Clone, Copy)]
+enum Align {
+    Left,
+    Right,
 }
 
-/// Text for Markdown, in a line or a cell.
+/// Escapes text for Markdown, in a line or a cell.
 pub fn markdown(text: &str) -> String {
     let text = printable(text);
-    let in_word = |at: usize| {
-        at > 0
-            && [at - 1, at + 1].iter().all(|at| {
-                text.as_bytes()
-                    .get(*at)
-                    .is_some_and(u8::is_ascii_alphanumeric)
-            })
-    };
     let mut safe = String::new();
     for (at, letter) in text.char_indices() {
         match letter {
             '<' => safe.push_str("&lt;"),
             '&' => safe.push_str("&amp;"),
-            '_' if in_word(at) => safe.push(letter),
+            // An underscore inside a word starts no emphasis, and counters' names are full of them.
+            '_' if is_inside_word(text.as_bytes(), at) => safe.push(letter),
             '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '#' => {
-                safe.extend(['\\', letter])
+                safe.push('\\');
+                safe.push(letter);
             }
             _ => safe.push(letter),
         }
@@ -46,27 +45,27 @@ pub fn markdown(text: &str) -> String {
     safe
 }
 
+fn is_inside_word(text: &[u8], at: usize) -> bool {
+    let is_alphanumeric = |at: usize| text.get(at).is_some_and(u8::is_ascii_alphanumeric);
+    at > 0 && is_alphanumeric(at - 1) && is_alphanumeric(at + 1)
+}
+
 impl Table {
-    /// A column with nothing in it is left out.
+    /// Adds a column that is aligned to the left.
     pub fn words(self, heading: &str, cells: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.column(heading, false, cells.into_iter().map(Into::into).collect())
+        let cells = cells.into_iter().map(Into::into).collect();
+        self.column(heading, Align::Left, cells)
     }
 
+    /// Adds a column that is aligned to the right.
     pub fn numbers(self, heading: &str, cells: impl IntoIterator<Item = Option<String>>) -> Self {
-        self.column(
-            heading,
-            true,
-            cells.into_iter().map(Option::unwrap_or_default).collect(),
-        )
+        let cells = cells.into_iter().map(Option::unwrap_or_default).collect();
+        self.column(heading, Align::Right, cells)
     }
 
-    fn column(mut self, heading: &str, numeric: bool, cells: Vec<String>) -> Self {
+    fn column(mut self, heading: &str, align: Align, cells: Vec<String>) -> Self {
         if cells.iter().any(|cell| !cell.is_empty()) {
-            self.columns.push(Column {
-                heading: heading.into(),
-                numeric,
-                cells,
-            });
+            self.columns.push(Column { heading: heading.into(), align, cells });
         }
         self
     }
@@ -75,89 +74,104 @@ impl Table {
         self.columns.is_empty()
     }
 
-    /// Row 0 is the headings.
-    fn rows(&self) -> impl Iterator<Item = impl Iterator<Item = (&Column, &str)>> {
-        let count = self
-            .columns
-            .first()
-            .map_or(0, |column| column.cells.len() + 1);
-        (0..count).map(|row| {
-            self.columns
-                .iter()
-                .map(move |column| (column, column.at(row)))
-        })
+    fn row_count(&self) -> usize {
+        self.columns.first().map_or(0, |column| column.cells.len())
     }
 
     pub fn to_text(&self) -> String {
-        let width = |text: &String| printable(text).chars().count().min(60);
-        let widths: Vec<_> = self
-            .columns
-            .iter()
-            .map(|column| {
-                column
-                    .cells
-                    .iter()
-                    .map(width)
-                    .fold(width(&column.heading), usize::max)
-            })
-            .collect();
-        let mut text = String::new();
-        for row in self.rows() {
-            let cells = row
-                .zip(&widths)
-                .map(|((column, cell), &width)| match printable(cell) {
-                    cell if column.numeric => format!("{cell:>width$}"),
-                    cell => format!("{cell:width$}"),
-                });
-            let _ = writeln!(text, "{}", cells.collect::<Vec<_>>().join("  ").trim_end());
+        if self.is_empty() {
+            return String::new();
+        }
+        let widths: Vec<_> = self.columns.iter().map(Column::width).collect();
+        let mut text = self.text_line(&widths, |column| &column.heading);
+        for row in 0..self.row_count() {
+            text += &self.text_line(&widths, |column| column.cell(row));
         }
         text
     }
 
-    pub fn to_markdown(&self) -> String {
-        let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
-        let mut rows = self
-            .rows()
-            .map(|row| line(row.map(|(_, cell)| markdown(cell)).collect()));
-        let Some(headings) = rows.next() else {
-            return String::new();
-        };
-        let rule = line(
-            self.columns
-                .iter()
-                .map(|column| if column.numeric { "--:" } else { "---" }.into())
-                .collect(),
-        );
-        [headings, rule].into_iter().chain(rows).collect()
+    fn text_line(&self, widths: &[usize], text_of: impl Fn(&Column) -> &str) -> String {
+        let mut cells = Vec::new();
+        for (column, &width) in self.columns.iter().zip(widths) {
+            let text = printable(text_of(column));
+            cells.push(match column.align {
+                Align::Left => format!("{text:<width$}"),
+                Align::Right => format!("{text:>width$}"),
+            });
+        }
+        format!("{}\n", cells.join("  ").trim_end())
     }
 
-    pub fn to_html(&self) -> String {
+    pub fn to_markdown(&self) -> String {
         if self.is_empty() {
             return String::new();
         }
-        let mut html = String::from("<div class=\"scroll\"><table>");
-        for (index, row) in self.rows().enumerate() {
-            let tag = if index == 0 { "th" } else { "td" };
-            html.push_str("<tr>");
-            for (column, cell) in row {
-                let class = if column.numeric { "" } else { " class=\"w\"" };
-                let _ = write!(html, "<{tag}{class}>{}</{tag}>", markup(cell));
-            }
-            html.push_str("</tr>\n");
+        let mut text = self.markdown_line(|column| markdown(&column.heading));
+        text += &self.markdown_line(|column| column.align.markdown_rule().into());
+        for row in 0..self.row_count() {
+            text += &self.markdown_line(|column| markdown(column.cell(row)));
         }
-        html + "</table></div>\n"
+        text
+    }
+
+    fn markdown_line(&self, text_of: impl Fn(&Column) -> String) -> String {
+        let cells: Vec<_> = self.columns.iter().map(text_of).collect();
+        format!("| {} |\n", cells.join(" | "))
+    }
+
+    pub fn to_html(&self) -> Markup {
+        if self.is_empty() {
+            return html! {};
+        }
+        html! {
+            div class="scroll" {
+                table {
+                    tr {
+                        @for column in &self.columns {
+                            th class=[column.align.css_class()] { (printable(&column.heading)) }
+                        }
+                    }
+                    @for row in 0..self.row_count() {
+                        tr {
+                            @for column in &self.columns {
+                                td class=[column.align.css_class()] { (printable(column.cell(row))) }
+                            }
+                        }
+                    }
+                }
+            }
+        }
     }
 }
 
 impl Column {
-    fn at(&self, row: usize) -> &str {
-        match row.checked_sub(1) {
-            None => &self.heading,
-            Some(index) => self
-                .cells
-                .get(index)
-                .filter(|cell| !cell.is_empty())
-                .map_or("-", String::as_str),
+    fn cell(&self, row: usize) -> &str {
+        match self.cells.get(row) {
+            Some(cell) if !cell.is_empty() => cell,
+            _ => "-",
+        }
+    }
+
+    fn width(&self) -> usize {
+        let texts = self.cells.iter().chain([&self.heading]);
+        let longest = texts.map(|text| printable(text).chars().count()).max();
+        longest.unwrap_or(0).min(MAX_COLUMN_WIDTH)
+    }
+}
+
+impl Align {
+    fn markdown_rule(self) -> &'static str {
+        match self {
+            Self::Left => "---",
+            Self::Right => "--:",
+        }
+    }
+
+    /// The style sheet aligns cells to the right unless they have this class.
+    fn css_class(self) -> Option<&'static str> {
+        match self {
+            Self::Left => Some("w"),
+            Self::Right => None,
         }
     }
 }

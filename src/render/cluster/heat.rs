@@ -1,13 +1,18 @@
-//! Heat maps of flows, as SVG: senders down, receivers across. A bad host is a cross, and a bad path one cell.
+//! Heat maps of flows, as SVG. Senders run down and receivers across, so a bad host shows as a
+//! cross, and a bad path as one cell.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
+
+use maud::{Markup, html};
 
 use crate::analysis::blame::speed;
 use crate::model::report::cluster::{Cluster, Flow, Standing};
+use crate::render::plot::svg::{INK, MUTED, px};
+use crate::render::sheet_parts::translated;
 use crate::text::number::figure;
-use crate::text::table::markup;
+use crate::text::output::printable;
 
+/// The length of a side of the square of cells.
 const SIDE: f64 = 512.0;
 const LEFT: f64 = 104.0;
 const TOP: f64 = 96.0;
@@ -15,213 +20,235 @@ pub const WIDTH: f64 = LEFT + SIDE + 24.0;
 pub const HEIGHT: f64 = TOP + SIDE + 44.0;
 /// Up to this many ranks, each cell is an element with a tooltip.
 const MAX_DETAILED: usize = 48;
-/// Past this many cells on all maps together, one cell stands for a block of ranks.
+/// Past this many cells on all maps together, one cell stands for a group of ranks.
 const MAX_CELLS: usize = 256 * 256;
 const MAX_MAPS: usize = 64;
 const MAX_LABELS: usize = 32;
+const MAX_LABEL_LETTERS: usize = 14;
 
-/// The least share of the median, the colour, and the key. Blue against orange suits most colour blindness.
-const SHADES: [(f64, &str, &str); 8] = [
-    (1.1, "#7fb2dc", "110%+"),
-    (0.97, "#b0d0ea", "97%+"),
-    (0.9, "#d6e5f2", "90%+"),
-    (0.75, "#fbe3b4", "75%+"),
-    (0.5, "#f6ad55", "50%+"),
-    (0.25, "#e8710a", "25%+"),
-    (0.0, "#c22e1f", "less"),
-    (f64::MIN, "#4a1060", "failed"),
+struct Shade {
+    /// The least share of the median speed that gets this shade.
+    least_share: f64,
+    colour: &'static str,
+    label: &'static str,
+}
+
+const fn shade(least_share: f64, colour: &'static str, label: &'static str) -> Shade {
+    Shade { least_share, colour, label }
+}
+
+/// From best to worst. Blue against orange suits most colour blindness.
+const SHADES: [Shade; 8] = [
+    shade(1.1, "#7fb2dc", "110%+"),
+    shade(0.97, "#b0d0ea", "97%+"),
+    shade(0.9, "#d6e5f2", "90%+"),
+    shade(0.75, "#fbe3b4", "75%+"),
+    shade(0.5, "#f6ad55", "50%+"),
+    shade(0.25, "#e8710a", "25%+"),
+    shade(0.0, "#c22e1f", "less"),
+    shade(f64::MIN, "#4a1060", "failed"),
 ];
+/// From this shade on, text is white.
+const FIRST_DARK_SHADE: usize = 5;
+const FAILED_SHADE: usize = SHADES.len() - 1;
 
-pub struct Map {
+pub struct HeatMap {
     pub title: String,
     pub note: String,
     /// For a box of [`WIDTH`] by [`HEIGHT`].
-    pub svg: String,
+    pub svg: Markup,
 }
 
-fn shade(cluster: &Cluster, flow: &Flow) -> usize {
-    let median = cluster
-        .median()
-        .map(|median| cluster.speed(median))
-        .filter(|&median| median > 0.0);
-    let share =
-        speed(cluster, flow).map_or(-1.0, |speed| median.map_or(1.0, |median| speed / median));
-    SHADES
-        .iter()
-        .position(|(least, ..)| share >= *least)
-        .unwrap_or(SHADES.len() - 1)
-}
-
-/// One for each pair of rails that has flows.
-pub fn maps(cluster: &Cluster) -> Vec<Map> {
-    let mut planes: BTreeMap<(u8, u8), Vec<&Flow>> = BTreeMap::new();
-    for flow in cluster
-        .flows
-        .iter()
-        .filter(|flow| flow.verdict != Some(Standing::Abandoned))
-    {
-        planes
-            .entry((flow.from_rail, flow.to_rail))
-            .or_default()
-            .push(flow);
-    }
-    let (count, ranks) = (planes.len(), cluster.ranks.len());
-    let block = ranks
-        .div_ceil((MAX_CELLS / count.clamp(1, 16)).isqrt())
-        .max(1);
-    let draw = |((from, to), flows): ((u8, u8), Vec<&Flow>)| {
-        let is_detailed = ranks <= MAX_DETAILED && flows.len() <= ranks * ranks;
-        let cells = if is_detailed {
-            detailed(cluster, &flows)
-        } else {
-            blocks(cluster, &flows, block)
-        };
-        let mut note =
-            "Senders run down and receivers across. Colour is speed as a share of the median."
-                .to_owned();
-        if is_detailed {
-            note += " A small square repeats a flow that ran only the other way.";
-        } else if block > 1 {
-            note += &format!(" A cell is the worst flow between two groups of {block} ranks.");
-        }
-        if count > MAX_MAPS {
-            note += &format!(" Only {MAX_MAPS} of {count} pairs of rails are drawn.");
-        }
-        let title = match (count, from == to) {
-            (1, _) => format!("Each flow, in {}", cluster.unit()),
-            (_, true) => format!("Rail {from}, in {}", cluster.unit()),
-            (_, false) => format!("Rail {from} to rail {to}, in {}", cluster.unit()),
-        };
-        let frame =
-            format!(r##"<rect width="{SIDE}" height="{SIDE}" fill="#888" fill-opacity=".08"/>"##);
-        let svg = format!(
-            r#"<g transform="translate({LEFT} {TOP})">{frame}{cells}{}{}</g>"#,
-            labels(cluster),
-            key()
-        );
-        Map { title, note, svg }
+/// An index into [`SHADES`].
+fn shade_of(cluster: &Cluster, flow: &Flow) -> usize {
+    let Some(speed) = speed(cluster, flow) else {
+        return FAILED_SHADE;
     };
-    planes.into_iter().take(MAX_MAPS).map(draw).collect()
+    let share = match cluster.median().map(|median| cluster.speed(median)) {
+        Some(median) if median > 0.0 => speed / median,
+        _ => 1.0,
+    };
+    let reached = SHADES.iter().position(|shade| share >= shade.least_share);
+    reached.unwrap_or(FAILED_SHADE)
 }
 
-fn detailed(cluster: &Cluster, flows: &[&Flow]) -> String {
-    let (step, mut svg) = (SIDE / cluster.ranks.len() as f64, String::new());
-    let mut cells: BTreeMap<_, _> = flows
-        .iter()
-        .map(|flow| ((flow.to_rank, flow.from_rank), (flow, false)))
-        .collect();
-    cells.extend(
-        flows
-            .iter()
-            .map(|flow| ((flow.from_rank, flow.to_rank), (flow, true))),
-    );
-    for ((row, column), (flow, is_own)) in cells {
-        let (shade, inset) = (shade(cluster, flow), if is_own { 0.5 } else { step * 0.3 });
-        let (x, y, size) = (
-            f64::from(column) * step + inset,
-            f64::from(row) * step + inset,
-            step - 2.0 * inset,
-        );
-        let value = cluster.figure(flow).map_or("failed".into(), figure);
-        let verdict = flow.verdict.unwrap_or(Standing::Ok);
-        let tip = markup(&format!(
-            "{}: {value}, {verdict}",
-            cluster.link_name(flow.link())
-        ));
-        let colour = SHADES[shade].1;
-        let _ = write!(
-            svg,
-            r#"<rect x="{x:.1}" y="{y:.1}" width="{size:.1}" height="{size:.1}" fill="{colour}"><title>{tip}</title></rect>"#
-        );
-        if is_own && step > 7.0 * value.len() as f64 {
-            let (x, y, ink) = (
-                x + size / 2.0,
-                y + size / 2.0 + 4.0,
-                if shade > 4 { "#fff" } else { "#1b2230" },
-            );
-            let look = format!(
-                r#"fill="{ink}" font-size="12" text-anchor="middle" pointer-events="none""#
-            );
-            let _ = write!(svg, r#"<text x="{x:.1}" y="{y:.1}" {look}>{value}</text>"#);
+/// One map for each pair of rails that has flows.
+pub fn maps(cluster: &Cluster) -> Vec<HeatMap> {
+    let mut by_rails: BTreeMap<(u8, u8), Vec<&Flow>> = BTreeMap::new();
+    for flow in &cluster.flows {
+        if flow.verdict != Some(Standing::Abandoned) {
+            by_rails.entry((flow.from_rail, flow.to_rail)).or_default().push(flow);
         }
     }
-    svg
+    let map_count = by_rails.len();
+    let mut maps = Vec::new();
+    for ((from, to), flows) in by_rails.into_iter().take(MAX_MAPS) {
+        let subject = if map_count == 1 {
+            "Each flow".into()
+        } else if from == to {
+            format!("Rail {from}")
+        } else {
+            format!("Rail {from} to rail {to}")
+        };
+        maps.push(draw(cluster, &subject, &flows, map_count));
+    }
+    maps
 }
 
-/// One path for each colour, made of runs of cells, which keeps half a million flows under a megabyte.
-fn blocks(cluster: &Cluster, flows: &[&Flow], block: usize) -> String {
-    let side = cluster.ranks.len().div_ceil(block);
-    let mut cells = vec![None; side * side];
+fn draw(cluster: &Cluster, subject: &str, flows: &[&Flow], map_count: usize) -> HeatMap {
+    let ranks = cluster.ranks.len();
+    let mut note =
+        "Senders run down and receivers across. Colour is speed as a share of the median.".to_owned();
+    let cells = if ranks <= MAX_DETAILED && flows.len() <= ranks * ranks {
+        note += " A small square repeats a flow that ran only the other way.";
+        detailed_cells(cluster, flows)
+    } else {
+        let max_cells_a_side = (MAX_CELLS / map_count.clamp(1, 16)).isqrt();
+        let group = ranks.div_ceil(max_cells_a_side).max(1);
+        if group > 1 {
+            note += &format!(" A cell is the worst flow between two groups of {group} ranks.");
+        }
+        grouped_cells(cluster, flows, group)
+    };
+    if map_count > MAX_MAPS {
+        note += &format!(" Only {MAX_MAPS} of {map_count} pairs of rails are drawn.");
+    }
+    let square = html! {
+        rect width=(SIDE) height=(SIDE) fill="#888" fill-opacity=".08" {}
+        (cells)
+        (rank_labels(cluster))
+        (legend())
+    };
+    HeatMap {
+        title: format!("{subject}, in {}", cluster.unit()),
+        note,
+        svg: translated(LEFT, TOP, square),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum CellKind {
+    /// The flow ran from this row's rank to this column's.
+    Own,
+    /// The flow ran the other way, and none ran this way.
+    Mirrored,
+}
+
+fn detailed_cells(cluster: &Cluster, flows: &[&Flow]) -> Markup {
+    let mut cells = BTreeMap::new();
+    for &flow in flows {
+        cells.insert((flow.to_rank, flow.from_rank), (flow, CellKind::Mirrored));
+    }
+    for &flow in flows {
+        cells.insert((flow.from_rank, flow.to_rank), (flow, CellKind::Own));
+    }
+    html! {
+        @for ((row, column), (flow, kind)) in cells {
+            (detailed_cell(cluster, row, column, flow, kind))
+        }
+    }
+}
+
+fn detailed_cell(cluster: &Cluster, row: u32, column: u32, flow: &Flow, kind: CellKind) -> Markup {
+    let pitch = SIDE / cluster.ranks.len() as f64;
+    let inset = match kind {
+        CellKind::Own => 0.5,
+        CellKind::Mirrored => pitch * 0.3,
+    };
+    let x = f64::from(column) * pitch + inset;
+    let y = f64::from(row) * pitch + inset;
+    let size = pitch - 2.0 * inset;
+    let shade = shade_of(cluster, flow);
+    let text_colour = if shade >= FIRST_DARK_SHADE { "#fff" } else { INK };
+    let value = cluster.figure(flow).map_or("failed".into(), figure);
+    let value_fits = pitch > 7.0 * value.len() as f64;
+    let verdict = flow.verdict.unwrap_or(Standing::Ok);
+    let tooltip = format!("{}: {value}, {verdict}", cluster.link_name(flow.link()));
+    html! {
+        rect x=(px(x)) y=(px(y)) width=(px(size)) height=(px(size)) fill=(SHADES[shade].colour) {
+            title { (printable(&tooltip)) }
+        }
+        @if kind == CellKind::Own && value_fits {
+            text x=(px(x + size / 2.0)) y=(px(y + size / 2.0 + 4.0)) fill=(text_colour)
+                font-size="12" text-anchor="middle" pointer-events="none" { (value) }
+        }
+    }
+}
+
+/// Each cell shows the worst flow between two groups of `group` ranks.
+///
+/// There is one path for each colour, with a stroke for each stretch of equal cells in a row. That
+/// keeps half a million flows under a megabyte.
+fn grouped_cells(cluster: &Cluster, flows: &[&Flow], group: usize) -> Markup {
+    let side = cluster.ranks.len().div_ceil(group);
+    let mut worst_shades = vec![None; side * side];
     for flow in flows {
-        let cell =
-            &mut cells[flow.from_rank as usize / block * side + flow.to_rank as usize / block];
-        *cell = Some(shade(cluster, flow)).max(*cell);
+        let row = flow.from_rank as usize / group;
+        let column = flow.to_rank as usize / group;
+        let worst = &mut worst_shades[row * side + column];
+        *worst = Some(shade_of(cluster, flow)).max(*worst);
     }
     let mut paths = vec![String::new(); SHADES.len()];
-    for (y, row) in cells.chunks(side).enumerate() {
+    for (y, row) in worst_shades.chunks(side).enumerate() {
         let mut x = 0;
-        for run in row.chunk_by(|one, next| one == next) {
-            if let Some(shade) = run[0] {
-                let _ = write!(paths[shade], "M{x} {y}h{}", run.len());
+        for stretch in row.chunk_by(|one, next| one == next) {
+            if let Some(shade) = stretch[0] {
+                paths[shade] += &format!("M{x} {y}h{}", stretch.len());
             }
-            x += run.len();
+            x += stretch.len();
         }
     }
-    let drawn = paths
-        .iter()
-        .zip(SHADES)
-        .map(|(path, (_, colour, _))| format!(r#"<path stroke="{colour}" d="{path}"/>"#));
-    let scale = SIDE * block as f64 / cluster.ranks.len() as f64;
-    format!(
-        r#"<g transform="scale({scale}) translate(0 .5)" shape-rendering="crispEdges">{}</g>"#,
-        drawn.collect::<String>()
-    )
-}
-
-fn labels(cluster: &Cluster) -> String {
-    let (ranks, mut svg) = (
-        cluster.ranks.len(),
-        String::from(r##"<g class="axis" fill="#586174">"##),
-    );
-    let is_shared = cluster.host(0) == cluster.host(1);
-    for rank in (0..ranks as u32).step_by(ranks.div_ceil(MAX_LABELS)) {
-        let host =
-            cluster
-                .host(rank)
-                .filter(|_| !is_shared)
-                .map_or(format!("rank {rank}"), |host| {
-                    let is_address = host.parse::<std::net::IpAddr>().is_ok();
-                    let name: Vec<char> = host
-                        .chars()
-                        .take_while(|&letter| is_address || letter != '.')
-                        .collect();
-                    // Hosts are told apart by how their names end.
-                    name[name.len().saturating_sub(14)..].iter().collect()
-                });
-        let (at, host) = (
-            (f64::from(rank) + 0.5) * SIDE / ranks as f64 + 4.0,
-            markup(&host),
-        );
-        let _ = write!(
-            svg,
-            r#"<text x="-6" y="{at:.1}" font-size="11" text-anchor="end">{host}</text>"#
-        );
-        let _ = write!(
-            svg,
-            r#"<text transform="translate({at:.1} -6) rotate(-90)" font-size="11">{host}</text>"#
-        );
+    let scale = SIDE * group as f64 / cluster.ranks.len() as f64;
+    html! {
+        g transform={ "scale(" (scale) ") translate(0 .5)" } shape-rendering="crispEdges" {
+            @for (path, shade) in paths.iter().zip(&SHADES) {
+                path stroke=(shade.colour) d=(path) {}
+            }
+        }
     }
-    svg + "</g>"
 }
 
-fn key() -> String {
-    let entry = |(index, (_, colour, text)): (usize, &(f64, &str, &str))| {
-        let (x, y) = (index as f64 * SIDE / SHADES.len() as f64, SIDE + 16.0);
-        format!(
-            r##"<rect x="{x}" y="{y}" width="14" height="14" fill="{colour}"/><text class="axis" x="{}" y="{}" fill="#586174" font-size="11">{text}</text>"##,
-            x + 18.0,
-            y + 11.0
-        )
+/// The same labels down the left side and along the top.
+fn rank_labels(cluster: &Cluster) -> Markup {
+    let ranks = cluster.ranks.len();
+    html! {
+        g class="axis" fill=(MUTED) {
+            @for rank in (0..ranks as u32).step_by(ranks.div_ceil(MAX_LABELS)) {
+                @let label = printable(&rank_label(cluster, rank));
+                @let at = px((f64::from(rank) + 0.5) * SIDE / ranks as f64 + 4.0);
+                text x="-6" y=(at) font-size="11" text-anchor="end" { (label) }
+                text transform={ "translate(" (at) " -6) rotate(-90)" } font-size="11" { (label) }
+            }
+        }
+    }
+}
+
+fn rank_label(cluster: &Cluster, rank: u32) -> String {
+    let ranks_share_hosts = cluster.host(0) == cluster.host(1);
+    match cluster.host(rank) {
+        Some(host) if !ranks_share_hosts => short_host_name(host),
+        _ => format!("rank {rank}"),
+    }
+}
+
+/// Drops the domain. Of a long name it keeps the end, which is where hosts differ.
+fn short_host_name(host: &str) -> String {
+    let is_address = host.parse::<std::net::IpAddr>().is_ok();
+    let name = match host.split_once('.') {
+        Some((name, _domain)) if !is_address => name,
+        _ => host,
     };
-    SHADES.iter().enumerate().map(entry).collect()
+    let excess = name.chars().count().saturating_sub(MAX_LABEL_LETTERS);
+    name.chars().skip(excess).collect()
+}
+
+fn legend() -> Markup {
+    let y = SIDE + 16.0;
+    html! {
+        @for (index, shade) in SHADES.iter().enumerate() {
+            @let x = index as f64 * SIDE / SHADES.len() as f64;
+            rect x=(x) y=(y) width="14" height="14" fill=(shade.colour) {}
+            text class="axis" x=(x + 18.0) y=(y + 11.0) fill=(MUTED) font-size="11" { (shade.label) }
+        }
+    }
 }

@@ -4,6 +4,7 @@ mod heat;
 mod machine;
 mod page;
 mod rows;
+mod sheet;
 mod tables;
 mod text;
 
@@ -13,6 +14,7 @@ pub use text::text;
 use super::Format;
 use crate::analysis::stored::StoredCluster;
 use crate::model::error::{Result, error};
+use crate::text::output::printable;
 
 /// There is at least one run.
 pub fn render(format: Format, runs: &[StoredCluster], title: Option<&str>) -> Result<Vec<u8>> {
@@ -25,33 +27,30 @@ pub fn render(format: Format, runs: &[StoredCluster], title: Option<&str>) -> Re
         .iter()
         .map(|run| (run.name.as_str(), &run.report))
         .collect();
-    let each = |one: &dyn Fn(&StoredCluster) -> String| {
-        runs.iter()
-            .map(one)
-            .collect::<Vec<_>>()
-            .join("\n")
-            .into_bytes()
-    };
     Ok(match format {
         Format::Html => page::page(&title, runs).into(),
-        Format::Svg => page::sheet(&title, runs).into(),
+        Format::Svg => sheet::sheet(&title, runs).into(),
         Format::Csv => {
             rows::rows(runs).map_err(|cause| error!(Other, "cannot encode CSV: {cause}"))?
         }
-        Format::Markdown => {
-            each(&|run| text::markdown(&format!("{}: {title}", run.name), &run.report))
-        }
-        Format::Text => each(&|run| {
-            let trouble = run.trouble().map_or(String::new(), |cause| {
-                crate::text::output::printable(cause) + "\n"
-            });
-            format!(
-                "{}: {}{trouble}",
-                crate::text::output::printable(&run.name),
-                text(&run.report)
-            )
+        Format::Markdown => one_after_another(runs, |run| {
+            text::markdown(&format!("{}: {title}", run.name), &run.report)
         }),
+        Format::Text => one_after_another(runs, named_text),
         Format::Junit => junit(&named)?,
         Format::Prometheus => prometheus(&named),
     })
+}
+
+fn one_after_another(runs: &[StoredCluster], render: impl Fn(&StoredCluster) -> String) -> Vec<u8> {
+    let texts: Vec<_> = runs.iter().map(render).collect();
+    texts.join("\n").into_bytes()
+}
+
+fn named_text(run: &StoredCluster) -> String {
+    let mut text = format!("{}: {}", printable(&run.name), text(&run.report));
+    if let Some(cause) = run.trouble() {
+        text += &format!("{}\n", printable(cause));
+    }
+    text
 }

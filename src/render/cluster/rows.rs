@@ -31,12 +31,12 @@ pub fn rows(runs: &[StoredCluster]) -> csv::Result<Vec<u8>> {
     let words = ["run", "test", "from_host", "to_host", "verdict", "error"];
     writer.write_record(words.into_iter().chain(FIGURES.map(|(name, _)| name)))?;
     for StoredCluster { name, report, .. } in runs {
-        let (cluster, host) = (&report.body, |rank| report.body.host(rank).unwrap_or(""));
+        let cluster = &report.body;
+        let host = |rank| cluster.host(rank).unwrap_or("");
         for flow in &cluster.flows {
-            let (verdict, error) = (
-                serde_json::json!(flow.verdict),
-                flow.error.as_ref().map_or("", |cause| &cause.message),
-            );
+            // The verdict is spelled as in the JSON report.
+            let verdict = serde_json::json!(flow.verdict);
+            let error = flow.error.as_ref().map_or("", |cause| &cause.message);
             let words = [
                 name,
                 &cluster.test,

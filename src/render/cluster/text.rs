@@ -1,65 +1,55 @@
 //! A cluster run for a terminal, and as Markdown.
 
 use super::tables;
-use crate::model::report::cluster::ClusterReport;
+use crate::model::report::cluster::{Cluster, ClusterReport};
+use crate::render::{blocks, findings};
 use crate::text::output::printable;
 use crate::text::table::{Table, markdown as escaped};
 
 const MAX_FINDINGS: usize = 20;
 const MAX_ROWS: usize = 8;
 
-fn sections(report: &ClusterReport) -> impl Iterator<Item = (&'static str, Table)> {
-    let cluster = &report.body;
-    let rounds = if cluster.rounds.len() > MAX_ROWS {
-        "Slowest rounds"
-    } else {
-        "Rounds"
-    };
-    let sections = [
-        (rounds, tables::rounds(cluster, MAX_ROWS)),
+/// The tables that have rows, each with its heading.
+fn sections(cluster: &Cluster) -> Vec<(&'static str, Table)> {
+    let mut sections = vec![
+        (tables::rounds_heading(cluster, MAX_ROWS), tables::rounds(cluster, MAX_ROWS)),
         ("Worst flows", tables::worst(cluster)),
     ];
-    sections.into_iter().filter(|(_, table)| !table.is_empty())
+    sections.retain(|(_, table)| !table.is_empty());
+    sections
 }
 
-fn unlisted(report: &ClusterReport) -> Option<String> {
-    let more = report.findings.len().saturating_sub(MAX_FINDINGS);
-    (more > 0).then(|| format!("{more} more findings are in the JSON report."))
+fn more_findings_note(report: &ClusterReport) -> Option<String> {
+    match report.findings.len().saturating_sub(MAX_FINDINGS) {
+        0 => None,
+        more => Some(format!("{more} more findings are in the JSON report.")),
+    }
 }
 
-fn joined(blocks: Vec<String>) -> String {
-    blocks
-        .iter()
-        .map(|block| block.trim_end())
-        .filter(|block| !block.is_empty())
-        .collect::<Vec<_>>()
-        .join("\n\n")
-        + "\n"
-}
-
-/// The verdict comes last, where the eye lands.
+/// The verdict comes last, so that it stays on the screen.
 pub fn text(report: &ClusterReport) -> String {
     let cluster = &report.body;
     let mut blocks = vec![printable(&tables::title(cluster))];
-    blocks
-        .extend(sections(report).map(|(heading, table)| format!("{heading}\n{}", table.to_text())));
-    let remarks = tables::remarks(cluster)
-        .into_iter()
-        .chain(tables::software_warning(cluster).map(Into::into));
-    blocks.push(
-        remarks
-            .map(|remark| format!("Note: {}\n", printable(&remark)))
-            .collect(),
-    );
-    let findings = report
-        .findings
-        .iter()
-        .take(MAX_FINDINGS)
-        .map(ToString::to_string)
-        .chain(unlisted(report));
-    blocks.push(findings.map(|finding| finding + "\n").collect());
+    for (heading, table) in sections(cluster) {
+        blocks.push(format!("{heading}\n{}", table.to_text()));
+    }
+
+    let mut notes = Vec::new();
+    for remark in tables::remarks(cluster) {
+        notes.push(format!("Note: {}", printable(&remark)));
+    }
+    if let Some(warning) = tables::software_warning(cluster) {
+        notes.push(format!("Note: {warning}"));
+    }
+    blocks.push(notes.join("\n"));
+
+    let listed = report.findings.iter().take(MAX_FINDINGS);
+    let mut findings: Vec<_> = listed.map(findings::to_text).collect();
+    findings.extend(more_findings_note(report));
+    blocks.push(findings.join("\n"));
+
     blocks.push(tables::verdict(report));
-    joined(blocks)
+    blocks::join(&blocks)
 }
 
 pub fn markdown(title: &str, report: &ClusterReport) -> String {
@@ -68,25 +58,29 @@ pub fn markdown(title: &str, report: &ClusterReport) -> String {
         format!("# {}", escaped(title)),
         format!("**{}**", escaped(&tables::verdict(report))),
     ];
-    blocks.extend(tables::software_warning(cluster).map(|warning| format!("> {warning}")));
-    let problem = report
-        .error
-        .iter()
-        .map(|cause| format!("- **Problem**: {}\n", escaped(&cause.message)));
-    let findings = report.findings.iter().take(MAX_FINDINGS).map(|finding| {
-        let [code, message, advice] =
-            [&finding.code, &finding.message, &finding.advice].map(|text| escaped(text));
-        format!("- **{code}**: {message}\n  - Try: {advice}\n")
-    });
-    let remarks = tables::remarks(cluster).into_iter().chain(unlisted(report));
-    blocks.push(
-        problem
-            .chain(findings)
-            .chain(remarks.map(|remark| format!("- Note: {}\n", escaped(&remark))))
-            .collect(),
-    );
-    blocks.extend(
-        sections(report).map(|(heading, table)| format!("## {heading}\n\n{}", table.to_markdown())),
-    );
-    joined(blocks)
+    if let Some(warning) = tables::software_warning(cluster) {
+        blocks.push(format!("> {warning}"));
+    }
+    blocks.push(markdown_remarks(report));
+    for (heading, table) in sections(cluster) {
+        blocks.push(format!("## {heading}\n\n{}", table.to_markdown()));
+    }
+    blocks::join(&blocks)
+}
+
+fn markdown_remarks(report: &ClusterReport) -> String {
+    let mut list = String::new();
+    if let Some(error) = &report.error {
+        list += &format!("- **Problem**: {}\n", escaped(&error.message));
+    }
+    for finding in report.findings.iter().take(MAX_FINDINGS) {
+        list += &format!("- **{}**: {}\n", escaped(&finding.code), escaped(&finding.message));
+        list += &format!("  - Try: {}\n", escaped(&finding.advice));
+    }
+    let mut notes = tables::remarks(&report.body);
+    notes.extend(more_findings_note(report));
+    for note in notes {
+        list += &format!("- Note: {}\n", escaped(&note));
+    }
+    list
 }

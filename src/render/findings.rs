@@ -1,0 +1,14 @@
+//! A finding as text for a terminal or a log.
+
+use crate::model::report::Finding;
+use crate::text::output::printable;
+
+/// Two lines, which are safe to print, without a final line end.
+pub fn to_text(finding: &Finding) -> String {
+    format!("{}\n    Try: {}", first_line(finding), printable(&finding.advice))
+}
+
+/// The code and the message, without the advice.
+pub(super) fn first_line(finding: &Finding) -> String {
+    format!("[{}] {}", printable(&finding.code), printable(&finding.message))
+}
