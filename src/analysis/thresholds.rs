@@ -1,7 +1,11 @@
-//! Limits on a run's figures. One that cannot be checked fails.
+//! Limits on the figures of a run, or of a cluster's flows. A limit that cannot be checked fails.
 
+use std::fmt;
+
+use crate::model::report::cluster::Criteria;
 use crate::model::report::{Outcome, Run, Verdict};
 
+/// The limits that the user asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Thresholds {
     pub min_gbits: Option<f64>,
@@ -10,122 +14,140 @@ pub struct Thresholds {
     pub min_line_rate_percent: Option<f64>,
 }
 
-struct Check {
-    flag: &'static str,
-    figure: &'static str,
-    unit: &'static str,
-    is_minimum: bool,
-    /// The figure, or why there is none.
-    measure: fn(&Outcome) -> Result<f64, String>,
+/// A figure that can be given a limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    Bandwidth,
+    MessageRate,
+    TailLatency,
+    LineRate,
 }
 
-const BANDWIDTH: Check = Check {
-    flag: "min-gbits",
-    figure: "bandwidth",
-    unit: "Gb/s",
-    is_minimum: true,
-    measure: |outcome| rate(outcome, outcome.measurement.gbit_per_s),
-};
-const MESSAGE_RATE: Check = Check {
-    flag: "min-mpps",
-    figure: "message rate",
-    unit: "Mpps",
-    is_minimum: true,
-    measure: |outcome| rate(outcome, outcome.measurement.mpps),
-};
-const TAIL: Check = Check {
-    flag: "max-p99-us",
-    figure: "p99 latency",
-    unit: "us",
-    is_minimum: false,
-    measure: p99,
-};
-const LINE_RATE: Check = Check {
-    flag: "min-line-rate",
-    figure: "share of line rate",
-    unit: "%",
-    is_minimum: true,
-    measure: share_of_line_rate,
-};
+#[derive(Clone, Copy)]
+enum Bound {
+    Minimum,
+    Maximum,
+}
+
+/// One limit on one figure.
+#[derive(Clone, Copy, Debug)]
+pub struct Threshold {
+    pub check: Check,
+    pub limit: f64,
+}
 
 impl Thresholds {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
+    /// Those that only a bandwidth test can be held to.
+    pub fn on_rates(self) -> Self {
+        Self {
+            max_p99_us: None,
+            ..self
+        }
+    }
+
+    /// Those that a latency test can be held to.
+    pub fn on_latency(self) -> Self {
+        Self {
+            max_p99_us: self.max_p99_us,
+            ..Self::default()
+        }
+    }
+
+    /// Each threshold that is set.
+    pub fn each(self) -> impl Iterator<Item = Threshold> {
+        let limits = [
+            (Check::Bandwidth, self.min_gbits),
+            (Check::MessageRate, self.min_mpps),
+            (Check::TailLatency, self.max_p99_us),
+            (Check::LineRate, self.min_line_rate_percent),
+        ];
+        limits.into_iter().filter_map(|(check, limit)| {
+            Some(Threshold {
+                check,
+                limit: limit?,
+            })
+        })
+    }
+
     /// One verdict for each threshold and result. A run without results fails each threshold once.
     pub fn judge(&self, run: &Run) -> Vec<Verdict> {
-        let checks = [
-            (BANDWIDTH, self.min_gbits),
-            (MESSAGE_RATE, self.min_mpps),
-            (TAIL, self.max_p99_us),
-            (LINE_RATE, self.min_line_rate_percent),
-        ];
-        let asked = || {
-            checks
-                .iter()
-                .filter_map(|(check, limit)| Some((check, (*limit)?)))
-        };
+        let mut verdicts = Vec::new();
         if run.results.is_empty() {
-            return asked()
-                .map(|(check, limit)| check.unmeasured(limit, 0, "the run has no result"))
-                .collect();
+            for threshold in self.each() {
+                verdicts.push(threshold.unmeasured(0, "the run has no result"));
+            }
         }
-        run.results
-            .iter()
-            .flat_map(|outcome| asked().map(move |(check, limit)| check.judge(limit, outcome)))
-            .collect()
+        for outcome in &run.results {
+            for threshold in self.each() {
+                verdicts.push(threshold.judge(outcome));
+            }
+        }
+        verdicts
     }
 }
 
-impl Check {
-    fn judge(&self, limit: f64, outcome: &Outcome) -> Verdict {
-        let (
-            Self {
-                figure, unit, flag, ..
-            },
-            size,
-        ) = (self, outcome.size_bytes);
-        let measured = match (self.measure)(outcome) {
-            Ok(measured) => measured,
-            Err(reason) => return self.unmeasured(limit, size, &reason),
-        };
-        let met = if self.is_minimum {
-            measured >= limit
-        } else {
-            measured <= limit
-        };
-        let relation = match (outcome.partial, met, self.is_minimum) {
-            (true, ..) => "comes from a measurement that was cut short, so it cannot meet",
-            (_, true, _) => "meets",
-            (_, false, true) => "is below",
-            (_, false, false) => "is above",
-        };
-        let shown = rounded_apart(measured, limit);
-        let message =
-            format!("{figure} of {shown} {unit} at {size} bytes {relation} --{flag} {limit}");
-        Verdict {
-            measured: Some(measured),
-            passed: met && !outcome.partial,
-            ..self.failed(limit, size, message)
+impl From<Criteria> for Thresholds {
+    fn from(criteria: Criteria) -> Self {
+        Self {
+            min_gbits: criteria.min_gbit_per_s,
+            min_mpps: criteria.min_mpps,
+            max_p99_us: criteria.max_p99_us,
+            min_line_rate_percent: criteria.min_line_rate_percent,
+        }
+    }
+}
+
+impl Threshold {
+    /// The one rule for runs and clusters alike. A figure that equals the limit meets it.
+    pub fn is_met_by(self, measured: f64) -> bool {
+        match self.check.bound() {
+            Bound::Minimum => measured >= self.limit,
+            Bound::Maximum => measured <= self.limit,
         }
     }
 
-    fn unmeasured(&self, limit: f64, size_bytes: u32, reason: &str) -> Verdict {
-        self.failed(
-            limit,
-            size_bytes,
-            format!("--{} {limit} could not be checked: {reason}", self.flag),
-        )
+    fn judge(self, outcome: &Outcome) -> Verdict {
+        let size = outcome.size_bytes;
+        let measured = match self.check.measure(outcome) {
+            Ok(measured) => measured,
+            Err(reason) => return self.unmeasured(size, &reason),
+        };
+        let is_met = self.is_met_by(measured);
+        let relation = if outcome.partial {
+            "comes from a measurement that was cut short, so it cannot meet"
+        } else if is_met {
+            "meets"
+        } else {
+            match self.check.bound() {
+                Bound::Minimum => "is below",
+                Bound::Maximum => "is above",
+            }
+        };
+        let figure = self.check.figure_name();
+        let shown = rounded_apart(measured, self.limit);
+        let unit = self.check.unit();
+        let message = format!("{figure} of {shown} {unit} at {size} bytes {relation} {self}");
+        Verdict {
+            measured: Some(measured),
+            passed: is_met && !outcome.partial,
+            ..self.failed(size, message)
+        }
     }
 
-    fn failed(&self, limit: f64, size_bytes: u32, message: String) -> Verdict {
-        let (check, unit) = (self.flag.into(), self.unit.into());
+    fn unmeasured(self, size_bytes: u32, reason: &str) -> Verdict {
+        self.failed(size_bytes, format!("{self} could not be checked: {reason}"))
+    }
+
+    fn failed(self, size_bytes: u32, message: String) -> Verdict {
         Verdict {
-            check,
+            check: self.check.flag().into(),
             size_bytes,
-            unit,
-            limit,
+            unit: self.check.unit().into(),
+            limit: self.limit,
             measured: None,
             passed: false,
             message,
@@ -133,6 +155,60 @@ impl Check {
     }
 }
 
+/// As it is typed, such as `--min-gbits 90`.
+impl fmt::Display for Threshold {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "--{} {}", self.check.flag(), self.limit)
+    }
+}
+
+impl Check {
+    fn flag(self) -> &'static str {
+        match self {
+            Self::Bandwidth => "min-gbits",
+            Self::MessageRate => "min-mpps",
+            Self::TailLatency => "max-p99-us",
+            Self::LineRate => "min-line-rate",
+        }
+    }
+
+    fn figure_name(self) -> &'static str {
+        match self {
+            Self::Bandwidth => "bandwidth",
+            Self::MessageRate => "message rate",
+            Self::TailLatency => "p99 latency",
+            Self::LineRate => "share of line rate",
+        }
+    }
+
+    fn unit(self) -> &'static str {
+        match self {
+            Self::Bandwidth => "Gb/s",
+            Self::MessageRate => "Mpps",
+            Self::TailLatency => "us",
+            Self::LineRate => "%",
+        }
+    }
+
+    fn bound(self) -> Bound {
+        match self {
+            Self::Bandwidth | Self::MessageRate | Self::LineRate => Bound::Minimum,
+            Self::TailLatency => Bound::Maximum,
+        }
+    }
+
+    /// The figure, or why there is none.
+    fn measure(self, outcome: &Outcome) -> Result<f64, String> {
+        match self {
+            Self::Bandwidth => rate(outcome, outcome.measurement.gbit_per_s),
+            Self::MessageRate => rate(outcome, outcome.measurement.mpps),
+            Self::TailLatency => p99(outcome),
+            Self::LineRate => share_of_line_rate(outcome),
+        }
+    }
+}
+
+/// A rate of zero is a measurement only if there was a window to measure it in.
 fn rate(outcome: &Outcome, figure: f64) -> Result<f64, String> {
     if outcome.measurement.seconds > 0.0 || figure > 0.0 {
         return Ok(figure);
@@ -144,35 +220,36 @@ fn rate(outcome: &Outcome, figure: f64) -> Result<f64, String> {
 }
 
 fn p99(outcome: &Outcome) -> Result<f64, String> {
-    let latency = outcome
-        .latency_us
-        .as_ref()
-        .or(outcome.loaded_latency_us.as_ref());
-    latency
-        .map(|latency| latency.p99)
-        .filter(|&p99| p99 > 0.0)
-        .ok_or_else(|| {
-            format!(
-                "no p99 was measured at {} bytes; use a latency test, or latency under load",
-                outcome.size_bytes
-            )
-        })
+    match super::stored::latency(outcome) {
+        Some(latency) if latency.p99 > 0.0 => Ok(latency.p99),
+        _ => Err(format!(
+            "no p99 was measured at {} bytes; use a latency test, or latency under load",
+            outcome.size_bytes
+        )),
+    }
 }
 
 fn share_of_line_rate(outcome: &Outcome) -> Result<f64, String> {
-    let unknown = || format!("the line rate at {} bytes is unknown", outcome.size_bytes);
-    let ceiling = outcome.ceiling.as_ref().ok_or_else(unknown)?;
+    let unknown = format!("the line rate at {} bytes is unknown", outcome.size_bytes);
+    let Some(ceiling) = &outcome.ceiling else {
+        return Err(unknown);
+    };
     ceiling
         .reached_percent
-        .ok_or_else(|| format!("{} ({})", unknown(), ceiling.limit))
+        .ok_or_else(|| format!("{unknown} ({})", ceiling.limit))
 }
 
-/// Four digits, or as many more as keep `measured` on its own side of `limit`.
+/// Rounds to four digits, or to as many more as keep `measured` on its own side of `limit`.
+/// Otherwise a near miss would read "100 is below 100".
 fn rounded_apart(measured: f64, limit: f64) -> f64 {
-    (3..17)
-        .filter_map(|decimals| format!("{measured:.decimals$e}").parse::<f64>().ok())
-        .find(|rounded| rounded.partial_cmp(&limit) == measured.partial_cmp(&limit))
-        .unwrap_or(measured)
+    for decimals in 3..17 {
+        if let Ok(rounded) = format!("{measured:.decimals$e}").parse::<f64>()
+            && rounded.partial_cmp(&limit) == measured.partial_cmp(&limit)
+        {
+            return rounded;
+        }
+    }
+    measured
 }
 
 #[cfg(test)]

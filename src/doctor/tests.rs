@@ -1,8 +1,10 @@
 //! Hosts that exist only as file trees.
 
-use super::subnets::Prefix;
+use super::gather::Sources;
 use super::*;
-use crate::model::port::{Gid, PortState};
+use crate::analysis::doctor::CheckResult;
+use crate::analysis::doctor::facts::Prefix;
+use crate::model::port::{Gid, Port, PortState};
 use crate::model::report::{GidType, LinkLayer};
 use crate::sys::sysfs::fake::{CARD, Tree};
 
@@ -10,7 +12,7 @@ const GOVERNOR: &str = "devices/system/cpu/cpufreq/policy0/scaling_governor";
 
 struct Case {
     tree: Tree,
-    host: Host,
+    host: Sources,
     ports: Vec<Port>,
 }
 
@@ -42,7 +44,7 @@ fn healthy() -> Case {
         ],
     );
     tree.write("", &[(GOVERNOR, "performance")]);
-    let host = Host {
+    let host = Sources {
         name: "a".into(),
         sysfs: tree.top(),
         proc: tree.top().join("proc"),
@@ -71,7 +73,7 @@ fn healthy() -> Case {
 
 impl Case {
     fn report(&self, scope: &Scope) -> Report {
-        examine_host(&self.host, Ok(self.ports.clone()), scope)
+        doctor::examine(&self.host.gather(Ok(self.ports.clone())), scope)
     }
 
     #[track_caller]

@@ -37,6 +37,7 @@ pub static TOPOLOGY: LazyLock<Topology> = LazyLock::new(|| {
     )
 });
 
+/// Such as `0-3,8`.
 fn ranges(ids: impl IntoIterator<Item = u32>) -> String {
     let ids: Vec<u32> = ids.into_iter().collect();
     let runs = ids
@@ -84,7 +85,6 @@ impl Topology {
         numa: Numa,
         adapter_node: Option<u32>,
     ) -> Result<Vec<Core>> {
-        let allowed = || ranges(self.cores.iter().map(|core| core.id));
         if let Numa::Node(node) = numa
             && !self.nodes.contains(&node)
         {
@@ -101,17 +101,7 @@ impl Topology {
             );
         }
         if let Some(named) = named {
-            let find = |&id: &u32| match self.cores.iter().find(|core| core.id == id) {
-                Some(core) => Ok(*core),
-                None => {
-                    bail!(
-                        Usage,
-                        "core {id} is outside this process's cpuset; give --pin_cores some of {}",
-                        allowed()
-                    )
-                }
-            };
-            return named.iter().map(find).collect();
+            return named.iter().map(|&id| self.named_core(id)).collect();
         }
         let mut cores = self.cores.clone();
         if let Numa::Node(node) = numa {
@@ -120,20 +110,36 @@ impl Topology {
                 bail!(
                     Usage,
                     "NUMA node {node} has no core in this process's cpuset, {}; add --pin_cores",
-                    allowed()
+                    self.cpuset()
                 );
             }
         }
-        // Core 0 comes last among its equals, since it takes most interrupts.
-        let near = adapter_node.filter(|_| numa == Numa::Adapter);
+        let preferred_node = if numa == Numa::Adapter {
+            adapter_node
+        } else {
+            None
+        };
         cores.sort_by_key(|core| {
-            (
-                near.is_some() && core.node != near,
-                core.sibling,
-                core.id == 0,
-            )
+            let is_far = preferred_node.is_some() && core.node != preferred_node;
+            // Core 0 comes last among its equals, since it takes most interrupts.
+            (is_far, core.sibling, core.id == 0)
         });
         Ok(cores)
+    }
+
+    fn named_core(&self, id: u32) -> Result<Core> {
+        match self.cores.iter().find(|core| core.id == id) {
+            Some(&core) => Ok(core),
+            None => bail!(
+                Usage,
+                "core {id} is outside this process's cpuset; give --pin_cores some of {}",
+                self.cpuset()
+            ),
+        }
+    }
+
+    fn cpuset(&self) -> String {
+        ranges(self.cores.iter().map(|core| core.id))
     }
 }
 
@@ -143,6 +149,7 @@ pub struct Claim {
 }
 
 impl Core {
+    /// The lock is an abstract socket name, which the kernel frees however the process ends.
     pub fn claim(self) -> Option<Claim> {
         let name = SocketAddr::from_abstract_name(format!("rdmabench/core/{}", self.id)).ok()?;
         Some(Claim {
@@ -162,11 +169,11 @@ impl Core {
 pub fn avoid(busy: &[Core]) {
     let mut spare = CpuSet::new();
     let crowded = TOPOLOGY.cores.iter().all(|core| busy.contains(core));
-    TOPOLOGY
-        .cores
-        .iter()
-        .filter(|core| crowded || !busy.contains(core))
-        .for_each(|core| spare.set(core.id as usize));
+    for core in &TOPOLOGY.cores {
+        if crowded || !busy.contains(core) {
+            spare.set(core.id as usize);
+        }
+    }
     let _ = sched_setaffinity(None, &spare);
 }
 

@@ -13,7 +13,7 @@ use crate::sys::sysfs::Folder;
 /// The kernel ages its cache in ticks, which are at most this long.
 const TICK: Duration = Duration::from_millis(10);
 /// A cache that lives longer is reported instead of waited for.
-const LONGEST_WAIT: Duration = Duration::from_millis(100);
+const MAX_CACHE_WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Snapshot {
@@ -33,30 +33,19 @@ impl Snapshot {
         let folder = sysfs.port(port);
         let started = Instant::now();
         let mut values: BTreeMap<_, _> =
-            group(&folder.join("hw_counters"), "hw_counters").collect();
+            read_counters(&folder.join("hw_counters"), "hw_counters").collect();
         let finished = Instant::now();
-        values.extend(group(&folder.join("counters"), "counters"));
+        values.extend(read_counters(&folder.join("counters"), "counters"));
         // An InfiniBand port's netdev is IPoIB, which sees nothing of other QPs.
-        if let Some(netdev) = sysfs
-            .netdev(port)
-            .filter(|_| port.link_layer == LinkLayer::Ethernet)
+        if port.link_layer == LinkLayer::Ethernet
+            && let Some(netdev) = sysfs.netdev(port)
         {
-            values.extend(group(&netdev.join("statistics"), "netdev"));
-            values.extend(
-                netdev
-                    .number("carrier_changes")
-                    .map(|count| ("netdev/carrier_changes".into(), count)),
-            );
+            values.extend(netdev_counters(&netdev));
+            // The RDMA traffic of a real adapter does not pass through its netdev.
             if !facts::adapter_in(sysfs, port).software {
-                // An adapter's RDMA traffic passes these by.
-                values.retain(|path, _| {
-                    !matches!(path.as_str(), "netdev/tx_bytes" | "netdev/rx_bytes")
-                });
+                values.remove("netdev/tx_bytes");
+                values.remove("netdev/rx_bytes");
             }
-            // Drivers list thousands of statistics, most of them per queue.
-            let statistics = ethtool::statistics(&netdev.name()).into_iter().flatten();
-            let statistics = statistics.map(|(name, value)| (format!("ethtool/{name}"), value));
-            values.extend(statistics.filter(|(path, _)| counter_names::meaning(path).is_some()));
         }
         Self {
             folder,
@@ -74,10 +63,13 @@ impl Snapshot {
             .folder
             .number("hw_counters/lifespan")
             .map_or(Duration::ZERO, Duration::from_millis);
-        let stale = lifespan > LONGEST_WAIT;
+        let stale = lifespan > MAX_CACHE_WAIT;
         if !stale && !lifespan.is_zero() && self.started < earlier.finished + lifespan + TICK {
             std::thread::sleep((lifespan + TICK).saturating_sub(self.finished.elapsed()));
-            values.extend(group(&self.folder.join("hw_counters"), "hw_counters"));
+            values.extend(read_counters(
+                &self.folder.join("hw_counters"),
+                "hw_counters",
+            ));
         }
         CounterChanges {
             stale,
@@ -86,8 +78,23 @@ impl Snapshot {
     }
 }
 
+fn netdev_counters(netdev: &Folder) -> BTreeMap<String, u64> {
+    let mut values: BTreeMap<_, _> = read_counters(&netdev.join("statistics"), "netdev").collect();
+    if let Some(count) = netdev.number("carrier_changes") {
+        values.insert("netdev/carrier_changes".into(), count);
+    }
+    // Drivers list thousands of statistics, most of them per queue, so only known ones are kept.
+    for (name, value) in ethtool::statistics(&netdev.name()).into_iter().flatten() {
+        let path = format!("ethtool/{name}");
+        if counter_names::meaning(&path).is_some() {
+            values.insert(path, value);
+        }
+    }
+    values
+}
+
 /// A file that holds no number, such as `N/A (no PMA)`, is left out.
-fn group(folder: &Folder, prefix: &str) -> impl Iterator<Item = (String, u64)> {
+fn read_counters(folder: &Folder, prefix: &str) -> impl Iterator<Item = (String, u64)> {
     let names = folder
         .entries()
         .into_iter()
@@ -106,27 +113,36 @@ fn changes(before: &BTreeMap<String, u64>, after: &BTreeMap<String, u64>) -> Cou
         }
         match change(path, then, now) {
             Some(0) => {}
-            Some(change) => drop(moved.changes.insert(path.clone(), change)),
+            Some(change) => {
+                moved.changes.insert(path.clone(), change);
+            }
             None => moved.reset.push(path.clone()),
         }
     }
     let exact = |path: &str| {
-        let change = change(path, *before.get(path)?, *after.get(path)?);
-        change.filter(|_| !moved.saturated.iter().any(|saturated| saturated == path))
+        if moved.saturated.iter().any(|saturated| saturated == path) {
+            return None;
+        }
+        change(path, *before.get(path)?, *after.get(path)?)
     };
-    (moved.sent_bytes, moved.received_bytes) = counter_names::BYTES
+    if let Some((sent, received)) = counter_names::BYTES
         .iter()
         .find_map(|pair| pair.totals(exact))
-        .unzip();
+    {
+        moved.sent_bytes = Some(sent);
+        moved.received_bytes = Some(received);
+    }
     moved
 }
 
 /// None if the counter was cleared.
 fn change(path: &str, then: u64, now: u64) -> Option<u64> {
-    // Many of mlx5's hw_counters have 32 bits, and wrap.
+    if now >= then {
+        return Some(now - then);
+    }
+    // Many of mlx5's hw_counters have 32 bits. One that fell from its upper half has wrapped.
     let wrapped = path.starts_with("hw_counters/") && (1 << 31..1 << 32).contains(&then);
-    now.checked_sub(then)
-        .or_else(|| wrapped.then(|| now + (1 << 32) - then))
+    wrapped.then(|| now + (1 << 32) - then)
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,5 +1,6 @@
 //! Reads facts about the host and its adapters.
 
+use crate::model::ib_rates::{LinkRate, Mask, Speed, WIDTHS, Width};
 use crate::model::port::Port;
 use crate::model::report::LinkLayer;
 use crate::model::report::facts::{AdapterFacts, HostFacts, Pcie, PcieLink};
@@ -8,6 +9,19 @@ use crate::sys::sysfs::field;
 
 /// Soft-RoCE, Soft-iWARP and the benchmarks' null device.
 const SOFTWARE_DRIVERS: [&str; 3] = ["rxe", "siw", "null"];
+
+/// The bits of `ibv_port_attr`'s `active_speed`. Its `active_width` is coded as in PortInfo.
+const VERBS_SPEEDS: Mask<Speed> = Mask(&[
+    Speed::Sdr,
+    Speed::Ddr,
+    Speed::Qdr,
+    Speed::Fdr10,
+    Speed::Fdr,
+    Speed::Edr,
+    Speed::Hdr,
+    Speed::Ndr,
+    Speed::Xdr,
+]);
 
 pub fn host() -> HostFacts {
     let proc = Folder::new("/proc");
@@ -26,13 +40,9 @@ pub fn host() -> HostFacts {
 
 /// The library has no call for its version, but its file is named after it.
 fn libibverbs_version(maps: &str) -> Option<String> {
-    Some(
-        maps.split_once("/libibverbs.so.")?
-            .1
-            .split_whitespace()
-            .next()?
-            .into(),
-    )
+    let (_, after_name) = maps.split_once("/libibverbs.so.")?;
+    let version = after_name.split_whitespace().next()?;
+    Some(version.into())
 }
 
 /// Each frequency governor in use, once.
@@ -71,11 +81,11 @@ pub fn adapter_in(sysfs: &Folder, port: &Port) -> AdapterFacts {
             ..common
         };
     }
-    let (link, link_gbit_per_s) = link(sysfs, port).unzip();
+    let link = link_facts(sysfs, port);
     AdapterFacts {
         driver: device.follow("device/driver").map(|driver| driver.name()),
-        link,
-        link_gbit_per_s,
+        link_gbit_per_s: link.as_ref().map(|link| link.gbit_per_s),
+        link: link.map(|link| link.name),
         // The kernel writes -1 for no node, which does not parse.
         numa_node: device.number("device/numa_node"),
         pcie: pcie(&device),
@@ -108,49 +118,73 @@ fn forced_tos(text: &str) -> Option<u8> {
         .find_map(|line| line.strip_prefix("Global tclass=")?.parse().ok())
 }
 
-/// The link's name, and its Gb/s after line encoding.
-fn link(sysfs: &Folder, port: &Port) -> Option<(String, f64)> {
-    let lanes = lanes(port.active_width).zip(lane_speed(port.active_speed));
+struct LinkFacts {
+    /// Such as `4x EDR` or `100 GbE`.
+    name: String,
+    /// After line encoding.
+    gbit_per_s: f64,
+}
+
+fn link_facts(sysfs: &Folder, port: &Port) -> Option<LinkFacts> {
     if port.link_layer == LinkLayer::Infiniband {
-        return lanes
-            .map(|(lanes, (name, _, data))| (format!("{lanes}x {name}"), f64::from(lanes) * data));
+        let LinkRate {
+            width,
+            speed,
+            gbit_per_s,
+        } = verbs_rate(port)?;
+        return Some(LinkFacts {
+            name: format!("{width} {speed}"),
+            gbit_per_s,
+        });
     }
     // Verbs can only round an Ethernet rate to InfiniBand's steps, so the netdev knows better.
     let mbit_per_s = sysfs
         .netdev(port)
         .and_then(|netdev| netdev.number::<u32>("speed"));
-    let rate = match mbit_per_s.filter(|speed| (1..u32::MAX).contains(speed)) {
-        Some(speed) => f64::from(speed) / 1e3,
-        None => lanes.map(|(lanes, (_, nominal, _))| f64::from(lanes) * nominal)?,
+    let gbit_per_s = match mbit_per_s {
+        Some(speed) if speed != 0 && speed != u32::MAX => f64::from(speed) / 1e3,
+        _ => nominal_gbit_per_s(verbs_rate(port)?),
     };
-    Some((format!("{rate} GbE"), rate))
-}
-
-fn lanes(active_width: u8) -> Option<u8> {
-    Some(match active_width {
-        1 => 1,
-        2 => 4,
-        4 => 8,
-        8 => 12,
-        16 => 2,
-        _ => return None,
+    Some(LinkFacts {
+        name: format!("{gbit_per_s} GbE"),
+        gbit_per_s,
     })
 }
 
-/// A lane's name, its nominal Gb/s, and the Gb/s left for data.
-fn lane_speed(active_speed: u32) -> Option<(&'static str, f64, f64)> {
-    Some(match active_speed {
-        1 => ("SDR", 2.5, 2.0),
-        2 => ("DDR", 5.0, 4.0),
-        4 => ("QDR", 10.0, 8.0),
-        8 => ("FDR10", 10.0, 10.0),
-        16 => ("FDR", 14.0, 14.0625 * 64.0 / 66.0),
-        32 => ("EDR", 25.0, 25.0),
-        64 => ("HDR", 50.0, 50.0),
-        128 => ("NDR", 100.0, 100.0),
-        256 => ("XDR", 200.0, 200.0),
-        _ => return None,
-    })
+fn verbs_rate(port: &Port) -> Option<LinkRate> {
+    if !port.active_width.is_power_of_two() || !port.active_speed.is_power_of_two() {
+        return None;
+    }
+    let width = WIDTHS.decode(port.active_width.into()).next()?;
+    let speed = VERBS_SPEEDS.decode(port.active_speed.into()).next()?;
+    Some(LinkRate::new(width, speed))
+}
+
+/// The figure that a rate is sold under, which is what a RoCE driver means by it.
+fn nominal_gbit_per_s(rate: LinkRate) -> f64 {
+    match rate.speed {
+        // These are named for their rate before 8b/10b encoding.
+        Speed::Sdr | Speed::Ddr | Speed::Qdr => rate.gbit_per_s * 10.0 / 8.0,
+        Speed::Fdr => f64::from(rate.width as u8) * 14.0,
+        Speed::Fdr10 | Speed::Edr | Speed::Hdr | Speed::Ndr | Speed::Xdr => rate.gbit_per_s,
+    }
+}
+
+/// The width and speed in an `AdapterFacts::link`, where reports hold them only as text. Each is
+/// None if this version does not know it, and both are for an Ethernet link.
+pub fn parse_link(name: &str) -> (Option<Width>, Option<Speed>) {
+    let Some((width_name, speed_name)) = name.split_once(' ') else {
+        return (None, None);
+    };
+    let width = WIDTHS
+        .0
+        .iter()
+        .find(|width| width.to_string() == width_name);
+    let speed = VERBS_SPEEDS
+        .0
+        .iter()
+        .find(|speed| speed.to_string() == speed_name);
+    (width.copied(), speed.copied())
 }
 
 fn pcie(device: &Folder) -> Option<Pcie> {
@@ -166,12 +200,13 @@ fn pcie(device: &Folder) -> Option<Pcie> {
         capable: pcie_link(&card, "max"),
     };
     for bridge in card.path().ancestors().skip(1).map(Folder::new) {
-        match pcie_link(&bridge, "current") {
-            Some(link) if link.gbit_per_s() < pcie.link.gbit_per_s() => {
-                (pcie.link, pcie.narrowed_at) = (link, Some(bridge.name()));
-            }
-            Some(_) => {}
-            None => break,
+        // The folders above the root port are no PCIe devices.
+        let Some(link) = pcie_link(&bridge, "current") else {
+            break;
+        };
+        if link.gbit_per_s() < pcie.link.gbit_per_s() {
+            pcie.link = link;
+            pcie.narrowed_at = Some(bridge.name());
         }
     }
     Some(pcie)

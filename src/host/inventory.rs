@@ -9,16 +9,17 @@ use crate::verbs;
 /// Every port of every device that opens. Fails if there is none.
 pub fn ports() -> Result<Vec<Port>> {
     let interfaces = route::interfaces();
-    let (mut ports, mut unusable) = (Vec::new(), Vec::new());
+    let mut ports = Vec::new();
+    let mut unusable = Vec::new();
     for (name, context) in verbs::devices(|_| true) {
-        let found = context.and_then(|context| {
-            context
-                .port_numbers()
+        let found: Result<Vec<Port>, _> = context.and_then(|context| {
+            let numbers = context.port_numbers();
+            numbers
                 .map(|number| context.port(number, route::interface_name))
                 .collect()
         });
         match found {
-            Ok::<Vec<Port>, _>(found) => ports.extend(found),
+            Ok(found) => ports.extend(found),
             Err(cause) => unusable.push(format!("{name} ({cause})")),
         }
     }

@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6, UdpSocket};
 
+const ROCE_V2_UDP_PORT: u16 = 4791;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Interface {
     pub name: String,
@@ -101,8 +103,9 @@ impl Route {
         }
     }
 
-    /// The route to a peer's GID. `control` stands where the GID is no routable address, and wins where
-    /// it shares the GID's subnet: with two rails in one subnet, the table knows only the first.
+    /// The route to a peer's GID. The control connection's route is used in its place if the GID is
+    /// no routable address. It is also preferred if it starts in the GID's subnet, because with two
+    /// rails in one subnet the routing table knows only the first.
     pub fn to_gid(gid: Ipv6Addr, control: Option<Self>) -> Option<Self> {
         let peer = gid.to_canonical();
         let on_link = |route: &Self| {
@@ -111,6 +114,6 @@ impl Route {
         if gid.is_unicast_link_local() || control.as_ref().is_some_and(on_link) {
             return control;
         }
-        Self::to((peer, 4791).into()).or(control)
+        Self::to((peer, ROCE_V2_UDP_PORT).into()).or(control)
     }
 }

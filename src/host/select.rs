@@ -1,4 +1,5 @@
-//! Choosing the port and GID that carry a rail. Pure: what is named is used, or the answer is an error.
+//! Choosing the port and GID that carry a rail. It reads nothing from the host.
+//! Whatever the user named is used, or else the answer is an error.
 
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -36,7 +37,8 @@ impl Port {
     }
 }
 
-fn listed<Item: std::fmt::Display>(items: impl IntoIterator<Item = Item>) -> String {
+/// Such as `a, b`, or `none`.
+pub fn listed<Item: std::fmt::Display>(items: impl IntoIterator<Item = Item>) -> String {
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
     if items.is_empty() {
         "none".into()
@@ -121,40 +123,22 @@ fn select_port<'a>(ports: &'a [Port], name: &RailName, hint: Hint) -> Result<(&'
             );
         }
     }
-    let routed = hint.route.filter(|_| name.device.is_none());
-    let routed = routed.and_then(|route| {
-        Some((
-            *candidates.iter().find(|port| port.owns(route.source))?,
-            route,
-        ))
-    });
-    if let Some((port, _)) = routed {
+    // Unless a device is named, the port that the route to the peer leaves from is the only choice.
+    let mut followed_route = None;
+    if name.device.is_none()
+        && let Some(route) = hint.route
+        && let Some(&port) = candidates.iter().find(|port| port.owns(route.source))
+    {
         candidates = vec![port];
+        followed_route = Some(route);
     }
-    let like_peer = |port: &&&Port| {
-        hint.peer
-            .is_none_or(|peer| peer.port.link_layer == port.link_layer)
-    };
-    let mut active = candidates
-        .iter()
-        .filter(|port| port.state == PortState::Active);
-    let Some(&port) = active.clone().find(like_peer).or(active.next()) else {
-        let fix = match candidates[0].state {
-            PortState::Down => "check the cable and that the link is up",
-            _ => "no subnet manager has configured it; start one, such as opensm",
-        };
-        bail!(
-            Path,
-            "no port is active: {}; {fix}. `rdmabench devices` lists all ports",
-            overview(candidates)
-        );
-    };
-    let because = match (&name.device, routed, hint.route) {
+    let port = first_active(&candidates, hint)?;
+    let because = match (&name.device, followed_route, hint.route) {
         (Some(device), ..) if name.port.is_some() || candidates.len() == 1 => {
             format!("named by -d {device}")
         }
         (Some(device), ..) => format!("the first active port of -d {device}"),
-        (None, Some((_, route)), _) => {
+        (None, Some(route), _) => {
             format!("the route to {} leaves from {}", route.to, route.source)
         }
         (None, None, Some(route)) => {
@@ -168,32 +152,61 @@ fn select_port<'a>(ports: &'a [Port], name: &RailName, hint: Hint) -> Result<(&'
     Ok((port, because))
 }
 
-/// Ranks a local address by how likely it is to reach the peer.
-fn closeness(local: Ipv6Addr, hint: Hint) -> impl Ord + use<> {
-    let route = hint.route.filter(|route| !route.to.is_loopback());
-    let peer = hint
-        .peer
-        .and_then(|peer| peer.address)
-        .or(route.map(|route| route.to))
-        .map(as_gid);
-    let ipv6 = hint.prefer_ipv6 && !hint.same_family;
-    let wanted = peer.filter(|_| !ipv6).map_or(
-        if hint.prefer_ipv6 {
-            Family::Ipv6
-        } else {
-            Family::Ipv4
-        },
-        family,
-    );
-    (
-        family(local) == wanted,
-        !ipv6 || family(local) != Family::Ipv4,
-        route.is_some_and(|route| as_gid(route.source) == local),
-        family(local) != Family::LinkLocal,
-        peer.map(|peer| common_bits(local, peer)),
+/// Prefers a port with the peer's link layer.
+fn first_active<'a>(candidates: &[&'a Port], hint: Hint) -> Result<&'a Port> {
+    let mut active = candidates.to_vec();
+    active.retain(|port| port.state == PortState::Active);
+    if let Some(peer) = hint.peer
+        && let Some(port) = active
+            .iter()
+            .find(|port| port.link_layer == peer.port.link_layer)
+    {
+        return Ok(port);
+    }
+    if let Some(port) = active.first() {
+        return Ok(port);
+    }
+    let fix = match candidates[0].state {
+        PortState::Down => "check the cable and that the link is up",
+        _ => "no subnet manager has configured it; start one, such as opensm",
+    };
+    let ports = overview(candidates.iter().copied());
+    bail!(
+        Path,
+        "no port is active: {ports}; {fix}. `rdmabench devices` lists all ports"
     )
 }
 
+/// How likely a local address is to reach the peer. The fields are in order of weight.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Closeness {
+    is_of_wanted_family: bool,
+    honours_ipv6_preference: bool,
+    is_source_of_route: bool,
+    is_routable: bool,
+    bits_shared_with_peer: Option<u32>,
+}
+
+fn closeness(local: Ipv6Addr, hint: Hint) -> Closeness {
+    let route = hint.route.filter(|route| !route.to.is_loopback());
+    let peers_choice = hint.peer.and_then(|peer| peer.address);
+    let peer = peers_choice.or(route.map(|route| route.to)).map(as_gid);
+    let insists_on_ipv6 = hint.prefer_ipv6 && !hint.same_family;
+    let wanted_family = match peer {
+        Some(peer) if !insists_on_ipv6 => family(peer),
+        _ if hint.prefer_ipv6 => Family::Ipv6,
+        _ => Family::Ipv4,
+    };
+    Closeness {
+        is_of_wanted_family: family(local) == wanted_family,
+        honours_ipv6_preference: !insists_on_ipv6 || family(local) != Family::Ipv4,
+        is_source_of_route: route.is_some_and(|route| as_gid(route.source) == local),
+        is_routable: family(local) != Family::LinkLocal,
+        bits_shared_with_peer: peer.map(|peer| common_bits(local, peer)),
+    }
+}
+
+/// Of equally good GIDs it takes the first. `max_by_key` returns the last, hence the `rev`.
 fn best_gid<'a>(port: &'a Port, netdev: Option<&str>, hint: Hint) -> Option<&'a Gid> {
     let peer_gid = hint.peer.and_then(|peer| peer.gid.as_ref());
     let usable = port

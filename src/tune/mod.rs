@@ -5,7 +5,7 @@ mod space;
 
 use std::time::{Duration, Instant};
 
-use search::{Rig, Search};
+use search::{Search, Tester};
 use space::Space;
 
 use crate::control::Greeting;
@@ -19,7 +19,7 @@ use crate::session::{Client, Job, LiveProgress, Observer, Session};
 
 /// Enough for two passes over every axis, and the finals.
 const WINDOWS_IN_BUDGET: f64 = 110.0;
-const SHORTEST_WINDOW_SECONDS: f64 = 0.02;
+const MIN_WINDOW_SECONDS: f64 = 0.02;
 /// The share of the budget that is kept for the winner's own run.
 pub const WINNERS_SHARE: f64 = 0.1;
 
@@ -31,14 +31,14 @@ pub struct Request<'a> {
     pub budget: Duration,
     /// The shell line that runs some settings.
     pub command: &'a dyn Fn(Knobs) -> String,
-    /// Hears the table, before the winner runs.
+    /// Is given the table of candidates, before the winner runs.
     pub show: &'a dyn Fn(String),
 }
 
 /// The report of the winner's run, with the search that led to it.
 pub fn tune(request: &Request, observer: &mut dyn Observer) -> Report {
     let mut session = Session::new(request.job, Role::Client, observer);
-    let converse = |session: &mut Session, mut client: Client| {
+    let search_and_run = |session: &mut Session, mut client: Client| {
         let ending = request.search(session, &mut client).and_then(|winner| {
             let plan = client.settle(&winner.applied_to(&request.job.draft))?;
             session.posting = winner
@@ -49,12 +49,12 @@ pub fn tune(request: &Request, observer: &mut dyn Observer) -> Report {
         client.leave(ending)
     };
     let ending = match request.host {
-        None => session.with_own_server(converse),
+        None => session.with_own_server(search_and_run),
         Some(host) => session.reach(host).and_then(|(channel, greeting, rails)| {
             if greeting != Greeting::Native {
                 bail!(Peer, "{host} runs perftest, which takes one fixed test; start `rdmabench serve` there");
             }
-            Client::enter(&mut session, channel, rails).and_then(|client| converse(&mut session, client))
+            Client::enter(&mut session, channel, rails).and_then(|client| search_and_run(&mut session, client))
         }),
     };
     session.finish(ending)
@@ -63,9 +63,10 @@ pub fn tune(request: &Request, observer: &mut dyn Observer) -> Report {
 impl Request<'_> {
     /// Leaves what it found in the report, however it ends.
     fn search(&self, session: &mut Session, client: &mut Client) -> Result<Knobs> {
-        let (local, given, budget_seconds) =
-            (&self.job.local, &self.job.draft, self.budget.as_secs_f64());
-        let window_seconds = (budget_seconds / WINDOWS_IN_BUDGET).max(SHORTEST_WINDOW_SECONDS);
+        let local = &self.job.local;
+        let given = &self.job.draft;
+        let budget_seconds = self.budget.as_secs_f64();
+        let window_seconds = (budget_seconds / WINDOWS_IN_BUDGET).max(MIN_WINDOW_SECONDS);
         let stop = Stop::Time {
             warm_up_seconds: window_seconds / 5.0,
             window_seconds,
@@ -83,6 +84,7 @@ impl Request<'_> {
             ..given.clone()
         };
         let start = client.settle(&draft)?;
+        // The flags that were given may be worse than the defaults, so the search starts from both.
         let defaults = Settings {
             post_list: None,
             inline_bytes: None,
@@ -100,15 +102,15 @@ impl Request<'_> {
         let mut space = Space::new(&start, cores.min(MAX_THREADS), local.memory.is_gpu());
 
         let seconds = budget_seconds * (1.0 - WINNERS_SHARE);
-        let mut rig = Connection {
+        let mut connection = Connection {
             session,
             client,
             draft,
             started: Instant::now(),
-            seconds,
+            allowed_seconds: seconds,
             best_mpps: 0.0,
         };
-        space.methods = rig.usable_methods(space.smallest())?;
+        space.methods = connection.usable_methods(space.smallest())?;
         if space.methods.is_empty()
             && let Posting::Only(method) = local.posting
         {
@@ -118,11 +120,12 @@ impl Request<'_> {
         let posting = space.methods.first().copied();
         let mut search = Search::new(space, window_seconds);
         let ending = search.run(
-            &mut rig,
+            &mut connection,
             [Knobs::of(&start, posting), Knobs::of(&defaults, posting)],
             seconds,
         );
-        let (winner, size_bytes) = (search.winner(), start.largest_size());
+        let winner = search.winner();
+        let size_bytes = start.largest_size();
         let with_rates = |candidate: Candidate| Candidate {
             mpps: candidate.rate(),
             gbit_per_s: candidate
@@ -132,7 +135,7 @@ impl Request<'_> {
         };
         let tuning = Tuning {
             budget_seconds,
-            seconds: rig.seconds(),
+            seconds: connection.seconds(),
             window_seconds,
             winner,
             command: winner.map(self.command),
@@ -156,7 +159,7 @@ struct Connection<'a, 'b> {
     client: &'a mut Client,
     draft: Draft,
     started: Instant,
-    seconds: f64,
+    allowed_seconds: f64,
     best_mpps: f64,
 }
 
@@ -180,7 +183,7 @@ impl Connection<'_, '_> {
     fn usable_methods(&mut self, knobs: Knobs) -> Result<Vec<PostingMethod>> {
         let brief = Stop::Time {
             warm_up_seconds: 0.0,
-            window_seconds: SHORTEST_WINDOW_SECONDS,
+            window_seconds: MIN_WINDOW_SECONDS,
             cool_down_seconds: 0.0,
         };
         if self.attempt(knobs, brief)?.is_err() {
@@ -209,16 +212,11 @@ impl Connection<'_, '_> {
             if method == given || passed_over {
                 continue;
             }
-            if self
-                .attempt(
-                    Knobs {
-                        posting: Some(method),
-                        ..knobs
-                    },
-                    brief,
-                )?
-                .is_ok()
-            {
+            let knobs = Knobs {
+                posting: Some(method),
+                ..knobs
+            };
+            if self.attempt(knobs, brief)?.is_ok() {
                 methods.push(method);
             }
         }
@@ -226,30 +224,27 @@ impl Connection<'_, '_> {
     }
 }
 
-impl Rig for Connection<'_, '_> {
+impl Tester for Connection<'_, '_> {
     fn measure(&mut self, knobs: Knobs) -> Result<Result<f64>> {
-        let attempt = self.attempt(knobs, self.draft.settings.stop)?;
-        Ok(attempt.map(|outcome| {
-            // A UC or UD sender could win by flooding its receiver.
-            let messages = outcome
-                .delivered_messages
-                .unwrap_or(outcome.measurement.messages);
-            let mpps = outcome.measurement.mpps * messages as f64
-                / outcome.measurement.messages.max(1) as f64;
-            self.best_mpps = self.best_mpps.max(mpps);
-            let seconds = self.seconds();
-            let (messages, share_done) = (
-                (self.best_mpps * 1e6 * seconds) as u64,
-                Some(seconds / self.seconds),
-            );
-            self.session.observer.progress(LiveProgress {
-                size_bytes: outcome.size_bytes,
-                messages,
-                seconds,
-                share_done,
-            });
-            mpps
-        }))
+        let outcome = match self.attempt(knobs, self.draft.settings.stop)? {
+            Ok(outcome) => outcome,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        // Only what arrived counts, or a UC or UD sender could win by flooding its receiver.
+        let sent = outcome.measurement.messages;
+        let delivered = outcome.delivered_messages.unwrap_or(sent);
+        let mpps = outcome.measurement.mpps * delivered as f64 / sent.max(1) as f64;
+
+        // The progress line works out its rate from a count, so it gets the count of the best rate.
+        self.best_mpps = self.best_mpps.max(mpps);
+        let seconds = self.seconds();
+        self.session.observer.progress(LiveProgress {
+            size_bytes: outcome.size_bytes,
+            messages: (self.best_mpps * 1e6 * seconds) as u64,
+            seconds,
+            share_done: Some(seconds / self.allowed_seconds),
+        });
+        Ok(Ok(mpps))
     }
 
     fn seconds(&self) -> f64 {

@@ -5,17 +5,23 @@ use crate::model::error::{Error, Result};
 use crate::model::report::{Candidate, Knobs};
 
 /// Rates closer than this are a tie, which the cheaper settings win.
-const TIE: f64 = 1.02;
+const TIE_RATIO: f64 = 1.02;
 const FINALISTS: usize = 4;
 const FINAL_ROUNDS: usize = 5;
 /// The share of the time that the climb may take.
 const CLIMB_SHARE: f64 = 0.72;
 
-pub trait Rig {
+pub trait Tester {
     /// One window's rate in Mpps, or why these settings cannot run. The outer error ends the search.
     fn measure(&mut self, knobs: Knobs) -> Result<Result<f64>>;
     /// Since the search began.
     fn seconds(&self) -> f64;
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Climb,
+    Finals,
 }
 
 pub struct Search {
@@ -30,7 +36,8 @@ pub struct Search {
 }
 
 impl Candidate {
-    /// Noise only slows a window, so the climb goes by the best. The finals go by the median, or the worse of two.
+    /// For a finalist, the median of its finals, or the worse of the middle two. For any other
+    /// candidate, its best window, since noise can only slow a window down.
     pub fn rate(&self) -> Option<f64> {
         let mut finals = self.finals_mpps.clone();
         finals.sort_by(|one, other| other.total_cmp(one));
@@ -54,34 +61,41 @@ impl Search {
     }
 
     /// Starts from the best of `starts`, and ends within `seconds` or when nothing gains any more.
-    pub fn run(&mut self, rig: &mut impl Rig, starts: [Knobs; 2], seconds: f64) -> Result<()> {
-        starts
-            .into_iter()
-            .try_for_each(|knobs| self.consider(rig, knobs, 1))?;
-        if self.leader.is_none() {
-            self.consider(rig, self.space.smallest(), 1)?;
+    pub fn run(
+        &mut self,
+        tester: &mut impl Tester,
+        starts: [Knobs; 2],
+        seconds: f64,
+    ) -> Result<()> {
+        for knobs in starts {
+            self.consider(tester, knobs, 1)?;
         }
-        if let (None, Some(refusal)) = (self.leader, &self.first_refusal) {
+        if self.leader.is_none() {
+            self.consider(tester, self.space.smallest(), 1)?;
+        }
+        if self.leader.is_none()
+            && let Some(refusal) = &self.first_refusal
+        {
             return Err(refusal.clone());
         }
         // Once a pass gains nothing, the near misses get a second window, in case noise hid one.
         for windows in [1, 2] {
-            while self.pass(rig, windows, seconds * CLIMB_SHARE)? {}
+            while self.pass(tester, windows, seconds * CLIMB_SHARE)? {}
         }
-        self.finals(rig, seconds)
+        self.finals(tester, seconds)
     }
 
     /// Tries every axis once. Returns whether the leader changed.
-    fn pass(&mut self, rig: &mut impl Rig, windows: usize, until: f64) -> Result<bool> {
+    fn pass(&mut self, tester: &mut impl Tester, windows: usize, until: f64) -> Result<bool> {
         let before = self.leader;
         for axis in Axis::ALL {
             let Some(leader) = self.leader else { break };
             for knobs in self.space.moves(axis, self.candidates[leader].knobs) {
-                if rig.seconds() + self.trial_seconds > until {
+                if tester.seconds() + self.trial_seconds > until {
                     return Ok(false);
                 }
                 if self.drains_in_time(knobs, leader) {
-                    self.consider(rig, knobs, windows)?;
+                    self.consider(tester, knobs, windows)?;
                 }
             }
         }
@@ -99,29 +113,33 @@ impl Search {
     }
 
     /// Measures `knobs` unless they have had their `windows`, and lets them lead if they deserve to.
-    fn consider(&mut self, rig: &mut impl Rig, knobs: Knobs, windows: usize) -> Result<()> {
+    fn consider(&mut self, tester: &mut impl Tester, knobs: Knobs, windows: usize) -> Result<()> {
         let known = self
             .candidates
             .iter()
             .position(|candidate| candidate.knobs == knobs);
         let to_beat = self.leader.map_or(0.0, |leader| self.rate(leader));
+        // Settings that reached less than half the leader's rate are not worth another window.
         let due = known.is_none_or(|index| {
             self.candidates[index].search_mpps.len() < windows && self.rate(index) > to_beat / 2.0
         });
-        let (index, started) = (known.unwrap_or(self.candidates.len()), rig.seconds());
+        let index = known.unwrap_or(self.candidates.len());
+        let started = tester.seconds();
         if due {
-            let measured = rig.measure(knobs)?;
-            self.candidates.extend(known.is_none().then(|| Candidate {
-                knobs,
-                ..Candidate::default()
-            }));
-            self.record(index, measured, |candidate| &mut candidate.search_mpps);
+            let measured = tester.measure(knobs)?;
+            if known.is_none() {
+                self.candidates.push(Candidate {
+                    knobs,
+                    ..Candidate::default()
+                });
+            }
+            self.record(index, measured, Phase::Climb);
         }
-        let Candidate { refusal: None, .. } = self.candidates[index] else {
+        if self.candidates[index].refusal.is_some() {
             return Ok(());
-        };
-        let trial_seconds = rig.seconds() - started;
-        if self.takes_lead(rig, index)? {
+        }
+        let trial_seconds = tester.seconds() - started;
+        if self.takes_lead(tester, index)? {
             self.leader = Some(index);
         }
         if due && self.leader == Some(index) {
@@ -131,28 +149,27 @@ impl Search {
     }
 
     /// A host's speed drifts, so a leader that is beaten gets a fresh window before it yields.
-    fn takes_lead(&mut self, rig: &mut impl Rig, challenger: usize) -> Result<bool> {
+    fn takes_lead(&mut self, tester: &mut impl Tester, challenger: usize) -> Result<bool> {
         let Some(leader) = self.leader else {
             return Ok(true);
         };
-        let beats = |search: &Self| search.rate(challenger) > search.rate(leader) * TIE;
+        let beats = |search: &Self| search.rate(challenger) > search.rate(leader) * TIE_RATIO;
         if beats(self) {
-            let measured = rig.measure(self.candidates[leader].knobs)?;
-            self.record(leader, measured, |candidate| &mut candidate.search_mpps);
+            let measured = tester.measure(self.candidates[leader].knobs)?;
+            self.record(leader, measured, Phase::Climb);
         }
         Ok(beats(self))
     }
 
-    fn record(
-        &mut self,
-        index: usize,
-        measured: Result<f64>,
-        list: fn(&mut Candidate) -> &mut Vec<f64>,
-    ) {
+    fn record(&mut self, index: usize, measured: Result<f64>, phase: Phase) {
+        let candidate = &mut self.candidates[index];
         match measured {
-            Ok(mpps) => list(&mut self.candidates[index]).push(mpps),
+            Ok(mpps) => match phase {
+                Phase::Climb => candidate.search_mpps.push(mpps),
+                Phase::Finals => candidate.finals_mpps.push(mpps),
+            },
             Err(refusal) => {
-                self.candidates[index].refusal = Some(refusal.message.clone());
+                candidate.refusal = Some(refusal.message.clone());
                 self.first_refusal.get_or_insert(refusal);
             }
         }
@@ -167,10 +184,11 @@ impl Search {
         ranking
     }
 
-    /// The best first windows are partly luck, so they count for nothing here. Taking turns spreads any drift.
-    fn finals(&mut self, rig: &mut impl Rig, until: f64) -> Result<()> {
+    /// Measures the best few again. Their earlier windows were partly luck, so those no longer count.
+    /// The finalists take turns, so that a drift in the host's speed affects them all alike.
+    fn finals(&mut self, tester: &mut impl Tester, until: f64) -> Result<()> {
         let trials_left = |search: &Self, now: f64| ((until - now) / search.trial_seconds) as usize;
-        let places = (trials_left(self, rig.seconds()) / 3).clamp(2, FINALISTS);
+        let places = (trials_left(self, tester.seconds()) / 3).clamp(2, FINALISTS);
         let mut finalists = Vec::from_iter(self.cheapest_of_the_best(self.ranking()));
         let others: Vec<usize> = self
             .ranking()
@@ -179,12 +197,12 @@ impl Search {
             .collect();
         finalists.extend(others.into_iter().take(places - 1));
         for round in 0..FINAL_ROUNDS {
-            if round > 0 && trials_left(self, rig.seconds()) < finalists.len() {
+            if round > 0 && trials_left(self, tester.seconds()) < finalists.len() {
                 break;
             }
             for &index in &finalists {
-                let measured = rig.measure(self.candidates[index].knobs)?;
-                self.record(index, measured, |candidate| &mut candidate.finals_mpps);
+                let measured = tester.measure(self.candidates[index].knobs)?;
+                self.record(index, measured, Phase::Finals);
             }
         }
         Ok(())
@@ -194,7 +212,7 @@ impl Search {
         let best = self.rate(*ranking.first()?);
         let tied = ranking
             .into_iter()
-            .filter(|&index| self.rate(index) * TIE >= best);
+            .filter(|&index| self.rate(index) * TIE_RATIO >= best);
         tied.min_by_key(|&index| self.candidates[index].knobs.cost())
     }
 
@@ -229,7 +247,7 @@ mod tests {
     /// Takes a window for each measurement, and then the time to empty the queues.
     struct Model<Rate>(Rate, f64);
 
-    impl<Rate: FnMut(Knobs) -> Result<f64>> Rig for Model<Rate> {
+    impl<Rate: FnMut(Knobs) -> Result<f64>> Tester for Model<Rate> {
         fn measure(&mut self, knobs: Knobs) -> Result<Result<f64>> {
             assert!(
                 knobs.cq_moderation.max(knobs.post_list.unwrap_or(1)) <= knobs.tx_depth,

@@ -5,7 +5,7 @@ use crate::model::report::Knobs;
 use crate::model::spec::{PostingMethod, Verb};
 
 /// No adapter inlines more.
-const LONGEST_INLINE_BYTES: u32 = 1024;
+const MAX_INLINE_BYTES: u32 = 1024;
 const DEPTHS: [u32; 6] = [128, 256, 512, 64, 2048, 16];
 const QPS_PER_THREAD: [u32; 5] = [1, 2, 4, 8, 16];
 
@@ -63,20 +63,18 @@ impl Knobs {
             cq_moderation,
             ..
         } = self;
-        let optional = |flag, value: Option<u32>| {
-            value.map_or(String::new(), |value| format!(" {flag} {value}"))
-        };
-        let (list, inline) = (
-            optional("-l", self.post_list),
-            optional("-I", self.inline_bytes),
-        );
-        let posting = self
-            .posting
-            .map_or(String::new(), |method| format!(" --posting {method}"));
-        format!(
-            "--threads {threads} -q {} -t {tx_depth}{list} -Q {cq_moderation}{inline}{posting}",
-            qps / ports
-        )
+        let mut flags = format!("--threads {threads} -q {} -t {tx_depth}", qps / ports);
+        if let Some(post_list) = self.post_list {
+            flags += &format!(" -l {post_list}");
+        }
+        flags += &format!(" -Q {cq_moderation}");
+        if let Some(inline_bytes) = self.inline_bytes {
+            flags += &format!(" -I {inline_bytes}");
+        }
+        if let Some(method) = self.posting {
+            flags += &format!(" --posting {method}");
+        }
+        flags
     }
 
     pub fn in_flight(self) -> u64 {
@@ -140,14 +138,10 @@ pub struct Space {
 
 impl Space {
     pub fn new(plan: &Settings, cores: u32, on_gpu: bool) -> Self {
-        let inlines = |size: &u32| {
-            *size <= LONGEST_INLINE_BYTES && matches!(plan.verb, Verb::Send | Verb::Write)
-        };
-        let inline_bytes = if on_gpu {
-            None
-        } else {
-            Some(plan.largest_size()).filter(inlines)
-        };
+        let size = plan.largest_size();
+        let can_inline =
+            !on_gpu && size <= MAX_INLINE_BYTES && matches!(plan.verb, Verb::Send | Verb::Write);
+        let inline_bytes = can_inline.then_some(size);
         Self {
             rails: plan.rails,
             cores,
@@ -172,61 +166,72 @@ impl Space {
     /// The settings that differ from `from` along one axis.
     pub fn moves(&self, axis: Axis, from: Knobs) -> Vec<Knobs> {
         let depth = from.tx_depth;
-        let within = |count: &u32| (1..=depth).contains(count);
+        let mut moves = Vec::new();
         match axis {
             Axis::Moderation => {
-                let steps = [depth / 4, depth / 2, depth, depth / 16, 1]
-                    .into_iter()
-                    .filter(within);
-                steps
-                    .map(|cq_moderation| Knobs {
-                        cq_moderation,
-                        ..from
-                    })
-                    .collect()
+                for cq_moderation in [depth / 4, depth / 2, depth, depth / 16, 1] {
+                    if (1..=depth).contains(&cq_moderation) {
+                        moves.push(Knobs {
+                            cq_moderation,
+                            ..from
+                        });
+                    }
+                }
             }
             Axis::List => {
-                let lists = [64, 32, 8, 1].into_iter().filter(within).map(Some);
-                [None]
-                    .into_iter()
-                    .chain(lists)
-                    .map(|post_list| Knobs { post_list, ..from })
-                    .collect()
+                for post_list in [None, Some(64), Some(32), Some(8), Some(1)] {
+                    if post_list.is_none_or(|length| length <= depth) {
+                        moves.push(Knobs { post_list, ..from });
+                    }
+                }
             }
-            Axis::Posting => self
-                .methods
-                .iter()
-                .map(|&method| Knobs {
-                    posting: Some(method),
-                    ..from
-                })
-                .collect(),
-            Axis::Threads => {
-                let most = (self.cores / self.rails).max(1);
-                let per_rail = (0..most.ilog2() + 1).map(|power| 1 << power).chain([most]);
-                let with = |threads| Knobs {
-                    threads,
-                    qps: threads * (from.qps / from.threads),
-                    ..from
-                };
-                per_rail.map(|count| with(count * self.rails)).collect()
-            }
-            Axis::Depth => DEPTHS.map(|depth| from.with_depth(depth)).into(),
-            Axis::Qps => QPS_PER_THREAD
-                .map(|each| Knobs {
-                    qps: each * from.threads,
-                    ..from
-                })
-                .into(),
-            Axis::Inline => {
-                let limits = self.inline_bytes.into_iter().flat_map(|size| [size, 0]);
-                limits
-                    .map(|bytes| Knobs {
-                        inline_bytes: Some(bytes),
+            Axis::Posting => {
+                for &method in &self.methods {
+                    moves.push(Knobs {
+                        posting: Some(method),
                         ..from
-                    })
-                    .collect()
+                    });
+                }
+            }
+            Axis::Threads => {
+                let max_per_rail = (self.cores / self.rails).max(1);
+                let powers_of_two = (0..=max_per_rail.ilog2()).map(|power| 1 << power);
+                for per_rail in powers_of_two.chain([max_per_rail]) {
+                    let threads = per_rail * self.rails;
+                    let qps = threads * (from.qps / from.threads);
+                    moves.push(Knobs {
+                        threads,
+                        qps,
+                        ..from
+                    });
+                }
+            }
+            Axis::Depth => {
+                for depth in DEPTHS {
+                    moves.push(from.with_depth(depth));
+                }
+            }
+            Axis::Qps => {
+                for per_thread in QPS_PER_THREAD {
+                    moves.push(Knobs {
+                        qps: per_thread * from.threads,
+                        ..from
+                    });
+                }
+            }
+            Axis::Inline => {
+                if let Some(size) = self.inline_bytes {
+                    moves.push(Knobs {
+                        inline_bytes: Some(size),
+                        ..from
+                    });
+                    moves.push(Knobs {
+                        inline_bytes: Some(0),
+                        ..from
+                    });
+                }
             }
         }
+        moves
     }
 }

@@ -93,10 +93,8 @@ const TAIL: Metric = Metric {
 
 /// A sender without acknowledgements keeps its rate however much is dropped.
 fn delivered(outcome: &Outcome) -> Option<f64> {
-    let (arrived, lost) = (
-        outcome.delivered_messages? as f64,
-        outcome.lost_messages? as f64,
-    );
+    let arrived = outcome.delivered_messages? as f64;
+    let lost = outcome.lost_messages? as f64;
     let sent = outcome
         .sent_messages
         .map_or(arrived + lost, |sent| sent as f64);
@@ -125,32 +123,31 @@ pub fn changes(old: &[&Outcome], new: &[&Outcome], rules: &Rules) -> Vec<Change>
         .iter()
         .chain(new)
         .any(|outcome| outcome.lost_messages > Some(0));
-    let changes = [
-        change(if size_bytes == 0 {
-            MESSAGE_RATE
-        } else {
-            BANDWIDTH
-        }),
-        change(DELIVERED).filter(|_| any_lost),
-        change(MEDIAN).or_else(|| change(MEAN)),
-        change(TAIL),
-    ];
-    changes.into_iter().flatten().collect()
+    // Empty messages have no bandwidth.
+    let rate = if size_bytes == 0 {
+        MESSAGE_RATE
+    } else {
+        BANDWIDTH
+    };
+    let mut changes = Vec::new();
+    changes.extend(change(rate));
+    if any_lost {
+        changes.extend(change(DELIVERED));
+    }
+    changes.extend(change(MEDIAN).or_else(|| change(MEAN)));
+    changes.extend(change(TAIL));
+    changes
 }
 
 impl Change {
     /// Between two figures of a cluster, which have no repeats. The names are left for the caller.
     pub fn of_flows(is_latency: bool, size_bytes: u32, old: f64, new: f64, rules: &Rules) -> Self {
-        let [old, new] = [old, new].map(|median| Sample {
-            median,
-            count: 1.0,
-            stdev: 0.0,
-        });
+        let metric = if is_latency { &MEDIAN } else { &BANDWIDTH };
         judge(
-            if is_latency { &MEDIAN } else { &BANDWIDTH },
+            metric,
             size_bytes,
-            old,
-            new,
+            Sample::single(old),
+            Sample::single(new),
             rules,
         )
     }
@@ -165,6 +162,14 @@ struct Sample {
 }
 
 impl Sample {
+    fn single(median: f64) -> Self {
+        Self {
+            median,
+            count: 1.0,
+            stdev: 0.0,
+        }
+    }
+
     fn of(metric: &Metric, results: &[&Outcome]) -> Option<Self> {
         let mut values: Vec<_> = results
             .iter()
@@ -179,15 +184,17 @@ impl Sample {
                 stdev: Series::of(values).stdev,
             });
         }
-        let spread = results[0].spread.as_ref();
-        let repeats = spread
-            .and_then(|spread| Some((spread.repeats.max(1), (metric.repeats)(spread)?.stdev)));
-        let (count, stdev) = repeats.unwrap_or((1, 0.0));
-        Some(Self {
-            median,
-            count: count.into(),
-            stdev,
-        })
+        // A single result may itself be the median of a run with --repeat.
+        if let Some(spread) = &results[0].spread
+            && let Some(series) = (metric.repeats)(spread)
+        {
+            return Some(Self {
+                median,
+                count: spread.repeats.max(1).into(),
+                stdev: series.stdev,
+            });
+        }
+        Some(Self::single(median))
     }
 }
 
@@ -210,13 +217,15 @@ fn judge(metric: &Metric, size_bytes: u32, old: Sample, new: Sample, rules: &Rul
     } else {
         rules.tolerance_percent
     };
-    let (difference, noise) = (new.median - old.median, noise(old, new));
+    let difference = new.median - old.median;
+    let noise = noise(old, new);
+    let higher_is_better = metric.kind == Kind::Rate;
     // The slack keeps a change of exactly the tolerance inside it, whatever the rounding.
     let verdict = if difference.abs() <= old.median * (tolerance / 100.0 + 1e-12) {
         Judgement::WithinTolerance
     } else if difference.abs() <= noise.unwrap_or(0.0) {
         Judgement::WithinSpread
-    } else if (difference > 0.0) == (metric.kind == Kind::Rate) {
+    } else if (difference > 0.0) == higher_is_better {
         Judgement::Improvement
     } else {
         Judgement::Regression

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde_json::json;
 
 use super::change::{Change, Judgement};
-use super::{Comparison, Difference, Missing, Rules, WORKLOAD};
+use super::{ChangedFacts, Code, Comparison, Missing, Rules, RunSet, WORKLOAD, changed_facts};
 use crate::analysis::stored::StoredCluster;
 use crate::analysis::stored::facts::{self, Facts};
 use crate::model::report::Finding;
-use crate::model::report::cluster::{Cluster, Flow, Purpose, Standing};
+use crate::model::report::cluster::{Cluster, Flow, Link, Purpose, Standing};
 use crate::text::number::counted;
 
 /// Past this many hosts or flows, only the worst regressions among them are listed.
@@ -22,44 +22,39 @@ fn workload(cluster: &Cluster, rules: &Rules) -> Facts {
         "",
         &json!({"test": cluster.test, "pattern": cluster.pattern}),
     );
-    let keys = WORKLOAD
-        .into_iter()
-        .filter(|key| !rules.ignored.iter().any(|ignored| ignored == key));
-    keys.chain(["sizes_bytes"])
-        .for_each(|key| facts::add(&mut facts, key, &settings[key]));
+    for key in WORKLOAD {
+        if !rules.ignored.iter().any(|ignored| ignored == key) {
+            facts::add(&mut facts, key, &settings[key]);
+        }
+    }
+    facts::add(&mut facts, "sizes_bytes", &settings["sizes_bytes"]);
     facts
 }
 
-/// Hosts keep their names when a launcher deals out other ranks. Ranks that share a host have only their numbers.
+/// What each rank is known by from one run to the next. That is its host, since a launcher may deal
+/// out other ranks each time. If ranks share a host, only their numbers tell them apart.
 fn identities(cluster: &Cluster) -> Vec<String> {
     let mut seen = HashSet::new();
-    let are_distinct = cluster
-        .ranks
-        .iter()
-        .filter_map(|rank| rank.host.as_ref())
-        .all(|host| seen.insert(host));
-    let identity = |rank| {
-        cluster
-            .host(rank)
-            .filter(|_| are_distinct)
-            .map_or(format!("rank {rank}"), Into::into)
+    let mut hosts = cluster.ranks.iter().filter_map(|rank| rank.host.as_ref());
+    let hosts_are_distinct = hosts.all(|host| seen.insert(host));
+    let identity = |rank| match cluster.host(rank) {
+        Some(host) if hosts_are_distinct => host.into(),
+        _ => format!("rank {rank}"),
     };
     (0..cluster.ranks.len() as u32).map(identity).collect()
 }
 
-/// A flow that was slow only in its round counts with its retest, unless it shared ports there.
+/// A flow that was slow only in its round counts with the figure of its retest. That would flatter
+/// it in a pattern whose flows share ports.
 fn figure(cluster: &Cluster, flow: &Flow) -> Option<f64> {
-    let recovered = flow.verdict == Some(Standing::Recovered) && !cluster.pattern.shares_ports();
-    let retests = cluster
-        .retests
-        .iter()
-        .filter(|retest| retest.purpose == Purpose::Repeat);
-    let again = recovered.then(|| {
-        retests
-            .map(|retest| &retest.flow)
-            .find(|again| again.link() == flow.link())
-    });
-    cluster.figure(again.flatten().unwrap_or(flow))
+    if flow.verdict == Some(Standing::Recovered) && !cluster.pattern.shares_ports() {
+        for retest in &cluster.retests {
+            if retest.purpose == Purpose::Repeat && retest.flow.link() == flow.link() {
+                return cluster.figure(&retest.flow);
+            }
+        }
+    }
+    cluster.figure(flow)
 }
 
 /// Adds to `comparison`, and returns the reasons to fail that are not among its changes.
@@ -69,37 +64,50 @@ pub fn compare(
     news: &[StoredCluster],
     rules: &Rules,
 ) -> Vec<Finding> {
-    let (mut unmatched, mut findings): (Vec<&StoredCluster>, _) =
-        (news.iter().collect(), Vec::new());
-    let lone = |missing_from, run: &StoredCluster| {
-        let wanted = facts::listed(&workload(&run.report.body, rules));
-        missing(
-            missing_from,
-            run,
-            format!("that side has no cluster run with {wanted}"),
-        )
-    };
+    let mut unmatched: Vec<&StoredCluster> = news.iter().collect();
+    let mut findings = Vec::new();
     for old in olds {
-        let matches = |new: &&StoredCluster| {
-            workload(&new.report.body, rules) == workload(&old.report.body, rules)
-        };
+        let wanted = workload(&old.report.body, rules);
+        let matches = |new: &&StoredCluster| workload(&new.report.body, rules) == wanted;
         let namesake = unmatched
             .iter()
             .position(|new| matches(new) && new.name == old.name);
         match namesake.or_else(|| unmatched.iter().position(matches)) {
-            Some(place) => {
-                findings.extend(add_pair(comparison, old, unmatched.remove(place), rules))
+            Some(index) => {
+                let pair = ClusterPair::new(old, unmatched.remove(index), rules);
+                pair.add_to(comparison, &mut findings);
             }
-            None => comparison.missing.push(lone("new", old)),
+            None => comparison
+                .missing
+                .push(missing_run(RunSet::New, old, rules)),
         }
     }
-    comparison
-        .missing
-        .extend(unmatched.into_iter().map(|new| lone("old", new)));
+    for new in unmatched {
+        comparison
+            .missing
+            .push(missing_run(RunSet::Old, new, rules));
+    }
     findings
 }
 
-fn missing(missing_from: &'static str, run: &StoredCluster, reason: String) -> Missing {
+fn missing_run(missing_from: RunSet, run: &StoredCluster, rules: &Rules) -> Missing {
+    let wanted = facts::listed(&workload(&run.report.body, rules));
+    missing(
+        missing_from,
+        run,
+        format!("that side has no cluster run with {wanted}"),
+    )
+}
+
+fn missing_flows(missing_from: RunSet, run: &StoredCluster, count: usize) -> Missing {
+    missing(
+        missing_from,
+        run,
+        format!("that side lacks {} of it", counted(count, "flow")),
+    )
+}
+
+fn missing(missing_from: RunSet, run: &StoredCluster, reason: String) -> Missing {
     let cluster = &run.report.body;
     Missing {
         missing_from,
@@ -118,183 +126,249 @@ fn size(cluster: &Cluster) -> u32 {
         .unwrap_or(0)
 }
 
-fn add_pair(
-    comparison: &mut Comparison,
-    old: &StoredCluster,
-    new: &StoredCluster,
-    rules: &Rules,
-) -> Vec<Finding> {
-    let (before, after, mut findings) = (&old.report.body, &new.report.body, Vec::new());
-    let (old_hosts, new_hosts) = (identities(before), identities(after));
-    let by_host: HashMap<&String, u32> = old_hosts.iter().zip(0..).collect();
-    let old_rank: Vec<Option<u32>> = new_hosts
-        .iter()
-        .map(|host| by_host.get(host).copied())
-        .collect();
-    let size_bytes = size(after);
-    let change = |subject: String, old_figure, new_figure| Change {
-        old_run: old.name.clone(),
-        new_run: format!("{}: {subject}", new.name),
-        test: after.test.clone(),
-        ..Change::of_flows(
-            after.is_latency(),
-            size_bytes,
-            old_figure,
-            new_figure,
-            rules,
-        )
-    };
-    let mut list =
-        |noun: &str, mut figures: Vec<(usize, f64, f64)>, subject: &dyn Fn(usize) -> String| {
-            let count = figures.len();
-            if count > MAX_LISTED {
-                let verdict =
-                    |old, new| Change::of_flows(after.is_latency(), 0, old, new, rules).verdict;
-                figures.retain(|&(_, old, new)| verdict(old, new) == Judgement::Regression);
-                figures.sort_by(|a, b| after.speed(a.2 / a.1).total_cmp(&after.speed(b.2 / b.1)));
-            }
-            if figures.len() > MAX_LISTED {
-                let message = format!(
-                    "{}: {} of {count} {noun} regressed; the worst {MAX_LISTED} are listed",
-                    new.name,
-                    figures.len()
-                );
-                findings.push(Finding::new(
-                    "more_regressions",
-                    message,
-                    "Set the heat maps of `rdmabench report` side by side.",
-                ));
-            }
-            comparison.changes.extend(
-                figures
-                    .into_iter()
-                    .take(MAX_LISTED)
-                    .map(|(index, old, new)| change(subject(index), old, new)),
-            );
-        };
-    list(
-        "medians",
-        Vec::from_iter(
-            before
-                .median()
-                .zip(after.median())
-                .map(|(old, new)| (0, old, new)),
-        ),
-        &|_| "median".into(),
-    );
-
-    let mut olds: HashMap<_, _> = before
-        .flows
-        .iter()
-        .filter_map(|flow| Some(((flow.link().from, flow.link().to), figure(before, flow)?)))
-        .collect();
-    let (mut flows, mut sums, mut failed, mut added) = (Vec::new(), BTreeMap::new(), Vec::new(), 0);
-    for (index, flow) in after.flows.iter().enumerate() {
-        let ends = [flow.link().from, flow.link().to]
-            .map(|(rank, rail)| Some((old_rank[rank as usize]?, rail)));
-        // With other ranks, a pair may have run the other way.
-        let counterpart = ends[0].zip(ends[1]).and_then(|(from, to)| {
-            olds.remove(&(from, to))
-                .or_else(|| olds.remove(&(to, from)))
-        });
-        match (counterpart, figure(after, flow)) {
-            (Some(old), Some(new)) => {
-                flows.push((index, old, new));
-                for rank in [flow.from_rank, flow.to_rank] {
-                    let sum = sums.entry(rank as usize).or_insert((0.0, 0.0, 0.0));
-                    *sum = (sum.0 + old, sum.1 + new, sum.2 + 1.0);
-                }
-            }
-            (Some(_), None) => failed.push(flow),
-            (None, found) => added += usize::from(found.is_some()),
-        }
-    }
-    let hosts = sums
-        .into_iter()
-        .map(|(rank, (old, new, count))| (rank, old / count, new / count));
-    list("hosts", hosts.collect(), &|rank| {
-        format!("mean of {}", new_hosts[rank])
-    });
-    list("flows", flows, &|index| {
-        after.link_name(after.flows[index].link())
-    });
-
-    if let Some(first) = failed.first() {
-        let (count, example) = (counted(failed.len(), "flow"), after.link_name(first.link()));
-        let message = format!(
-            "{}: {count} that ran before now failed, such as {example}",
-            new.name
-        );
-        findings.push(Finding::new(
-            "flows_failed",
-            message,
-            "Read the findings of the new run.",
-        ));
-    }
-    for (side, has, count) in [("new", old, olds.len()), ("old", new, added)] {
-        let reason = || format!("that side lacks {} of it", counted(count, "flow"));
-        comparison
-            .missing
-            .extend((count > 0).then(|| missing(side, has, reason())));
-    }
-    add_differences(comparison, before, new, &old_rank, &new_hosts);
-    findings
+/// The old and new figure of a host or a flow.
+struct Figures<Subject> {
+    subject: Subject,
+    old: f64,
+    new: f64,
 }
 
-/// In the settings, and in each host's kernel, firmware and link.
-fn add_differences(
-    comparison: &mut Comparison,
-    before: &Cluster,
-    new: &StoredCluster,
-    old_rank: &[Option<u32>],
-    hosts: &[String],
-) {
-    let after = &new.report.body;
-    let of_run = |cluster: &Cluster| {
-        facts::flatten(
-            "",
-            &json!({"settings": cluster.settings, "labels": cluster.labels}),
-        )
-    };
-    let of_host = |cluster: &Cluster, rank: usize| {
-        let rank = &cluster.ranks[rank];
-        let adapters: Vec<_> = rank
-            .rails
-            .iter()
-            .flatten()
-            .map(|rail| &rail.adapter)
-            .collect();
-        facts::flatten("", &json!({"system": rank.system, "adapter": adapters}))
-    };
-    let matched = old_rank.iter().enumerate().filter_map(|(rank, old)| {
-        Some((
-            &hosts[rank],
-            of_host(before, (*old)? as usize),
-            of_host(after, rank),
-        ))
-    });
-    let mut differences: BTreeMap<_, Vec<String>> = BTreeMap::new();
-    for (subject, old, new) in [(&new.name, of_run(before), of_run(after))]
-        .into_iter()
-        .chain(matched)
-    {
-        for key in facts::differing(&[&old, &new]) {
-            differences
-                .entry((key.to_owned(), old.get(key).cloned(), new.get(key).cloned()))
-                .or_default()
-                .push(subject.clone());
+#[derive(Default)]
+struct MatchedFlows {
+    in_both: Vec<Figures<Link>>,
+    /// Those that gave a figure only in the old run.
+    now_failed: Vec<Link>,
+    only_old: usize,
+    only_new: usize,
+}
+
+/// The mean of each rank's flows, for the ranks of the new run.
+fn host_means(flows: &[Figures<Link>]) -> Vec<Figures<u32>> {
+    #[derive(Default)]
+    struct Sums {
+        old: f64,
+        new: f64,
+        count: f64,
+    }
+    let mut by_rank = BTreeMap::<u32, Sums>::new();
+    for flow in flows {
+        for (rank, _) in [flow.subject.from, flow.subject.to] {
+            let sums = by_rank.entry(rank).or_default();
+            sums.old += flow.old;
+            sums.new += flow.new;
+            sums.count += 1.0;
         }
     }
-    comparison
-        .differences
-        .extend(
-            differences
-                .into_iter()
-                .map(|((key, old, new), runs)| Difference {
-                    key,
+    let means = by_rank.into_iter().map(|(rank, sums)| Figures {
+        subject: rank,
+        old: sums.old / sums.count,
+        new: sums.new / sums.count,
+    });
+    means.collect()
+}
+
+/// Two runs of the same workload.
+struct ClusterPair<'a> {
+    old: &'a StoredCluster,
+    new: &'a StoredCluster,
+    rules: &'a Rules,
+    size_bytes: u32,
+    /// By new rank.
+    hosts: Vec<String>,
+    /// By new rank, the rank that its host had in the old run.
+    old_ranks: Vec<Option<u32>>,
+}
+
+impl<'a> ClusterPair<'a> {
+    fn new(old: &'a StoredCluster, new: &'a StoredCluster, rules: &'a Rules) -> Self {
+        let old_by_host: HashMap<String, u32> =
+            identities(&old.report.body).into_iter().zip(0..).collect();
+        let hosts = identities(&new.report.body);
+        let old_ranks = hosts
+            .iter()
+            .map(|host| old_by_host.get(host).copied())
+            .collect();
+        Self {
+            old,
+            new,
+            rules,
+            size_bytes: size(&new.report.body),
+            hosts,
+            old_ranks,
+        }
+    }
+
+    fn add_to(&self, comparison: &mut Comparison, findings: &mut Vec<Finding>) {
+        let after = &self.new.report.body;
+        if let (Some(old), Some(new)) = (self.old.report.body.median(), after.median()) {
+            comparison.changes.push(self.change("median", old, new));
+        }
+
+        let mut flows = self.match_flows();
+        let mut hosts = host_means(&flows.in_both);
+        findings.extend(self.shorten(&mut hosts, "hosts"));
+        for Figures {
+            subject: rank,
+            old,
+            new,
+        } in hosts
+        {
+            let name = format!("mean of {}", self.hosts[rank as usize]);
+            comparison.changes.push(self.change(&name, old, new));
+        }
+        findings.extend(self.shorten(&mut flows.in_both, "flows"));
+        for Figures {
+            subject: link,
+            old,
+            new,
+        } in flows.in_both
+        {
+            comparison
+                .changes
+                .push(self.change(&after.link_name(link), old, new));
+        }
+
+        if let Some(&first) = flows.now_failed.first() {
+            let count = counted(flows.now_failed.len(), "flow");
+            let example = after.link_name(first);
+            let message = format!(
+                "{}: {count} that ran before now failed, such as {example}",
+                self.new.name
+            );
+            let advice = "Read the findings of the new run.";
+            findings.push(Finding::new(Code::FlowsFailed, message, advice));
+        }
+        if flows.only_old > 0 {
+            comparison
+                .missing
+                .push(missing_flows(RunSet::New, self.old, flows.only_old));
+        }
+        if flows.only_new > 0 {
+            comparison
+                .missing
+                .push(missing_flows(RunSet::Old, self.new, flows.only_new));
+        }
+        self.changed_facts().add_to(comparison);
+    }
+
+    fn judge(&self, old: f64, new: f64) -> Change {
+        Change::of_flows(
+            self.new.report.body.is_latency(),
+            self.size_bytes,
+            old,
+            new,
+            self.rules,
+        )
+    }
+
+    fn change(&self, subject: &str, old: f64, new: f64) -> Change {
+        Change {
+            old_run: self.old.name.clone(),
+            new_run: format!("{}: {subject}", self.new.name),
+            test: self.new.report.body.test.clone(),
+            ..self.judge(old, new)
+        }
+    }
+
+    /// Cuts a long list down to its worst regressions. Returns a finding if some of them are left out.
+    fn shorten<Subject>(&self, list: &mut Vec<Figures<Subject>>, noun: &str) -> Option<Finding> {
+        let count = list.len();
+        if count <= MAX_LISTED {
+            return None;
+        }
+        list.retain(|figures| {
+            self.judge(figures.old, figures.new).verdict == Judgement::Regression
+        });
+        let speedup =
+            |figures: &Figures<Subject>| self.new.report.body.speed(figures.new / figures.old);
+        list.sort_by(|one, other| speedup(one).total_cmp(&speedup(other)));
+        let regressed = list.len();
+        if regressed <= MAX_LISTED {
+            return None;
+        }
+        list.truncate(MAX_LISTED);
+        let message = format!(
+            "{}: {regressed} of {count} {noun} regressed; the worst {MAX_LISTED} are listed",
+            self.new.name
+        );
+        let advice = "Set the heat maps of `rdmabench report` side by side.";
+        Some(Finding::new(Code::MoreRegressions, message, advice))
+    }
+
+    fn match_flows(&self) -> MatchedFlows {
+        let before = &self.old.report.body;
+        let after = &self.new.report.body;
+        let mut old_figures = HashMap::new();
+        for flow in &before.flows {
+            if let Some(figure) = figure(before, flow) {
+                old_figures.insert(flow.link(), figure);
+            }
+        }
+        let mut matched = MatchedFlows::default();
+        for flow in &after.flows {
+            let link = flow.link();
+            match (
+                self.take_old_figure(&mut old_figures, flow),
+                figure(after, flow),
+            ) {
+                (Some(old), Some(new)) => matched.in_both.push(Figures {
+                    subject: link,
                     old,
                     new,
-                    runs,
                 }),
+                (Some(_), None) => matched.now_failed.push(link),
+                (None, Some(_)) => matched.only_new += 1,
+                (None, None) => {}
+            }
+        }
+        matched.only_old = old_figures.len();
+        matched
+    }
+
+    fn take_old_figure(&self, old_figures: &mut HashMap<Link, f64>, flow: &Flow) -> Option<f64> {
+        let from = (self.old_ranks[flow.from_rank as usize]?, flow.from_rail);
+        let to = (self.old_ranks[flow.to_rank as usize]?, flow.to_rail);
+        // When its hosts had other ranks, the flow may have run the other way.
+        let reversed = Link { from: to, to: from };
+        old_figures
+            .remove(&Link { from, to })
+            .or_else(|| old_figures.remove(&reversed))
+    }
+
+    /// In the settings, and in each host's kernel, firmware and link.
+    fn changed_facts(&self) -> ChangedFacts {
+        let before = &self.old.report.body;
+        let after = &self.new.report.body;
+        let mut changed = ChangedFacts::default();
+        changed.add(
+            &self.new.name,
+            changed_facts(&run_facts(before), &run_facts(after)),
         );
+        for (rank, &old_rank) in self.old_ranks.iter().enumerate() {
+            if let Some(old_rank) = old_rank {
+                let old = host_facts(before, old_rank as usize);
+                let new = host_facts(after, rank);
+                changed.add(&self.hosts[rank], changed_facts(&old, &new));
+            }
+        }
+        changed
+    }
+}
+
+fn run_facts(cluster: &Cluster) -> Facts {
+    facts::flatten(
+        "",
+        &json!({"settings": cluster.settings, "labels": cluster.labels}),
+    )
+}
+
+fn host_facts(cluster: &Cluster, rank: usize) -> Facts {
+    let rank = &cluster.ranks[rank];
+    let adapters: Vec<_> = rank
+        .rails
+        .iter()
+        .flatten()
+        .map(|rail| &rail.adapter)
+        .collect();
+    facts::flatten("", &json!({"system": rank.system, "adapter": adapters}))
 }

@@ -1,4 +1,4 @@
-//! Which old runs answer to which new ones.
+//! Which old runs are compared with which new ones.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -15,7 +15,15 @@ pub struct Experiment<'a> {
 }
 
 type Identity<'a> = Vec<(&'a String, &'a String)>;
-type Pair<'a> = (Option<&'a Experiment<'a>>, Option<&'a Experiment<'a>>);
+
+pub enum Pair<'a> {
+    Matched {
+        old: &'a Experiment<'a>,
+        new: &'a Experiment<'a>,
+    },
+    OnlyOld(&'a Experiment<'a>),
+    OnlyNew(&'a Experiment<'a>),
+}
 
 impl<'a> Experiment<'a> {
     pub fn first(&self) -> &'a Stored {
@@ -49,7 +57,8 @@ fn identity(facts: &Facts) -> Identity<'_> {
 }
 
 pub fn experiments(runs: &[Stored]) -> Vec<Experiment<'_>> {
-    let (mut experiments, mut places) = (Vec::new(), HashMap::new());
+    let mut experiments = Vec::new();
+    let mut places = HashMap::new();
     for run in runs {
         let identity = identity(&run.facts);
         let place = *places
@@ -93,70 +102,113 @@ pub fn pairs<'a>(
 ) -> Vec<Pair<'a>> {
     let mut partners = vec![None; olds.len()];
     let mut taken = vec![false; news.len()];
-    let twins: HashMap<_, _> = news
-        .iter()
-        .enumerate()
-        .map(|(at, new)| ((new.first().test(), &new.identity), at))
-        .collect();
-    for (partner, old) in partners.iter_mut().zip(olds) {
-        *partner = twins.get(&(old.first().test(), &old.identity)).copied();
-        partner.iter().for_each(|at| taken[*at] = true);
+
+    // Experiments with the same identity pair off first.
+    let mut new_by_identity = HashMap::new();
+    for (index, new) in news.iter().enumerate() {
+        new_by_identity.insert((new.first().test(), &new.identity), index);
+    }
+    for (old_index, old) in olds.iter().enumerate() {
+        if let Some(&new_index) = new_by_identity.get(&(old.first().test(), &old.identity)) {
+            partners[old_index] = Some(new_index);
+            taken[new_index] = true;
+        }
     }
 
-    // Of the rest, those with the same workload and a size in common pair off, the most alike first.
-    let mut numbers = HashMap::new();
-    let mut numbered = |side: &'a [Experiment]| -> Vec<Vec<usize>> {
-        let mut number = |fact| {
-            let next = numbers.len();
-            *numbers.entry(fact).or_insert(next)
-        };
-        side.iter()
-            .map(|experiment| experiment.identity.iter().map(&mut number).collect())
-            .collect()
-    };
-    let (old_facts, new_facts) = (numbered(olds), numbered(news));
-    let mut candidates = Vec::new();
-    for (old_at, old) in olds
-        .iter()
-        .enumerate()
-        .filter(|(at, _)| partners[*at].is_none())
+    // Of the rest, those with the same workload pair off, the most alike first.
+    for Candidate {
+        old_index,
+        new_index,
+        ..
+    } in candidates(olds, news, &partners, &taken, ignored)
     {
-        let mut holds = vec![false; numbers.len()];
-        old_facts[old_at]
-            .iter()
-            .for_each(|fact| holds[*fact] = true);
-        for (new_at, new) in news.iter().enumerate().filter(|(at, _)| !taken[*at]) {
-            let (a, b) = (old.first(), new.first());
-            if a.test() == b.test() && conflicts(a, b, ignored).next().is_none() {
-                let shared = new_facts[new_at]
-                    .iter()
-                    .filter(|fact| holds[**fact])
-                    .count();
-                let unlike = old.identity.len() + new.identity.len() - 2 * shared;
-                let no_common_size = !old.sizes().any(|size| new.results.contains_key(&size));
-                candidates.push((no_common_size, unlike, a.name != b.name, old_at, new_at));
+        if partners[old_index].is_none() && !taken[new_index] {
+            partners[old_index] = Some(new_index);
+            taken[new_index] = true;
+        }
+    }
+
+    let mut pairs = Vec::new();
+    for (old, partner) in olds.iter().zip(partners) {
+        pairs.push(match partner {
+            Some(index) => Pair::Matched {
+                old,
+                new: &news[index],
+            },
+            None => Pair::OnlyOld(old),
+        });
+    }
+    for (new, is_taken) in news.iter().zip(taken) {
+        if !is_taken {
+            pairs.push(Pair::OnlyNew(new));
+        }
+    }
+    pairs
+}
+
+/// A possible pair. The fields are in order of weight, and the lowest candidate is the best.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    no_common_size: bool,
+    unshared_facts: usize,
+    names_differ: bool,
+    old_index: usize,
+    new_index: usize,
+}
+
+/// The possible pairs among the experiments that are still single, best first.
+fn candidates<'a>(
+    olds: &'a [Experiment],
+    news: &'a [Experiment],
+    partners: &[Option<usize>],
+    taken: &[bool],
+    ignored: &[String],
+) -> Vec<Candidate> {
+    // Every old experiment meets every new one, so facts get numbers, which compare faster than text.
+    let mut numbers = HashMap::new();
+    let mut numbered_facts = |experiment: &'a Experiment| {
+        let mut facts = Vec::new();
+        for &fact in &experiment.identity {
+            let next = numbers.len();
+            facts.push(*numbers.entry(fact).or_insert(next));
+        }
+        facts
+    };
+    let old_facts: Vec<_> = olds.iter().map(&mut numbered_facts).collect();
+    let new_facts: Vec<_> = news.iter().map(&mut numbered_facts).collect();
+
+    let mut candidates = Vec::new();
+    for (old_index, old) in olds.iter().enumerate() {
+        if partners[old_index].is_some() {
+            continue;
+        }
+        let mut old_has = vec![false; numbers.len()];
+        for &fact in &old_facts[old_index] {
+            old_has[fact] = true;
+        }
+        for (new_index, new) in news.iter().enumerate() {
+            if taken[new_index] || !same_workload(old.first(), new.first(), ignored) {
+                continue;
             }
+            let shared = new_facts[new_index]
+                .iter()
+                .filter(|&&fact| old_has[fact])
+                .count();
+            candidates.push(Candidate {
+                no_common_size: !old.sizes().any(|size| new.results.contains_key(&size)),
+                unshared_facts: old.identity.len() + new.identity.len() - 2 * shared,
+                names_differ: old.first().name != new.first().name,
+                old_index,
+                new_index,
+            });
         }
     }
     candidates.sort_unstable();
-    for (.., old_at, new_at) in candidates {
-        if partners[old_at].is_none() && !taken[new_at] {
-            (partners[old_at], taken[new_at]) = (Some(new_at), true);
-        }
-    }
+    candidates
+}
 
-    let matched = olds
-        .iter()
-        .zip(partners)
-        .map(|(old, partner)| (Some(old), partner.map(|at| &news[at])));
-    matched
-        .chain(
-            news.iter()
-                .zip(taken)
-                .filter(|(_, taken)| !taken)
-                .map(|(new, _)| (None, Some(new))),
-        )
-        .collect()
+fn same_workload(old: &Stored, new: &Stored, ignored: &[String]) -> bool {
+    old.test() == new.test() && conflicts(old, new, ignored).next().is_none()
 }
 
 pub fn why_unmatched(only: &Experiment, others: &[Experiment], ignored: &[String]) -> String {

@@ -3,14 +3,14 @@
 pub mod adapter;
 mod ceiling;
 mod counters;
-mod path;
+mod packets;
 mod posting;
 mod rate;
+mod set_up;
 #[cfg(test)]
 mod tests;
 mod traffic;
-mod trust;
-mod wire;
+mod validity;
 
 pub use ceiling::ceiling;
 
@@ -19,16 +19,48 @@ use crate::model::report::{End, EndOutcome, Finding, Outcome, RailRecord, Run};
 /// At this share of the ceiling, nothing is holding a run back.
 const FULL_PERCENT: f64 = 90.0;
 
+/// docs/findings.md describes each.
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Code {
+    LinkRatesDiffer,
+    MtusDiffer,
+    FarNumaNode,
+    FarGpu,
+    TosOverridden,
+    LinkDegraded,
+    PcieDegraded,
+    LinkFlap,
+    PhysicalErrors,
+    PacketsDiscarded,
+    ReceiverNotReady,
+    Retransmissions,
+    CreditStalls,
+    CongestionMarks,
+    PauseFrames,
+    CountersUnreliable,
+    PortShared,
+    PortBypassed,
+    DirectPathFailed,
+    CpuBound,
+    WindowTooSmall,
+    BelowCeiling,
+    TcpSlow,
+    TooShort,
+    MessagesLost,
+    UnstableIntervals,
+}
+
 /// Causes come before their symptoms.
 pub fn findings(run: &Run) -> Vec<Finding> {
-    let mut found = path::findings(run);
+    let mut found = set_up::findings(run);
     found.extend(counters::findings(run));
     found.extend(traffic::findings(run));
     let explained = !found.is_empty();
     // A slower way of posting does not account for a low rate, so it must not hide the findings that look for a cause.
     found.extend(posting::findings(run));
     found.extend(rate::findings(run, explained));
-    found.extend(trust::findings(run));
+    found.extend(validity::findings(run));
     found
 }
 
@@ -36,41 +68,59 @@ pub fn findings(run: &Run) -> Vec<Finding> {
 #[derive(Clone, Copy)]
 struct Side<'run> {
     end: &'run End,
-    is_local: bool,
+    /// Picks this end's part of a result.
+    part_of: fn(&Outcome) -> &EndOutcome,
 }
 
 /// The ends that the run got far enough to know.
 fn sides(run: &Run) -> impl Iterator<Item = Side<'_>> {
-    let ends = [(&run.local, true), (&run.remote, false)];
-    ends.into_iter().filter_map(|(end, is_local)| {
-        Some(Side {
-            end: end.as_ref()?,
-            is_local,
-        })
-    })
+    let local = run.local.iter().map(|end| Side {
+        end,
+        part_of: |outcome| &outcome.local,
+    });
+    let remote = run.remote.iter().map(|end| Side {
+        end,
+        part_of: |outcome| &outcome.remote,
+    });
+    local.chain(remote)
 }
 
-impl Side<'_> {
-    fn saw(self, outcome: &Outcome) -> &EndOutcome {
-        if self.is_local {
-            &outcome.local
-        } else {
-            &outcome.remote
+impl<'run> Side<'run> {
+    fn own_result(self, outcome: &Outcome) -> &EndOutcome {
+        (self.part_of)(outcome)
+    }
+
+    fn rail_ends(self) -> impl Iterator<Item = RailEnd<'run>> {
+        let end = self.end;
+        end.rails.iter().map(move |rail| RailEnd { end, rail })
+    }
+}
+
+/// The port that one end uses for one rail.
+#[derive(Clone, Copy)]
+struct RailEnd<'run> {
+    end: &'run End,
+    rail: &'run RailRecord,
+}
+
+fn rail_ends(run: &Run) -> impl Iterator<Item = RailEnd<'_>> {
+    sides(run).flat_map(Side::rail_ends)
+}
+
+impl RailEnd<'_> {
+    /// Such as `node07 mlx5_0 port 1`.
+    fn name(self) -> String {
+        let host = &self.end.host;
+        match (&self.rail.path.device, self.rail.path.port) {
+            (Some(device), Some(number)) => format!("{host} {device} port {number}"),
+            _ => host.clone(),
         }
     }
-}
 
-/// A port, as messages name it.
-fn port_name(end: &End, rail: &RailRecord) -> String {
-    match (&rail.path.device, rail.path.port) {
-        (Some(device), Some(number)) => format!("{} {device} port {number}", end.host),
-        _ => end.host.clone(),
+    /// Two hosts can share a name, but then their ports' addresses differ.
+    fn is_same_port(self, other: RailEnd) -> bool {
+        self.end.host == other.end.host && self.rail.path == other.rail.path
     }
-}
-
-/// Hosts can share a name, but then their ports' addresses differ.
-fn same_port(one: (&End, &RailRecord), other: (&End, &RailRecord)) -> bool {
-    one.0.host == other.0.host && one.1.path == other.1.path
 }
 
 fn reached_percent(run: &Run, outcome: &Outcome) -> Option<f64> {
@@ -83,14 +133,4 @@ fn largest_size(run: &Run) -> Option<&Outcome> {
         .iter()
         .filter(|outcome| !outcome.partial)
         .max_by_key(|outcome| outcome.size_bytes)
-}
-
-/// A figure for a sentence: about three digits.
-fn figure(value: f64) -> String {
-    let decimals = if value > 0.0 {
-        (2.0 - value.log10().floor()).clamp(0.0, 6.0)
-    } else {
-        0.0
-    };
-    format!("{value:.*}", decimals as usize)
 }

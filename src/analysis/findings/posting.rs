@@ -1,6 +1,6 @@
 //! Findings about how an end reached its adapter.
 
-use super::sides;
+use super::{Code, sides};
 use crate::model::report::{End, Finding, Run};
 
 pub fn findings(run: &Run) -> Vec<Finding> {
@@ -23,7 +23,7 @@ fn direct_path_failed(end: &End) -> Option<Finding> {
         .as_deref()
         .unwrap_or("the direct path failed its check");
     let finding = Finding::new(
-        "direct_path_failed",
+        Code::DirectPathFailed,
         format!(
             "{host} posted through the provider, which costs more CPU for each message: {reason}"
         ),

@@ -187,26 +187,27 @@ fn a_healthy_run_has_no_findings() {
 #[test]
 fn the_ceiling_follows_the_headers_of_the_path() {
     let mut run = between(&roce(), &roce(), 1.0);
-    (plan(&mut run).verb, plan(&mut run).mtu_bytes) = (Verb::Send, 1024);
+    plan(&mut run).verb = Verb::Send;
+    plan(&mut run).mtu_bytes = 1024;
     assert_ceiling(&run, 100.0 * 1024.0 / 1106.0, "100 GbE");
     local(&mut run).rails[0].path.gid = "2001:db8::1".parse().ok();
     assert_ceiling(&run, 100.0 * 1024.0 / 1126.0, "100 GbE");
-    (plan(&mut run).transport, run.results[0]) = (Transport::Ud, outcome(2, 0.1));
+    plan(&mut run).transport = Transport::Ud;
+    run.results[0] = outcome(2, 0.1);
     assert_ceiling(&run, 100.0 * 2.0 / (4.0 + 102.0 + 8.0), "100 GbE");
 }
 
 #[test]
 fn requests_and_answers_share_a_link_only_when_both_ends_post() {
     let mut run = edr(1.0);
-    (plan(&mut run).verb, run.results[0]) = (Verb::Read, outcome(64, 1.0));
+    plan(&mut run).verb = Verb::Read;
+    run.results[0] = outcome(64, 1.0);
     assert_ceiling(&run, 100.0 * 64.0 / 94.0, "EDR");
     plan(&mut run).direction = Direction::Both;
     assert_ceiling(&run, 200.0 * 64.0 / (94.0 + 42.0), "EDR");
-    (
-        plan(&mut run).verb,
-        plan(&mut run).direction,
-        run.results[0],
-    ) = (Verb::Atomic, Default::default(), outcome(8, 1.0));
+    plan(&mut run).verb = Verb::Atomic;
+    plan(&mut run).direction = Default::default();
+    run.results[0] = outcome(8, 1.0);
     assert_ceiling(&run, 100.0 * 8.0 / 54.0, "EDR");
 }
 
@@ -490,11 +491,9 @@ fn a_small_window_is_named_only_with_evidence_of_the_round_trip() {
     assert_codes(&run, &[]);
 
     let mut run = edr(1.0);
-    (
-        plan(&mut run).verb,
-        plan(&mut run).outstanding_reads,
-        run.results[0],
-    ) = (Verb::Read, Some(1), outcome(4096, 11.0));
+    plan(&mut run).verb = Verb::Read;
+    plan(&mut run).outstanding_reads = Some(1);
+    run.results[0] = outcome(4096, 11.0);
     assert_codes(&run, &["window_too_small"]);
 }
 
@@ -533,7 +532,8 @@ fn short_and_lossy_runs_say_so() {
     run.results[0].measurement = Measurement::new(SIZE, 50, 0.4);
     run.results[0].lost_messages = Some(2);
     assert_codes(&run, &["messages_lost", "too_short"]);
-    (plan(&mut run).metric, run.results[0].lost_messages) = (Metric::Latency, None);
+    plan(&mut run).metric = Metric::Latency;
+    run.results[0].lost_messages = None;
     for (samples, expected) in [(50, &["too_short"][..]), (1000, &[])] {
         run.results[0].latency_us = Some(Latency {
             samples,

@@ -1,10 +1,11 @@
 //! Holds the run's own byte count against each port's.
 
-use super::counters::{Tally, Watched, watched};
-use super::{Side, figure, port_name, rate, sides, wire};
+use super::counters::{CounterSums, PortCounters, port_counters};
+use super::{Code, packets, rate, sides};
 use crate::host::counter_names::Meaning;
 use crate::model::plan::Settings;
 use crate::model::report::{Finding, Run};
+use crate::text::number::rough;
 
 /// Room for headers that are not modelled, such as VLAN tags, and for the control connection.
 const MARGIN: f64 = 1.1;
@@ -16,79 +17,88 @@ pub fn findings(run: &Run) -> Vec<Finding> {
     let Some(plan) = &run.settings else {
         return Vec::new();
     };
-    let ports = watched(run);
-    let resends = Tally::of(
-        &ports,
-        &[
-            Meaning::SequenceError,
-            Meaning::Retry,
-            Meaning::ReceiverNotReady,
-        ],
-    )
-    .total();
-    // Only if the run's own count covers all that it sent.
-    let comparable = sides(run)
-        .filter(|side| side.end.features.is_some())
-        .count()
-        == 2
-        && !plan.latency_under_load
-        && run.results.iter().all(|outcome| !outcome.partial);
-    if !comparable {
+    if !counted_all_it_sent(run, plan) {
         return Vec::new();
     }
-    let of_end = |side: Side| {
-        let ports: Vec<_> = ports
-            .iter()
-            .filter(|port| std::ptr::eq(port.end, side.end))
-            .collect();
-        cross_check(run, plan, &ports, resends)
-    };
-    sides(run).filter_map(of_end).collect()
+    let ports = port_counters(run);
+    let causes_of_resends = [
+        Meaning::SequenceError,
+        Meaning::Retry,
+        Meaning::ReceiverNotReady,
+    ];
+    let resends = CounterSums::of(&ports, &causes_of_resends).total();
+    let mut found = Vec::new();
+    for side in sides(run) {
+        let is_own = |counters: &&PortCounters| std::ptr::eq(counters.port.end, side.end);
+        let own_ports: Vec<_> = ports.iter().filter(is_own).collect();
+        found.extend(cross_check(run, plan, &own_ports, resends));
+    }
+    found
+}
+
+/// The run's own count lacks a stock perftest peer's messages, those of a ping-pong beside the
+/// stream, and some of a result that was cut short.
+fn counted_all_it_sent(run: &Run, plan: &Settings) -> bool {
+    let native_ends = sides(run).filter(|side| side.end.features.is_some());
+    native_ends.count() == 2
+        && !plan.latency_under_load
+        && run.results.iter().all(|outcome| !outcome.partial)
 }
 
 /// Messages are not counted by rail outside the window, so an end's ports are taken together.
-fn cross_check(run: &Run, plan: &Settings, ports: &[&Watched], resends: f64) -> Option<Finding> {
+fn cross_check(
+    run: &Run,
+    plan: &Settings,
+    ports: &[&PortCounters],
+    resends: f64,
+) -> Option<Finding> {
     let mut counted = 0.0;
-    for reading in ports.iter().flat_map(|port| &port.readings) {
+    for reading in ports.iter().flat_map(|counters| &counters.readings) {
         counted += reading.sent_bytes? as f64 + reading.received_bytes? as f64;
     }
-    let (mut payload, mut most, mut seconds) = (0.0, 0.0, 0.0);
+
+    // Each message may be acknowledged. With flow control it may earn a credit, which is
+    // acknowledged in turn.
+    let acks_per_message = if plan.flow_control { 3.0 } else { 1.0 };
+    let rail = ports.first()?.port.rail;
+    let mut payload = 0.0;
+    let mut most_expected = 0.0;
+    let mut seconds = 0.0;
     for outcome in &run.results {
         let messages =
             outcome.local.total_sent_messages as f64 + outcome.remote.total_sent_messages as f64;
-        let wire = wire::message(plan, ports.first()?.rail, outcome.size_bytes);
         payload += messages * f64::from(outcome.size_bytes);
-        // Each message may be acknowledged, and with flow control earn a credit that is acknowledged in turn.
-        let replies = if plan.flow_control { 3.0 } else { 1.0 };
         // Each resend can repeat a whole window.
-        let on_wire = messages + resends * rate::window(plan);
-        most += on_wire * (wire.out_bytes + wire.back_bytes + replies * wire.acknowledgement_bytes);
+        let with_resends = messages + resends * rate::window(plan);
+        let bytes = packets::message_bytes(plan, rail, outcome.size_bytes);
+        most_expected +=
+            with_resends * (bytes.request + bytes.response + acks_per_message * bytes.ack);
         seconds += outcome.measurement.seconds;
     }
     // On one host, a port may count traffic once in each direction, or not at all.
     let one_host = run.local.as_ref()?.host == run.remote.as_ref()?.host;
-    let passes = if one_host { 2.0 } else { 1.0 };
-    let names: Vec<_> = ports
-        .iter()
-        .map(|port| port_name(port.end, port.rail))
-        .collect();
+    if one_host {
+        most_expected *= 2.0;
+    }
+
+    let names: Vec<_> = ports.iter().map(|counters| counters.port.name()).collect();
     let amounts = format!(
         "{} MB for this run's {} MB of payload",
-        figure(counted / 1e6),
-        figure(payload / 1e6)
+        rough(counted / 1e6),
+        rough(payload / 1e6)
     );
     let message = |verdict| format!("{} counted {amounts}: {verdict}", names.join(" and "));
     let all_delivered =
-        plan.transport.is_reliable() && ports.iter().all(|port| !port.readings.is_empty());
-    let finding = if payload > 0.0 && counted > passes * most * MARGIN + MARGIN_BYTES {
+        plan.transport.is_reliable() && ports.iter().all(|counters| !counters.readings.is_empty());
+    let finding = if payload > 0.0 && counted > most_expected * MARGIN + MARGIN_BYTES {
         Finding::new(
-            "port_shared",
+            Code::PortShared,
             message("other traffic shared it"),
             "stop the port's other users (`rdma resource show qp`); their errors count toward these findings too",
         )
     } else if counted < payload / 2.0 && seconds >= SETTLED_SECONDS && all_delivered && !one_host {
         Finding::new(
-            "port_bypassed",
+            Code::PortBypassed,
             message("the traffic went another way"),
             "check for a bond, or for adapters that share a subnet (`rdmabench doctor`)",
         )

@@ -22,13 +22,7 @@ impl StoredCluster {
     /// Judges it with these thresholds in place of its own of the same names.
     pub fn judge(&mut self, asked: Thresholds) -> Result<()> {
         let cluster = &mut self.report.body;
-        if cluster.is_latency()
-            && !(Thresholds {
-                max_p99_us: None,
-                ..asked
-            })
-            .is_empty()
-        {
+        if cluster.is_latency() && !asked.on_rates().is_empty() {
             bail!(
                 Usage,
                 "{} is of a latency test, so there is no rate to check; use --max-p99-us",

@@ -45,26 +45,11 @@ impl Documents {
     /// Holds each run to the thresholds that its test measures. Returns a line for each reason to fail.
     pub fn judge(&mut self, asked: Thresholds) -> Result<Vec<String>> {
         if !self.clusters.is_empty() {
-            self.clusters
-                .iter_mut()
-                .try_for_each(|run| run.judge(asked))?;
-            let found = self.clusters.iter().flat_map(|run| {
-                run.report
-                    .findings
-                    .iter()
-                    .map(|finding| format!("{}: {}", run.path, finding.message))
-            });
-            return Ok(self.troubles().into_iter().chain(found).collect());
+            return self.judge_clusters(asked);
         }
         let applied: Vec<_> = self.runs.iter_mut().map(|run| run.judge(asked)).collect();
-        let of_rates = |thresholds: &Thresholds| {
-            !Thresholds {
-                max_p99_us: None,
-                ..*thresholds
-            }
-            .is_empty()
-        };
-        if of_rates(&asked) && !applied.iter().any(of_rates) {
+        let has_rates = |thresholds: &Thresholds| !thresholds.on_rates().is_empty();
+        if has_rates(&asked) && !applied.iter().any(has_rates) {
             bail!(
                 Usage,
                 "no report is of a bandwidth test, so there is no rate to check; use --max-p99-us"
@@ -89,6 +74,19 @@ impl Documents {
                 .iter()
                 .filter(|verdict| !verdict.passed);
             failures.extend(missed.map(|verdict| format!("{}: {}", run.path, verdict.message)));
+        }
+        Ok(failures)
+    }
+
+    fn judge_clusters(&mut self, asked: Thresholds) -> Result<Vec<String>> {
+        for run in &mut self.clusters {
+            run.judge(asked)?;
+        }
+        let mut failures = self.troubles();
+        for run in &self.clusters {
+            for finding in &run.report.findings {
+                failures.push(format!("{}: {}", run.path, finding.message));
+            }
         }
         Ok(failures)
     }

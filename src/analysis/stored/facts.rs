@@ -18,17 +18,18 @@ pub fn add(facts: &mut Facts, name: &str, value: &Value) {
     let text = match value {
         Value::Null => return,
         Value::Object(fields) => {
-            return fields
-                .iter()
-                .for_each(|(key, field)| add(facts, &joined(name, key), field));
+            for (key, field) in fields {
+                add(facts, &joined(name, key), field);
+            }
+            return;
         }
         Value::Array(items) => return add_list(facts, name, items),
         Value::String(text) => text.clone(),
         // A formatter may have turned 1.0 into 1.
-        Value::Number(number) => number
-            .as_f64()
-            .filter(|_| number.is_f64())
-            .map_or(number.to_string(), |real| real.to_string()),
+        Value::Number(number) => match number.as_f64() {
+            Some(real) if number.is_f64() => real.to_string(),
+            _ => number.to_string(),
+        },
         Value::Bool(flag) => flag.to_string(),
     };
     if !text.is_empty() {

@@ -42,9 +42,10 @@ impl Stored {
     pub fn new(mut report: Report, set_up: &Map<String, Value>) -> Self {
         report.body.results.iter_mut().for_each(fill_in_rates);
         let mut facts = Facts::new();
-        set_up
-            .iter()
-            .for_each(|(name, value)| facts::add(&mut facts, name, value));
+        for (name, value) in set_up {
+            facts::add(&mut facts, name, value);
+        }
+        // An end repeats the keys of its first rail, which need not be shown twice.
         for side in ["local", "remote"] {
             for key in ["device", "port", "gid_index", "gid", "lid"] {
                 let of_rails = format!("{side}.rails.{key}");
@@ -81,7 +82,8 @@ impl Stored {
                 interval_gbit_per_s(size_bytes, interval)
             });
             for end in [&mut outcome.local, &mut outcome.remote] {
-                (end.sent, end.received) = (None, None);
+                end.sent = None;
+                end.received = None;
             }
         }
     }
@@ -153,20 +155,20 @@ impl Stored {
         if self.results().is_empty() {
             return Some("no result was recorded".into());
         }
-        self.results().iter().find_map(|outcome| {
-            let has_figure = outcome
-                .latency_us
-                .as_ref()
-                .map_or(gbit_per_s(outcome), typical_us)
-                .is_some();
-            let fault = if outcome.partial {
-                "was cut short"
-            } else {
-                "holds no figure"
+        for outcome in self.results() {
+            let size = outcome.size_bytes;
+            if outcome.partial {
+                return Some(format!("the result at {size} bytes was cut short"));
+            }
+            let figure = match &outcome.latency_us {
+                Some(latency) => typical_us(latency),
+                None => gbit_per_s(outcome),
             };
-            (outcome.partial || !has_figure)
-                .then(|| format!("the result at {} bytes {fault}", outcome.size_bytes))
-        })
+            if figure.is_none() {
+                return Some(format!("the result at {size} bytes holds no figure"));
+            }
+        }
+        None
     }
 
     /// The result that people quote: the best bandwidth, or the latency of the smallest size.
@@ -194,17 +196,11 @@ impl Stored {
     pub fn judge(&mut self, asked: Thresholds) -> Thresholds {
         let any = |has: fn(&Outcome) -> bool| self.results().iter().any(has);
         let applied = if any(|outcome| outcome.latency_us.is_some()) {
-            Thresholds {
-                max_p99_us: asked.max_p99_us,
-                ..Default::default()
-            }
+            asked.on_latency()
         } else if self.results().is_empty() || any(|outcome| outcome.loaded_latency_us.is_some()) {
             asked
         } else {
-            Thresholds {
-                max_p99_us: None,
-                ..asked
-            }
+            asked.on_rates()
         };
         let run = &mut self.report.body;
         let verdicts = applied.judge(run);
@@ -242,7 +238,10 @@ pub fn mpps(outcome: &Outcome) -> Option<f64> {
 
 /// The bandwidth of a stream. A ping-pong's says nothing about the path.
 pub fn stream_gbit_per_s(outcome: &Outcome) -> Option<f64> {
-    gbit_per_s(outcome).filter(|_| outcome.latency_us.is_none())
+    if outcome.latency_us.is_some() {
+        return None;
+    }
+    gbit_per_s(outcome)
 }
 
 pub fn line_rate_percent(outcome: &Outcome) -> Option<f64> {

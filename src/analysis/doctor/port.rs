@@ -1,8 +1,8 @@
 //! Checks of one port and its adapter.
 
-use super::{Answer, Answers, Host};
+use super::facts::{Host, PortFacts};
+use super::{Answer, Answers, CheckName, Code};
 use crate::analysis::findings::adapter::{link_degraded, pcie_degraded};
-use crate::host::facts;
 use crate::model::port::{Port, PortState};
 use crate::model::report::facts::AdapterFacts;
 use crate::model::report::{Finding, GidType, LinkLayer};
@@ -13,41 +13,46 @@ const IPOIB_HEADER_BYTES: u32 = 4;
 /// Room for a packet of 4096 bytes and RoCE's headers.
 const JUMBO_MTU: u32 = 4200;
 
-struct Subject<'a> {
+struct PortChecker<'a> {
     host: &'a Host,
     port: &'a Port,
-    adapter: AdapterFacts,
+    adapter: &'a AdapterFacts,
+    facts: &'a PortFacts,
     /// The host and port.
     name: String,
 }
 
-pub fn checks(host: &Host, port: &Port) -> Answers {
-    let adapter = facts::adapter_in(&host.sysfs, port);
-    let subject = Subject {
+pub fn checks(host: &Host, facts: &PortFacts) -> Answers {
+    let PortFacts { port, adapter, .. } = facts;
+    let name = format!("{} {port}", host.name);
+    let checker = PortChecker {
         host,
         port,
         adapter,
-        name: format!("{} {port}", host.name),
+        facts,
+        name,
     };
-    let mut answers = vec![("port_state", subject.state())];
-    // What a port without a link says of its rate, MTU and addresses means nothing.
+    let mut answers = vec![(CheckName::PortState, checker.state())];
+    // The rate, MTU and addresses that a port reports mean nothing while it has no link.
     if port.state != PortState::Down {
-        let infiniband = port.link_layer == LinkLayer::Infiniband;
-        answers.extend(infiniband.then(|| ("subnet_manager", subject.subnet_manager())));
-        answers.extend([
-            ("link_rate", subject.rate()),
-            ("mtu", subject.mtu()),
-            ("gids", subject.gids()),
-        ]);
-        answers.extend(subject.ipoib().map(|answer| ("ipoib", answer)));
+        if port.link_layer == LinkLayer::Infiniband {
+            answers.push((CheckName::SubnetManager, checker.subnet_manager()));
+        }
+        answers.push((CheckName::LinkRate, checker.rate()));
+        answers.push((CheckName::Mtu, checker.mtu()));
+        answers.push((CheckName::Gids, checker.gids()));
+        if let Some(answer) = checker.ipoib() {
+            answers.push((CheckName::Ipoib, answer));
+        }
     }
-    if !subject.adapter.software {
-        answers.extend([("pcie", subject.pcie()), ("numa", subject.numa())]);
+    if !adapter.software {
+        answers.push((CheckName::Pcie, checker.pcie()));
+        answers.push((CheckName::Numa, checker.numa()));
     }
     answers
 }
 
-impl Subject<'_> {
+impl PortChecker<'_> {
     fn pass(&self, text: impl std::fmt::Display) -> Answer {
         Answer::Pass(format!("{}: {text}", self.port))
     }
@@ -58,7 +63,7 @@ impl Subject<'_> {
 
     fn finding(
         &self,
-        code: &'static str,
+        code: Code,
         text: impl std::fmt::Display,
         advice: impl Into<String>,
     ) -> Finding {
@@ -84,7 +89,7 @@ impl Subject<'_> {
             _ => "check the cable, and that the port at its far end is enabled".into(),
         };
         let finding = self.finding(
-            "port_down",
+            Code::PortDown,
             "is down",
             advice + "; -d and -i leave an unused port out",
         );
@@ -101,7 +106,7 @@ impl Subject<'_> {
                 "given LID {lid} by the subnet manager at LID {sm_lid}"
             )),
             _ => Answer::Fix(self.finding(
-                "no_subnet_manager",
+                Code::NoSubnetManager,
                 format_args!(
                     "has a link but is still {state}: no subnet manager has brought it up"
                 ),
@@ -111,7 +116,7 @@ impl Subject<'_> {
     }
 
     fn rate(&self) -> Answer {
-        match (link_degraded(&self.name, &self.adapter), &self.adapter.link) {
+        match (link_degraded(&self.name, self.adapter), &self.adapter.link) {
             (Some(finding), _) => Answer::Fix(finding),
             (None, Some(link)) => self.pass(link),
             _ if self.adapter.software => self.pass("a software device, which has no true rate"),
@@ -140,7 +145,7 @@ impl Subject<'_> {
             }
         };
         let finding = self.finding(
-            "mtu_low",
+            Code::MtuLow,
             format_args!("has an MTU of {active} bytes but supports {most}"),
             advice,
         );
@@ -152,27 +157,24 @@ impl Subject<'_> {
     }
 
     fn gids(&self) -> Answer {
-        let roce = self.port.link_layer == LinkLayer::Ethernet && !self.port.iwarp;
-        let gids = self.port.gids.iter();
-        let usable = gids.filter(|gid| {
-            !roce || gid.kind == GidType::RoceV2 && !gid.value.is_unicast_link_local()
-        });
-        let usable: Vec<_> = usable
-            .map(|gid| format!("{} ({})", gid.index, gid.value.to_canonical()))
-            .collect();
+        let is_roce = self.port.is_roce();
+        let mut usable = Vec::new();
+        for gid in &self.port.gids {
+            let is_routable = gid.kind == GidType::RoceV2 && !gid.value.is_unicast_link_local();
+            if is_routable || !is_roce {
+                usable.push(format!("{} ({})", gid.index, gid.value.to_canonical()));
+            }
+        }
         if !usable.is_empty() {
-            self.pass(format_args!(
-                "{}index {}",
-                if roce { "RoCE v2 at " } else { "" },
-                usable.join(", ")
-            ))
-        } else if roce {
+            let kind = if is_roce { "RoCE v2 at " } else { "" };
+            self.pass(format_args!("{kind}index {}", usable.join(", ")))
+        } else if is_roce {
             let advice = format!(
                 "give {} an IP address; in a container, the netdev must be inside it",
                 self.netdev()
             );
             Answer::Fix(self.finding(
-                "no_routable_gid",
+                Code::NoRoutableGid,
                 "has no RoCE v2 GID but link-local ones",
                 advice,
             ))
@@ -183,26 +185,29 @@ impl Subject<'_> {
 
     /// None if the port has no IPoIB netdev.
     fn ipoib(&self) -> Option<Answer> {
-        let mode = self.host.sysfs.netdev(self.port)?.text("mode")?;
-        let (netdev, mtu) = (self.netdev(), self.adapter.netdev_mtu_bytes?);
-        let (best, first) = match mode.as_str() {
-            "connected" => (CONNECTED_MODE_MTU, ""),
-            _ => (
-                self.port
-                    .active_mtu_bytes
-                    .saturating_sub(IPOIB_HEADER_BYTES),
-                "raise the partition's MTU in the subnet manager (mtu=5 in opensm's partitions.conf), then ",
-            ),
+        let mode = self.facts.ipoib_mode.as_deref()?;
+        let mtu = self.adapter.netdev_mtu_bytes?;
+        let netdev = self.netdev();
+        let is_connected_mode = mode == "connected";
+        let best = if is_connected_mode {
+            CONNECTED_MODE_MTU
+        } else {
+            self.port
+                .active_mtu_bytes
+                .saturating_sub(IPOIB_HEADER_BYTES)
         };
         let state = format!("{netdev} in {mode} mode with an MTU of {mtu}");
         if mtu >= best {
             return Some(self.pass(state));
         }
-        let advice = format!(
-            "{first}`ip link set {netdev} mtu {best}` on all hosts; RDMA itself is not affected"
-        );
+        let mut advice = String::new();
+        if !is_connected_mode {
+            advice += "raise the partition's MTU in the subnet manager (mtu=5 in opensm's partitions.conf), then ";
+        }
+        advice +=
+            &format!("`ip link set {netdev} mtu {best}` on all hosts; RDMA itself is not affected");
         let finding = self.finding(
-            "ipoib_mtu_low",
+            Code::IpoibMtuLow,
             format_args!("has {state}, where {best} is possible"),
             advice,
         );
@@ -212,7 +217,7 @@ impl Subject<'_> {
     }
 
     fn pcie(&self) -> Answer {
-        match (pcie_degraded(&self.name, &self.adapter), &self.adapter.pcie) {
+        match (pcie_degraded(&self.name, self.adapter), &self.adapter.pcie) {
             (Some(finding), _) => Answer::Fix(finding),
             (None, Some(pcie)) => self.pass(format_args!("{} runs {}", pcie.address, pcie.link)),
             (None, None) => self.unknown("the PCIe link cannot be read"),
@@ -220,37 +225,30 @@ impl Subject<'_> {
     }
 
     fn numa(&self) -> Answer {
-        let nodes = self.host.sysfs.join("devices/system/node");
         let Some(node) = self.adapter.numa_node else {
-            if !nodes.has("node1") || self.adapter.pcie.is_none() {
+            if !self.host.has_several_numa_nodes || self.adapter.pcie.is_none() {
                 return self.unknown("it has no NUMA node");
             }
             let advice = "update the BIOS or the virtual machine's topology, or write the node to the card's numa_node";
             return Answer::Fix(self.finding(
-                "numa_node_unknown",
+                Code::NumaNodeUnknown,
                 "has no NUMA node on a host with several",
                 advice,
             ));
         };
-        let home = nodes.join(format!("node{node}"));
-        let near = self
-            .host
-            .cpus
-            .iter()
-            .filter(|cpu| home.has(&format!("cpu{cpu}")))
-            .count();
+        let near = self.facts.usable_near_cpus;
         if near > 0 {
             return self.pass(format_args!(
                 "node {node}, where this process may use {near} CPUs"
             ));
         }
-        if home.text("cpulist").is_none_or(|cpus| cpus.is_empty()) {
+        if !self.facts.node_has_cpus {
             return self.unknown("its node lists no CPUs");
         }
         let text = format_args!("is on NUMA node {node}, where this process may use no CPU");
         let advice = format!("widen the cpuset or `taskset` to the CPUs of node {node}");
         Answer::Fix(
-            self.finding("far_numa_node", text, advice)
+            self.finding(Code::FarNumaNode, text, advice)
                 .with("numa_node", node),
         )
     }

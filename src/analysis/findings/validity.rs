@@ -1,14 +1,15 @@
 //! Findings that say why a figure should not be taken at face value.
 
-use super::{figure, rate, sides};
+use super::{Code, rail_ends, rate};
 use crate::model::plan::Settings;
-use crate::model::report::{Finding, Measurement, Outcome, Run};
+use crate::model::report::{Finding, Interval, Measurement, Outcome, Run};
 use crate::model::spec::Metric;
+use crate::text::number::rough;
 
-const SHORTEST_SECONDS: f64 = 0.1;
+const MIN_SECONDS: f64 = 0.1;
 /// With fewer, the 99th percentile is just the maximum.
-const FEWEST_SAMPLES: u64 = 100;
-const FEWEST_INTERVALS: usize = 4;
+const MIN_SAMPLES: u64 = 100;
+const MIN_INTERVALS: usize = 4;
 /// The slowest interval's share of the median. A software device's rate moves with the scheduler.
 const STEADY_SHARE: f64 = 0.8;
 const SOFTWARE_STEADY_SHARE: f64 = 0.2;
@@ -35,11 +36,10 @@ pub fn is_too_short(plan: &Settings, outcome: &Outcome) -> bool {
         Metric::Latency => outcome
             .latency_us
             .as_ref()
-            .is_some_and(|latency| latency.samples < FEWEST_SAMPLES),
+            .is_some_and(|latency| latency.samples < MIN_SAMPLES),
         // A run of a few windows is mostly the filling and draining of its queues.
         Metric::Bandwidth => {
-            seconds < SHORTEST_SECONDS
-                || seconds < 1.0 && (messages as f64) < 2.0 * rate::window(plan)
+            seconds < MIN_SECONDS || seconds < 1.0 && (messages as f64) < 2.0 * rate::window(plan)
         }
     }
 }
@@ -63,9 +63,10 @@ fn too_short(run: &Run, plan: &Settings) -> Option<Finding> {
     } else {
         String::new()
     };
-    let (size, milliseconds) = (shortest.size_bytes, figure(seconds * 1e3));
+    let size = shortest.size_bytes;
+    let milliseconds = rough(seconds * 1e3);
     let finding = Finding::new(
-        "too_short",
+        Code::TooShort,
         format!(
             "{messages} messages of {size} bytes in {milliseconds} ms{others} is too short a run to trust"
         ),
@@ -87,19 +88,23 @@ fn messages_lost(run: &Run) -> Option<Finding> {
             .filter_map(count)
             .fold(0, u64::saturating_add)
     };
-    let (lost, sent) = (
-        total(|outcome| outcome.lost_messages),
-        total(|outcome| outcome.sent_messages),
+    let lost = total(|outcome| outcome.lost_messages);
+    let sent = total(|outcome| outcome.sent_messages);
+    if lost == 0 {
+        return None;
+    }
+    let finding = Finding::new(
+        Code::MessagesLost,
+        format!(
+            "{lost} of {sent} messages never arrived, so the sender's rate overstates what was delivered"
+        ),
+        "raise -r, or pace the sender with --rate_limit; if loss remains, look for drops on the path",
     );
-    (lost > 0).then(|| {
-        Finding::new(
-            "messages_lost",
-            format!("{lost} of {sent} messages never arrived, so the sender's rate overstates what was delivered"),
-            "raise -r, or pace the sender with --rate_limit; if loss remains, look for drops on the path",
-        )
-        .with("lost_messages", lost)
-        .with("sent_messages", sent)
-    })
+    Some(
+        finding
+            .with("lost_messages", lost)
+            .with("sent_messages", sent),
+    )
 }
 
 /// An interval well below the median. Rates are in messages per second.
@@ -111,18 +116,16 @@ struct Dip {
 }
 
 fn unstable_intervals(run: &Run, plan: &Settings) -> Option<Finding> {
-    let software = sides(run)
-        .flat_map(|side| &side.end.rails)
-        .any(|rail| rail.adapter.software);
+    if plan.metric != Metric::Bandwidth {
+        return None;
+    }
+    let software = rail_ends(run).any(|port| port.rail.adapter.software);
     let steady = if software {
         SOFTWARE_STEADY_SHARE
     } else {
         STEADY_SHARE
     };
-    let outcomes = run
-        .results
-        .iter()
-        .filter(|outcome| plan.metric == Metric::Bandwidth && !outcome.partial);
+    let outcomes = run.results.iter().filter(|outcome| !outcome.partial);
     let dips = outcomes.filter_map(|outcome| deepest_dip(plan, outcome, steady));
     let dip =
         dips.min_by(|one, other| (one.rate / one.median).total_cmp(&(other.rate / other.median)))?;
@@ -131,11 +134,13 @@ fn unstable_intervals(run: &Run, plan: &Settings) -> Option<Finding> {
         start_seconds,
         ..
     } = dip;
-    let [slowest, median] =
-        [dip.rate, dip.median].map(|rate| rate * f64::from(size_bytes) * 8.0 / 1e9);
-    let [low, usual] = [slowest, median].map(figure);
+    let gbit_per_s = |rate: f64| rate * f64::from(size_bytes) * 8.0 / 1e9;
+    let slowest = gbit_per_s(dip.rate);
+    let median = gbit_per_s(dip.median);
+    let low = rough(slowest);
+    let usual = rough(median);
     let finding = Finding::new(
-        "unstable_intervals",
+        Code::UnstableIntervals,
         format!(
             "at {size_bytes} bytes the rate fell from {usual} to {low} Gb/s, {start_seconds:.1} s into the window"
         ),
@@ -151,23 +156,23 @@ fn unstable_intervals(run: &Run, plan: &Settings) -> Option<Finding> {
 }
 
 fn deepest_dip(plan: &Settings, outcome: &Outcome, steady_share: f64) -> Option<Dip> {
-    // The last interval may be a sliver.
-    let whole = |seconds: f64| seconds > 0.0 && seconds >= plan.interval_seconds / 2.0;
-    let intervals = outcome
-        .measurement
-        .intervals
-        .iter()
-        .filter(|interval| whole(interval.seconds));
-    let mut rates: Vec<_> = intervals
-        .map(|interval| (interval.messages as f64 / interval.seconds, interval))
-        .collect();
-    rates.sort_by(|one, other| one.0.total_cmp(&other.0));
-    let (&(rate, slowest), median) = (rates.first()?, rates[rates.len() / 2].0);
+    let rate_of = |interval: &Interval| interval.messages as f64 / interval.seconds;
+    let mut intervals = outcome.measurement.intervals.clone();
+    // The last interval may be too short to have a meaningful rate.
+    intervals.retain(|interval| {
+        interval.seconds > 0.0 && interval.seconds >= plan.interval_seconds / 2.0
+    });
+    if intervals.len() < MIN_INTERVALS {
+        return None;
+    }
+    intervals.sort_by(|one, other| rate_of(one).total_cmp(&rate_of(other)));
+    let slowest = intervals[0];
+    let rate = rate_of(&slowest);
+    let median = rate_of(&intervals[intervals.len() / 2]);
     // Completions come in lumps, and one lump more or less can fall into any interval.
     let moderated = f64::from(plan.cq_moderation) * f64::from(plan.qps);
     let lump = moderated.max(f64::from(plan.burst_messages.unwrap_or(0))) * rate::senders(plan);
-    let dipped =
-        rates.len() >= FEWEST_INTERVALS && rate + lump / slowest.seconds < median * steady_share;
+    let dipped = rate + lump / slowest.seconds < median * steady_share;
     dipped.then_some(Dip {
         size_bytes: outcome.size_bytes,
         start_seconds: slowest.start_seconds,

@@ -1,0 +1,244 @@
+//! What one flow is held against: the cluster's median, the thresholds, and its own retest.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use super::Flows;
+use crate::analysis::thresholds::{Check, Threshold, Thresholds};
+use crate::model::error::Result;
+use crate::model::report::cluster::{Cluster, Flow, Link, Purpose, RankState, Standing};
+
+#[derive(Default)]
+pub struct Reference {
+    /// The median flow's [`speed`].
+    pub median: Option<f64>,
+    /// The speed that a good flow reaches while the rest of the cluster is idle.
+    speed_alone: Option<f64>,
+    /// How many flows gave a figure.
+    pub measured: u64,
+    /// How many of those missed a threshold.
+    pub missing_threshold: u64,
+    /// Whether the median flow misses a threshold. If so, a miss does not single a flow out.
+    pub typical_misses: bool,
+    /// The highest rail of any flow or retest, plus one.
+    pub rails: usize,
+    /// For each flow that was repeated alone, whether it was good then.
+    good_alone: HashMap<Link, bool>,
+}
+
+/// A flow's figure as a number that is higher when better, also in a latency test.
+/// With `-b` it is twice the slower direction, so that the faster cannot hide it.
+pub fn speed(cluster: &Cluster, flow: &Flow) -> Option<f64> {
+    let figure = cluster.figure(flow)?;
+    Some(cluster.speed(figure) * balance(flow).unwrap_or(1.0))
+}
+
+/// For a flow that ran both ways: 1 if the directions were equal, down to 0 if one stood still.
+fn balance(flow: &Flow) -> Option<f64> {
+    let reverse_share = flow.reverse_gbit_per_s? / flow.gbit_per_s?;
+    if !reverse_share.is_finite() {
+        return None;
+    }
+    let slower_share = reverse_share.min(1.0 - reverse_share).max(0.0);
+    Some(2.0 * slower_share)
+}
+
+/// How a flow failed a threshold.
+pub enum Miss {
+    Measured(Threshold),
+    /// The flow lacks the figure.
+    Unchecked(Threshold),
+}
+
+impl fmt::Display for Miss {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Measured(threshold) => write!(out, "{threshold}"),
+            Self::Unchecked(threshold) => write!(out, "{threshold}, which could not be checked"),
+        }
+    }
+}
+
+/// The first threshold that a flow misses.
+pub fn missed(cluster: &Cluster, flow: &Flow) -> Option<Miss> {
+    for threshold in Thresholds::from(cluster.criteria).each() {
+        let figure = match threshold.check {
+            Check::Bandwidth => cluster.figure(flow),
+            Check::MessageRate => flow.mpps,
+            Check::TailLatency => flow.p99_us,
+            Check::LineRate => flow.line_rate_percent,
+        };
+        let Some(figure) = figure else {
+            return Some(Miss::Unchecked(threshold));
+        };
+        if !threshold.is_met_by(figure) {
+            return Some(Miss::Measured(threshold));
+        }
+    }
+    None
+}
+
+/// Finds a median without keeping every speed, since a large cluster has millions of flows.
+#[derive(Default)]
+struct SpeedHistogram(BTreeMap<u64, Bin>);
+
+struct Bin {
+    /// The first speed that fell into it.
+    speed: f64,
+    count: u64,
+}
+
+impl SpeedHistogram {
+    /// Positive floats sort as their bits do. Keeping 13 of the 52 bits of the mantissa makes the
+    /// median good to one part in 8192.
+    const IGNORED_BITS: u32 = 52 - 13;
+
+    fn add(&mut self, speed: f64) {
+        let key = speed.abs().to_bits() >> Self::IGNORED_BITS;
+        let bin = self.0.entry(key).or_insert(Bin { speed, count: 0 });
+        bin.count += 1;
+    }
+
+    /// The speed at this position in rising order, counted from 0.
+    fn at(&self, position: u64) -> Option<f64> {
+        let mut passed = 0;
+        for bin in self.0.values() {
+            passed += bin.count;
+            if passed > position {
+                return Some(bin.speed);
+            }
+        }
+        None
+    }
+}
+
+/// The position of the typical flow among `measured` flows in rising order.
+///
+/// One bad host must not set the standard. Of four hosts it is in half of all pairs, so of two
+/// middle flows the better is taken. Of three hosts it is in two thirds.
+fn typical_position(cluster: &Cluster, measured: u64) -> u64 {
+    let present = cluster
+        .ranks
+        .iter()
+        .filter(|rank| rank.state == RankState::Present);
+    if present.count() == 3 {
+        measured * 2 / 3
+    } else {
+        measured / 2
+    }
+}
+
+fn rails_needed(flow: &Flow) -> usize {
+    usize::from(flow.from_rail.max(flow.to_rail)) + 1
+}
+
+fn is_gone(cluster: &Cluster, rank: u32) -> bool {
+    let rank = cluster.ranks.get(rank as usize);
+    rank.is_some_and(|rank| rank.state != RankState::Present)
+}
+
+/// Judges a flow by itself, against the speed that is usual in its circumstances.
+fn verdict_against(cluster: &Cluster, flow: &Flow, usual_speed: Option<f64>) -> Standing {
+    let Some(speed) = speed(cluster, flow) else {
+        if is_gone(cluster, flow.from_rank) || is_gone(cluster, flow.to_rank) {
+            return Standing::Abandoned;
+        }
+        return Standing::Failed;
+    };
+    let tolerated_share = 1.0 - cluster.criteria.tolerance_percent / 100.0;
+    if speed < usual_speed.unwrap_or(0.0) * tolerated_share {
+        Standing::Slow
+    } else if missed(cluster, flow).is_some() {
+        Standing::MissedThreshold
+    } else {
+        Standing::Ok
+    }
+}
+
+impl Reference {
+    pub fn new(cluster: &Cluster, flows: Flows) -> Result<Self> {
+        let mut reference = Self {
+            rails: 1,
+            ..Self::default()
+        };
+        let mut speeds = SpeedHistogram::default();
+        flows(&mut |flow| {
+            reference.rails = reference.rails.max(rails_needed(flow));
+            let Some(speed) = speed(cluster, flow) else {
+                return;
+            };
+            speeds.add(speed);
+            reference.measured += 1;
+            if missed(cluster, flow).is_some() {
+                reference.missing_threshold += 1;
+            }
+        })?;
+        for retest in &cluster.retests {
+            reference.rails = reference.rails.max(rails_needed(&retest.flow));
+        }
+        let typical = typical_position(cluster, reference.measured);
+        reference.median = speeds.at(typical);
+        reference.typical_misses = reference.missing_threshold > typical;
+        reference.learn_from_retests(cluster);
+        Ok(reference)
+    }
+
+    pub fn learn_from_retests(&mut self, cluster: &Cluster) {
+        // The controls come first, since the repeats are judged against them.
+        self.speed_alone = retested_flows(cluster, Purpose::Control)
+            .filter_map(|flow| speed(cluster, flow))
+            .chain(self.median)
+            .reduce(f64::max);
+        self.good_alone.clear();
+        for flow in retested_flows(cluster, Purpose::Repeat) {
+            let is_good = self.alone(cluster, flow) == Standing::Ok;
+            self.good_alone.insert(flow.link(), is_good);
+        }
+    }
+
+    /// The verdict on a flow that ran alone.
+    pub fn alone(&self, cluster: &Cluster, flow: &Flow) -> Standing {
+        match verdict_against(cluster, flow, self.speed_alone) {
+            Standing::MissedThreshold if self.typical_misses => Standing::Ok,
+            verdict => verdict,
+        }
+    }
+
+    pub fn was_repeated(&self, link: Link) -> bool {
+        self.good_alone.contains_key(&link)
+    }
+
+    pub fn was_good_alone(&self, link: Link) -> bool {
+        self.good_alone.get(&link) == Some(&true)
+    }
+
+    /// The verdict on a flow of a round. A good retest excuses slowness, but no missed threshold.
+    pub fn verdict(&self, cluster: &Cluster, flow: &Flow) -> Standing {
+        let in_round = verdict_against(cluster, flow, self.median);
+        let is_excused = in_round == Standing::Slow && self.was_good_alone(flow.link());
+        if !is_excused {
+            in_round
+        } else if missed(cluster, flow).is_some() {
+            Standing::MissedThreshold
+        } else {
+            Standing::Recovered
+        }
+    }
+
+    /// Whether a verdict sets its flow apart from the others.
+    pub fn stands_out(&self, verdict: Standing) -> bool {
+        match verdict {
+            Standing::Slow | Standing::Failed => true,
+            Standing::MissedThreshold => !self.typical_misses,
+            Standing::Ok | Standing::Recovered | Standing::Abandoned => false,
+        }
+    }
+}
+
+fn retested_flows(cluster: &Cluster, purpose: Purpose) -> impl Iterator<Item = &Flow> {
+    let retests = cluster
+        .retests
+        .iter()
+        .filter(move |retest| retest.purpose == purpose);
+    retests.map(|retest| &retest.flow)
+}

@@ -1,0 +1,177 @@
+//! Findings about how the two ends are built and set up, which need no traffic.
+
+use std::collections::BTreeSet;
+
+use super::{Code, RailEnd, adapter, sides};
+use crate::model::report::{End, Finding, RailRecord, Run};
+
+/// The TOS byte without its two ECN bits, which belong to the network.
+const DSCP_BITS: u8 = 0xfc;
+/// The farthest `Gpu::pcie_distance`, which reports hold as text.
+const ACROSS_ROOT_COMPLEXES: &str = "across_root_complexes";
+
+pub fn findings(run: &Run) -> Vec<Finding> {
+    let mut found = Vec::new();
+    let ends: Vec<_> = sides(run).collect();
+    if let [local, remote] = ends[..] {
+        for (near, far) in local.rail_ends().zip(remote.rail_ends()) {
+            found.extend(link_rates_differ(near, far));
+            found.extend(mtus_differ(near, far));
+        }
+    }
+    for side in ends {
+        let end = side.end;
+        for (index, port) in side.rail_ends().enumerate() {
+            let name = port.name();
+            let rail = port.rail;
+            let of_rail = [
+                adapter::link_degraded(&name, &rail.adapter),
+                adapter::pcie_degraded(&name, &rail.adapter),
+                far_numa_node(&name, end, index),
+                tos_overridden(&name, run, rail),
+            ];
+            for finding in of_rail.into_iter().flatten() {
+                // With loopback, both ends are one port.
+                if !found.contains(&finding) {
+                    found.push(finding);
+                }
+            }
+        }
+        found.extend(far_gpu(end));
+    }
+    found
+}
+
+fn link_rates_differ(near: RailEnd, far: RailEnd) -> Option<Finding> {
+    let local = &near.name();
+    let remote = &far.name();
+    let near_rate = near.rail.adapter.link_gbit_per_s?;
+    let far_rate = far.rail.adapter.link_gbit_per_s?;
+    let near_link = near.rail.adapter.link.as_ref()?;
+    let far_link = far.rail.adapter.link.as_ref()?;
+    let slower = if near_rate < far_rate { local } else { remote };
+    if near_rate == far_rate {
+        return None;
+    }
+    let finding = Finding::new(
+        Code::LinkRatesDiffer,
+        format!(
+            "{local} runs at {near_link} but {remote} at {far_link}; the slower link sets the pace"
+        ),
+        format!("if the two should match, check the cable, switch port and firmware of {slower}"),
+    );
+    Some(
+        finding
+            .with("local_link_gbit_per_s", near_rate)
+            .with("remote_link_gbit_per_s", far_rate),
+    )
+}
+
+fn mtus_differ(near: RailEnd, far: RailEnd) -> Option<Finding> {
+    let local = &near.name();
+    let remote = &far.name();
+    let near_mtu = near.rail.active_mtu_bytes?;
+    let far_mtu = far.rail.active_mtu_bytes?;
+    let smaller = if near_mtu < far_mtu { local } else { remote };
+    if near_mtu == far_mtu {
+        return None;
+    }
+    let finding = Finding::new(
+        Code::MtusDiffer,
+        format!(
+            "{local} has an MTU of {near_mtu} bytes but {remote} has {far_mtu}; packets must fit the smaller"
+        ),
+        format!(
+            "raise the MTU of {smaller}: on RoCE that of its netdev and the switches, on InfiniBand the SM's"
+        ),
+    );
+    Some(
+        finding
+            .with("local_mtu_bytes", near_mtu)
+            .with("remote_mtu_bytes", far_mtu),
+    )
+}
+
+fn far_numa_node(name: &str, end: &End, rail: usize) -> Option<Finding> {
+    let home = end.rails[rail].adapter.numa_node?;
+    let mut far_cpus = BTreeSet::new();
+    for worker in &end.workers {
+        let is_far = worker.numa_node.is_some_and(|node| node != home);
+        if worker.rail as usize == rail && is_far {
+            far_cpus.extend(worker.cpu);
+        }
+    }
+    let cpus = Vec::from_iter(far_cpus);
+    // One node is recorded for all buffers, so with several rails it may be another rail's.
+    let memory = match &end.features {
+        Some(features) if end.rails.len() == 1 => features.memory_numa_node,
+        _ => None,
+    };
+    let elsewhere = if !cpus.is_empty() {
+        format!("workers ran on CPUs {cpus:?} of another node")
+    } else if let Some(node) = memory
+        && node != home
+    {
+        format!("buffers were on node {node}")
+    } else {
+        return None;
+    };
+    let finding = Finding::new(
+        Code::FarNumaNode,
+        format!("{name} is on NUMA node {home}, but {elsewhere}"),
+        format!(
+            "keep workers and memory on node {home}; a cpuset or `taskset` may be excluding its cores"
+        ),
+    );
+    Some(
+        finding
+            .with("port", name)
+            .with("numa_node", home)
+            .with("far_cpus", cpus)
+            .with("memory_numa_node", memory),
+    )
+}
+
+fn far_gpu(end: &End) -> Option<Finding> {
+    let gpu = end.features.as_ref()?.gpu.as_ref()?;
+    if gpu.pcie_distance.as_deref() != Some(ACROSS_ROOT_COMPLEXES) {
+        return None;
+    }
+    let finding = Finding::new(
+        Code::FarGpu,
+        format!(
+            "on {}, GPU {} and the adapter are under different PCIe root complexes",
+            end.host, gpu.index
+        ),
+        "pair the adapter with a GPU behind the same PCIe switch (`nvidia-smi topo -m`)",
+    );
+    Some(
+        finding
+            .with("host", end.host.as_str())
+            .with("gpu_pci_address", gpu.pci_address.as_str()),
+    )
+}
+
+fn tos_overridden(name: &str, run: &Run, rail: &RailRecord) -> Option<Finding> {
+    let asked = run.settings.as_ref()?.tos?;
+    let forced = rail.adapter.forced_tos?;
+    let file = format!(
+        "/sys/class/infiniband/{}/tc/{}/traffic_class",
+        rail.path.device.as_ref()?,
+        rail.path.port?
+    );
+    if asked & DSCP_BITS == forced & DSCP_BITS {
+        return None;
+    }
+    let finding = Finding::new(
+        Code::TosOverridden,
+        format!("TOS {asked} was asked for, but the driver of {name} marks packets with {forced}"),
+        format!("write -1 to {file} on that host, or ask for {forced}"),
+    );
+    Some(
+        finding
+            .with("port", name)
+            .with("asked_tos", asked)
+            .with("forced_tos", forced),
+    )
+}

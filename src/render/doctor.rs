@@ -1,0 +1,31 @@
+//! The text of `rdmabench doctor`.
+
+use crate::analysis::doctor::{CheckResult, Report};
+use crate::model::report::Finding;
+use crate::text::output::printable;
+
+/// A line for each check, with its fix beneath it, and a summary.
+pub fn text(report: &Report) -> String {
+    // The findings are in the order of the checks that need a fix.
+    let mut findings = report.findings.iter();
+    let mut lines = Vec::new();
+    for check in &report.body.checks {
+        let (word, message) = match check.result {
+            CheckResult::Pass => ("pass", printable(&check.message)),
+            CheckResult::Unknown => ("n/a", printable(&check.message)),
+            CheckResult::Fix => (
+                "FIX",
+                findings.next().map(Finding::to_string).unwrap_or_default(),
+            ),
+        };
+        // A finding's advice is on a line of its own, which moves under the messages' column.
+        let message = message.replace("\n    ", &format!("\n{:22}", ""));
+        lines.push(format!("{word:<5} {:<15} {message}", check.check));
+    }
+    let checks = report.body.checks.len();
+    lines.push(match report.findings.len() {
+        0 => format!("\n{checks} checks, nothing to fix."),
+        fixes => format!("\n{checks} checks, {fixes} to fix."),
+    });
+    lines.join("\n")
+}
