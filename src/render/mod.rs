@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod comparison;
 mod csv;
 pub mod findings;
+pub mod doctor;
 pub mod histogram;
 mod html;
 pub mod junit;
