@@ -3,6 +3,7 @@
 
 pub mod blame;
 pub mod compare;
+pub mod fabric;
 pub mod findings;
 pub mod stored;
 pub mod thresholds;

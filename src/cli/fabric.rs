@@ -8,7 +8,7 @@ use clap::value_parser;
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::fabric::{self, Client, Form, Options, Target, path, port, sweep};
+use crate::fabric::{self, Client, ClientOptions, Target, TargetKind, path, port, sweep};
 use crate::model::error::{Result, bail, error};
 use crate::model::report::Document;
 use crate::text::output::{self, Destination};
@@ -117,14 +117,14 @@ struct Shared {
     #[arg(short = 'P', long, alias = "Port", value_name = "N")]
     ca_port: Option<u8>,
     /// Milliseconds to wait for each reply
-    #[arg(short = 't', long, alias = "timeout", value_name = "MS", default_value_t = Options::TIMEOUT_MS)]
+    #[arg(short = 't', long, alias = "timeout", value_name = "MS", default_value_t = ClientOptions::TIMEOUT_MS)]
     #[arg(value_parser = value_parser!(u32).range(1..=600_000))]
     timeout_ms: u32,
     /// How often to repeat a request that gets no reply
-    #[arg(long, value_name = "N", default_value_t = Options::RETRIES)]
+    #[arg(long, value_name = "N", default_value_t = ClientOptions::RETRIES)]
     retries: u8,
     /// The most requests on their way at once
-    #[arg(long, value_name = "N", default_value_t = Options::IN_FLIGHT)]
+    #[arg(long, value_name = "N", default_value_t = ClientOptions::IN_FLIGHT)]
     #[arg(value_parser = value_parser!(u16).range(1..=256))]
     in_flight: u16,
     /// The M_Key, or `ask` to read it from stdin
@@ -168,20 +168,20 @@ impl Command {
 }
 
 impl PortFlags {
-    fn job(&self) -> Result<port::Job> {
+    fn job(&self) -> Result<port::PortCommand> {
         let target = Target::parse(self.naming.form()?, &self.destination)?;
         let Ok(number @ 0..=254) = u8::try_from(fabric::number("port", &self.number)?) else {
             bail!(Usage, "port {} is out of range; give 0 to 254", self.number);
         };
-        let order = port::Order::parse(&self.operations)?;
+        let operations = port::Operations::parse(&self.operations)?;
         let wait = seconds("--wait", self.wait.as_deref())?;
-        if wait.is_some() && !order.starts_training() {
+        if wait.is_some() && !operations.starts_training() {
             bail!(
                 Usage,
                 "--wait goes with reset, enable or on; add one or drop the flag"
             );
         }
-        if self.force && order.is_query() {
+        if self.force && operations.is_query() {
             bail!(
                 Usage,
                 "--force goes with a change, and this is a query; add an operation or drop the flag"
@@ -193,10 +193,10 @@ impl PortFlags {
             show_keys,
             ..
         } = *self;
-        Ok(port::Job {
+        Ok(port::PortCommand {
             target,
             number,
-            order,
+            operations,
             dry_run,
             force,
             show_keys,
@@ -206,27 +206,27 @@ impl PortFlags {
 }
 
 impl Naming {
-    fn form(&self) -> Result<Form> {
+    fn form(&self) -> Result<TargetKind> {
         let sm_lid = self
             .sm_lid
             .as_deref()
             .map(|text| fabric::lid("-s", text))
             .transpose()?;
         match self {
-            Self { guid: true, .. } => Ok(Form::Guid { sm_lid }),
+            Self { guid: true, .. } => Ok(TargetKind::Guid { sm_lid }),
             _ if sm_lid.is_some() => bail!(
                 Usage,
                 "-s names the subnet manager that looks up -G; add -G or drop -s"
             ),
-            Self { direct: true, .. } => Ok(Form::Route),
-            _ => Ok(Form::Lid),
+            Self { direct: true, .. } => Ok(TargetKind::Directed),
+            _ => Ok(TargetKind::Lid),
         }
     }
 }
 
 impl Shared {
-    fn options(&self) -> Result<Options> {
-        Ok(Options {
+    fn options(&self) -> Result<ClientOptions> {
+        Ok(ClientOptions {
             device: self.ca.clone(),
             port: self.ca_port,
             timeout: Duration::from_millis(self.timeout_ms.into()),
@@ -236,7 +236,7 @@ impl Shared {
                 .m_key
                 .as_deref()
                 .map_or(Ok(0), |text| fabric::key("-y", text))?,
-            ..Options::default()
+            ..ClientOptions::default()
         })
     }
 
@@ -272,7 +272,7 @@ impl Shared {
 }
 
 /// Catches signals only now, so that they still end a prompt for a key.
-fn open(options: Options) -> Result<Client> {
+fn open(options: ClientOptions) -> Result<Client> {
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_usize(signal, options.signal.clone(), signal as usize)
             .map_err(|cause| error!(Other, "cannot catch signals: {cause}"))?;

@@ -7,8 +7,11 @@ use std::time::{Duration, Instant};
 
 use super::local::{self, LocalPort};
 use super::umad::Umad;
-use super::wire::{self, Agent, Data, Envelope, Packet, Reply, Request, UNICAST_LIDS};
 use crate::model::error::{Result, bail};
+use crate::model::fabric::answer::{Answer, Failure};
+use crate::model::fabric::mad::{
+    self, Agent, Data, MadAddress, Packet, Reply, Request, UNICAST_LIDS,
+};
 
 /// Subnet management travels without flow control, so a node drops what it has no buffer for.
 const IN_FLIGHT_PER_AGENT: usize = 4;
@@ -18,8 +21,8 @@ const TICK: Duration = Duration::from_millis(50);
 /// The kernel reports time-outs itself. This much later, a request counts as lost without its word.
 const GRACE: Duration = Duration::from_millis(250);
 
-pub trait Transport: Send {
-    fn send(&mut self, to: &Envelope, packet: &Packet, timeout: Duration) -> Result<()>;
+pub trait MadChannel: Send {
+    fn send(&mut self, to: &MadAddress, packet: &Packet, timeout: Duration) -> Result<()>;
     fn receive(&mut self, wait: Duration) -> Result<Option<Arrival<'_>>>;
 }
 
@@ -30,7 +33,7 @@ pub struct Arrival<'a> {
 }
 
 #[derive(Clone)]
-pub struct Options {
+pub struct ClientOptions {
     pub device: Option<String>,
     pub port: Option<u8>,
     /// For one attempt.
@@ -42,13 +45,13 @@ pub struct Options {
     pub signal: Arc<AtomicUsize>,
 }
 
-impl Options {
+impl ClientOptions {
     pub const TIMEOUT_MS: u32 = 500;
     pub const RETRIES: u8 = 7;
     pub const IN_FLIGHT: u16 = 32;
 }
 
-impl Default for Options {
+impl Default for ClientOptions {
     fn default() -> Self {
         Self {
             device: None,
@@ -62,32 +65,6 @@ impl Default for Options {
     }
 }
 
-/// Why one request has no answer. Worded to follow the name of whoever was asked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Failure {
-    #[error("does not answer")]
-    Silent,
-    #[error("stays busy")]
-    Busy,
-    #[error("rejects the request ({})", status_text(*.0))]
-    Rejected(u16),
-    #[error("sends a reply that does not fit the request")]
-    Malformed,
-    #[error("redirects requests in a circle, or to a GID without a LID")]
-    BadRedirect,
-}
-
-pub type Answer<T = Data> = Result<T, Failure>;
-
-fn status_text(status: u16) -> String {
-    match status >> 2 & 7 {
-        1 => "unsupported version".into(),
-        2 | 3 => "unsupported attribute".into(),
-        7 => "invalid value".into(),
-        _ => format!("status {status:#06x}"),
-    }
-}
-
 #[derive(Clone, Copy)]
 struct Attempt {
     request: usize,
@@ -98,23 +75,23 @@ struct Attempt {
 }
 
 pub struct Client {
-    transport: Box<dyn Transport>,
+    channel: Box<dyn MadChannel>,
     pub local: LocalPort,
-    pub options: Options,
+    pub options: ClientOptions,
     pub packets_sent: u64,
-    redirections: HashMap<(Agent, Option<u8>), Envelope>,
+    redirections: HashMap<(Agent, Option<u8>), MadAddress>,
 }
 
 impl Client {
-    pub fn open(options: Options) -> Result<Self> {
+    pub fn open(options: ClientOptions) -> Result<Self> {
         let umad = Umad::load()?;
         let local = local::choose(&umad.ports(), options.device.as_deref(), options.port)?.clone();
         Ok(Self::over(Box::new(umad.open(&local)?), local, options))
     }
 
-    pub fn over(transport: Box<dyn Transport>, local: LocalPort, options: Options) -> Self {
+    pub fn over(channel: Box<dyn MadChannel>, local: LocalPort, options: ClientOptions) -> Self {
         Self {
-            transport,
+            channel,
             local,
             options,
             packets_sent: 0,
@@ -130,17 +107,17 @@ impl Client {
     pub fn ask_all(&mut self, requests: &[Request]) -> Result<Vec<Answer>> {
         let mut answers = vec![Err(Failure::Silent); requests.len()];
         let mut waiting = interleave(requests);
-        let mut flying: Vec<(u32, Attempt)> = Vec::new();
-        while !(waiting.is_empty() && flying.is_empty()) {
+        let mut in_flight: Vec<(u32, Attempt)> = Vec::new();
+        while !(waiting.is_empty() && in_flight.is_empty()) {
             if let Err(signal) = self.check_signal() {
-                self.drain(flying.len());
+                self.drain(in_flight.len());
                 return Err(signal);
             }
             let now = Instant::now();
-            while flying.len() < self.options.in_flight {
+            while in_flight.len() < self.options.in_flight {
                 let has_room = |attempt: &Attempt| {
                     let agent = &requests[attempt.request].agent;
-                    let same = flying
+                    let same = in_flight
                         .iter()
                         .filter(|(_, other)| requests[other.request].agent == *agent);
                     attempt.due <= now && same.count() < IN_FLIGHT_PER_AGENT
@@ -153,7 +130,7 @@ impl Client {
                     break;
                 };
                 let transaction = self.send(&requests[attempt.request])?;
-                flying.push((
+                in_flight.push((
                     transaction,
                     Attempt {
                         due: Instant::now() + self.options.timeout + GRACE,
@@ -161,23 +138,25 @@ impl Client {
                     },
                 ));
             }
-            let (landed, reply) = match self.transport.receive(TICK)? {
+            let (landed, reply) = match self.channel.receive(TICK)? {
                 Some(Arrival { packet, timed_out }) => {
-                    let transaction = wire::transaction(packet);
-                    let landed = flying.iter().position(|(id, _)| Some(*id) == transaction);
+                    let transaction = mad::transaction(packet);
+                    let landed = in_flight
+                        .iter()
+                        .position(|(id, _)| Some(*id) == transaction);
                     let request = landed
                         .filter(|_| !timed_out)
-                        .map(|index| &requests[flying[index].1.request]);
+                        .map(|index| &requests[in_flight[index].1.request]);
                     (landed, request.map(|request| request.decode_reply(packet)))
                 }
                 None => (None, None),
             };
             let Some(index) =
-                landed.or_else(|| flying.iter().position(|(_, attempt)| attempt.due < now))
+                landed.or_else(|| in_flight.iter().position(|(_, attempt)| attempt.due < now))
             else {
                 continue;
             };
-            let (_, mut attempt) = flying.swap_remove(index);
+            let (_, mut attempt) = in_flight.swap_remove(index);
             match self.settle(&requests[attempt.request], &mut attempt, reply) {
                 Some(answer) => answers[attempt.request] = answer,
                 None => waiting.push_back(attempt),
@@ -200,9 +179,9 @@ impl Client {
         self.packets_sent += 1;
         let transaction = self.packets_sent as u32;
         let redirected = self.redirections.get(&redirection_key(request)).copied();
-        let envelope = redirected.unwrap_or_else(|| request.agent.envelope());
-        self.transport.send(
-            &envelope,
+        let address = redirected.unwrap_or_else(|| request.agent.address());
+        self.channel.send(
+            &address,
             &request.encode(transaction, self.options.m_key),
             self.options.timeout,
         )?;
@@ -245,7 +224,7 @@ impl Client {
     /// Takes in the replies that are on their way, so that the port is not closed under them.
     fn drain(&mut self, replies: usize) {
         for _ in 0..replies {
-            if !matches!(self.transport.receive(GRACE), Ok(Some(_))) {
+            if !matches!(self.channel.receive(GRACE), Ok(Some(_))) {
                 break;
             }
         }

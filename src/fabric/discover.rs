@@ -1,14 +1,18 @@
-//! Finds every node and link by directed routes, a whole ring of the fabric at a time.
+//! Finds every node and link by directed routes, breadth first.
+//!
+//! The frontier is the nodes at the greatest distance so far. All of them are asked at once.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::client::Client;
-use super::link::{self, Link};
-use super::node::{self, Node, Port, PortKey, guid_text};
 use super::walk;
-use super::wire::{Agent, Attribute, NodeInfo, PortInfo, Request, Route};
+use crate::analysis::fabric::Code;
+use crate::analysis::fabric::link::{self, PhysicalLink};
+use crate::fabric::read;
 use crate::model::error::Result;
+use crate::model::fabric::mad::{Agent, Attribute, DirectedRoute, NodeInfo, PortInfo, Request};
+use crate::model::fabric::node::{Node, NodePort, PortKey, guid_text};
 use crate::model::ib_rates::Speed;
 use crate::model::report::Finding;
 
@@ -17,9 +21,9 @@ pub struct Subnet {
     /// The local node first. A host adapter appears once for each of its ports on this subnet.
     pub nodes: Vec<Arc<Node>>,
     /// The end nearer to this host comes first.
-    pub links: Vec<Link>,
+    pub links: Vec<PhysicalLink>,
     /// Ports that are in no link: they are down, or their peer could not be read.
-    pub loose_ports: Vec<Port>,
+    pub loose_ports: Vec<NodePort>,
     /// What could not be explored.
     pub findings: Vec<Finding>,
 }
@@ -27,7 +31,7 @@ pub struct Subnet {
 #[derive(Default)]
 struct Search {
     subnet: Subnet,
-    ports: Vec<Port>,
+    ports: Vec<NodePort>,
     port_index: HashMap<PortKey, usize>,
     switches: HashSet<u64>,
     /// Both directions of each cable.
@@ -36,17 +40,18 @@ struct Search {
 
 pub fn subnet(client: &mut Client) -> Result<Subnet> {
     let mut search = Search::default();
-    let mut ring = vec![walk::local_node(client)?];
+    let mut frontier = vec![walk::local_node(client)?];
     search.switches.extend(
-        ring.iter()
+        frontier
+            .iter()
             .filter(|node| node.info.is_switch)
             .map(|node| node.info.guid),
     );
-    while !ring.is_empty() {
+    while !frontier.is_empty() {
         let first = search.ports.len();
-        search.read_ports(client, &ring)?;
-        search.subnet.nodes.append(&mut ring);
-        ring = search.cross_from(client, first)?;
+        search.read_ports(client, &frontier)?;
+        search.subnet.nodes.append(&mut frontier);
+        frontier = search.cross_from(client, first)?;
     }
     let mut subnet = search.into_subnet();
     read_fdr10(client, &mut subnet.links)?;
@@ -54,7 +59,7 @@ pub fn subnet(client: &mut Client) -> Result<Subnet> {
 }
 
 impl Search {
-    fn read_ports(&mut self, client: &mut Client, ring: &[Arc<Node>]) -> Result<()> {
+    fn read_ports(&mut self, client: &mut Client, frontier: &[Arc<Node>]) -> Result<()> {
         let numbers = |node: &Node| {
             1..=if node.info.is_switch {
                 node.info.ports
@@ -62,19 +67,19 @@ impl Search {
                 0
             }
         };
-        let requests: Vec<_> = ring
+        let requests: Vec<_> = frontier
             .iter()
             .flat_map(|node| numbers(node).map(|it| node.port_request(it)))
             .collect();
         let mut answers = client.ask_all(&requests)?.into_iter();
-        for node in ring {
+        for node in frontier {
             if !node.info.is_switch {
-                self.add(node.home_port());
+                self.add(node.management_port());
             }
             for (number, answer) in numbers(node).zip(answers.by_ref()) {
                 match answer {
                     Ok(data) => {
-                        self.add(Port {
+                        self.add(NodePort {
                             node: node.clone(),
                             number,
                             info: PortInfo::decode(&data),
@@ -87,7 +92,9 @@ impl Search {
                             node.name
                         );
                         let advice = "sweep again with a longer -t or a smaller --in-flight";
-                        let finding = node.home_port().finding("port_unreadable", message, advice);
+                        let finding =
+                            node.management_port()
+                                .finding(Code::PortUnreadable, message, advice);
                         self.subnet.findings.push(finding.with("port", number));
                     }
                 }
@@ -96,7 +103,7 @@ impl Search {
         Ok(())
     }
 
-    fn add(&mut self, port: Port) {
+    fn add(&mut self, port: NodePort) {
         self.port_index.insert(port.key(), self.ports.len());
         self.ports.push(port);
     }
@@ -122,10 +129,10 @@ impl Search {
                     ));
                 }
                 None => self.subnet.findings.push(port.finding(
-                    "too_many_hops",
+                    Code::TooManyHops,
                     format!(
                         "what lies behind {port} was not checked: it is over {} hops away",
-                        Route::MAX_HOPS
+                        DirectedRoute::MAX_HOPS
                     ),
                     "sweep from a host nearer to it",
                 )),
@@ -141,7 +148,7 @@ impl Search {
                     continue;
                 }
             };
-            let (near, far) = (port.key(), (info.guid, info.entry));
+            let (near, far) = (port.key(), (info.guid, info.entry_port));
             if self.peers.get(&far).is_some_and(|other| *other != near) {
                 let message = format!(
                     "the node behind {port} has the GUID of another, {}",
@@ -150,7 +157,7 @@ impl Search {
                 let advice = "give it a GUID of its own; neither its link nor what lies behind it was checked";
                 self.subnet
                     .findings
-                    .push(port.finding("duplicate_guid", message, advice));
+                    .push(port.finding(Code::DuplicateGuid, message, advice));
                 continue;
             }
             self.peers.extend([(near, far), (far, near)]);
@@ -159,14 +166,14 @@ impl Search {
                 found_behind.push(port);
             }
         }
-        let mut ring = Vec::new();
-        for (port, node) in found_behind.into_iter().zip(Node::read_all(client, found)?) {
+        let mut frontier = Vec::new();
+        for (port, node) in found_behind.into_iter().zip(read::nodes(client, found)?) {
             match node {
-                Ok(node) => ring.push(node),
+                Ok(node) => frontier.push(node),
                 Err(failure) => self.subnet.findings.push(link::silent_peer(port, failure)),
             }
         }
-        Ok(ring)
+        Ok(frontier)
     }
 
     fn into_subnet(mut self) -> Subnet {
@@ -177,7 +184,7 @@ impl Search {
                 .and_then(|peer| self.port_index.get(peer))
             {
                 Some(&far) if far < index => {}
-                Some(&far) => self.subnet.links.push(Link {
+                Some(&far) => self.subnet.links.push(PhysicalLink {
                     near: port.clone(),
                     far: self.ports[far].clone(),
                 }),
@@ -189,14 +196,14 @@ impl Search {
 }
 
 /// Asks only where the answer can change a verdict: below FDR, and at the far end only if the near one has FDR10.
-fn read_fdr10(client: &mut Client, links: &mut [Link]) -> Result<()> {
-    let slow = |link: &&mut Link| link.rate().is_some_and(|rate| rate.speed < Speed::Fdr);
-    node::read_fdr10(
+fn read_fdr10(client: &mut Client, links: &mut [PhysicalLink]) -> Result<()> {
+    let slow = |link: &&mut PhysicalLink| link.rate().is_some_and(|rate| rate.speed < Speed::Fdr);
+    read::fdr10(
         client,
         links.iter_mut().filter(slow).map(|link| &mut link.near),
     )?;
-    let capable = |link: &&mut Link| link.near.speeds().supported.contains(&Speed::Fdr10);
-    node::read_fdr10(
+    let capable = |link: &&mut PhysicalLink| link.near.speeds().supported.contains(&Speed::Fdr10);
+    read::fdr10(
         client,
         links.iter_mut().filter(capable).map(|link| &mut link.far),
     )

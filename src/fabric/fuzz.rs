@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::client::{Arrival, Transport};
+use super::client::{Arrival, MadChannel};
 use super::local::LocalPort;
-use super::wire::{Envelope, LinkState, Packet, PhysicalState};
-use super::{Client, Options, Target, path, port, sweep};
+use super::{Client, ClientOptions, Target, path, port, sweep};
 use crate::model::error::Result;
+use crate::model::fabric::mad::{LinkState, MadAddress, Packet, PhysicalState};
 use crate::model::report::Document;
 
-struct Puppet {
+struct ScriptedChannel {
     /// For each reply a count, and that many pairs of an offset and a value to write over a bare answer.
     script: std::vec::IntoIter<u8>,
     /// Each with its length, and whether it stands for a time-out.
@@ -18,8 +18,8 @@ struct Puppet {
     current: Packet,
 }
 
-impl Transport for Puppet {
-    fn send(&mut self, _: &Envelope, request: &Packet, _: Duration) -> Result<()> {
+impl MadChannel for ScriptedChannel {
+    fn send(&mut self, _: &MadAddress, request: &Packet, _: Duration) -> Result<()> {
         if let Some(count) = self.script.next() {
             let mut reply = *request;
             reply[3] = 0x81;
@@ -79,31 +79,31 @@ pub fn fuzz(bytes: &[u8]) {
     let Some((command, script)) = bytes.split_first() else {
         return;
     };
-    let puppet = Puppet {
+    let channel = ScriptedChannel {
         script: Vec::from(script).into_iter(),
         arrivals: VecDeque::new(),
         current: [0; 256],
     };
     let client = &mut Client::over(
-        Box::new(puppet),
+        Box::new(channel),
         local_port(),
-        Options {
+        ClientOptions {
             retries: 0,
-            ..Options::default()
+            ..ClientOptions::default()
         },
     );
     let printed = match command % 3 {
         0 => printed(|document| sweep::run(client, None, document)),
         1 => printed(|document| path::run(client, [1, 2].map(Target::Lid), None, document)),
         _ => {
-            let (target, order) = (
+            let (target, operations) = (
                 Target::Lid(1),
-                port::Order::parse(&[]).expect("no words are a query"),
+                port::Operations::parse(&[]).expect("no words are a query"),
             );
-            let job = port::Job {
+            let job = port::PortCommand {
                 target,
                 number: 1,
-                order,
+                operations,
                 dry_run: false,
                 force: false,
                 show_keys: true,

@@ -1,7 +1,7 @@
 //! Which of this host's ports sends the management packets.
 
-use super::wire::{LinkState, PhysicalState};
 use crate::model::error::{Result, bail};
+use crate::model::fabric::mad::{LinkState, PhysicalState};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LocalPort {

@@ -7,16 +7,18 @@ use std::time::{Duration, Instant};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::client::{Client, Options};
-use super::counters::{self, Counts, Meter};
-use super::errors::{self, Span};
-use super::link::Link;
-use super::node::{Node, Port, PortKey};
+use super::client::{Client, ClientOptions};
+use super::counters::CounterReader;
 use super::records::{LocalRecord, PortRecord};
 use super::target::Target;
 use super::walk::Walker;
-use super::wire::UNICAST_LIDS;
+use crate::analysis::fabric::counters::{PortCounts, Span, counter_findings};
+use crate::analysis::fabric::link::PhysicalLink;
+use crate::analysis::fabric::path::OneWay;
 use crate::model::error::{Error, Result, bail, error};
+use crate::model::fabric::counters::{self, Counts};
+use crate::model::fabric::mad::UNICAST_LIDS;
+use crate::model::fabric::node::{Node, NodePort, PortKey};
 use crate::model::ib_rates::LinkRate;
 use crate::model::report::{Document, Finding};
 
@@ -63,14 +65,15 @@ pub fn run(
     // The hops are worth showing even if the wait is interrupted.
     path.record(&[], &mut document.body);
     let start = Instant::now();
-    let (mut counts, mut span) = (path.sample(client)?, Span::Lifetime);
-    if let Some(interval) = interval.filter(|_| path.broken.is_none()) {
+    let mut counts = path.sample(client)?;
+    let mut span = Span::Lifetime;
+    if let Some(interval) = interval
+        && path.broken.is_none()
+    {
         client.pause(interval)?;
         let seconds = start.elapsed().as_secs_f64();
-        (counts, span) = (
-            counters::rises(&counts, &path.sample(client)?),
-            Span::Seconds(seconds),
-        );
+        counts = counters::rises(&counts, &path.sample(client)?);
+        span = Span::Seconds(seconds);
         document.body.interval_seconds = Some(seconds);
     }
     path.record(&counts, &mut document.body);
@@ -105,19 +108,12 @@ impl PathWatch {
                     "the two ports have LIDs {from_lid} and {to_lid}, and only InfiniBand paths can be walked"
                 );
             }
-            let (device, port) = (
-                Some(adapter.unwrap_or(device).into()),
-                adapter.is_none().then_some(port),
-            );
-            Self::over(
-                Client::open(Options {
-                    device,
-                    port,
-                    ..Options::default()
-                })?,
-                from_lid,
-                to_lid,
-            )
+            let options = ClientOptions {
+                device: Some(adapter.unwrap_or(device).into()),
+                port: adapter.is_none().then_some(port),
+                ..ClientOptions::default()
+            };
+            Self::over(Client::open(options)?, from_lid, to_lid)
         };
         start().map_err(|cause| Error::new(cause.kind, format!("cannot watch the path: {cause}")))
     }
@@ -144,20 +140,13 @@ impl PathWatch {
     }
 }
 
-/// The links from one LID to another.
-struct Leg {
-    lids: [u16; 2],
-    hops: Vec<Link>,
-    complete: bool,
-}
-
 struct Path {
     /// There and back. The way back is missing if the way there is broken.
-    legs: Vec<Leg>,
-    /// Those of both legs, each once.
-    links: Vec<Link>,
+    directions: Vec<OneWay>,
+    /// Those of both directions, each once.
+    links: Vec<PhysicalLink>,
     broken: Option<Error>,
-    meter: Meter,
+    reader: CounterReader,
 }
 
 impl Path {
@@ -170,15 +159,16 @@ impl Path {
             _ => lid_of(&to, &to.locate(&mut walker, client)?)?,
         };
         let mut path = Self {
-            legs: Vec::new(),
+            directions: Vec::new(),
             links: Vec::new(),
             broken: None,
-            meter: Meter::default(),
+            reader: CounterReader::default(),
         };
-        for lids @ [from, to] in [[from_lid, to_lid], [to_lid, from_lid]] {
+        for (from, to) in [(from_lid, to_lid), (to_lid, from_lid)] {
             let walk = walker.walk(client, &start, to)?;
-            path.legs.push(Leg {
-                lids,
+            path.directions.push(OneWay {
+                from_lid: from,
+                to_lid: to,
                 hops: walk.hops,
                 complete: walk.end.is_ok(),
             });
@@ -199,16 +189,13 @@ impl Path {
             }
         }
         let mut seen = HashSet::new();
-        let hops = path.legs.iter().flat_map(|leg| &leg.hops);
-        path.links = hops
-            .filter(|hop| seen.insert(hop.near.key().min(hop.far.key())))
-            .cloned()
-            .collect();
+        let hops = path.directions.iter().flat_map(|one_way| &one_way.hops);
+        path.links = hops.filter(|hop| seen.insert(hop.key())).cloned().collect();
         Ok(path)
     }
 
     /// Each port with its peer.
-    fn ports(&self) -> impl Iterator<Item = (&Port, &Port)> {
+    fn ports(&self) -> impl Iterator<Item = (&NodePort, &NodePort)> {
         self.links
             .iter()
             .flat_map(|link| [(&link.near, &link.far), (&link.far, &link.near)])
@@ -216,31 +203,39 @@ impl Path {
 
     /// In the order of [`Self::ports`].
     fn sample(&mut self, client: &mut Client) -> Result<Vec<Counts>> {
-        self.meter.read(
+        self.reader.read(
             client,
-            &self.links.iter().flat_map(Link::ends).collect::<Vec<_>>(),
+            &self
+                .links
+                .iter()
+                .flat_map(PhysicalLink::ends)
+                .collect::<Vec<_>>(),
         )
     }
 
     fn findings(&self, counts: &[Counts], span: Span) -> Vec<Finding> {
         let mut findings = Vec::new();
         let mut named = HashSet::new();
-        for leg in &self.legs {
-            let unnamed = leg
-                .bottlenecks()
-                .filter(|hop| named.insert(hop.near.key().min(hop.far.key())));
-            findings.extend(unnamed.filter_map(|hop| leg.bottleneck_finding(hop)));
+        for one_way in &self.directions {
+            for hop in &one_way.hops {
+                if one_way.is_bottleneck(hop) && named.insert(hop.key()) {
+                    findings.extend(one_way.bottleneck_finding(hop));
+                }
+            }
         }
-        findings.extend(
-            self.links
-                .iter()
-                .flat_map(|link| link.not_active().into_iter().chain(link.findings())),
-        );
+        for link in &self.links {
+            findings.extend(link.not_active());
+            findings.extend(link.findings());
+        }
         let counted = self
             .ports()
             .zip(counts)
-            .map(|((port, peer), counts)| (port, Some(peer), counts));
-        findings.extend(errors::findings(counted, span));
+            .map(|((port, peer), counts)| PortCounts {
+                port,
+                peer: Some(peer),
+                counts,
+            });
+        findings.extend(counter_findings(counted, span));
         findings
     }
 
@@ -250,82 +245,46 @@ impl Path {
             .map(|(port, _)| port.key())
             .zip(counts)
             .collect();
-        let record = |port: &Port| {
+        let record = |port: &NodePort| {
             PortRecord::new(port, false).counted(counts.get(&port.key()).unwrap_or(&&None))
         };
-        let mut directions = self.legs.iter().map(|leg| Direction {
-            from_lid: leg.lids[0],
-            to_lid: leg.lids[1],
-            complete: leg.complete,
-            gbit_per_s: leg.rates().reduce(f64::min).filter(|_| leg.complete),
-            mtu_bytes: leg
-                .hops
-                .iter()
-                .filter_map(Link::mtu_bytes)
-                .min()
-                .filter(|_| leg.complete),
-            hops: (leg.hops.iter())
-                .map(|hop| Hop {
-                    rate: hop.rate(),
-                    mtu_bytes: hop.mtu_bytes(),
-                    bottleneck: leg.bottlenecks().any(|slow| std::ptr::eq(slow, hop)),
-                    from: record(&hop.near),
-                    to: record(&hop.far),
-                })
-                .collect(),
-        });
-        (body.forward, body.reverse) = (directions.next(), directions.next());
+        let mut directions = self.directions.iter();
+        body.forward = directions.next().map(|one_way| direction(one_way, record));
+        body.reverse = directions.next().map(|one_way| direction(one_way, record));
     }
 }
 
-impl Leg {
-    fn rates(&self) -> impl Iterator<Item = f64> {
-        self.hops.iter().filter_map(gbit_per_s)
+fn direction(one_way: &OneWay, record: impl Fn(&NodePort) -> PortRecord) -> Direction {
+    let hop_record = |hop: &PhysicalLink| Hop {
+        rate: hop.rate(),
+        mtu_bytes: hop.mtu_bytes(),
+        bottleneck: one_way.is_bottleneck(hop),
+        from: record(&hop.near),
+        to: record(&hop.far),
+    };
+    let mut direction = Direction {
+        from_lid: one_way.from_lid,
+        to_lid: one_way.to_lid,
+        complete: one_way.complete,
+        gbit_per_s: None,
+        mtu_bytes: None,
+        hops: one_way.hops.iter().map(hop_record).collect(),
+    };
+    if one_way.complete {
+        direction.gbit_per_s = one_way.slowest_gbit_per_s();
+        direction.mtu_bytes = direction.hops.iter().filter_map(|hop| hop.mtu_bytes).min();
     }
-
-    fn bottlenecks(&self) -> impl Iterator<Item = &Link> {
-        let (slowest, fastest) = (self.rates().reduce(f64::min), self.rates().reduce(f64::max));
-        self.hops
-            .iter()
-            .filter(move |hop| slowest < fastest && gbit_per_s(hop) == slowest)
-    }
-
-    /// A host whose sound link is simply slower than the rest is no fault of the fabric.
-    fn bottleneck_finding(&self, hop: &Link) -> Option<Finding> {
-        let (rate, fastest) = (hop.rate()?, self.rates().reduce(f64::max)?);
-        let mut outer = [self.hops.first()?, self.hops.last()?]
-            .into_iter()
-            .filter_map(gbit_per_s);
-        let advice = match hop.shortfalls().first() {
-            Some(shortfall) => format!("mend the link as its {} finding says", shortfall.code),
-            None if outer.all(|outer| outer > rate.gbit_per_s) => {
-                "the link runs at the best that its ends support: upgrade it, or use hosts that it does not part".into()
-            }
-            None => return None,
-        };
-        let [from, to] = self.lids;
-        let message = format!(
-            "{hop} is the bottleneck from LID {from} to {to}: it runs at {rate}, the fastest hop at {fastest:.0} Gb/s"
-        );
-        Some(
-            hop.finding("path_bottleneck", message, advice)
-                .with("gbit_per_s", rate.gbit_per_s),
-        )
-    }
-}
-
-fn gbit_per_s(link: &Link) -> Option<f64> {
-    link.rate().map(|rate| rate.gbit_per_s)
+    direction
 }
 
 /// A port can have several LIDs with different routes, so a typed one is kept.
 fn lid_of(target: &Target, node: &Arc<Node>) -> Result<u16> {
-    match (target, node.home.lid()) {
+    match (target, node.management_info.lid()) {
         (&Target::Lid(lid), _) | (_, Some(lid)) => Ok(lid),
         _ => bail!(
             Path,
             "{} has no LID, so no path leads to it; start a subnet manager",
-            node.home_port()
+            node.management_port()
         ),
     }
 }

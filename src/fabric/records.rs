@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::counters::{Counts, Reading};
 use super::local::LocalPort;
-use super::node::{Port, guid_text};
-use super::wire::{self, LinkState, PhysicalState, PortInfo};
+use crate::model::fabric::counters::{CounterRecord, Counts};
+use crate::model::fabric::mad::{self, LinkState, PhysicalState, PortInfo};
+use crate::model::fabric::node::{NodePort, guid_text};
 use crate::model::ib_rates::{Choice, Speed, Width};
 
 /// The port that sent the management packets.
@@ -39,15 +39,15 @@ pub struct PortName {
     pub route: Option<String>,
 }
 
-impl From<&Port> for PortName {
-    fn from(port: &Port) -> Self {
+impl From<&NodePort> for PortName {
+    fn from(port: &NodePort) -> Self {
         let info = port.node.info;
         Self {
             node: port.node.name.clone(),
             port: port.number,
             switch: info.is_switch,
             node_guid: guid_text(info.guid),
-            port_guid: (info.is_switch || port.number == info.entry)
+            port_guid: (info.is_switch || port.number == info.entry_port)
                 .then(|| guid_text(info.port_guid)),
             lid: port.identity().lid(),
             route: port.node.route().map(ToString::to_string),
@@ -77,8 +77,9 @@ pub struct PortRecord {
 }
 
 impl PortRecord {
-    pub fn new(port: &Port, show_key: bool) -> Self {
-        let (info, identity) = (&port.info, port.identity());
+    pub fn new(port: &NodePort, show_key: bool) -> Self {
+        let info = &port.info;
+        let identity = port.identity();
         Self {
             name: port.into(),
             state: info.state(),
@@ -86,9 +87,9 @@ impl PortRecord {
             width: port.widths(),
             speed: port.speeds(),
             mtu_bytes: port.mtu_bytes(),
-            supported_mtu_bytes: wire::mtu_bytes(info.get(PortInfo::MTU_SUPPORTED)),
-            virtual_lanes: wire::virtual_lanes(info.get(PortInfo::VLS)),
-            supported_virtual_lanes: wire::virtual_lanes(info.get(PortInfo::VLS_SUPPORTED)),
+            supported_mtu_bytes: mad::mtu_bytes(info.get(PortInfo::MTU_SUPPORTED)),
+            virtual_lanes: mad::virtual_lanes(info.get(PortInfo::VLS)),
+            supported_virtual_lanes: mad::virtual_lanes(info.get(PortInfo::VLS_SUPPORTED)),
             sm_lid: identity.get(PortInfo::SM_LID) as u16,
             lmc: identity.get(PortInfo::LMC) as u8,
             m_key: show_key.then(|| format!("{:#018x}", identity.get(PortInfo::M_KEY))),
@@ -104,28 +105,5 @@ impl PortRecord {
             counters: sample.map(|sample| sample.readings.iter().collect()),
             ..self
         }
-    }
-}
-
-#[derive(Default, Serialize, JsonSchema)]
-pub struct CounterRecord {
-    /// By the specification's names. Data is in words of 4 bytes, and PortXmitWait in the device's own ticks.
-    pub values: serde_json::Map<String, serde_json::Value>,
-    /// The counters that have stopped at their largest value.
-    pub saturated: Vec<&'static str>,
-}
-
-impl<'a> FromIterator<&'a Reading> for CounterRecord {
-    fn from_iter<Readings: IntoIterator<Item = &'a Reading>>(readings: Readings) -> Self {
-        let mut record = Self::default();
-        for reading in readings {
-            record
-                .values
-                .insert(reading.counter.name.into(), reading.value.into());
-            record
-                .saturated
-                .extend(reading.saturated.then_some(reading.counter.name));
-        }
-        record
     }
 }

@@ -7,15 +7,16 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::client::Client;
-use super::counters::{self, Cause, Counts, Meter};
+use super::counters::CounterReader;
 use super::discover::{self, Subnet};
-use super::errors::{self, Span};
-use super::link;
-use super::node::Port;
 use super::records::{LocalRecord, PortName};
-use super::wire::{self, Attribute, LinkState, PhysicalState, Request};
+use crate::analysis::fabric::counters::{PortCounts, Span, counter_findings};
+use crate::analysis::fabric::subnet::{judge_down_port, judge_states};
 use crate::model::error::{Result, bail};
-use crate::model::report::{Document, Finding};
+use crate::model::fabric::counters;
+use crate::model::fabric::mad::{self, Attribute, Request};
+use crate::model::fabric::node::NodePort;
+use crate::model::report::Document;
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Body {
@@ -59,59 +60,71 @@ pub fn run(
         );
     }
     let manager = find_manager(client, &subnet)?;
-    findings.extend(judge_states(&subnet, manager.is_some()));
+    let local = subnet.nodes[0].management_port();
+    findings.extend(judge_states(&local, &subnet.links, manager.as_ref()));
     document.body.subnet_manager = manager.as_ref().map(PortName::from);
-    findings.extend(subnet.links.iter().flat_map(link::Link::findings));
-    let capped = subnet
-        .links
-        .iter()
-        .filter(|link| link.agreed_cap().is_some());
-    document.body.capped_links = capped.map(|link| link.ends().map(PortName::from)).collect();
+    for link in &subnet.links {
+        findings.extend(link.findings());
+        if link.agreed_cap().is_some() {
+            document
+                .body
+                .capped_links
+                .push(link.ends().map(PortName::from));
+        }
+    }
+    check_counters(client, &subnet, interval, document)
+}
 
-    let linked = subnet
-        .links
-        .iter()
-        .flat_map(|link| [(&link.near, Some(&link.far)), (&link.far, Some(&link.near))]);
-    let loose = subnet.loose_ports.iter().map(|port| (port, None));
-    let (ports, peers): (Vec<_>, Vec<_>) = loose.chain(linked).unzip();
-    let (mut meter, start) = (Meter::default(), Instant::now());
+/// Judges the counters of every port, and records how much the sweep covered.
+fn check_counters(
+    client: &mut Client,
+    subnet: &Subnet,
+    interval: Option<Duration>,
+    document: &mut Document<Body>,
+) -> Result<()> {
+    // The loose ports come first, so their counters are the first of each sample.
+    let mut ports: Vec<&NodePort> = subnet.loose_ports.iter().collect();
+    let mut peers = vec![None; ports.len()];
+    for link in &subnet.links {
+        ports.extend([&link.near, &link.far]);
+        peers.extend([Some(&link.far), Some(&link.near)]);
+    }
+    let mut reader = CounterReader::default();
+    let start = Instant::now();
     // The shortcut over a switch's sum would hide waits, and with them congestion.
     let totals = if interval.is_some() {
-        meter.read(client, &ports)?
+        reader.read(client, &ports)?
     } else {
-        meter.read_errors(client, &ports)?
+        reader.read_errors(client, &ports)?
     };
 
+    let findings = &mut document.findings;
     let mut unused_ports = 0;
-    for (port, counts) in subnet
-        .loose_ports
-        .iter()
-        .zip(&totals)
-        .filter(|(port, _)| !port.info.is_up())
-    {
+    for (port, counts) in subnet.loose_ports.iter().zip(&totals) {
+        if port.info.is_up() {
+            continue;
+        }
         match judge_down_port(port, counts) {
             Some(finding) => findings.push(finding),
             None => unused_ports += 1,
         }
     }
-    let (counts, span) = match interval {
-        Some(interval) => {
-            client.pause(interval)?;
-            let seconds = start.elapsed().as_secs_f64();
-            document.body.interval_seconds = Some(seconds);
-            (
-                counters::rises(&totals, &meter.read(client, &ports)?),
-                Span::Seconds(seconds),
-            )
-        }
-        None => (totals, Span::Lifetime),
-    };
-    let counted = ports
-        .iter()
-        .zip(peers)
-        .zip(&counts)
-        .map(|((port, peer), counts)| (*port, peer, counts));
-    findings.extend(errors::findings(counted, span));
+
+    let mut counts = totals;
+    let mut span = Span::Lifetime;
+    if let Some(interval) = interval {
+        client.pause(interval)?;
+        let seconds = start.elapsed().as_secs_f64();
+        document.body.interval_seconds = Some(seconds);
+        counts = counters::rises(&counts, &reader.read(client, &ports)?);
+        span = Span::Seconds(seconds);
+    }
+    let counted = (0..ports.len()).map(|index| PortCounts {
+        port: ports[index],
+        peer: peers[index],
+        counts: &counts[index],
+    });
+    findings.extend(counter_findings(counted, span));
 
     let ports_with_counters = counts
         .iter()
@@ -136,11 +149,11 @@ pub fn run(
 }
 
 /// A port's SM LID outlives the manager, so ask the ports that claim to run one.
-fn find_manager(client: &mut Client, subnet: &Subnet) -> Result<Option<Port>> {
+fn find_manager(client: &mut Client, subnet: &Subnet) -> Result<Option<NodePort>> {
     let claimants: Vec<_> = subnet
         .nodes
         .iter()
-        .filter(|node| node.home.runs_subnet_manager())
+        .filter(|node| node.management_info.runs_subnet_manager())
         .collect();
     let requests: Vec<_> = claimants
         .iter()
@@ -148,54 +161,6 @@ fn find_manager(client: &mut Client, subnet: &Subnet) -> Result<Option<Port>> {
         .collect();
     let mut answers = claimants.into_iter().zip(client.ask_all(&requests)?);
     Ok(answers
-        .find(|(_, answer)| answer.as_ref().is_ok_and(wire::is_master))
-        .map(|(node, _)| node.home_port()))
-}
-
-fn judge_states(subnet: &Subnet, has_manager: bool) -> Vec<Finding> {
-    let is_waiting = |link: &link::Link| {
-        link.ends()
-            .iter()
-            .all(|end| end.info.state() == LinkState::Initialize)
-    };
-    // Where no link was ever brought up, none is to blame.
-    let never_managed = !has_manager && subnet.links.iter().all(is_waiting);
-    let mut findings = Vec::new();
-    if !has_manager {
-        let (local, links) = (subnet.nodes[0].home_port(), subnet.links.len());
-        let effect = match never_managed {
-            true => format!("all {links} links wait in Initialize, and no counters can be read"),
-            false => "active links still work, but one that goes down will not come back".into(),
-        };
-        let message = format!("no subnet manager answers on the subnet of {local}: {effect}");
-        findings.push(local.finding(
-            "no_subnet_manager",
-            message,
-            "start opensm, or enable a switch's subnet manager",
-        ));
-    }
-    if !never_managed {
-        findings.extend(subnet.links.iter().filter_map(link::Link::not_active));
-    }
-    findings
-}
-
-/// An empty socket and a pulled cable look alike. Only the counters tell that there was a link.
-fn judge_down_port(port: &Port, counts: &Counts) -> Option<Finding> {
-    let mut readings = counts.iter().flatten().flat_map(|sample| sample.nonzero());
-    if readings.any(|reading| matches!(reading.counter.cause, Cause::Traffic | Cause::LinkLoss)) {
-        let mut finding = link::no_link(port, ", and its counters show that it had one");
-        if port.info.physical_state() != PhysicalState::Disabled {
-            finding.advice += &format!(
-                "; if it was removed on purpose, run {}",
-                port.command("clear")
-            );
-        }
-        return Some(finding);
-    }
-    let is_idle = matches!(
-        port.info.physical_state(),
-        PhysicalState::Polling | PhysicalState::Sleep
-    );
-    (!is_idle).then(|| link::no_link(port, ""))
+        .find(|(_, answer)| answer.as_ref().is_ok_and(mad::is_master))
+        .map(|(node, _)| node.management_port()))
 }

@@ -3,29 +3,30 @@
 use std::io::IsTerminal;
 use std::sync::Arc;
 
-use super::client::{Client, Failure};
+use super::client::Client;
 use super::discover;
-use super::node::{Node, guid_text};
 use super::walk::Walker;
-use super::wire::{Agent, Attribute, Field, Request, Route, UNICAST_LIDS};
 use crate::model::error::{Result, bail, error};
+use crate::model::fabric::answer::Failure;
+use crate::model::fabric::mad::{Agent, Attribute, DirectedRoute, Field, Request, UNICAST_LIDS};
+use crate::model::fabric::node::{Node, guid_text};
 use crate::text::output;
 
 #[derive(Clone, Copy)]
-pub enum Form {
+pub enum TargetKind {
     Lid,
     /// `sm_lid` overrides the local port's word on where the subnet manager is.
     Guid {
         sm_lid: Option<u16>,
     },
-    Route,
+    Directed,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
     Lid(u16),
     Guid { guid: u64, sm_lid: Option<u16> },
-    Route(Route),
+    Directed(DirectedRoute),
 }
 
 /// Decimal, or hexadecimal after `0x`.
@@ -79,17 +80,17 @@ pub fn key(what: &str, text: &str) -> Result<u64> {
 }
 
 impl Target {
-    pub fn parse(form: Form, text: &str) -> Result<Self> {
+    pub fn parse(form: TargetKind, text: &str) -> Result<Self> {
         match form {
-            Form::Route => text.parse().map(Self::Route),
-            Form::Lid if text.contains(',') => {
+            TargetKind::Directed => text.parse().map(Self::Directed),
+            TargetKind::Lid if text.contains(',') => {
                 bail!(Usage, "'{text}' is not a LID; add -D for a directed route")
             }
-            Form::Lid if number("LID", text)? > u32::MAX.into() => {
+            TargetKind::Lid if number("LID", text)? > u32::MAX.into() => {
                 bail!(Usage, "'{text}' is not a LID; add -G for a port GUID")
             }
-            Form::Lid => lid("LID", text).map(Self::Lid),
-            Form::Guid { sm_lid } => {
+            TargetKind::Lid => lid("LID", text).map(Self::Lid),
+            TargetKind::Guid { sm_lid } => {
                 // sysfs prints a GUID as four groups of hex digits, and ibnetdiscover without the 0x.
                 let digits = text.trim().replace(':', "");
                 let bare = u64::from_str_radix(&digits, 16)
@@ -106,7 +107,7 @@ impl Target {
     /// A host is reached through the very port that is named.
     pub fn locate(&self, walker: &mut Walker, client: &mut Client) -> Result<Arc<Node>> {
         match *self {
-            Self::Route(ref route) => Walker::follow(client, route),
+            Self::Directed(ref route) => Walker::follow(client, route),
             Self::Lid(lid) => walker.reach(client, lid),
             Self::Guid { guid, sm_lid } => match (ask_administrator(client, guid, sm_lid)?, sm_lid)
             {

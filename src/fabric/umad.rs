@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use libloading::Library;
 
-use super::client::{Arrival, Transport};
+use super::client::{Arrival, MadChannel};
 use super::local::LocalPort;
-use super::wire::{Class, Envelope, LinkState, PACKET_BYTES, Packet, PhysicalState};
 use crate::model::error::{Result, bail, error};
+use crate::model::fabric::mad::{
+    Class, LinkState, MadAddress, PACKET_BYTES, Packet, PhysicalState,
+};
 
 const NAME_BYTES: usize = 20;
 const MAX_DEVICES: usize = 512;
@@ -220,8 +222,8 @@ impl OpenPort {
     }
 }
 
-impl Transport for OpenPort {
-    fn send(&mut self, to: &Envelope, packet: &Packet, timeout: Duration) -> Result<()> {
+impl MadChannel for OpenPort {
+    fn send(&mut self, to: &MadAddress, packet: &Packet, timeout: Duration) -> Result<()> {
         let (_, agent) = *self
             .agents
             .iter()

@@ -6,11 +6,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::client::{Client, Failure};
-use super::link::Link;
-use super::node::{Node, Port};
-use super::wire::{Agent, Attribute, NodeInfo, Request, Route};
+use super::client::Client;
+use crate::analysis::fabric::link::PhysicalLink;
+use crate::fabric::read;
 use crate::model::error::{Result, bail, error};
+use crate::model::fabric::answer::Failure;
+use crate::model::fabric::mad::{Agent, Attribute, DirectedRoute, NodeInfo, Request};
+use crate::model::fabric::node::{Node, NodePort};
 
 const LIDS_PER_BLOCK: u16 = 64;
 
@@ -33,7 +35,7 @@ pub struct Stop {
 }
 
 pub struct Walk {
-    pub hops: Vec<Link>,
+    pub hops: Vec<PhysicalLink>,
     pub end: Result<Arc<Node>, Stop>,
 }
 
@@ -44,7 +46,7 @@ pub struct Walker {
 }
 
 pub fn local_node(client: &mut Client) -> Result<Arc<Node>> {
-    Node::read(client, Agent::Directed(Route::default()))?.map_err(|failure| {
+    read::node(client, Agent::Directed(DirectedRoute::default()))?.map_err(|failure| {
         error!(
             Peer,
             "{} {failure} about itself; if it has an M_Key, give it with -y", client.local
@@ -54,14 +56,18 @@ pub fn local_node(client: &mut Client) -> Result<Arc<Node>> {
 
 impl Walker {
     /// The port at the other end of `port`'s cable.
-    pub fn cross(&mut self, client: &mut Client, port: &Port) -> Result<Result<Port, NoPeer>> {
+    pub fn cross(
+        &mut self,
+        client: &mut Client,
+        port: &NodePort,
+    ) -> Result<Result<NodePort, NoPeer>> {
         if !port.info.is_up() {
             return Ok(Err(NoPeer::Down));
         }
         let Some(route) = port.node.route() else {
             return Ok(Err(NoPeer::OutOfReach));
         };
-        let is_entry = port.number == port.node.info.entry;
+        let is_entry = port.number == port.node.info.entry_port;
         // A host forwards nothing, so its peer can only be read as the node before it.
         let (next, far_number) = match route.ports().last() {
             Some(&exit) if is_entry => (route.back(), Some(exit)),
@@ -71,25 +77,25 @@ impl Walker {
         let Some(next) = next else {
             return Ok(Err(NoPeer::OutOfReach));
         };
-        let mut node = match Node::read(client, Agent::Directed(next))? {
+        let mut node = match read::node(client, Agent::Directed(next))? {
             Ok(node) => node,
             Err(failure) => return Ok(Err(NoPeer::Failed(failure))),
         };
-        let far_number = far_number.unwrap_or(node.info.entry);
+        let far_number = far_number.unwrap_or(node.info.entry_port);
         if node.info.is_switch {
             node = self.switches.entry(node.info.guid).or_insert(node).clone();
         }
-        Ok(node.read_port(client, far_number)?.map_err(NoPeer::Failed))
+        Ok(read::port(client, &node, far_number)?.map_err(NoPeer::Failed))
     }
 
     /// Goes where a packet from `start` to `lid` goes.
     pub fn walk(&mut self, client: &mut Client, start: &Arc<Node>, lid: u16) -> Result<Walk> {
-        let mut hops: Vec<Link> = Vec::new();
+        let mut hops: Vec<PhysicalLink> = Vec::new();
         let mut node = start.clone();
         let stop = |reason, is_opaque| Stop { reason, is_opaque };
         let end = loop {
             let name = &node.name;
-            if node.home.answers_to(lid) {
+            if node.management_info.answers_to(lid) {
                 break Ok(node);
             }
             if !node.info.is_switch && !hops.is_empty() {
@@ -108,7 +114,7 @@ impl Walker {
                 ));
             }
             let exit = match exit_port(client, &node, lid)? {
-                Ok(Some(exit)) => node.read_port(client, exit)?,
+                Ok(Some(exit)) => read::port(client, &node, exit)?,
                 Ok(None) => {
                     break Err(stop(
                         format!("{name} has no forwarding entry for it"),
@@ -124,7 +130,7 @@ impl Walker {
             match self.cross(client, &near)? {
                 Ok(far) => {
                     node = far.node.clone();
-                    hops.push(Link { near, far });
+                    hops.push(PhysicalLink { near, far });
                 }
                 Err(why) => break Err(stop(format!("{near} {why}"), !matches!(why, NoPeer::Down))),
             }
@@ -140,7 +146,7 @@ impl Walker {
             Err(stop) => stop,
         };
         if stop.is_opaque {
-            return Node::read(client, Agent::Routed(lid))?.map_err(|failure| {
+            return read::node(client, Agent::Routed(lid))?.map_err(|failure| {
                 error!(
                     Peer,
                     "LID {lid} {failure}: {}; if it has an M_Key, give it with -y", stop.reason
@@ -164,11 +170,12 @@ impl Walker {
     }
 
     /// The node at the end of `route`. Goes hop by hop, so that no packet is sent into a port that is down.
-    pub fn follow(client: &mut Client, route: &Route) -> Result<Arc<Node>> {
-        let read =
-            |client: &mut Client, route: &Route| Node::read(client, Agent::Directed(route.clone()));
+    pub fn follow(client: &mut Client, route: &DirectedRoute) -> Result<Arc<Node>> {
+        let read = |client: &mut Client, route: &DirectedRoute| {
+            read::node(client, Agent::Directed(route.clone()))
+        };
         let mut last = client.local.to_string();
-        let mut so_far = Route::default();
+        let mut so_far = DirectedRoute::default();
         for (hop, &exit) in route.ports().iter().enumerate() {
             // A node with a key of its own will not be read, but still forwards.
             let Ok(node) = read(client, &so_far)? else {
@@ -180,7 +187,7 @@ impl Walker {
                     bail!(Path, "route {route} fails: {name} has no port {exit}")
                 }
                 _ if info.is_switch => {}
-                0 if exit == info.entry => {}
+                0 if exit == info.entry_port => {}
                 0 => bail!(
                     Path,
                     "route {route} does not start at {}; add -P {exit}",
@@ -191,7 +198,7 @@ impl Walker {
                     "route {route} fails: {name} is not a switch, so the route must end there"
                 ),
             }
-            match node.read_port(client, exit)? {
+            match read::port(client, &node, exit)? {
                 Ok(port) if !port.info.is_up() => {
                     bail!(Path, "route {route} fails: {port} is {}", port.state_text())
                 }
@@ -210,7 +217,7 @@ impl Walker {
 /// The port by which `node` sends packets to `lid`, if it has one.
 fn exit_port(client: &mut Client, node: &Node, lid: u16) -> Result<Result<Option<u8>, Failure>> {
     let Some(switch) = node.switch else {
-        return Ok(Ok(Some(node.info.entry)));
+        return Ok(Ok(Some(node.info.entry_port)));
     };
     if lid > switch.top_lid {
         return Ok(Ok(None));
@@ -225,8 +232,8 @@ fn exit_port(client: &mut Client, node: &Node, lid: u16) -> Result<Result<Option
 }
 
 /// Whether our packets to `port`'s node cross `port`'s link.
-pub fn carries_our_packets(client: &mut Client, port: &Port) -> Result<bool> {
-    if port.number == port.node.info.entry {
+pub fn carries_our_packets(client: &mut Client, port: &NodePort) -> Result<bool> {
+    if port.number == port.node.info.entry_port {
         return Ok(true);
     }
     // A typed route can pass through the node before it ends there.
@@ -245,6 +252,6 @@ pub fn carries_our_packets(client: &mut Client, port: &Port) -> Result<bool> {
     let mut passed =
         passed.filter_map(|(answer, exit)| Some((NodeInfo::decode(&answer.ok()?), exit)));
     Ok(passed.any(|(info, exit)| {
-        info.guid == port.node.info.guid && [info.entry, exit].contains(&port.number)
+        info.guid == port.node.info.guid && [info.entry_port, exit].contains(&port.number)
     }))
 }

@@ -2,6 +2,7 @@
 //! Nothing here touches a device, a file or the network.
 
 pub mod error;
+pub mod fabric;
 pub mod ib_rates;
 pub mod note;
 pub mod plan;

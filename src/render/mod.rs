@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod comparison;
 mod csv;
+pub mod fabric;
 pub mod histogram;
 mod html;
 pub mod junit;

@@ -4,16 +4,19 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::guard::{self, plain_text, resolve};
-use super::order::{Action, Setting, Value};
-use super::{Body, ChangeRecord, Job, Step};
-use crate::fabric::client::{Answer, Client, Failure};
-use crate::fabric::counters::Meter;
-use crate::fabric::link::{self, Link};
-use crate::fabric::node::Port;
+use super::operations::{Action, Setting, Value};
+use super::{Body, ChangeRecord, PortCommand, Step};
+use crate::analysis::fabric::Code;
+use crate::analysis::fabric::link::{self, PhysicalLink};
+use crate::fabric::client::Client;
+use crate::fabric::counters::CounterReader;
+use crate::fabric::read;
 use crate::fabric::records::PortRecord;
 use crate::fabric::walk;
-use crate::fabric::wire::{Attribute, LinkState, PhysicalState, PortInfo, Request};
 use crate::model::error::{Error, Result, bail, error};
+use crate::model::fabric::answer::{Answer, Failure};
+use crate::model::fabric::mad::{Attribute, LinkState, PhysicalState, PortInfo, Request};
+use crate::model::fabric::node::NodePort;
 use crate::model::ib_rates::{
     BASE_SPEEDS, EXTENDED_SPEEDS, NO_EXTENDED_SPEED, Speed, WIDTHS, list,
 };
@@ -28,21 +31,21 @@ const KNOWS_EXTENDED_SPEEDS: u32 = 1 << 31;
 
 pub fn run(
     client: &mut Client,
-    job: &Job,
-    port: &Port,
-    link: Option<&Link>,
+    job: &PortCommand,
+    port: &NodePort,
+    link: Option<&PhysicalLink>,
     document: &mut Document<Body>,
 ) -> Result<()> {
-    let order = &job.order;
-    if order.action == Some(Action::Clear) {
+    let operations = &job.operations;
+    if operations.action == Some(Action::Clear) {
         return clear(client, job, port, &mut document.body);
     }
-    guard::check(order, port)?;
-    let cuts_us_off = order
+    guard::check(operations, port)?;
+    let cuts_us_off = operations
         .action
         .is_some_and(|action| guard::drops_link(action, port))
         && walk::carries_our_packets(client, port)?;
-    let risks = guard::risks(order, port, link.map(|link| &link.far), cuts_us_off);
+    let risks = guard::risks(operations, port, link.map(|link| &link.far), cuts_us_off);
     if !job.force && !risks.is_empty() {
         bail!(
             Usage,
@@ -91,7 +94,7 @@ pub fn run(
         let advice = "query it once its link is back, or from a host that reaches it another way";
         document
             .findings
-            .push(port.finding("change_not_confirmed", message, advice));
+            .push(port.finding(Code::ChangeNotConfirmed, message, advice));
         return Ok(());
     };
     let ignored = change.ignored(&after, &acknowledgement);
@@ -113,20 +116,20 @@ pub fn run(
 }
 
 struct Change<'a> {
-    job: &'a Job,
-    before: &'a Port,
+    job: &'a PortCommand,
+    before: &'a NodePort,
     cuts_us_off: bool,
 }
 
 impl Change<'_> {
     fn settings(&self) -> impl Iterator<Item = &Setting> {
-        self.job.order.settings.iter()
+        self.job.operations.settings.iter()
     }
 
     /// The action, unless the port is where it leads.
     fn action(&self) -> Option<Action> {
         let info = &self.before.info;
-        self.job.order.action.filter(|action| match action {
+        self.job.operations.action.filter(|action| match action {
             Action::On => info.physical_state() == PhysicalState::Disabled,
             Action::Disable | Action::Off => info.physical_state() != PhysicalState::Disabled,
             Action::Arm => info.state() != LinkState::Armed,
@@ -151,7 +154,7 @@ impl Change<'_> {
     }
 
     /// A setting's value on `port`, and the value wanted.
-    fn values(&self, setting: &Setting, port: &Port) -> [String; 2] {
+    fn values(&self, setting: &Setting, port: &NodePort) -> [String; 2] {
         let (speeds, widths) = (port.speeds(), port.widths());
         match &setting.value {
             Value::Speeds(wanted) => [
@@ -178,12 +181,12 @@ impl Change<'_> {
         }
     }
 
-    fn holds(&self, setting: &Setting, port: &Port) -> bool {
+    fn holds(&self, setting: &Setting, port: &NodePort) -> bool {
         let [found, wanted] = self.values(setting, port);
         found == wanted
     }
 
-    fn steps(&self, after: Option<&Port>) -> Vec<Step> {
+    fn steps(&self, after: Option<&NodePort>) -> Vec<Step> {
         let setting = |setting: &Setting| {
             let shown = |port| match is_key(setting) && !self.job.show_keys {
                 true => ["hidden"; 2].map(String::from),
@@ -200,19 +203,19 @@ impl Change<'_> {
         let action = |action: Action| Step {
             operation: action.name(),
             before: self.before.state_text(),
-            wanted: match aim(action) {
-                Aim::Physical(state) => format!("{state:?}"),
-                Aim::Logical(state) => format!("{state:?}"),
+            wanted: match target_state(action) {
+                TargetState::Physical(state) => format!("{state:?}"),
+                TargetState::Logical(state) => format!("{state:?}"),
             },
-            after: after.map(Port::state_text),
+            after: after.map(NodePort::state_text),
         };
         self.settings()
             .map(setting)
-            .chain(self.job.order.action.map(action))
+            .chain(self.job.operations.action.map(action))
             .collect()
     }
 
-    fn fallback_warnings(&self, link: Option<&Link>) -> Vec<String> {
+    fn fallback_warnings(&self, link: Option<&PhysicalLink>) -> Vec<String> {
         let sets_speed = self
             .settings()
             .any(|setting| matches!(setting.value, Value::Speeds(_)));
@@ -225,7 +228,7 @@ impl Change<'_> {
         let at_risk = ends.filter(|end| {
             self.action().is_some_and(Action::starts_training) && link::lacks_fallback(end)
         });
-        let warning = |end: &Port| {
+        let warning = |end: &NodePort| {
             format!(
                 "{end} enables only {}, so it has no SDR fallback: if training fails, the link stays down. The way \
                  back is {}",
@@ -282,9 +285,9 @@ impl Change<'_> {
                 }
             }
         }
-        match self.action().map(aim) {
-            Some(Aim::Physical(state)) => info.set(PortInfo::PHYSICAL_STATE, state as u64),
-            Some(Aim::Logical(state)) => info.set(PortInfo::STATE, state as u64),
+        match self.action().map(target_state) {
+            Some(TargetState::Physical(state)) => info.set(PortInfo::PHYSICAL_STATE, state as u64),
+            Some(TargetState::Logical(state)) => info.set(PortInfo::STATE, state as u64),
             None if needs_port_info => {}
             None => return Ok(Ok(None)),
         }
@@ -311,8 +314,8 @@ impl Change<'_> {
         &self,
         client: &mut Client,
         acknowledgement: &Answer<Option<PortInfo>>,
-    ) -> Result<Option<Port>> {
-        let is_settled = |now: &Port| {
+    ) -> Result<Option<NodePort>> {
+        let is_settled = |now: &NodePort| {
             self.action()
                 .is_none_or(|action| self.followed(action, now, acknowledgement))
         };
@@ -334,22 +337,22 @@ impl Change<'_> {
     fn followed(
         &self,
         action: Action,
-        after: &Port,
+        after: &NodePort,
         acknowledgement: &Answer<Option<PortInfo>>,
     ) -> bool {
         let before = &self.before.info;
-        let shows = |info: &PortInfo| match aim(action) {
-            Aim::Physical(PhysicalState::Disabled) => {
+        let shows = |info: &PortInfo| match target_state(action) {
+            TargetState::Physical(PhysicalState::Disabled) => {
                 info.physical_state() == PhysicalState::Disabled
             }
-            Aim::Physical(_) if before.physical_state() == PhysicalState::Disabled => {
+            TargetState::Physical(_) if before.physical_state() == PhysicalState::Disabled => {
                 info.physical_state() != PhysicalState::Disabled
             }
             // A link that was not active may be back where it was before we can look.
-            Aim::Physical(_) | Aim::Logical(LinkState::Down) => {
+            TargetState::Physical(_) | TargetState::Logical(LinkState::Down) => {
                 !info.is_active() && (before.is_active() || acknowledgement.is_ok())
             }
-            Aim::Logical(state) => info.state() as u8 >= state as u8,
+            TargetState::Logical(state) => info.state() as u8 >= state as u8,
         };
         // A subnet manager may have moved the port on since it replied.
         shows(&after.info) || acknowledgement.iter().flatten().any(shows)
@@ -358,7 +361,7 @@ impl Change<'_> {
     /// The operations that did not take effect.
     fn ignored(
         &self,
-        after: &Port,
+        after: &NodePort,
         acknowledgement: &Answer<Option<PortInfo>>,
     ) -> Vec<&'static str> {
         // A hidden key reads as zero before and after, which proves nothing.
@@ -396,11 +399,11 @@ impl Change<'_> {
         error!(Other, "{operations} changed nothing on {port}: {cause}")
     }
 
-    fn next_steps(&self, after: &Port, link: Option<&Link>) -> Vec<String> {
+    fn next_steps(&self, after: &NodePort, link: Option<&PhysicalLink>) -> Vec<String> {
         let mut notes = Vec::new();
         if self.needs_reset() {
             notes.push(
-                match link.map(|link| Link {
+                match link.map(|link| PhysicalLink {
                     near: after.clone(),
                     far: link.far.clone(),
                 }) {
@@ -445,18 +448,20 @@ impl Change<'_> {
     }
 }
 
-enum Aim {
+enum TargetState {
     Physical(PhysicalState),
     Logical(LinkState),
 }
 
-fn aim(action: Action) -> Aim {
+fn target_state(action: Action) -> TargetState {
     match action {
-        Action::Enable | Action::Reset | Action::On => Aim::Physical(PhysicalState::Polling),
-        Action::Disable | Action::Off => Aim::Physical(PhysicalState::Disabled),
-        Action::Down => Aim::Logical(LinkState::Down),
-        Action::Arm => Aim::Logical(LinkState::Armed),
-        Action::Active => Aim::Logical(LinkState::Active),
+        Action::Enable | Action::Reset | Action::On => {
+            TargetState::Physical(PhysicalState::Polling)
+        }
+        Action::Disable | Action::Off => TargetState::Physical(PhysicalState::Disabled),
+        Action::Down => TargetState::Logical(LinkState::Down),
+        Action::Arm => TargetState::Logical(LinkState::Armed),
+        Action::Active => TargetState::Logical(LinkState::Active),
         Action::Query | Action::Clear => unreachable!("{} sets no state", action.name()),
     }
 }
@@ -468,13 +473,13 @@ fn is_key(setting: &Setting) -> bool {
 /// Reads `port` until `is_done` or the time is up. Returns the last reading, if the last read was answered.
 fn poll(
     client: &mut Client,
-    port: &Port,
+    port: &NodePort,
     time: Duration,
-    is_done: impl Fn(&Port) -> bool,
-) -> Result<Option<Port>> {
+    is_done: impl Fn(&NodePort) -> bool,
+) -> Result<Option<NodePort>> {
     let start = Instant::now();
     loop {
-        let now = port.node.read_port(client, port.number)?.ok();
+        let now = read::port(client, &port.node, port.number)?.ok();
         if now.as_ref().is_some_and(&is_done) || start.elapsed() >= time {
             return Ok(now);
         }
@@ -482,10 +487,12 @@ fn poll(
     }
 }
 
-fn clear(client: &mut Client, job: &Job, port: &Port, body: &mut Body) -> Result<()> {
-    let mut meter = Meter::default();
+fn clear(client: &mut Client, job: &PortCommand, port: &NodePort, body: &mut Body) -> Result<()> {
+    let mut reader = CounterReader::default();
     let unanswered = |failure: Failure| error!(Peer, "the performance agent of {port} {failure}");
-    let read = |client: &mut Client, meter: &mut Meter| match meter.read(client, &[port])?.remove(0)
+    let read = |client: &mut Client, reader: &mut CounterReader| match reader
+        .read(client, &[port])?
+        .remove(0)
     {
         Some(answer) => answer.map_err(unanswered),
         None => bail!(
@@ -494,7 +501,7 @@ fn clear(client: &mut Client, job: &Job, port: &Port, body: &mut Body) -> Result
             super::why_uncounted(port)
         ),
     };
-    let before = read(client, &mut meter)?;
+    let before = read(client, &mut reader)?;
     body.port = body
         .port
         .take()
@@ -509,8 +516,11 @@ fn clear(client: &mut Client, job: &Job, port: &Port, body: &mut Body) -> Result
         body.notes.push("Dry run: nothing was cleared.".into());
         return Ok(());
     }
-    meter.clear(client, port)?.transpose().map_err(unanswered)?;
-    let after = read(client, &mut meter)?;
+    reader
+        .clear(client, port)?
+        .transpose()
+        .map_err(unanswered)?;
+    let after = read(client, &mut reader)?;
     // Traffic goes on, and errors may, so proof is that something fell.
     let fell = after.since(&before).was_cleared;
     record.after = Some(PortRecord::new(port, job.show_keys).counted(&Some(Ok(after))));

@@ -3,19 +3,19 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use super::order::{Action, Order, Setting, Value, Wanted};
-use crate::fabric::link;
-use crate::fabric::node::Port;
-use crate::fabric::wire::{self, Field, LinkState, PortInfo};
+use super::operations::{Action, Operations, Setting, Value, Wanted};
+use crate::analysis::fabric::link;
 use crate::model::error::{Result, bail};
+use crate::model::fabric::mad::{self, Field, LinkState, PortInfo};
+use crate::model::fabric::node::NodePort;
 use crate::model::ib_rates::{BASE_SPEEDS, Choice, EXTENDED_SPEEDS, Mask, Speed, WIDTHS, list};
 
 /// Refuses what cannot work. `--force` does not override these.
-pub fn check(order: &Order, port: &Port) -> Result<()> {
-    if let Some(action) = order.action {
+pub fn check(operations: &Operations, port: &NodePort) -> Result<()> {
+    if let Some(action) = operations.action {
         check_action(action, port)?;
     }
-    order
+    operations
         .settings
         .iter()
         .try_for_each(|setting| check_setting(setting, port))
@@ -23,13 +23,13 @@ pub fn check(order: &Order, port: &Port) -> Result<()> {
 
 /// What could work but may do harm, which only `--force` allows.
 pub fn risks(
-    order: &Order,
-    port: &Port,
-    peer: Option<&Port>,
+    operations: &Operations,
+    port: &NodePort,
+    peer: Option<&NodePort>,
     carries_our_packets: bool,
 ) -> Vec<String> {
     let mut risks = Vec::new();
-    if let Some(action) = order
+    if let Some(action) = operations
         .action
         .filter(|&action| carries_our_packets && drops_link(action, port))
     {
@@ -39,7 +39,7 @@ pub fn risks(
         ));
     }
     let Some(peer) = peer else { return risks };
-    for Setting { name, value } in &order.settings {
+    for Setting { name, value } in &operations.settings {
         risks.extend(match value {
             Value::Speeds(wanted) => disjoint(
                 name,
@@ -66,7 +66,7 @@ pub fn risks(
 }
 
 /// Enabling a port sends it to Polling, which is a reset if its link is up.
-pub fn drops_link(action: Action, port: &Port) -> bool {
+pub fn drops_link(action: Action, port: &NodePort) -> bool {
     port.info.is_up()
         && matches!(
             action,
@@ -85,7 +85,7 @@ pub fn resolve<T: Copy + Ord>(
         .unwrap_or_else(|| mask.part_of(&choice.supported))
 }
 
-fn check_action(action: Action, port: &Port) -> Result<()> {
+fn check_action(action: Action, port: &NodePort) -> Result<()> {
     let name = action.name();
     if action.is_physical() && !port.node.info.is_switch {
         bail!(
@@ -122,7 +122,7 @@ fn check_action(action: Action, port: &Port) -> Result<()> {
     Ok(())
 }
 
-fn check_setting(Setting { name, value }: &Setting, port: &Port) -> Result<()> {
+fn check_setting(Setting { name, value }: &Setting, port: &NodePort) -> Result<()> {
     let speeds = port.speeds();
     match value {
         Value::Plain(field @ (PortInfo::MTU | PortInfo::VLS), code) => {
@@ -173,7 +173,7 @@ fn supported<T>(
     wanted: &Wanted<T>,
     mask: &Mask<T>,
     choice: &Choice<T>,
-    port: &Port,
+    port: &NodePort,
 ) -> Result<()>
 where
     T: Copy + Ord + Display,
@@ -202,7 +202,7 @@ fn disjoint<T>(
     wanted: &Wanted<T>,
     mask: &Mask<T>,
     ends: [Choice<T>; 2],
-    peer: &Port,
+    peer: &NodePort,
 ) -> Option<String>
 where
     T: Copy + Ord + Display,
@@ -220,7 +220,7 @@ where
     })
 }
 
-fn beyond_support(name: &str, field: Field, code: u64, port: &Port) -> Option<String> {
+fn beyond_support(name: &str, field: Field, code: u64, port: &NodePort) -> Option<String> {
     let most = match field {
         PortInfo::MTU => port.info.get(PortInfo::MTU_SUPPORTED),
         PortInfo::VLS => port.info.get(PortInfo::VLS_SUPPORTED),
@@ -238,8 +238,8 @@ fn beyond_support(name: &str, field: Field, code: u64, port: &Port) -> Option<St
 /// A field's value as people know it.
 pub fn plain_text(field: Field, value: u64) -> String {
     let decoded = match field {
-        PortInfo::MTU => wire::mtu_bytes(value).map(|bytes| format!("{bytes} bytes")),
-        PortInfo::VLS => wire::virtual_lanes(value).map(|lanes| format!("VL0-{}", lanes - 1)),
+        PortInfo::MTU => mad::mtu_bytes(value).map(|bytes| format!("{bytes} bytes")),
+        PortInfo::VLS => mad::virtual_lanes(value).map(|lanes| format!("VL0-{}", lanes - 1)),
         PortInfo::M_KEY => Some(format!("{value:#018x}")),
         _ => None,
     };

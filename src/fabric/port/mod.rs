@@ -2,7 +2,7 @@
 
 mod change;
 mod guard;
-mod order;
+mod operations;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,24 +10,25 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-pub use order::Order;
+pub use operations::Operations;
 
 use super::client::Client;
-use super::counters::Meter;
-use super::errors::{self, Span};
-use super::link::{self, Link};
-use super::node::{Node, Port};
+use super::counters::CounterReader;
 use super::records::{LocalRecord, PortRecord};
 use super::target::Target;
 use super::walk::{NoPeer, Walker};
+use crate::analysis::fabric::counters::{PortCounts, Span, counter_findings};
+use crate::analysis::fabric::link::{self, PhysicalLink};
+use crate::fabric::read;
 use crate::model::error::{Kind, Result, bail, error};
+use crate::model::fabric::node::{Node, NodePort};
 use crate::model::ib_rates::LinkRate;
 use crate::model::report::Document;
 
-pub struct Job {
+pub struct PortCommand {
     pub target: Target,
     pub number: u8,
-    pub order: Order,
+    pub operations: Operations,
     pub dry_run: bool,
     pub force: bool,
     pub show_keys: bool,
@@ -77,7 +78,7 @@ pub struct Step {
     pub after: Option<String>,
 }
 
-pub fn run(client: &mut Client, job: &Job, document: &mut Document<Body>) -> Result<()> {
+pub fn run(client: &mut Client, job: &PortCommand, document: &mut Document<Body>) -> Result<()> {
     let body = &mut document.body;
     body.local = Some(LocalRecord::from(&client.local));
     let mut walker = Walker::default();
@@ -88,7 +89,7 @@ pub fn run(client: &mut Client, job: &Job, document: &mut Document<Body>) -> Res
     } else {
         walker.cross(client, &port)?
     };
-    let link = peer.clone().map(|far| Link {
+    let link = peer.clone().map(|far| PhysicalLink {
         near: port.clone(),
         far,
     });
@@ -106,19 +107,19 @@ pub fn run(client: &mut Client, job: &Job, document: &mut Document<Body>) -> Res
             .push(format!("{port} {why}, so its peer is unknown.")),
         Err(_) => {}
     }
-    if job.order.is_query() {
+    if job.operations.is_query() {
         explain(client, &port, link.as_ref().map_err(|why| *why), document)
     } else {
         change::run(client, job, &port, link.as_ref().ok(), document)
     }
 }
 
-fn find(client: &mut Client, walker: &mut Walker, job: &Job) -> Result<Port> {
+fn find(client: &mut Client, walker: &mut Walker, job: &PortCommand) -> Result<NodePort> {
     let node = job.target.locate(walker, client)?;
     let (name, info) = (&node.name, node.info);
     // To a host, port 0 means the port by which the request came in.
     let number = if job.number == 0 {
-        node.home_number()
+        node.management_port_number()
     } else {
         job.number
     };
@@ -130,7 +131,7 @@ fn find(client: &mut Client, walker: &mut Walker, job: &Job) -> Result<Port> {
         );
     }
     let read = |client: &mut Client, node: &Arc<Node>| {
-        node.read_port(client, number)?.map_err(|failure| {
+        read::port(client, node, number)?.map_err(|failure| {
             error!(
                 Peer,
                 "{name} {failure} about port {number}; try again with a longer -t"
@@ -142,10 +143,10 @@ fn find(client: &mut Client, walker: &mut Walker, job: &Job) -> Result<Port> {
     if let Some(lid) = port
         .info
         .lid()
-        .filter(|_| !info.is_switch && number != info.entry && port.info.is_active())
+        .filter(|_| !info.is_switch && number != info.entry_port && port.info.is_active())
     {
         match walker.reach(client, lid) {
-            Ok(same) if (same.info.guid, same.info.entry) == port.key() => {
+            Ok(same) if (same.info.guid, same.info.entry_port) == port.key() => {
                 return read(client, &same);
             }
             Err(error) if !matches!(error.kind, Kind::Path | Kind::Peer) => return Err(error),
@@ -157,8 +158,8 @@ fn find(client: &mut Client, walker: &mut Walker, job: &Job) -> Result<Port> {
 
 fn explain(
     client: &mut Client,
-    port: &Port,
-    link: Result<&Link, NoPeer>,
+    port: &NodePort,
+    link: Result<&PhysicalLink, NoPeer>,
     document: &mut Document<Body>,
 ) -> Result<()> {
     let Document { body, findings, .. } = document;
@@ -180,7 +181,7 @@ fn explain(
         Err(NoPeer::OutOfReach) => {}
     }
     let ends = link.map_or(vec![port], |link| link.ends().into());
-    let counts = Meter::default().read(client, &ends)?;
+    let counts = CounterReader::default().read(client, &ends)?;
     for ((record, end), counts) in [&mut body.port, &mut body.peer]
         .into_iter()
         .zip(&ends)
@@ -199,12 +200,16 @@ fn explain(
         .iter()
         .zip(peers)
         .zip(&counts)
-        .map(|((end, peer), counts)| (*end, peer, counts));
-    findings.extend(errors::findings(counted, Span::Lifetime));
+        .map(|((end, peer), counts)| PortCounts {
+            port: end,
+            peer,
+            counts,
+        });
+    findings.extend(counter_findings(counted, Span::Lifetime));
     Ok(())
 }
 
-fn why_uncounted(port: &Port) -> &'static str {
+fn why_uncounted(port: &NodePort) -> &'static str {
     if port.node.is_routed {
         "a base port 0 has none"
     } else {

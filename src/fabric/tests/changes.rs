@@ -21,9 +21,9 @@ fn trained(switch: u8, host: u8, cable: u8) -> Fabric {
 }
 
 fn lock(fabric: &Fabric, node: usize, protection: u8) {
-    let home = &mut fabric.model().nodes[node].ports[usize::from(node != SWITCH)];
-    home[..8].copy_from_slice(&KEY.to_be_bytes());
-    home[34] = protection << 6;
+    let management_info = &mut fabric.model().nodes[node].ports[usize::from(node != SWITCH)];
+    management_info[..8].copy_from_slice(&KEY.to_be_bytes());
+    management_info[34] = protection << 6;
 }
 
 #[test]
@@ -235,9 +235,13 @@ fn a_new_key_is_read_back_with_that_key_even_if_the_reply_is_lost() {
             "mkey 0x99 mkeylease 60 mkeyprot 3",
         );
         assert_eq!(codes(&report), [""; 0]);
-        let home = fabric.model().nodes[SWITCH].ports[0];
+        let management_info = fabric.model().nodes[SWITCH].ports[0];
         assert_eq!(
-            (&home[..8], home[27], home[34]),
+            (
+                &management_info[..8],
+                management_info[27],
+                management_info[34]
+            ),
             (&0x99u64.to_be_bytes()[..], 60, 0xc0)
         );
     }

@@ -7,17 +7,19 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::model::local_port;
-use crate::fabric::client::{Arrival, Client, Options, Transport};
-use crate::fabric::wire::{self, Agent, Attribute, Envelope, Field, Packet, Reply, Request, Route};
+use crate::fabric::client::{Arrival, Client, ClientOptions, MadChannel};
 use crate::fabric::{Target, path};
 use crate::model::error::Result;
+use crate::model::fabric::mad::{
+    self, Agent, Attribute, DirectedRoute, Field, MadAddress, Packet, Reply, Request,
+};
 use crate::model::report::Document;
 
-fn routes() -> impl Strategy<Value = Route> {
+fn routes() -> impl Strategy<Value = DirectedRoute> {
     vec(1u8..255, 0..=63).prop_map(|ports| {
-        ports
-            .iter()
-            .fold(Route::default(), |route, &it| route.through(it).unwrap())
+        ports.iter().fold(DirectedRoute::default(), |route, &it| {
+            route.through(it).unwrap()
+        })
     })
 }
 
@@ -42,8 +44,8 @@ struct Babbler {
     current: Packet,
 }
 
-impl Transport for Babbler {
-    fn send(&mut self, _: &Envelope, packet: &Packet, _: Duration) -> Result<()> {
+impl MadChannel for Babbler {
+    fn send(&mut self, _: &MadAddress, packet: &Packet, _: Duration) -> Result<()> {
         self.requests.push(*packet);
         Ok(())
     }
@@ -101,7 +103,7 @@ proptest! {
         prop_assert_eq!(request.decode_reply(&packet), Reply::Malformed);
         (packet[3], packet[4]) = (0x81, packet[1] & 0x80);
         packet[8..12].fill(0xee);
-        prop_assert_eq!(wire::transaction(&packet), Some(id));
+        prop_assert_eq!(mad::transaction(&packet), Some(id));
         prop_assert!(matches!(request.decode_reply(&packet), Reply::Data(found) if found[..64] == data));
     }
 
@@ -117,7 +119,7 @@ proptest! {
         for ((byte, right), is_sound) in packet.iter_mut().zip(header).zip(sound) {
             *byte = if is_sound { right } else { *byte };
         }
-        prop_assert_eq!(wire::transaction(&packet).is_some(), packet.len() >= 24);
+        prop_assert_eq!(mad::transaction(&packet).is_some(), packet.len() >= 24);
         if let Reply::Data(_) = request.decode_reply(&packet) {
             prop_assert!([0, 1, 3, 5, 16, 17].iter().all(|&index| packet[index] == header[index]));
             prop_assert_eq!(packet[4] & 0x7f, 0);
@@ -136,7 +138,7 @@ proptest! {
         let client = &mut |seed| {
             let random = fastrand::Rng::with_seed(seed);
             let babbler = Babbler { random, left: 200, requests: vec![], current: [0; 256] };
-            Client::over(Box::new(babbler), local_port(), Options::default())
+            Client::over(Box::new(babbler), local_port(), ClientOptions::default())
         };
         let mut walked = Document::new(path::Body::default());
         walked.error = path::run(&mut client(seed), [1, 2].map(Target::Lid), None, &mut walked).err();

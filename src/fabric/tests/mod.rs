@@ -6,26 +6,26 @@ mod decoder;
 mod model;
 mod transport;
 
-use super::port::{self, Job, Order};
+use super::port::{self, Operations, PortCommand};
 use super::{Client, Target, sweep};
 use crate::model::report::Document;
 
 /// Runs the `port` command. `words` are its operations, and perhaps `--force`.
 fn port(client: &mut Client, lid: u16, number: u8, words: &str) -> Document<port::Body> {
-    let operations: Vec<_> = words
+    let typed: Vec<_> = words
         .split_whitespace()
         .filter(|word| *word != "--force")
         .map(String::from)
         .collect();
-    let order = Order::parse(&operations).unwrap();
-    let wait = order
+    let operations = Operations::parse(&typed).unwrap();
+    let wait = operations
         .starts_training()
         .then_some(std::time::Duration::from_millis(200));
     let force = words.contains("--force");
-    let job = Job {
+    let job = PortCommand {
         target: Target::Lid(lid),
         number,
-        order,
+        operations,
         dry_run: false,
         force,
         show_keys: false,

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use crate::fabric::client::{Arrival, Client, Options, Transport};
+use crate::fabric::client::{Arrival, Client, ClientOptions, MadChannel};
 pub use crate::fabric::fuzz::local_port;
-use crate::fabric::wire::{Envelope, Packet};
 use crate::model::error::Result;
+use crate::model::fabric::mad::{MadAddress, Packet};
 
 /// Indexes of nodes. Each has the LID one above, and each host hangs on the switch port of its index.
 pub const SWITCH: usize = 0;
@@ -33,7 +33,7 @@ pub struct Model {
     /// The base speeds at which the host's cable can train.
     pub cable: u8,
     pub enhanced_port_0: bool,
-    pub sent: Vec<(Envelope, Packet)>,
+    pub sent: Vec<(MadAddress, Packet)>,
     /// Set replies to lose, after acting on the Set.
     pub lose_set_replies: bool,
     /// The switch port whose link is training, and how many more packets that takes.
@@ -85,17 +85,17 @@ impl Fabric {
     }
 
     pub fn client(&self, m_key: u64) -> Client {
-        let wire = Wire {
+        let channel = ModelChannel {
             fabric: self.clone(),
             arrivals: VecDeque::new(),
             current: [0; 256],
         };
         Client::over(
-            Box::new(wire),
+            Box::new(channel),
             local_port(),
-            Options {
+            ClientOptions {
                 m_key,
-                ..Options::default()
+                ..ClientOptions::default()
             },
         )
     }
@@ -138,7 +138,7 @@ impl Model {
         node == US || self.is_up(US) && (node == SWITCH || self.is_up(node))
     }
 
-    fn answer(&mut self, to: &Envelope, request: &Packet) -> Option<Packet> {
+    fn answer(&mut self, to: &MadAddress, request: &Packet) -> Option<Packet> {
         match self.training.take() {
             Some((number, 0)) => self.train(number),
             other => self.training = other.map(|(number, left)| (number, left - 1)),
@@ -173,10 +173,10 @@ impl Model {
 
     fn subnet(&mut self, node: usize, request: &Packet, data: &mut [u8]) -> Option<u16> {
         let (is_set, number) = (request[3] == 2, usize::from(request[23]));
-        let home = self.nodes[node].ports[usize::from(node != SWITCH)];
+        let management_info = self.nodes[node].ports[usize::from(node != SWITCH)];
         let (has_key, protection) = (
-            home[..8] == [0; 8] || home[..8] == request[24..32],
-            home[34] >> 6,
+            management_info[..8] == [0; 8] || management_info[..8] == request[24..32],
+            management_info[34] >> 6,
         );
         if !has_key && (is_set || protection >= 2) {
             return None;
@@ -236,7 +236,7 @@ impl Model {
         }
     }
 
-    fn performance(&mut self, index: usize, to: &Envelope, packet: &mut Packet) -> u16 {
+    fn performance(&mut self, index: usize, to: &MadAddress, packet: &mut Packet) -> u16 {
         let (attribute, node) = (packet[17], &self.nodes[index]);
         let data = &mut packet[64..];
         if to.qp == 1 && node.redirect.is_none() {
@@ -277,15 +277,15 @@ impl Model {
     }
 }
 
-struct Wire {
+struct ModelChannel {
     fabric: Fabric,
     /// Each with whether it timed out.
     arrivals: VecDeque<(Packet, bool)>,
     current: Packet,
 }
 
-impl Transport for Wire {
-    fn send(&mut self, to: &Envelope, packet: &Packet, _: Duration) -> Result<()> {
+impl MadChannel for ModelChannel {
+    fn send(&mut self, to: &MadAddress, packet: &Packet, _: Duration) -> Result<()> {
         let mut model = self.fabric.model();
         model.sent.push((*to, *packet));
         self.arrivals.push_back(

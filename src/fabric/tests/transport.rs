@@ -4,26 +4,32 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::model::local_port;
-use crate::fabric::client::{Arrival, Client, Failure, Options, Transport};
-use crate::fabric::wire::{Agent, Attribute, Envelope, Packet, Request};
+use crate::fabric::client::{Arrival, Client, ClientOptions, MadChannel};
 use crate::model::error::Result;
+use crate::model::fabric::answer::Failure;
+use crate::model::fabric::mad::{Agent, Attribute, MadAddress, Packet, Request};
 
 /// Echoes requests in random order. A request's modifier is the number of times that it goes wrong first.
 struct Unruly {
     random: fastrand::Rng,
-    flying: Vec<(u16, Packet)>,
+    in_flight: Vec<(u16, Packet)>,
     attempts: HashMap<(u16, [u8; 8]), u8>,
     current: Packet,
     /// Whether the next packet is a second copy of the last.
     repeats: bool,
 }
 
-impl Transport for Unruly {
-    fn send(&mut self, to: &Envelope, packet: &Packet, _: Duration) -> Result<()> {
-        self.flying.push((to.lid, *packet));
+impl MadChannel for Unruly {
+    fn send(&mut self, to: &MadAddress, packet: &Packet, _: Duration) -> Result<()> {
+        self.in_flight.push((to.lid, *packet));
         assert!(
-            self.flying.len() <= 16
-                && self.flying.iter().filter(|(lid, _)| *lid == to.lid).count() <= 4
+            self.in_flight.len() <= 16
+                && self
+                    .in_flight
+                    .iter()
+                    .filter(|(lid, _)| *lid == to.lid)
+                    .count()
+                    <= 4
         );
         Ok(())
     }
@@ -35,13 +41,13 @@ impl Transport for Unruly {
                 timed_out: false,
             }));
         }
-        if self.flying.is_empty() {
+        if self.in_flight.is_empty() {
             std::thread::sleep(wait);
             return Ok(None);
         }
         let (lid, packet) = self
-            .flying
-            .swap_remove(self.random.usize(..self.flying.len()));
+            .in_flight
+            .swap_remove(self.random.usize(..self.in_flight.len()));
         let attempt = self
             .attempts
             .entry((lid, packet[64..72].try_into().unwrap()))
@@ -78,16 +84,16 @@ fn each_request_gets_its_own_answer_or_runs_out_of_retries() {
     let random = fastrand::Rng::with_seed(1);
     let unruly = Unruly {
         random,
-        flying: Vec::new(),
+        in_flight: Vec::new(),
         attempts: HashMap::new(),
         current: [0; 256],
         repeats: false,
     };
-    let options = Options {
+    let options = ClientOptions {
         retries: 2,
         in_flight: 16,
         timeout: Duration::from_secs(60),
-        ..Options::default()
+        ..ClientOptions::default()
     };
     let mut client = Client::over(Box::new(unruly), local_port(), options);
     let request = |index: u16| {
@@ -115,8 +121,8 @@ struct Mute {
     sent: usize,
 }
 
-impl Transport for Mute {
-    fn send(&mut self, _: &Envelope, _: &Packet, _: Duration) -> Result<()> {
+impl MadChannel for Mute {
+    fn send(&mut self, _: &MadAddress, _: &Packet, _: Duration) -> Result<()> {
         self.sent += 1;
         Ok(())
     }
@@ -133,10 +139,10 @@ impl Transport for Mute {
 
 #[test]
 fn a_wait_ends_without_the_kernel() {
-    let options = Options {
+    let options = ClientOptions {
         retries: 0,
         timeout: Duration::from_millis(1),
-        ..Options::default()
+        ..ClientOptions::default()
     };
     let requests: Vec<_> = (1..=32)
         .map(|lid| Request::get(&Agent::Routed(lid), Attribute::NodeInfo, 0u8))

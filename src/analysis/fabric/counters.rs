@@ -1,10 +1,11 @@
-//! Turns counters into findings. Pure.
+//! Turns counters into findings.
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::counters::{Cause, Counts, Reading, Sample};
-use super::node::Port;
-use super::records::CounterRecord;
+use crate::analysis::fabric::Code;
+use crate::model::fabric::answer::Failure;
+use crate::model::fabric::counters::{Cause, CounterRecord, Counts, Reading, Sample};
+use crate::model::fabric::node::NodePort;
 use crate::model::report::Finding;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -15,56 +16,78 @@ pub enum Span {
     Seconds(f64),
 }
 
-/// One port, its peer if known, and its counters.
-pub type Counted<'a> = (&'a Port, Option<&'a Port>, &'a Counts);
+pub struct PortCounts<'a> {
+    pub port: &'a NodePort,
+    pub peer: Option<&'a NodePort>,
+    pub counts: &'a Counts,
+}
 
-pub fn findings<'a>(ports: impl IntoIterator<Item = Counted<'a>>, span: Span) -> Vec<Finding> {
+pub fn counter_findings<'a>(
+    ports: impl IntoIterator<Item = PortCounts<'a>>,
+    span: Span,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let mut unreadable = HashSet::new();
-    for (port, peer, counts) in ports {
+    // One agent serves all the ports of a switch, and its failure is reported once.
+    let mut failed_agents = HashSet::new();
+    for PortCounts { port, peer, counts } in ports {
         match counts {
-            Some(Ok(sample)) => {
-                let place = || match peer {
-                    Some(peer) => format!("{port} (facing {peer})"),
-                    None => port.to_string(),
-                };
-                match span {
-                    Span::Lifetime => findings.extend(lifetime(port, place, sample)),
-                    Span::Seconds(seconds) => findings.extend(risen(port, &place(), sample, seconds)),
+            Some(Ok(sample)) => match span {
+                Span::Lifetime => findings.extend(lifetime(port, peer, sample)),
+                Span::Seconds(seconds) => {
+                    findings.extend(risen(port, &place(port, peer), sample, seconds))
                 }
+            },
+            Some(Err(failure)) if failed_agents.insert(port.node.info.port_guid) => {
+                findings.push(unreadable(port, *failure));
             }
-            Some(Err(failure)) if unreadable.insert(port.node.info.port_guid) => findings.push(port.finding(
-                "counters_unreadable",
-                format!("the counters of {port} are unknown: the performance agent of that node {failure}"),
-                "check that the subnet manager has routed its LID, and that this host is a full member of the default \
-                 partition",
-            )),
             _ => {}
         }
     }
     findings
 }
 
-fn lifetime(port: &Port, place: impl Fn() -> String, sample: &Sample) -> Option<Finding> {
-    sample.has_errors().then(|| {
-        let readings: Vec<_> = notable(sample).collect();
-        let message = format!("{} has counted {}", place(), listing(&readings, ""));
-        let advice = format!(
-            "{}. These are totals since the last clear: `rdmabench fabric --interval 10` shows whether they still rise",
-            advice(&readings)
-        );
-        with_counters(port.finding("port_errors", message, advice), &readings)
-    })
+fn place(port: &NodePort, peer: Option<&NodePort>) -> String {
+    match peer {
+        Some(peer) => format!("{port} (facing {peer})"),
+        None => port.to_string(),
+    }
 }
 
-fn risen(port: &Port, place: &str, rise: &Sample, seconds: f64) -> Vec<Finding> {
+fn unreadable(port: &NodePort, failure: Failure) -> Finding {
+    let message =
+        format!("the counters of {port} are unknown: the performance agent of that node {failure}");
+    let advice = "check that the subnet manager has routed its LID, and that this host is a full \
+                  member of the default partition";
+    port.finding(Code::CountersUnreadable, message, advice)
+}
+
+fn lifetime(port: &NodePort, peer: Option<&NodePort>, sample: &Sample) -> Option<Finding> {
+    if !sample.has_errors() {
+        return None;
+    }
+    let readings: Vec<_> = notable(sample).collect();
+    let message = format!(
+        "{} has counted {}",
+        place(port, peer),
+        listing(&readings, "")
+    );
+    let advice = format!(
+        "{}. These are totals since the last clear: `rdmabench fabric --interval 10` shows \
+         whether they still rise",
+        advice(&readings)
+    );
+    let finding = port.finding(Code::PortErrors, message, advice);
+    Some(with_counters(finding, &readings))
+}
+
+fn risen(port: &NodePort, place: &str, rise: &Sample, seconds: f64) -> Vec<Finding> {
     let mut findings = Vec::new();
     let readings: Vec<_> = notable(rise).collect();
     if !readings.is_empty() {
         let code = if rise.has_errors() {
-            "port_errors_rose"
+            Code::PortErrorsRose
         } else {
-            "port_congested"
+            Code::PortCongested
         };
         let message = format!(
             "{place} counted {} in {seconds:.1} s",
@@ -88,7 +111,7 @@ fn risen(port: &Port, place: &str, rise: &Sample, seconds: f64) -> Vec<Finding> 
             port.command("clear")
         );
         findings.push(
-            port.finding("counter_saturated", message, advice)
+            port.finding(Code::CounterSaturated, message, advice)
                 .with("saturated", stuck),
         );
     }
@@ -97,7 +120,7 @@ fn risen(port: &Port, place: &str, rise: &Sample, seconds: f64) -> Vec<Finding> 
             "the counters of {place} were cleared between the samples, so part of the rise is lost"
         );
         findings.push(port.finding(
-            "counters_cleared",
+            Code::CountersCleared,
             message,
             "measure again; a performance manager may be running",
         ));

@@ -1,15 +1,17 @@
-//! The three documents as tables for people.
+//! The documents of `port`, `path` and `fabric` as tables for people.
 
 use std::fmt::{self, Display};
 
-use super::counters::{COUNTERS, Cause, Counter};
-use super::records::{PortName, PortRecord};
-use super::{path, port, sweep};
+use crate::fabric::records::{PortName, PortRecord};
+use crate::fabric::{path, port, sweep};
+use crate::model::fabric::counters::{COUNTERS, Cause, Counter};
 use crate::model::ib_rates::list;
 use crate::text::output::printable;
+use crate::text::table::Table;
 
 type Row = Vec<String>;
 
+/// Unlike [`Table`], this keeps blank cells and empty columns, and aligns names of any length.
 /// Node descriptions come from the fabric, so every cell is made printable.
 fn table(out: &mut fmt::Formatter, rows: &[Row]) -> fmt::Result {
     let rows: Vec<Row> = rows
@@ -139,22 +141,13 @@ impl Display for port::Body {
         port_table(out, &columns)?;
         match (&self.change, &self.link) {
             (Some(change), _) if !change.steps.is_empty() => {
-                let mut rows = vec![
-                    ["Operation", "Before", "Wanted", "After"]
-                        .map(String::from)
-                        .into(),
-                ];
-                for step in &change.steps {
-                    let after = or_dash(step.after.as_ref());
-                    rows.push(vec![
-                        step.operation.into(),
-                        step.before.clone(),
-                        step.wanted.clone(),
-                        after,
-                    ]);
-                }
-                writeln!(out)?;
-                table(out, &rows)?;
+                let steps = || change.steps.iter();
+                let table = Table::default()
+                    .words("Operation", steps().map(|step| step.operation))
+                    .words("Before", steps().map(|step| &step.before))
+                    .words("Wanted", steps().map(|step| &step.wanted))
+                    .words("After", steps().map(|step| or_dash(step.after.as_ref())));
+                write!(out, "\n{}", table.to_text())?;
             }
             (None, Some(link)) => {
                 let rates = [

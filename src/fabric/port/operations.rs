@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use crate::fabric::target::{key, lid, number};
-use crate::fabric::wire::{self, Field, PortInfo};
 use crate::model::error::{Result, bail, error};
+use crate::model::fabric::mad::{self, Field, PortInfo};
 use crate::model::ib_rates::{
     BASE_SPEEDS, EXTENDED_SPEEDS, Mask, NO_EXTENDED_SPEED, Speed, WIDTHS, Width, list,
 };
@@ -91,21 +91,21 @@ pub struct Setting {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Order {
+pub struct Operations {
     pub(super) action: Option<Action>,
     pub(super) settings: Vec<Setting>,
 }
 
-impl Order {
+impl Operations {
     pub fn parse(words: &[String]) -> Result<Self> {
-        let mut order = Self::default();
+        let mut operations = Self::default();
         let mut words = words.iter();
         while let Some(word) = words.next() {
             if let Some(&(name, action)) = ACTIONS
                 .iter()
                 .find(|(name, _)| name.eq_ignore_ascii_case(word))
             {
-                if let Some(other) = order.action.replace(action) {
+                if let Some(other) = operations.action.replace(action) {
                     bail!(
                         Usage,
                         "{} and {name} cannot go in one command; run one after the other",
@@ -116,13 +116,17 @@ impl Order {
                 .into_iter()
                 .find(|name| name.eq_ignore_ascii_case(word))
             {
-                if order.settings.iter().any(|setting| setting.name == name) {
+                if operations
+                    .settings
+                    .iter()
+                    .any(|setting| setting.name == name)
+                {
                     bail!(Usage, "{name} is given twice; give it once");
                 }
                 let text = words
                     .next()
                     .ok_or_else(|| error!(Usage, "{name} needs a value after it"))?;
-                order.settings.push(Setting {
+                operations.settings.push(Setting {
                     name,
                     value: value(name, text)?,
                 });
@@ -138,7 +142,7 @@ impl Order {
             }
         }
         if let (Some(action @ (Action::Query | Action::Clear)), Some(setting)) =
-            (order.action, order.settings.first())
+            (operations.action, operations.settings.first())
         {
             bail!(
                 Usage,
@@ -147,7 +151,7 @@ impl Order {
                 setting.name
             );
         }
-        Ok(order)
+        Ok(operations)
     }
 
     pub fn is_query(&self) -> bool {
@@ -175,7 +179,7 @@ fn value(name: &str, text: &str) -> Result<Value> {
         "width" => Value::Widths(mask(name, text, &WIDTHS, 255)?),
         "fdr10" => Value::Fdr10(at_most(1)? == 1),
         "vls" => match number(name, text)? {
-            code if wire::virtual_lanes(code).is_some() => Value::Plain(PortInfo::VLS, code),
+            code if mad::virtual_lanes(code).is_some() => Value::Plain(PortInfo::VLS, code),
             _ => bail!(
                 Usage,
                 "vls {text} is reserved; give 1 to 5, for 1, 2, 4, 8 or 15 virtual lanes"
@@ -184,7 +188,7 @@ fn value(name: &str, text: &str) -> Result<Value> {
         "mtu" => {
             let typed = number(name, text)?;
             let code = (1..=5)
-                .find(|&code| code == typed || wire::mtu_bytes(code).map(u64::from) == Some(typed));
+                .find(|&code| code == typed || mad::mtu_bytes(code).map(u64::from) == Some(typed));
             let reserved = || {
                 error!(
                     Usage,

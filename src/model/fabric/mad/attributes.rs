@@ -14,7 +14,7 @@ pub struct NodeInfo {
     pub guid: u64,
     pub port_guid: u64,
     /// The port by which the request came in.
-    pub entry: u8,
+    pub entry_port: u8,
     vendor: u32,
     device: u16,
 }
@@ -29,7 +29,7 @@ impl NodeInfo {
             guid: field(96, 64),
             port_guid: field(160, 64),
             device: field(240, 16) as u16,
-            entry: field(288, 8) as u8,
+            entry_port: field(288, 8) as u8,
             vendor: field(296, 24) as u32,
         }
     }

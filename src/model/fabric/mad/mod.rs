@@ -6,7 +6,7 @@ mod route;
 
 pub use attributes::*;
 pub use packet::*;
-pub use route::Route;
+pub use route::DirectedRoute;
 
 /// A big-endian field of at most 64 bits, placed as the specification's tables place it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

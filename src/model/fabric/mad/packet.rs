@@ -1,6 +1,6 @@
 //! The headers of requests and replies.
 
-use super::{Field, Route};
+use super::{DirectedRoute, Field};
 
 pub const PACKET_BYTES: usize = 256;
 pub type Packet = [u8; PACKET_BYTES];
@@ -67,7 +67,7 @@ impl Class {
 /// The management agent that a request is for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Agent {
-    Directed(Route),
+    Directed(DirectedRoute),
     Routed(u16),
     Performance(u16),
     /// `components` has a bit for each field of the record that must match.
@@ -80,7 +80,7 @@ pub enum Agent {
 
 /// What the adapter needs to deliver a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Envelope {
+pub struct MadAddress {
     pub class: Class,
     pub lid: u16,
     pub qp: u32,
@@ -91,7 +91,7 @@ pub struct Envelope {
 }
 
 impl Agent {
-    pub fn envelope(&self) -> Envelope {
+    pub fn address(&self) -> MadAddress {
         let (class, lid, sl) = match *self {
             Self::Directed(_) => (Class::Directed, PERMISSIVE_LID, 0),
             Self::Routed(lid) => (Class::Routed, lid, 0),
@@ -102,7 +102,7 @@ impl Agent {
             Class::Directed | Class::Routed => (0, 0),
             Class::Performance | Class::Administration => (1, GENERAL_SERVICES_Q_KEY),
         };
-        Envelope {
+        MadAddress {
             class,
             lid,
             qp,
@@ -181,7 +181,7 @@ impl Request {
     }
 
     pub fn encode(&self, transaction: u32, m_key: u64) -> Packet {
-        let class = self.agent.envelope().class;
+        let class = self.agent.address().class;
         let mut packet = [0; PACKET_BYTES];
         BASE_VERSION.set(&mut packet, 1);
         CLASS.set(&mut packet, class as u64);
@@ -208,7 +208,7 @@ impl Request {
 
     /// Reads `packet` as the reply to this request.
     pub fn decode_reply(&self, packet: &[u8]) -> Reply {
-        let class = self.agent.envelope().class;
+        let class = self.agent.address().class;
         // Only the subnet administrator may end a packet with its record.
         let end = if class == Class::Administration {
             packet.len().min(class.data().end)
@@ -243,7 +243,7 @@ impl Request {
 pub enum Reply {
     Data(Data),
     Busy,
-    Redirect(Envelope),
+    Redirect(MadAddress),
     Rejected(u16),
     Malformed,
 }
@@ -253,9 +253,9 @@ pub fn transaction(packet: &[u8]) -> Option<u32> {
     (packet.len() >= HEADER_BYTES).then(|| TRANSACTION.get(packet) as u32)
 }
 
-fn redirection(class: Class, class_port_info: &Data) -> Envelope {
+fn redirection(class: Class, class_port_info: &Data) -> MadAddress {
     let field = |offset, bits| Field::at(offset, bits).get(class_port_info);
-    Envelope {
+    MadAddress {
         class,
         sl: field(200, 4) as u8,
         lid: field(224, 16) as u16,

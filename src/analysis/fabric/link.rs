@@ -1,25 +1,26 @@
-//! Judges a link from its two ends: what it could run at, and which end holds it back. Pure.
+//! Judges a link from its two ends: what it could run at, and which end holds it back.
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
-use super::node::{Port, guid_text};
-use super::wire::{self, PhysicalState, PortInfo};
+use crate::analysis::fabric::Code;
+use crate::model::fabric::mad::{self, PhysicalState, PortInfo};
+use crate::model::fabric::node::{NodePort, PortKey, guid_text};
 use crate::model::ib_rates::{BASE_SPEEDS, Choice, EXTENDED_SPEEDS, LinkRate, Speed, Width, list};
 use crate::model::report::Finding;
 
 #[derive(Clone)]
-pub struct Link {
-    pub near: Port,
-    pub far: Port,
+pub struct PhysicalLink {
+    pub near: NodePort,
+    pub far: NodePort,
 }
 
 /// What speed and width have in common: each is negotiated from two ends' masks.
 trait Negotiated: Copy + Ord + Display {
     const NAME: &str;
-    const LIMITED: &str;
-    const TRAINING_FAILED: &str;
-    fn of(port: &Port) -> Choice<Self>;
+    const LIMITED: Code;
+    const TRAINING_FAILED: Code;
+    fn of(port: &NodePort) -> Choice<Self>;
     /// The most that the link should reach.
     fn best(near: &Choice<Self>, far: &Choice<Self>) -> Option<Self>;
     /// The operation of the `port` command that lets `end` reach this value.
@@ -28,10 +29,10 @@ trait Negotiated: Copy + Ord + Display {
 
 impl Negotiated for Speed {
     const NAME: &str = "speed";
-    const LIMITED: &'static str = "link_speed_limited";
-    const TRAINING_FAILED: &'static str = "link_speed_training_failed";
+    const LIMITED: Code = Code::LinkSpeedLimited;
+    const TRAINING_FAILED: Code = Code::LinkSpeedTrainingFailed;
 
-    fn of(port: &Port) -> Choice<Self> {
+    fn of(port: &NodePort) -> Choice<Self> {
         port.speeds()
     }
 
@@ -53,10 +54,10 @@ impl Negotiated for Speed {
 
 impl Negotiated for Width {
     const NAME: &str = "width";
-    const LIMITED: &'static str = "link_width_limited";
-    const TRAINING_FAILED: &'static str = "link_width_training_failed";
+    const LIMITED: Code = Code::LinkWidthLimited;
+    const TRAINING_FAILED: Code = Code::LinkWidthTrainingFailed;
 
-    fn of(port: &Port) -> Choice<Self> {
+    fn of(port: &NodePort) -> Choice<Self> {
         port.widths()
     }
 
@@ -74,9 +75,14 @@ impl Negotiated for Width {
     }
 }
 
-impl Link {
-    pub fn ends(&self) -> [&Port; 2] {
+impl PhysicalLink {
+    pub fn ends(&self) -> [&NodePort; 2] {
         [&self.near, &self.far]
+    }
+
+    /// The same from whichever end the link was crossed.
+    pub fn key(&self) -> PortKey {
+        self.near.key().min(self.far.key())
     }
 
     pub fn is_active(&self) -> bool {
@@ -87,7 +93,7 @@ impl Link {
     pub fn rate(&self) -> Option<LinkRate> {
         self.ends()
             .into_iter()
-            .filter_map(Port::rate)
+            .filter_map(NodePort::rate)
             .max_by_key(|rate| rate.speed)
     }
 
@@ -101,7 +107,10 @@ impl Link {
     }
 
     pub fn mtu_bytes(&self) -> Option<u32> {
-        self.ends().into_iter().filter_map(Port::mtu_bytes).min()
+        self.ends()
+            .into_iter()
+            .filter_map(NodePort::mtu_bytes)
+            .min()
     }
 
     /// Why the link is slower than its ends allow.
@@ -120,90 +129,90 @@ impl Link {
     /// Explains a link whose ends both stop at the extended speed that it runs at, though they support more. Neither
     /// end holds the other back, so this is no fault.
     pub fn agreed_cap(&self) -> Option<Finding> {
-        let rate = self.rate().filter(|_| self.is_capped())?;
+        if !self.is_capped() {
+            return None;
+        }
+        let rate = self.rate()?;
         self.shortfall(rate, rate.speed).pop()
     }
 
     fn is_capped(&self) -> bool {
-        let active = self
-            .rate()
-            .map(|rate| rate.speed)
-            .filter(|&speed| speed >= Speed::Fdr);
-        active.is_some()
-            && self
-                .ends()
-                .iter()
-                .all(|end| end.speeds().enabled.last().copied() == active)
+        let Some(rate) = self.rate() else {
+            return false;
+        };
+        let stops_there = |end: &NodePort| end.speeds().enabled.last() == Some(&rate.speed);
+        rate.speed >= Speed::Fdr && stops_there(&self.near) && stops_there(&self.far)
     }
 
     /// The shortfalls, and settings on which the ends must agree but do not.
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings = self.shortfalls();
-        let mut compare = |code, what, [near, far]: [Option<u32>; 2], harm| {
-            if let (Some(near), Some(far)) = (near, far)
-                && near != far
-            {
-                let message =
-                    format!("{self}: the ends disagree on {what}, {near} against {far}, so {harm}");
-                findings.push(self.finding(
-                    code,
-                    message,
-                    "make the subnet manager sweep again; it sets both ends",
-                ));
-            }
-        };
-        if self.is_active() {
-            compare(
-                "mtu_mismatch",
-                "the MTU",
-                self.ends().map(Port::mtu_bytes),
-                "large packets can be dropped",
+        if !self.is_active() {
+            return findings;
+        }
+        let advice = "make the subnet manager sweep again; it sets both ends";
+        if let Some(values) = self.disagreement(NodePort::mtu_bytes) {
+            let message = format!(
+                "{self}: the ends disagree on the MTU, {values}, so large packets can be dropped"
             );
-            let lanes = self
-                .ends()
-                .map(|end| wire::virtual_lanes(end.info.get(PortInfo::VLS)).map(u32::from));
-            compare(
-                "vls_mismatch",
-                "the number of virtual lanes",
-                lanes,
-                "packets on the upper lanes can be dropped",
+            findings.push(self.finding(Code::MtuMismatch, message, advice));
+        }
+        if let Some(values) =
+            self.disagreement(|end| mad::virtual_lanes(end.info.get(PortInfo::VLS)))
+        {
+            let message = format!(
+                "{self}: the ends disagree on the number of virtual lanes, {values}, so packets on \
+                 the upper lanes can be dropped"
             );
+            findings.push(self.finding(Code::VlsMismatch, message, advice));
         }
         findings
     }
 
-    /// For a link that is up but carries no data.
-    pub fn not_active(&self) -> Option<Finding> {
-        let [near, far] = self.ends().map(Port::state_text);
-        let message = || format!("{self} is up but not active: the ends are {near} and {far}");
-        let advice =
-            "check that a subnet manager runs, and read its log for why it leaves this link alone";
-        (!self.is_active()).then(|| self.finding("port_not_active", message(), advice))
+    /// Such as `2048 against 4096`, if both ends have the setting and its values differ.
+    fn disagreement<T: Display + PartialEq>(
+        &self,
+        setting: impl Fn(&NodePort) -> Option<T>,
+    ) -> Option<String> {
+        let near = setting(&self.near)?;
+        let far = setting(&self.far)?;
+        (near != far).then(|| format!("{near} against {far}"))
     }
 
-    /// How to make the link train again.
-    pub fn retraining(&self) -> String {
-        let switches = || {
-            self.ends()
-                .into_iter()
-                .filter(|end| end.node.info.is_switch)
-        };
-        match (
-            switches().find(|end| end.number != end.node.info.entry),
-            switches().next(),
-        ) {
-            (Some(end), _) => format!("reset the link with {}", end.directed_command("reset")),
-            (None, Some(end)) => format!(
-                "reset the link with {}",
-                end.directed_command("reset --force")
-            ),
-            (None, None) => "reset the link by replugging its cable".into(),
+    /// For a link that is up but carries no data.
+    pub fn not_active(&self) -> Option<Finding> {
+        if self.is_active() {
+            return None;
         }
+        let near = self.near.state_text();
+        let far = self.far.state_text();
+        let message = format!("{self} is up but not active: the ends are {near} and {far}");
+        let advice =
+            "check that a subnet manager runs, and read its log for why it leaves this link alone";
+        Some(self.finding(Code::PortNotActive, message, advice))
+    }
+
+    /// How to make the link train again. Only a switch port can be reset, and one that our own
+    /// packets enter by needs `--force`.
+    pub fn retraining(&self) -> String {
+        let mut switch_ports = self.ends().to_vec();
+        switch_ports.retain(|end| end.node.info.is_switch);
+        let safe_port = switch_ports
+            .iter()
+            .find(|end| end.number != end.node.info.entry_port);
+        let means = if let Some(end) = safe_port {
+            format!("with {}", end.directed_command("reset"))
+        } else if let Some(end) = switch_ports.first() {
+            format!("with {}", end.directed_command("reset --force"))
+        } else {
+            "by replugging its cable".into()
+        };
+        format!("reset the link {means}")
     }
 
     pub fn finding(
         &self,
-        code: &'static str,
+        code: Code,
         message: impl Into<String>,
         advice: impl Into<String>,
     ) -> Finding {
@@ -226,75 +235,86 @@ impl Link {
         near.intersection(&far).max().copied()
     }
 
+    /// Why the speed, or the width, is below the best. Both of the reasons can apply at once.
     fn shortfall<T: Negotiated>(&self, rate: LinkRate, active: T) -> Vec<Finding> {
         let Some(best) = self.best::<T>().filter(|&best| best > active) else {
             return Vec::new();
         };
         let mut findings = Vec::new();
-        let limiting: Vec<_> = self
-            .ends()
-            .into_iter()
-            .filter(|end| !T::of(end).enabled.contains(&best))
-            .collect();
-        if !limiting.is_empty() {
-            let join = |part: &dyn Fn(&Port) -> String| -> String {
-                limiting
-                    .iter()
-                    .map(|end| part(end))
-                    .collect::<Vec<_>>()
-                    .join(" and ")
-            };
-            let settings = join(&|end| format!("{end} enables only {}", list(&T::of(end).enabled)));
-            let commands = join(&|end| end.command(&best.enabling(&T::of(end)).to_lowercase()));
-            let message =
-                format!("{self} runs at {rate} though both ends support {best}: {settings}");
-            let advice = format!(
-                "run {commands}, then {}. If the old setting returns, the subnet manager forces it (opensm: \
-                 force_link_{})",
-                self.retraining(),
-                T::NAME
-            );
-            let limiting: Vec<_> = limiting.iter().map(ToString::to_string).collect();
-            let finding = self.finding(T::LIMITED, message, advice);
-            findings.push(
-                finding
-                    .with("best", best.to_string())
-                    .with("limited_by", limiting),
-            );
-        }
-        if let Some(enabled) = self.best_enabled::<T>().filter(|&enabled| enabled > active) {
-            let message = format!(
-                "{self} runs at {rate} though both ends enable {enabled}: training at {enabled} failed"
-            );
-            let advice = format!(
-                "{}, in case the settings are newer than the link. If it stays slow, reseat or replace the cable, \
-                 check that it is rated for {enabled}, and update the firmware at both ends",
-                self.retraining()
-            );
-            let finding = self.finding(T::TRAINING_FAILED, message, advice);
-            findings.push(finding.with("best", enabled.to_string()));
+        findings.extend(self.limited_by_mask(rate, best));
+        if let Some(enabled) = self.best_enabled::<T>()
+            && enabled > active
+        {
+            findings.push(self.training_failed(rate, enabled));
         }
         findings
             .into_iter()
             .map(|finding| finding.with("active", active.to_string()))
             .collect()
     }
+
+    /// Names the ends that support `best` but do not enable it.
+    fn limited_by_mask<T: Negotiated>(&self, rate: LinkRate, best: T) -> Option<Finding> {
+        let mut limiting_ends = Vec::new();
+        let mut settings = Vec::new();
+        let mut commands = Vec::new();
+        for end in self.ends() {
+            let masks = T::of(end);
+            if !masks.enabled.contains(&best) {
+                limiting_ends.push(end.to_string());
+                settings.push(format!("{end} enables only {}", list(&masks.enabled)));
+                commands.push(end.command(&best.enabling(&masks).to_lowercase()));
+            }
+        }
+        if limiting_ends.is_empty() {
+            return None;
+        }
+        let message = format!(
+            "{self} runs at {rate} though both ends support {best}: {}",
+            settings.join(" and ")
+        );
+        let advice = format!(
+            "run {}, then {}. If the old setting returns, the subnet manager forces it (opensm: \
+             force_link_{})",
+            commands.join(" and "),
+            self.retraining(),
+            T::NAME
+        );
+        let finding = self
+            .finding(T::LIMITED, message, advice)
+            .with("best", best.to_string())
+            .with("limited_by", limiting_ends);
+        Some(finding)
+    }
+
+    fn training_failed<T: Negotiated>(&self, rate: LinkRate, enabled: T) -> Finding {
+        let message = format!(
+            "{self} runs at {rate} though both ends enable {enabled}: training at {enabled} failed"
+        );
+        let advice = format!(
+            "{}, in case the settings are newer than the link. If it stays slow, reseat or replace \
+             the cable, check that it is rated for {enabled}, and update the firmware at both ends",
+            self.retraining()
+        );
+        self.finding(T::TRAINING_FAILED, message, advice)
+            .with("best", enabled.to_string())
+    }
 }
 
-impl Display for Link {
+impl Display for PhysicalLink {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "the link between {} and {}", self.near, self.far)
     }
 }
 
 /// Every link starts its training at SDR, and stays there when faster speeds fail.
-pub fn lacks_fallback(port: &Port) -> bool {
+pub fn lacks_fallback(port: &NodePort) -> bool {
     let speeds = port.speeds();
     speeds.supported.contains(&Speed::Sdr) && !speeds.enabled.contains(&Speed::Sdr)
 }
 
 /// How to enable SDR again, even after the link has gone down.
-pub fn restoring_fallback(port: &Port) -> String {
+pub fn restoring_fallback(port: &NodePort) -> String {
     let speeds = Speed::Sdr.enabling(&port.speeds()).to_lowercase();
     if port.node.info.is_switch {
         port.directed_command(&format!("{speeds} reset"))
@@ -307,7 +327,7 @@ pub fn restoring_fallback(port: &Port) -> String {
 }
 
 /// Why a port has no link. `history` adds what its counters tell.
-pub fn no_link(port: &Port, history: &str) -> Finding {
+pub fn no_link(port: &NodePort, history: &str) -> Finding {
     if port.info.physical_state() == PhysicalState::Disabled {
         let advice = match port.node.info.is_switch {
             true => format!(
@@ -316,7 +336,7 @@ pub fn no_link(port: &Port, history: &str) -> Finding {
             ),
             false => "unless that is intended, restart the adapter's driver on that host".into(),
         };
-        return port.finding("port_disabled", format!("{port} is disabled"), advice);
+        return port.finding(Code::PortDisabled, format!("{port} is disabled"), advice);
     }
     let message = format!("{port} has no link: it is {}{history}", port.state_text());
     if lacks_fallback(port) {
@@ -325,22 +345,22 @@ pub fn no_link(port: &Port, history: &str) -> Finding {
             list(&port.speeds().enabled)
         );
         return port.finding(
-            "port_down",
+            Code::PortDown,
             message,
             format!("run {}", restoring_fallback(port)),
         );
     }
     port.finding(
-        "port_down",
+        Code::PortDown,
         message,
         "check the cable, and that the other end is powered and enabled",
     )
 }
 
 /// For a port whose link is up, but whose peer cannot be read.
-pub fn silent_peer(port: &Port, why: impl Display) -> Finding {
+pub fn silent_peer(port: &NodePort, why: impl Display) -> Finding {
     port.finding(
-        "peer_silent",
+        Code::PeerSilent,
         format!("{port} has a link, but the node behind it {why}"),
         "check that node's driver and firmware and the cable; if it has an M_Key, give it with -y",
     )

@@ -4,9 +4,9 @@ use crate::model::error::{Error, bail};
 
 /// The port to leave by at each node, starting with the local one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Route(Vec<u8>);
+pub struct DirectedRoute(Vec<u8>);
 
-impl Route {
+impl DirectedRoute {
     pub const MAX_HOPS: usize = 63;
 
     pub fn ports(&self) -> &[u8] {
@@ -24,7 +24,7 @@ impl Route {
     }
 }
 
-impl std::str::FromStr for Route {
+impl std::str::FromStr for DirectedRoute {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
@@ -50,7 +50,7 @@ impl std::str::FromStr for Route {
     }
 }
 
-impl std::fmt::Display for Route {
+impl std::fmt::Display for DirectedRoute {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(out, "0")?;
         self.0.iter().try_for_each(|port| write!(out, ",{port}"))
