@@ -4,6 +4,7 @@
 pub mod blame;
 pub mod compare;
 pub mod doctor;
+pub mod fabric;
 pub mod findings;
 pub mod stored;
 pub mod thresholds;

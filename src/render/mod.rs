@@ -7,6 +7,7 @@ pub mod comparison;
 mod csv;
 pub mod findings;
 pub mod doctor;
+pub mod fabric;
 pub mod histogram;
 mod html;
 pub mod junit;
