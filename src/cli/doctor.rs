@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::values::destination;
 use crate::doctor;
 use crate::model::error::Result;
 use crate::text::output::{self, Destination};
@@ -36,9 +37,7 @@ impl Command {
             port,
             json,
         } = self;
-        let json = json
-            .map(|path| Destination::checked("--json", &path))
-            .transpose()?;
+        let json = destination("--json", json.as_deref())?;
         let report = doctor::examine(&doctor::Scope { devices, port });
         if report.error.is_none() && json != Some(Destination::Stdout) {
             output::print(doctor::render(&report));
@@ -46,7 +45,9 @@ impl Command {
         if let Some(json) = json {
             json.write_json(&report)?;
         }
-        let code = report.exit_code(report.findings.is_empty());
-        report.error.map_or(Ok(code), Err)
+        match report.error {
+            Some(cause) => Err(cause),
+            None => Ok(report.exit_code(report.findings.is_empty())),
+        }
     }
 }

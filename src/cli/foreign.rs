@@ -56,68 +56,92 @@ const SUPPORTED: &str = "CPU-freq MGID all atomic_type bidirectional bind_source
     tos tx-depth use-srq use_cuda use_cuda_bus_id use_cuda_dmabuf use_hugepages use_old_post_send vector version \
     wait_destroy write_with_imm";
 
-fn refused() -> impl Iterator<Item = (&'static str, Option<char>, &'static str)> {
-    REFUSED.iter().flat_map(|(reason, flags)| {
-        flags.split(' ').map(|flag| {
-            flag.split_once('/')
-                .map_or((flag, None, *reason), |(long, short)| {
-                    (long, short.chars().next(), *reason)
-                })
-        })
-    })
+struct RefusedFlag {
+    long: &'static str,
+    short: Option<char>,
+    reason: &'static str,
+}
+
+fn refused() -> Vec<RefusedFlag> {
+    let mut all = Vec::new();
+    for (reason, flags) in REFUSED {
+        for flag in flags.split(' ') {
+            let (long, short) = flag.split_once('/').unwrap_or((flag, ""));
+            let short = short.chars().next();
+            all.push(RefusedFlag { long, short, reason });
+        }
+    }
+    all
+}
+
+fn perftests_long_flags() -> Vec<&'static str> {
+    let mut longs: Vec<&str> = SUPPORTED.split(' ').collect();
+    longs.extend(refused().iter().map(|flag| flag.long));
+    longs
+}
+
+fn our_long_flags(test: &Command) -> Vec<&str> {
+    let mut longs = Vec::new();
+    for flag in test.get_arguments() {
+        longs.extend(flag.get_long());
+        longs.extend(flag.get_all_aliases().unwrap_or_default());
+    }
+    longs
 }
 
 /// Makes clap accept the refused flags, so that [`refuse`] can explain them.
-pub fn with_refused(command: Command) -> Command {
-    command.args(refused().map(|(long, short, _)| {
-        Arg::new(long)
-            .long(long)
-            .short(short)
-            .num_args(0..=1)
-            .hide(true)
-    }))
+pub fn with_refused(mut command: Command) -> Command {
+    for RefusedFlag { long, short, .. } in refused() {
+        let flag = Arg::new(long).long(long).short(short);
+        command = command.arg(flag.num_args(0..=1).hide(true));
+    }
+    command
 }
 
 pub fn refuse(matches: &ArgMatches) -> Result<()> {
-    match refused().find(|(long, ..)| matches.contains_id(long)) {
-        Some((long, _, reason)) => bail!(Usage, "--{long} is refused: {reason}"),
-        None => Ok(()),
+    for RefusedFlag { long, reason, .. } in refused() {
+        if matches.contains_id(long) {
+            bail!(Usage, "--{long} is refused: {reason}");
+        }
     }
+    Ok(())
 }
 
-/// Spells out each long flag that abbreviates exactly one of perftest's, or failing that one of ours.
+/// Replaces each abbreviated long flag with its full name.
 pub fn spell_out(arguments: &mut [OsString], test: &Command) {
-    let theirs: Vec<&str> = SUPPORTED
-        .split(' ')
-        .chain(refused().map(|(long, ..)| long))
-        .collect();
-    let ours: Vec<&str> = test
-        .get_arguments()
-        .flat_map(|flag| {
-            flag.get_long()
-                .into_iter()
-                .chain(flag.get_all_aliases().unwrap_or_default())
-        })
-        .collect();
-    for argument in arguments
-        .iter_mut()
-        .take_while(|argument| *argument != "--")
-    {
+    let perftests = perftests_long_flags();
+    let ours = our_long_flags(test);
+    for argument in arguments {
+        if argument == "--" {
+            break;
+        }
         let Some(flag) = argument.to_str().and_then(|text| text.strip_prefix("--")) else {
             continue;
         };
+        // The value keeps its equals sign.
         let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
-        let [of_theirs, of_ours] = [&theirs, &ours].map(|longs| {
-            longs
-                .iter()
-                .filter(|long| long.starts_with(name))
-                .collect::<Vec<_>>()
-        });
-        if let (false, [long], _) | (false, [], [long]) =
-            (ours.contains(&name), &of_theirs[..], &of_ours[..])
-        {
+        if let Some(long) = full_name(name, &perftests, &ours) {
             *argument = format!("--{long}{value}").into();
         }
+    }
+}
+
+/// The flag that `name` abbreviates. perftest's flags come first, so that an abbreviation in an
+/// old script keeps its meaning whatever flags we add.
+fn full_name<'a>(name: &str, perftests: &[&'a str], ours: &[&'a str]) -> Option<&'a str> {
+    if ours.contains(&name) {
+        return None;
+    }
+    let completions = |longs: &[&'a str]| -> Vec<&'a str> {
+        longs.iter().copied().filter(|long| long.starts_with(name)).collect()
+    };
+    let mut candidates = completions(perftests);
+    if candidates.is_empty() {
+        candidates = completions(ours);
+    }
+    match candidates[..] {
+        [only] => Some(only),
+        _ => None,
     }
 }
 
@@ -167,9 +191,9 @@ mod tests {
         );
         assert_eq!(
             listed(others),
-            refused().map(|(long, ..)| spelled(long)).collect()
+            refused().iter().map(|flag| spelled(flag.long)).collect()
         );
-        for (long, ..) in refused() {
+        for RefusedFlag { long, .. } in refused() {
             let matches = command
                 .clone()
                 .get_matches_from(["test", &format!("--{long}")]);
@@ -184,10 +208,7 @@ mod tests {
 
     #[test]
     fn every_prefix_that_is_unique_in_perftest_keeps_its_meaning() {
-        let theirs: Vec<&str> = SUPPORTED
-            .split(' ')
-            .chain(refused().map(|(long, ..)| long))
-            .collect();
+        let theirs = perftests_long_flags();
         let command = command();
         let meaning = |flag: &str| {
             let mut arguments = [OsString::from(format!("--{flag}"))];

@@ -1,6 +1,7 @@
 //! The flags that concern this host alone.
 
-use std::io::Read;
+use std::fs::File;
+use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,10 +13,11 @@ use crate::model::report::LinkLayer;
 use crate::model::spec::{
     self, Exchange, GpuName, LocalOptions, Memory, Numa, Posting, PostingMethod, RailName, Secret,
 };
+use crate::text::input::read_capped;
 
 const PATH: &str = "Path (each end sets its own)";
 const HOST: &str = "Cores and memory (each end sets its own)";
-const LONGEST_SECRET_BYTES: u64 = 4096;
+const MAX_SECRET_BYTES: u64 = 4096;
 const POSTINGS: &[(&str, Posting)] = &[
     ("auto", Posting::Auto),
     ("direct", Posting::Only(PostingMethod::Direct)),
@@ -121,25 +123,20 @@ pub struct LocalFlags {
 }
 
 /// The text of a small file that `flag` names.
-pub fn read_text(flag: &str, path: &Path, most_bytes: u64) -> Result<String> {
-    let (mut text, shown) = (String::new(), path.display());
-    let read = std::fs::File::open(path)
-        .and_then(|file| file.take(most_bytes + 1).read_to_string(&mut text));
-    match read.map_err(|cause| error!(Usage, "cannot read {flag} {shown}: {cause}"))? {
-        length if length as u64 > most_bytes => {
-            bail!(
-                Usage,
-                "{flag} {shown} is longer than the limit of {}",
-                spec::Bytes(most_bytes)
-            )
-        }
-        _ => Ok(text),
-    }
+pub fn read_text(flag: &str, path: &Path, max_bytes: u64) -> Result<String> {
+    let shown = path.display();
+    let unreadable = |cause: io::Error| error!(Usage, "cannot read {flag} {shown}: {cause}");
+    let file = File::open(path).map_err(unreadable)?;
+    let Some(bytes) = read_capped(file, max_bytes).map_err(unreadable)? else {
+        let limit = spec::Bytes(max_bytes);
+        bail!(Usage, "{flag} {shown} is longer than the limit of {limit}");
+    };
+    io::read_to_string(bytes.as_slice()).map_err(unreadable)
 }
 
 /// White space around the secret does not count, since editors add and change it.
 fn read_secret(path: &Path) -> Result<Secret> {
-    let text = read_text("--secret-file", path, LONGEST_SECRET_BYTES)?;
+    let text = read_text("--secret-file", path, MAX_SECRET_BYTES)?;
     let lines: Vec<&str> = text
         .trim_start_matches('\u{feff}')
         .split(['\r', '\n'])
@@ -156,19 +153,16 @@ fn read_secret(path: &Path) -> Result<Secret> {
     Ok(Secret(lines.join("\n").into_bytes()))
 }
 
+/// A list has either one value for each rail, or one value for all of them.
+fn value_for_rail<Item: Clone>(list: &[Item], rail: usize) -> Option<Item> {
+    list.get(rail).or(list.first()).cloned()
+}
+
 impl LocalFlags {
     pub fn local(&self) -> Result<LocalOptions> {
-        let gpu = self
-            .cuda
-            .map(GpuName::Index)
-            .or(self.cuda_address.clone().map(GpuName::PciAddress));
         Ok(LocalOptions {
             rails: self.rails()?,
-            exchange: match (self.rdma_cm, self.rdma_cm_control) {
-                (true, _) => Exchange::RdmaCm,
-                (false, true) => Exchange::RdmaCmControl,
-                (false, false) => Exchange::Tcp,
-            },
+            exchange: self.exchange(),
             control_port: self.control_port,
             bind_address: self.bind_address,
             prefer_ipv6: self.ipv6 || self.ipv6_address,
@@ -176,26 +170,8 @@ impl LocalFlags {
             destination_lid: self.dlid,
             link_layer: self.link_layer,
             cores: self.cores.clone().map(|cores| cores.0),
-            numa: self.numa_node.map_or(
-                if self.disable_numa {
-                    Numa::Anywhere
-                } else {
-                    Numa::Adapter
-                },
-                Numa::Node,
-            ),
-            memory: match (gpu, self.mmap.clone()) {
-                (Some(gpu), _) => Memory::Cuda {
-                    gpu,
-                    dmabuf_only: self.cuda_dmabuf,
-                },
-                (None, Some(path)) => Memory::File {
-                    path,
-                    offset: self.mmap_offset.unwrap_or(0),
-                },
-                (None, None) if self.huge_pages => Memory::HugePages,
-                (None, None) => Memory::Host,
-            },
+            numa: self.numa(),
+            memory: self.memory(),
             on_demand_paging: self.odp,
             relaxed_ordering: !self.strict_ordering,
             require_lock_free: self.no_lock,
@@ -208,35 +184,66 @@ impl LocalFlags {
         })
     }
 
-    fn rails(&self) -> Result<Vec<RailName>> {
-        fn nth<Item: Clone>(items: &[Item], rail: usize) -> Option<Item> {
-            items.get(rail).or(items.first()).cloned()
+    /// With `-O`, `-q` counts the QPs of each of two ports. Otherwise it counts all of them.
+    pub fn qp_multiplier(&self) -> u32 {
+        if self.dual_port { 2 } else { 1 }
+    }
+
+    fn exchange(&self) -> Exchange {
+        if self.rdma_cm {
+            Exchange::RdmaCm
+        } else if self.rdma_cm_control {
+            Exchange::RdmaCmControl
+        } else {
+            Exchange::Tcp
         }
-        let devices = self.devices.clone().map_or(Vec::new(), |list| list.0);
-        let ports = self.ports.clone().map_or(
-            if self.dual_port {
-                vec![1, 2]
-            } else {
-                Vec::new()
-            },
-            |list| list.0,
-        );
-        let gids = self.gids.clone().map_or(Vec::new(), |list| list.0);
+    }
+
+    fn numa(&self) -> Numa {
+        match self.numa_node {
+            Some(node) => Numa::Node(node),
+            None if self.disable_numa => Numa::Anywhere,
+            None => Numa::Adapter,
+        }
+    }
+
+    fn gpu(&self) -> Option<GpuName> {
+        match self.cuda {
+            Some(index) => Some(GpuName::Index(index)),
+            None => self.cuda_address.clone().map(GpuName::PciAddress),
+        }
+    }
+
+    fn memory(&self) -> Memory {
+        if let Some(gpu) = self.gpu() {
+            Memory::Cuda { gpu, dmabuf_only: self.cuda_dmabuf }
+        } else if let Some(path) = self.mmap.clone() {
+            Memory::File { path, offset: self.mmap_offset.unwrap_or(0) }
+        } else if self.huge_pages {
+            Memory::HugePages
+        } else {
+            Memory::Host
+        }
+    }
+
+    fn rails(&self) -> Result<Vec<RailName>> {
+        let devices = items(&self.devices);
+        let ports = if self.dual_port { vec![1, 2] } else { items(&self.ports) };
+        let gids = items(&self.gids);
         let lengths = [devices.len(), ports.len(), gids.len()];
         let rails = lengths.into_iter().max().unwrap_or(0);
-        if lengths.iter().any(|&length| length > 1 && length != rails) || rails > MAX_RAILS as usize
-        {
+        let lengths_differ = lengths.iter().any(|&length| length > 1 && length != rails);
+        if lengths_differ || rails > MAX_RAILS as usize {
             bail!(
                 Usage,
                 "the lists of -d, -i and -x differ in length; give each one value, or one for each of up to {MAX_RAILS} rails"
             );
         }
-        Ok((0..rails)
-            .map(|rail| RailName {
-                device: nth(&devices, rail),
-                port: nth(&ports, rail),
-                gid_index: nth(&gids, rail),
-            })
-            .collect())
+        let name = |rail| RailName {
+            device: value_for_rail(&devices, rail),
+            port: value_for_rail(&ports, rail),
+            gid_index: value_for_rail(&gids, rail),
+        };
+        Ok((0..rails).map(name).collect())
     }
 }

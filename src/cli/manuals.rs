@@ -48,10 +48,12 @@ fn write_pages(folder: &Path, command: &clap::Command) -> Result<()> {
         .render(&mut page)
         .map_err(|cause| error!(Other, "cannot render a manual page: {cause}"))?;
     write(folder, &manual.get_filename(), &page)?;
-    command
-        .get_subcommands()
-        .filter(|child| !child.is_hide_set())
-        .try_for_each(|child| write_pages(folder, child))
+    for subcommand in command.get_subcommands() {
+        if !subcommand.is_hide_set() {
+            write_pages(folder, subcommand)?;
+        }
+    }
+    Ok(())
 }
 
 fn write(folder: &Path, name: &str, bytes: &[u8]) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod doctor;
+mod documents;
 mod fabric;
 mod foreign;
 mod local;
@@ -10,6 +11,7 @@ mod perftest;
 mod perftest_names;
 mod results;
 mod serve;
+mod suitability;
 mod test;
 mod tune;
 mod values;
@@ -54,22 +56,30 @@ enum Command {
 
 /// The whole command tree, for manual pages and completions too.
 fn command() -> clap::Command {
-    let root = clap::Command::new("rdmabench").subcommands(Test::all().map(test::command));
-    let root = root.subcommand(tune::command());
-    let root = Command::augment_subcommands(root).version(env!("CARGO_PKG_VERSION"));
-    root.about(ABOUT)
+    let root = clap::Command::new("rdmabench")
+        .subcommands(Test::all().map(test::command))
+        .subcommand(tune::command());
+    Command::augment_subcommands(root)
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(ABOUT)
         .long_about(None)
         .after_help(EXAMPLES)
         .subcommand_required(true)
         .arg_required_else_help(true)
 }
 
+/// The test in `rdmabench TEST` or `rdmabench tune TEST`, found before clap reads the line.
+fn named_test(arguments: &[OsString]) -> Option<Test> {
+    let name = match arguments {
+        [_, command, name, ..] if command == "tune" => name,
+        [_, name, ..] => name,
+        _ => return None,
+    };
+    Test::named(name.to_str()?)
+}
+
 fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
-    let tunes = arguments.get(1).is_some_and(|name| name == "tune");
-    if let Some(test) = arguments
-        .get(1 + usize::from(tunes))
-        .and_then(|name| Test::named(name.to_str()?))
-    {
+    if let Some(test) = named_test(&arguments) {
         foreign::spell_out(&mut arguments, &test::command(test));
     }
     let matches = command().get_matches_from(arguments);
@@ -92,9 +102,8 @@ fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
 
 /// Returns the exit code.
 pub fn run(arguments: Vec<OsString>) -> u8 {
-    if let Some(test) = arguments
-        .first()
-        .and_then(|program| crate::cli::perftest_names::test_of(program))
+    if let Some(program) = arguments.first()
+        && let Some(test) = perftest_names::test_of(program)
     {
         return perftest::run(test, arguments);
     }

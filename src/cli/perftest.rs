@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 
 use super::foreign;
 use super::perftest_names;
-use super::test::{self, Invocation};
+use super::test::{self, Announce, Invocation};
 use super::workload::Style;
 use crate::control::perftest::VERSION;
 use crate::model::error::{Error, Kind, Result};
@@ -38,9 +38,9 @@ impl Command {
     /// Returns the exit code.
     pub fn run(self) -> Result<u8> {
         let Self::Links { folder } = self;
-        perftest_names::make_links(&folder)?
-            .iter()
-            .for_each(|link| output::print(link.display()));
+        for link in perftest_names::make_links(&folder)? {
+            output::print(link.display());
+        }
         Ok(0)
     }
 }
@@ -56,9 +56,11 @@ fn command(test: Test) -> clap::Command {
         "rdmabench {} {test}, with the defaults and output of perftest {VERSION}",
         env!("CARGO_PKG_VERSION")
     );
-    let mut command = test::command(test).name(&name).about(about).after_help(format!(
+    let examples = format!(
         "Examples:\n  {name} -d mlx5_0        a server for one run\n  {name} -d mlx5_0 HOST   its client"
-    ));
+    );
+    // Scripts search perftest's help for the flags that they may pass, so none is hidden here.
+    let mut command = test::command_with_full_help(test).name(&name).about(about).after_help(examples);
     let own_help = [
         (
             "connection",
@@ -104,9 +106,10 @@ pub fn run(test: Test, mut arguments: Vec<OsString>) -> u8 {
     let command = command(test);
     foreign::spell_out(&mut arguments, &command);
     match command.try_get_matches_from(arguments) {
-        Ok(matches) => {
-            run_parsed(test, &matches).unwrap_or_else(|failure| complain(&failure, FAILURE))
-        }
+        Ok(matches) => run_parsed(test, &matches).unwrap_or_else(|failure| {
+            print_error(&failure.message);
+            FAILURE
+        }),
         Err(asked) if asked.kind() == ErrorKind::DisplayVersion => {
             output::print(format_args!("Version: {VERSION}"));
             FAILURE
@@ -118,44 +121,39 @@ pub fn run(test: Test, mut arguments: Vec<OsString>) -> u8 {
     }
 }
 
-fn complain(failure: &Error, code: u8) -> u8 {
-    output::warn(format_args!("error: {}", printable(&failure.message)));
-    code
+fn print_error(message: &str) {
+    output::warn(format_args!("error: {}", printable(message)));
 }
 
-/// perftest's queue depths, where no flag has a need of its own.
+/// Applies perftest's default queue depths, unless a flag needs depths of its own.
 fn default_depths(draft: &mut Draft) {
-    let plan = &draft.settings;
-    if plan.verify
-        || plan.flow_control
-        || plan.srq
-        || plan.post_list > Some(1)
-        || plan.recv_post_list > Some(1)
-    {
+    let settings = &draft.settings;
+    let posts_lists = settings.post_list > Some(1) || settings.recv_post_list > Some(1);
+    if settings.verify || settings.flow_control || settings.srq || posts_lists {
         return;
     }
-    let capped = |depth: u32| match plan.stop {
+    // perftest makes no queue deeper than the run is long.
+    let capped = |depth: u32| match settings.stop {
         Stop::Count { messages_per_qp } => messages_per_qp.min(depth.into()) as u32,
-        _ => depth,
+        Stop::Time { .. } | Stop::Never => depth,
     };
-    draft
-        .tx_depth
-        .get_or_insert(if plan.metric == Metric::Latency {
-            1
-        } else {
-            capped(128)
-        });
-    if plan.is_reliable() || plan.metric == Metric::Latency {
-        draft
-            .rx_depth
-            .get_or_insert(capped(512).next_multiple_of(2));
+    let tx_depth = match settings.metric {
+        Metric::Latency => 1,
+        Metric::Bandwidth => capped(128),
+    };
+    draft.tx_depth.get_or_insert(tx_depth);
+    // An unreliable stream keeps our deeper default, since it loses what finds no receive.
+    if settings.is_reliable() || settings.metric == Metric::Latency {
+        let rx_depth = capped(512).next_multiple_of(2);
+        draft.rx_depth.get_or_insert(rx_depth);
     }
 }
 
 fn run_parsed(test: Test, matches: &ArgMatches) -> Result<u8> {
     let mut invocation = Invocation::new(test, Style::Perftest, matches)?;
     default_depths(&mut invocation.job.draft);
-    let (flags, unit) = (&invocation.flags.results, invocation.job.perftest_unit);
+    let flags = &invocation.flags.results;
+    let unit = invocation.job.perftest_unit;
     let look = Look {
         show: invocation.show.clone(),
         unit,
@@ -163,75 +161,70 @@ fn run_parsed(test: Test, matches: &ArgMatches) -> Result<u8> {
         each_port: flags.per_port,
     };
     if look.show.cpu && !look.shows_cpu(&invocation.job.draft.settings) {
-        invocation
-            .job
-            .notes
-            .push("the CPU column needs a duration; the JSON report has the figure".into());
+        let note = "the CPU column needs a duration; the JSON report has the figure";
+        invocation.job.notes.push(note.into());
     }
-    invocation
-        .documents
-        .out_json
-        .iter_mut()
-        .for_each(|file| file.look.unit = unit);
+    if let Some(file) = &mut invocation.documents.out_json {
+        file.look.unit = unit;
+    }
     let mut printer = Printer::new(&invocation.job, look, invocation.documents.out_json.clone());
     if !invocation.documents.take_stdout {
         printer.open(&invocation.job.draft.settings);
     }
-    let mut report = invocation.run(&mut printer, false, flags.thresholds(unit.gbits()))?;
+    let thresholds = flags.thresholds(unit.gbits());
+    let mut report = invocation.run(&mut printer, Announce::IfPicked, thresholds)?;
     printer.close();
-    excuse_limits(
-        &mut report,
-        [
-            ("min-gbits", flags.limit_bandwidth),
-            ("min-mpps", flags.limit_message_rate),
-        ],
-    );
-    let written = invocation.documents.write(&report);
-    if let Some(failure) = report
-        .error
-        .as_ref()
-        .filter(|failure| !is_orderly_end(&report, failure))
-    {
-        written.err().inspect(|also| _ = complain(also, FAILURE));
-        return Ok(complain(
-            failure,
-            perftest_names::exit_code(&invocation.job, failure),
-        ));
+    if flags.limit_bandwidth.is_some() {
+        excuse_misses(&mut report, "min-gbits");
     }
-    written?;
-    let missed = report
-        .body
-        .verdicts
-        .iter()
-        .filter(|verdict| !verdict.passed);
-    Ok(missed.fold(0, |_, verdict| {
-        complain(&Error::new(Kind::Other, &verdict.message), FAILURE)
-    }))
+    if flags.limit_message_rate.is_some() {
+        excuse_misses(&mut report, "min-mpps");
+    }
+    conclude(&invocation, &report)
 }
 
-/// As in perftest, one size of a sweep is enough to meet `-w` or `-y`, and a passive end leaves both to its peer.
-fn excuse_limits(report: &mut Report, limits: [(&str, Option<f64>); 2]) {
-    let run = &mut report.body;
-    let passive = run
-        .settings
-        .as_ref()
-        .is_some_and(|plan| !plan.works(run.role));
-    for (check, _) in limits.into_iter().filter(|(_, limit)| limit.is_some()) {
-        let met = |verdict: &Verdict| verdict.check == check && verdict.passed;
-        if passive || run.verdicts.iter().any(met) {
-            run.verdicts
-                .retain(|verdict| verdict.check != check || verdict.passed);
+/// Writes the documents, prints what went wrong, and returns perftest's exit code.
+fn conclude(invocation: &Invocation, report: &Report) -> Result<u8> {
+    let written = invocation.documents.write(report);
+    if let Some(failure) = &report.error
+        && !is_orderly_end(report, failure)
+    {
+        if let Err(also) = written {
+            print_error(&also.message);
         }
+        print_error(&failure.message);
+        return Ok(perftest_names::exit_code(&invocation.job, failure));
+    }
+    written?;
+    let mut code = 0;
+    for verdict in &report.body.verdicts {
+        if !verdict.passed {
+            print_error(&verdict.message);
+            code = FAILURE;
+        }
+    }
+    Ok(code)
+}
+
+/// Drops the failed verdicts of `check` where perftest would pass. There, one size of a sweep is
+/// enough to meet `-w` or `-y`, and a passive end leaves both to its peer.
+fn excuse_misses(report: &mut Report, check: &str) {
+    let run = &mut report.body;
+    let passive = run.settings.as_ref().is_some_and(|settings| !settings.works(run.role));
+    let met = |verdict: &Verdict| verdict.check == check && verdict.passed;
+    if passive || run.verdicts.iter().any(met) {
+        run.verdicts.retain(|verdict| verdict.check != check || verdict.passed);
     }
 }
 
 /// Ctrl-C is how perftest's one-way, one-sided `--run_infinitely` succeeds.
 fn is_orderly_end(report: &Report, failure: &Error) -> bool {
-    let endless = report.body.settings.as_ref().is_some_and(|plan| {
-        plan.stop == Stop::Never
-            && plan.direction != Direction::Both
-            && !plan.two_sided()
-            && plan.initiates(report.body.role)
-    });
-    endless && failure.kind == Kind::Interrupted && !report.body.results.is_empty()
+    let Some(settings) = &report.body.settings else {
+        return false;
+    };
+    let ends_by_signal = settings.stop == Stop::Never
+        && settings.direction != Direction::Both
+        && !settings.two_sided()
+        && settings.initiates(report.body.role);
+    ends_by_signal && failure.kind == Kind::Interrupted && !report.body.results.is_empty()
 }

@@ -27,35 +27,33 @@ pub fn make_links(folder: &Path) -> Result<Vec<PathBuf>> {
     let links: Vec<PathBuf> = Test::all()
         .map(|test| folder.join(program_name(test)))
         .collect();
-    let missing = || {
-        links
-            .iter()
-            .filter(|link| !link.canonicalize().is_ok_and(|target| target == binary))
-    };
-    if let Some(taken) = missing().find(|link| link.symlink_metadata().is_ok()) {
+    let leads_here = |link: &Path| link.canonicalize().is_ok_and(|target| target == binary);
+    let missing: Vec<&PathBuf> = links.iter().filter(|link| !leads_here(link)).collect();
+    if let Some(taken) = missing.iter().find(|link| link.symlink_metadata().is_ok()) {
         bail!(
             Usage,
             "{} exists, so no link was made; remove it, or name another folder",
             taken.display()
         );
     }
-    let made = std::fs::create_dir_all(folder)
-        .and_then(|()| missing().try_for_each(|link| std::os::unix::fs::symlink(&binary, link)));
-    made.map_err(|cause| {
-        error!(
-            Usage,
-            "cannot make links in {}: {cause}; name a writable folder",
-            folder.display()
-        )
-    })?;
+    let unwritable = |cause: std::io::Error| {
+        let folder = folder.display();
+        error!(Usage, "cannot make links in {folder}: {cause}; name a writable folder")
+    };
+    std::fs::create_dir_all(folder).map_err(unwritable)?;
+    for link in missing {
+        std::os::unix::fs::symlink(&binary, link).map_err(unwritable)?;
+    }
     Ok(links)
 }
 
 /// perftest's code for this failure: 1, with two exceptions that depend on the program.
 pub fn exit_code(job: &Job, failure: &Error) -> u8 {
+    if failure.is_signal() {
+        return failure.exit_code();
+    }
     let Test { verb, metric } = job.draft.settings.test();
     match (failure.kind, verb, metric) {
-        _ if failure.is_signal() => failure.exit_code(),
         (Kind::Path, Verb::Read | Verb::Atomic, Metric::Bandwidth) if lacks_device(job) => 7,
         (Kind::Transfer, Verb::Send, _)
         | (Kind::Transfer, Verb::Read | Verb::Atomic, Metric::Latency) => 17,
@@ -71,13 +69,8 @@ fn lacks_device(job: &Job) -> bool {
             .iter()
             .any(|port| port.device == *name || port.netdev.as_ref() == Some(name))
     };
-    ports.is_empty()
-        || !job
-            .local
-            .rails
-            .iter()
-            .filter_map(|rail| rail.device.as_ref())
-            .all(exists)
+    let mut named = job.local.rails.iter().filter_map(|rail| rail.device.as_ref());
+    ports.is_empty() || !named.all(exists)
 }
 
 #[cfg(test)]
@@ -88,7 +81,8 @@ mod tests {
     fn a_failed_transfer_has_the_code_that_each_program_gives_it() {
         let code = |test: Test| {
             let mut job = Job::default();
-            (job.draft.settings.verb, job.draft.settings.metric) = (test.verb, test.metric);
+            job.draft.settings.verb = test.verb;
+ job.draft.settings.metric = test.metric;
             (program_name(test), exit_code(&job, &error!(Transfer, "")))
         };
         let (special, usual): (Vec<_>, Vec<_>) =

@@ -1,20 +1,19 @@
 //! The flags that say what becomes of a test's results.
 
+use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::documents::Documents;
+use super::suitability;
 use super::values::*;
 use crate::analysis::thresholds::Thresholds;
 use crate::host::inventory;
-use crate::model::error::{Result, bail, error};
-use crate::model::report::Report;
-use crate::model::spec::PerftestUnit;
-use crate::model::spec::{Metric, Test};
-use crate::render;
+use crate::model::error::{Result, bail};
+use crate::model::spec::{PerftestUnit, Test};
 use crate::render::perftest::{Look, OutJson};
 use crate::render::terminal::{Figure, Presentation};
 use crate::sys::sysfs::Folder;
-use crate::text::output::Destination;
 
 const OUTPUT: &str = "Output";
 const VERDICTS: &str = "Verdicts (exit 4 if one fails)";
@@ -42,16 +41,16 @@ pub struct ResultFlags {
     /// Print only this number for each size
     #[arg(long, value_name = "bandwidth|message_rate|latency", help_heading = OUTPUT,
           value_parser = word(&[("bandwidth", Figure::Bandwidth), ("message_rate", Figure::MessageRate), ("latency", Figure::Latency)]))]
-    output: Option<Figure>,
+    pub output: Option<Figure>,
     /// Show the latency distribution
     #[arg(short = 'H', long = "report-histogram", alias = "report-histogrm", help_heading = OUTPUT)]
-    histogram: bool,
+    pub histogram: bool,
     /// List the first ten million latency samples in order
     #[arg(short = 'U', long = "report-unsorted", help_heading = OUTPUT)]
-    unsorted: bool,
+    pub unsorted: bool,
     /// Show latency in clock cycles
     #[arg(short = 'C', long = "report-cycles", help_heading = OUTPUT)]
-    cycles: bool,
+    pub cycles: bool,
     /// Show how busy the host's CPUs were
     #[arg(long = "cpu_util", help_heading = OUTPUT)]
     cpu: bool,
@@ -88,10 +87,10 @@ pub struct ResultFlags {
     min_mpps: Option<f64>,
     /// The highest 99th percentile of latency, in microseconds
     #[arg(long, value_name = "X", value_parser = decimal(0.0..=1e12), help_heading = VERDICTS)]
-    max_p99_us: Option<f64>,
+    pub max_p99_us: Option<f64>,
     /// The least share of the line rate, in percent
     #[arg(long, value_name = "PERCENT", value_parser = decimal(0.0..=100.0), help_heading = VERDICTS)]
-    min_line_rate: Option<f64>,
+    pub min_line_rate: Option<f64>,
     /// The least bandwidth, in the table's unit
     #[arg(short = 'w', long = "limit_bw", value_name = "X", conflicts_with = "min_gbits", value_parser = decimal(0.0..=1e12), help_heading = VERDICTS)]
     pub limit_bandwidth: Option<f64>,
@@ -103,57 +102,13 @@ pub struct ResultFlags {
     junit: Option<PathBuf>,
 }
 
-/// The documents that a run will write, each known to be writable.
-pub struct Documents {
-    json: Option<Destination>,
-    junit: Option<Destination>,
-    prometheus: Option<Destination>,
-    pub out_json: Option<OutJson>,
-    /// Whether one of them has stdout to itself.
-    pub take_stdout: bool,
-}
-
 impl ResultFlags {
-    /// `loaded` is whether a bandwidth test measures latency too.
-    pub fn presentation(&self, test: Test, loaded: bool) -> Result<Presentation> {
-        let stream = test.metric == Metric::Bandwidth;
-        let unsuited = [
-            (stream && !loaded && self.histogram, "-H"),
-            (
-                stream && !loaded && self.max_p99_us.is_some(),
-                "--max-p99-us",
-            ),
-            (stream && self.unsorted, "-U"),
-            (stream && self.cycles, "-C"),
-            (
-                self.output
-                    .is_some_and(|figure| stream == (figure == Figure::Latency)),
-                "this --output",
-            ),
-            (!stream && self.min_line_rate.is_some(), "--min-line-rate"),
-            (
-                !stream && self.limit_bandwidth.or(self.limit_message_rate).is_some(),
-                "-w or -y",
-            ),
-        ];
-        if let Some((_, flag)) = unsuited.iter().find(|(applies, _)| *applies) {
-            bail!(
-                Usage,
-                "{flag} has no meaning in {test}; it is for {} tests",
-                if stream { "latency" } else { "bandwidth" }
-            );
-        }
-        let counters = self.counters.clone().map_or(Vec::new(), |names| names.0);
+    /// `under_load` is whether a bandwidth test may measure latency too.
+    pub fn presentation(&self, test: Test, under_load: bool) -> Result<Presentation> {
+        suitability::check_results(test, self, under_load)?;
+        let counters = items(&self.counters);
         for name in &counters {
-            if !inventory::ports()?
-                .iter()
-                .any(|port| Folder::sysfs().port(port).number::<u64>(name).is_some())
-            {
-                bail!(
-                    Usage,
-                    "no port has the counter '{name}'; give -W a path under /sys/class/infiniband/DEVICE/ports/N"
-                );
-            }
+            check_counter_exists(name)?;
         }
         Ok(Presentation {
             only: self.output,
@@ -165,12 +120,15 @@ impl ResultFlags {
         })
     }
 
-    /// One of `-w`'s units is `gbits_per_unit` Gb/s.
+    pub fn perftest_unit(&self) -> PerftestUnit {
+        if self.gbits { PerftestUnit::Gigabits } else { PerftestUnit::Mebibytes }
+    }
+
+    /// `-w` is in the unit of the printed table, one of which is `gbits_per_unit` Gb/s.
     pub fn thresholds(&self, gbits_per_unit: f64) -> Thresholds {
+        let limit_gbits = self.limit_bandwidth.map(|limit| limit * gbits_per_unit);
         Thresholds {
-            min_gbits: self
-                .min_gbits
-                .or(self.limit_bandwidth.map(|limit| limit * gbits_per_unit)),
+            min_gbits: self.min_gbits.or(limit_gbits),
             min_mpps: self.min_mpps.or(self.limit_message_rate),
             max_p99_us: self.max_p99_us,
             min_line_rate_percent: self.min_line_rate,
@@ -178,96 +136,77 @@ impl ResultFlags {
     }
 
     pub fn documents(&self) -> Result<Documents> {
-        let out_json = self
-            .out_json_file
-            .clone()
-            .or(self.out_json.then(|| "perftest_out.json".into()));
         let paths = [
-            &self.json,
-            &self.junit,
-            &self.prometheus,
-            &self.json_lines,
-            &out_json,
-        ]
-        .map(Option::as_deref);
-        let named: Vec<_> = paths.iter().flatten().collect();
-        if let Some((_, twice)) = named
-            .iter()
-            .enumerate()
-            .find(|(index, path)| named[..*index].contains(path))
-        {
-            bail!(
-                Usage,
-                "two outputs go to '{}'; give each its own path",
-                twice.display()
-            );
+            self.json.as_deref(),
+            self.junit.as_deref(),
+            self.prometheus.as_deref(),
+            self.json_lines.as_deref(),
+            self.out_json_path(),
+        ];
+        let mut taken = Vec::new();
+        for path in paths.into_iter().flatten() {
+            if taken.contains(&path) {
+                bail!(Usage, "two outputs go to '{}'; give each its own path", path.display());
+            }
+            taken.push(path);
         }
-        let checked = |flag, path: &Option<PathBuf>| {
-            path.as_ref()
-                .map(|path| Destination::checked(flag, path))
-                .transpose()
-        };
         Ok(Documents {
-            json: checked("--json", &self.json)?,
-            junit: checked("--junit", &self.junit)?,
-            prometheus: checked("--prometheus", &self.prometheus)?,
-            out_json: checked("--out_json_file", &out_json)?.map(|destination| {
-                let show = Presentation {
-                    only: self.output,
-                    cycles: self.cycles,
-                    cpu: self.cpu,
-                    ..Default::default()
-                };
-                OutJson {
-                    destination,
-                    look: Look {
-                        show,
-                        unit: PerftestUnit::Gigabits,
-                        ..Look::default()
-                    },
-                    completion_vector: 0,
-                }
-            }),
-            take_stdout: named.iter().any(|path| path.as_os_str() == "-"),
+            json: destination("--json", self.json.as_deref())?,
+            junit: destination("--junit", self.junit.as_deref())?,
+            prometheus: destination("--prometheus", self.prometheus.as_deref())?,
+            out_json: self.out_json()?,
+            take_stdout: taken.into_iter().any(means_stdout),
         })
     }
 
-    pub fn json_lines(&self) -> Result<Option<Box<dyn Write>>> {
-        let open = |path: &PathBuf| -> Result<Box<dyn Write>> {
-            if path.as_os_str() == "-" {
-                return Ok(Box::new(std::io::stdout()));
-            }
-            let file = std::fs::File::options()
-                .create(true)
-                .append(true)
-                .open(path);
-            Ok(Box::new(file.map_err(|cause| {
-                error!(
-                    Usage,
-                    "cannot write --json-lines {}: {cause}",
-                    path.display()
-                )
-            })?))
+    fn out_json_path(&self) -> Option<&Path> {
+        match &self.out_json_file {
+            Some(path) => Some(path),
+            None if self.out_json => Some(Path::new("perftest_out.json")),
+            None => None,
+        }
+    }
+
+    fn out_json(&self) -> Result<Option<OutJson>> {
+        let Some(destination) = destination("--out_json_file", self.out_json_path())? else {
+            return Ok(None);
         };
-        self.json_lines.as_ref().map(open).transpose()
+        let show = Presentation {
+            only: self.output,
+            cycles: self.cycles,
+            cpu: self.cpu,
+            ..Presentation::default()
+        };
+        let look = Look { show, unit: PerftestUnit::Gigabits, ..Look::default() };
+        Ok(Some(OutJson { destination, look, completion_vector: 0 }))
+    }
+
+    pub fn json_lines(&self) -> Result<Option<Box<dyn Write>>> {
+        let Some(path) = &self.json_lines else {
+            return Ok(None);
+        };
+        if means_stdout(path) {
+            return Ok(Some(Box::new(std::io::stdout())));
+        }
+        match File::options().create(true).append(true).open(path) {
+            Ok(file) => Ok(Some(Box::new(file))),
+            Err(cause) => bail!(Usage, "cannot write --json-lines {}: {cause}", path.display()),
+        }
     }
 }
 
-impl Documents {
-    /// Writes as many as can be written, and returns the first failure.
-    pub fn write(&self, report: &Report) -> Result<()> {
-        let written = [
-            self.json.as_ref().map(|file| file.write_json(report)),
-            self.junit
-                .as_ref()
-                .map(|file| file.write(&render::junit::junit(report)?)),
-            self.prometheus
-                .as_ref()
-                .map(|file| file.write(&render::prometheus::prometheus(report))),
-            self.out_json
-                .as_ref()
-                .map(|file| file.write_last(&report.body)),
-        ];
-        written.into_iter().flatten().collect()
+fn means_stdout(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+fn check_counter_exists(name: &str) -> Result<()> {
+    for port in &inventory::ports()? {
+        if Folder::sysfs().port(port).number::<u64>(name).is_some() {
+            return Ok(());
+        }
     }
+    bail!(
+        Usage,
+        "no port has the counter '{name}'; give -W a path under /sys/class/infiniband/DEVICE/ports/N"
+    )
 }

@@ -73,10 +73,10 @@ impl Command {
     /// Returns the exit code.
     pub fn run(self) -> Result<u8> {
         match self {
-            Self::Serve(serve) => serve.run(),
-            Self::Devices { json } => list_devices(json),
+            Self::Serve(serve) => serve.run()?,
+            Self::Devices { json } => list_devices(json)?,
         }
-        .map(|()| 0)
+        Ok(0)
     }
 }
 
@@ -89,20 +89,11 @@ impl Serve {
             duration: Some(self.max_duration),
             frame_bytes: self.max_frame,
         };
-        let (job, mut no_observer) = (
-            Job {
-                local: self.local.local()?,
-                caps,
-                ..Job::default()
-            },
-            NoObserver,
-        );
+        let job = Job { local: self.local.local()?, caps, ..Job::default() };
+        let mut no_observer = NoObserver;
         let mut live = Live::new(&mut no_observer);
-        live.ready_file = self
-            .ready_file
-            .map(|path| Destination::checked("--ready-file", &path))
-            .transpose()?;
-        // Waiting callers alone can hold more descriptors than the usual soft limit.
+        live.ready_file = destination("--ready-file", self.ready_file.as_deref())?;
+        // Waiting clients alone can hold more descriptors than the usual soft limit.
         crate::cluster::allow_many_files();
         wait::catch_signals();
         session::serve(&job, self.parallel, self.max_waiting, &mut live)
@@ -110,9 +101,7 @@ impl Serve {
 }
 
 fn list_devices(json: Option<PathBuf>) -> Result<()> {
-    let json = json
-        .map(|path| Destination::checked("--json", &path))
-        .transpose()?;
+    let json = destination("--json", json.as_deref())?;
     let mut document = Document::new(Devices::default());
     match inventory::ports() {
         Ok(ports) => document.body.ports = ports,
@@ -121,6 +110,11 @@ fn list_devices(json: Option<PathBuf>) -> Result<()> {
     if document.error.is_none() && json != Some(Destination::Stdout) {
         output::print(devices::render(&document.body.ports));
     }
-    json.map_or(Ok(()), |json| json.write_json(&document))?;
-    document.error.map_or(Ok(()), Err)
+    if let Some(json) = json {
+        json.write_json(&document)?;
+    }
+    match document.error {
+        Some(cause) => Err(cause),
+        None => Ok(()),
+    }
 }

@@ -5,22 +5,21 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
-use super::foreign;
+use super::documents::Documents;
+use super::{foreign, suitability};
 use super::local::LocalFlags;
-use super::results::{Documents, ResultFlags};
-use super::values::seconds;
+use super::results::ResultFlags;
+use super::values::{destination, seconds};
 use super::workload::{Style, WorkloadFlags};
 use crate::analysis::thresholds::Thresholds;
 use crate::model::error::{Error, Result, error};
 use crate::model::report::Report;
-use crate::model::spec::PerftestUnit;
 use crate::model::spec::{Metric, Posting, Role, Test};
 use crate::render::terminal::{Live, Presentation, Table};
 use crate::session::{self, Job, NoObserver, Observer, Session};
 use crate::sys::wait;
-use crate::text::output::Destination;
 
 const ENDS: &str = "Ends";
 /// Listing more would take memory without bound.
@@ -48,7 +47,12 @@ pub struct TestFlags {
     pub results: ResultFlags,
 }
 
+/// A test's command line, whose help shows only the flags that suit it.
 pub fn command(test: Test) -> Command {
+    suitability::hide_unsuited(command_with_full_help(test), test)
+}
+
+pub fn command_with_full_help(test: Test) -> Command {
     let about = match test.metric {
         Metric::Bandwidth => format!("Bandwidth and message rate of {} requests", test.verb),
         Metric::Latency => format!("Latency of {} requests", test.verb),
@@ -69,33 +73,57 @@ pub fn command(test: Test) -> Command {
 
 /// The test that is the subcommand, with its flags.
 pub fn chosen(matches: &ArgMatches) -> Option<(Test, &ArgMatches)> {
-    matches
-        .subcommand()
-        .and_then(|(name, matches)| Some((Test::named(name)?, matches)))
+    let (name, matches) = matches.subcommand()?;
+    Some((Test::named(name)?, matches))
 }
 
-/// The test's name and flags as typed, for a server to compare with its client's.
+/// Whether the flag is on the command line, and not merely at its default.
+pub fn is_typed(flag: &Arg, matches: &ArgMatches) -> bool {
+    matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+}
+
+/// The flag's short form if it has one, such as `-s`, and otherwise its long form.
+pub fn shortest_name(flag: &Arg) -> String {
+    match flag.get_short() {
+        Some(short) => format!("-{short}"),
+        None => format!("--{}", flag.get_long().unwrap_or_default()),
+    }
+}
+
+/// The values that were typed after the flag. A switch has none.
+pub fn typed_values(flag: &Arg, matches: &ArgMatches) -> Vec<String> {
+    match matches.get_raw(flag.get_id().as_str()) {
+        Some(values) if flag.get_action().takes_values() => {
+            values.map(|value| value.to_string_lossy().into()).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The test's name and flags as typed, by long name, for a server to compare with its client's.
 fn given(test: Test, matches: &ArgMatches) -> BTreeMap<String, String> {
-    let flags = WorkloadFlags::augment_args(Command::new("flags"));
-    let typed = flags.get_arguments().filter(|flag| {
-        matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
-    });
-    let spelled = typed.filter_map(|flag| {
-        let name = flag
-            .get_short()
-            .map_or(format!("--{}", flag.get_long()?), |short| {
-                format!("-{short}")
-            });
-        let value = matches
-            .get_raw(flag.get_id().as_str())?
-            .next_back()
-            .filter(|_| flag.get_action().takes_values());
-        Some((
-            flag.get_long()?.into(),
-            value.map_or(name.clone(), |value| format!("{name} {}", value.display())),
-        ))
-    });
-    spelled.chain([("test".into(), test.to_string())]).collect()
+    let mut given = BTreeMap::from([("test".into(), test.to_string())]);
+    for flag in WorkloadFlags::augment_args(Command::new("flags")).get_arguments() {
+        if let Some(long) = flag.get_long()
+            && is_typed(flag, matches)
+        {
+            let name = shortest_name(flag);
+            let spelled = match typed_values(flag, matches).last() {
+                Some(value) => format!("{name} {value}"),
+                None => name,
+            };
+            given.insert(long.into(), spelled);
+        }
+    }
+    given
+}
+
+/// When a server prints the port that it listens on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Announce {
+    Always,
+    /// Only after `-p 0`, when nobody could know it otherwise.
+    IfPicked,
 }
 
 /// One of the eight tests, as its command line asks for it.
@@ -112,88 +140,31 @@ impl Invocation {
         let flags =
             TestFlags::from_arg_matches(matches).map_err(|cause| error!(Usage, "{cause}"))?;
         let mut documents = flags.results.documents()?;
-        documents
-            .out_json
-            .iter_mut()
-            .for_each(|file| file.completion_vector = flags.local.vector.unwrap_or(0));
-        let mut job = Job {
-            given: given(test, matches),
-            command: std::env::args_os()
-                .map(|argument| argument.to_string_lossy().into())
-                .collect(),
-            labels: flags.results.labels.iter().cloned().collect(),
-            watch_path: flags.results.watch_path.clone(),
-            wait_for_client: flags.wait_for_client,
-            perftest_unit: if flags.results.gbits {
-                PerftestUnit::Gigabits
-            } else {
-                PerftestUnit::Mebibytes
-            },
-            ..Job::default()
-        };
-        (job.draft.settings.verb, job.draft.settings.metric) = (test.verb, test.metric);
-        let mut complete = || {
-            foreign::refuse(matches)?;
-            job.local = flags.local.local()?;
-            if style == Style::Perftest && flags.local.posting.is_none() {
-                // perftest goes through the provider, and figures under its names must compare with its own.
-                job.local.posting = Posting::Provider;
-            }
-            job.draft = flags.workload.draft(
-                test,
-                style,
-                &flags.local,
-                job.local.exchange,
-                &mut job.notes,
-            )?;
-            let show = flags.results.presentation(
-                test,
-                job.draft.settings.latency_under_load || flags.role() == Role::Server,
-            )?;
-            job.keep_samples = if show.unsorted || (show.histogram && style == Style::Perftest) {
-                MAX_LISTED_SAMPLES
-            } else {
-                0
-            };
-            Ok(show)
-        };
-        match complete() {
-            Ok(show) => Ok(Self {
-                flags,
-                job,
-                show,
-                documents,
-            }),
-            Err::<_, Error>(cause) => {
-                documents.write(
-                    &Session::new(&job, flags.role(), &mut NoObserver).finish(Err(cause.clone())),
-                )?;
+        if let Some(file) = &mut documents.out_json {
+            file.completion_vector = flags.local.vector.unwrap_or(0);
+        }
+        let mut job = flags.bare_job(test, matches);
+        match flags.complete_job(&mut job, style, matches) {
+            Ok(show) => Ok(Self { flags, job, show, documents }),
+            Err(cause) => {
+                documents.write(&refusal_report(&job, flags.role(), cause.clone()))?;
                 Err(cause)
             }
         }
     }
 
-    /// Runs the test and judges it. `printer` is heard only if no document has stdout.
+    /// Runs the test and judges it. `printer` is used only if no document has stdout.
     pub fn run(
         &self,
         printer: &mut dyn Observer,
-        announces: bool,
+        announce: Announce,
         thresholds: Thresholds,
     ) -> Result<Report> {
         let mut no_observer = NoObserver;
-        let mut live = Live::new(if self.documents.take_stdout {
-            &mut no_observer
-        } else {
-            printer
-        });
-        live.ready_file = self
-            .flags
-            .ready_file
-            .as_ref()
-            .map(|path| Destination::checked("--ready-file", path))
-            .transpose()?;
+        let mut live = Live::new(if self.documents.take_stdout { &mut no_observer } else { printer });
+        live.ready_file = destination("--ready-file", self.flags.ready_file.as_deref())?;
         live.json_lines = self.flags.results.json_lines()?;
-        live.announces = announces || self.job.local.control_port == 0;
+        live.announces = announce == Announce::Always || self.job.local.control_port == 0;
         wait::catch_signals();
         let mut report = match &self.flags.host {
             Some(host) => session::client(&self.job, host, &mut live),
@@ -207,23 +178,63 @@ impl Invocation {
     /// Writes the documents, and returns the exit code.
     pub fn conclude(&self, report: Report) -> Result<u8> {
         let written = self.documents.write(&report);
-        let code = report.exit_code(report.body.verdicts.iter().all(|verdict| verdict.passed));
-        match report.error {
-            Some(cause) => Err(written.err().iter().fold(cause, |cause, also| {
-                Error::new(cause.kind, format!("{cause}; and {also}"))
-            })),
-            None => written.map(|()| code),
+        let passed = report.body.verdicts.iter().all(|verdict| verdict.passed);
+        let code = report.exit_code(passed);
+        match (report.error, written) {
+            (None, Ok(())) => Ok(code),
+            (None, Err(cause)) | (Some(cause), Ok(())) => Err(cause),
+            (Some(cause), Err(also)) => Err(Error::new(cause.kind, format!("{cause}; and {also}"))),
         }
     }
 }
 
+/// The report of a run that was refused before it began.
+pub fn refusal_report(job: &Job, role: Role, cause: Error) -> Report {
+    Session::new(job, role, &mut NoObserver).finish(Err(cause))
+}
+
 impl TestFlags {
     pub fn role(&self) -> Role {
-        if self.host.is_some() || self.loopback {
-            Role::Client
-        } else {
-            Role::Server
+        if self.host.is_some() || self.loopback { Role::Client } else { Role::Server }
+    }
+
+    /// The parts of a job that cannot be refused. They are enough for the report of a refusal.
+    fn bare_job(&self, test: Test, matches: &ArgMatches) -> Job {
+        let mut job = Job {
+            given: given(test, matches),
+            command: std::env::args_os()
+                .map(|argument| argument.to_string_lossy().into())
+                .collect(),
+            labels: self.results.labels.iter().cloned().collect(),
+            watch_path: self.results.watch_path.clone(),
+            wait_for_client: self.wait_for_client,
+            perftest_unit: self.results.perftest_unit(),
+            ..Job::default()
+        };
+        job.draft.settings.verb = test.verb;
+        job.draft.settings.metric = test.metric;
+        job
+    }
+
+    /// Checks the flags and fills in the rest of `job`. Returns how its results are to be shown.
+    fn complete_job(&self, job: &mut Job, style: Style, matches: &ArgMatches) -> Result<Presentation> {
+        let test = job.draft.settings.test();
+        foreign::refuse(matches)?;
+        job.local = self.local.local()?;
+        if style == Style::Perftest && self.local.posting.is_none() {
+            // perftest goes through the provider, and figures under its names must compare with
+            // its own.
+            job.local.posting = Posting::Provider;
         }
+        let exchange = job.local.exchange;
+        job.draft = self.workload.draft(test, style, &self.local, exchange, &mut job.notes)?;
+        // A server cannot know yet whether its client will ask for latency under load.
+        let under_load = job.draft.settings.latency_under_load || self.role() == Role::Server;
+        let show = self.results.presentation(test, under_load)?;
+        // perftest's histogram is a list of every sample.
+        let lists_samples = show.unsorted || (show.histogram && style == Style::Perftest);
+        job.keep_samples = if lists_samples { MAX_LISTED_SAMPLES } else { 0 };
+        Ok(show)
     }
 }
 
@@ -231,7 +242,8 @@ impl TestFlags {
 pub fn run(test: Test, matches: &ArgMatches) -> Result<u8> {
     let invocation = Invocation::new(test, Style::Native, matches)?;
     let mut table = Table::new(invocation.show.clone());
-    let report = invocation.run(&mut table, true, invocation.flags.results.thresholds(1.0))?;
+    let thresholds = invocation.flags.results.thresholds(1.0);
+    let report = invocation.run(&mut table, Announce::Always, thresholds)?;
     if !invocation.documents.take_stdout {
         table.close(&report);
     }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
 
 use super::test::{self, Invocation};
@@ -10,14 +9,15 @@ use super::values::seconds;
 use super::workload::Style;
 use crate::model::error::{Result, bail};
 use crate::model::plan::Sizes;
-use crate::model::report::Knobs;
+use crate::model::report::{Knobs, Report};
 use crate::model::spec::{Metric, Role, Stop, Test};
 use crate::render::terminal::{Live, Table};
-use crate::session::{Job, NoObserver, Session};
+use crate::session::{Job, NoObserver};
 use crate::sys::wait;
 use crate::text::output::{self, printable};
 use crate::tune;
 
+/// The flags whose values the search chooses.
 const SEARCHED: [&str; 7] = [
     "posting",
     "threads",
@@ -42,30 +42,28 @@ pub fn command() -> Command {
         .long("budget")
         .value_name("SECONDS")
         .default_value("20")
-        .value_parser(seconds(1.0));
-    let budget = budget
+        .value_parser(seconds(1.0))
         .help("The time for the search, and without -D or -n the winner's run too")
         .help_heading("Search");
     let tests = Test::all().map(|test| {
-        let command = test::command(test)
+        test::command(test)
             .arg(&budget)
             .hide(test.metric == Metric::Latency)
-            .after_help(EXAMPLES);
-        command.mut_arg("host", |host| host.help("The server to tune against"))
+            .after_help(EXAMPLES)
+            .mut_arg("host", |host| host.help("The server to tune against"))
     });
     let about = "Search for the threads, QPs, depth, list, moderation, inline size and posting method that give the best rate";
-    let command = Command::new("tune")
+    Command::new("tune")
         .about(about)
         .after_help(EXAMPLES)
-        .subcommands(tests);
-    command
+        .subcommands(tests)
         .subcommand_value_name("TEST")
         .subcommand_required(true)
         .arg_required_else_help(true)
 }
 
 fn refuse_untunable(test: Test, Invocation { flags, job, .. }: &Invocation) -> Result<()> {
-    let plan = &job.draft.settings;
+    let settings = &job.draft.settings;
     if test.metric == Metric::Latency {
         bail!(
             Usage,
@@ -79,15 +77,18 @@ fn refuse_untunable(test: Test, Invocation { flags, job, .. }: &Invocation) -> R
             "tune is a client: give it HOST or --loopback. Its server is `rdmabench serve` or `rdmabench {test}`"
         );
     }
-    if job.draft.sizes == Sizes::All
-        || matches!(&job.draft.sizes, Sizes::Listed(sizes) if sizes.len() > 1)
-    {
+    let has_several_sizes = match &job.draft.sizes {
+        Sizes::Default => false,
+        Sizes::All => true,
+        Sizes::Listed(sizes) => sizes.len() > 1,
+    };
+    if has_several_sizes {
         bail!(
             Usage,
             "the best settings differ from size to size; give tune one, with -s"
         );
     }
-    if plan.rate_limit.is_some() || plan.stop == Stop::Never {
+    if settings.rate_limit.is_some() || settings.stop == Stop::Never {
         bail!(
             Usage,
             "tune needs runs that are unpaced and that end; leave out --rate_limit and --run_infinitely"
@@ -100,33 +101,25 @@ fn refuse_untunable(test: Test, Invocation { flags, job, .. }: &Invocation) -> R
 fn kept_flags(test: Test, matches: &ArgMatches) -> Vec<String> {
     let mut words = Vec::new();
     for flag in test::command(test).get_arguments() {
-        let (id, Some(long)) = (flag.get_id().as_str(), flag.get_long()) else {
+        let Some(long) = flag.get_long() else {
             continue;
         };
         let dropped = SEARCHED.contains(&long) || NOT_REPEATED.contains(&long);
-        if dropped || matches.value_source(id) != Some(ValueSource::CommandLine) {
+        if dropped || !test::is_typed(flag, matches) {
             continue;
         }
-        let name = flag
-            .get_short()
-            .map_or(format!("--{long}"), |short| format!("-{short}"));
-        let values = matches
-            .get_raw(id)
-            .into_iter()
-            .flatten()
-            .filter(|_| flag.get_action().takes_values());
-        let spelled = values.map(|value| match value.to_string_lossy() {
-            value if flag.is_require_equals_set() || value.starts_with('-') => {
-                format!("--{long}={}", quoted(&value))
+        let name = test::shortest_name(flag);
+        let values = test::typed_values(flag, matches);
+        if values.is_empty() {
+            words.push(name.clone());
+        }
+        for value in values {
+            if flag.is_require_equals_set() || value.starts_with('-') {
+                words.push(format!("--{long}={}", quoted(&value)));
+            } else {
+                words.push(format!("{name} {}", quoted(&value)));
             }
-            value => format!("{name} {}", quoted(&value)),
-        });
-        let spelled: Vec<String> = spelled.collect();
-        words.extend(if spelled.is_empty() {
-            vec![name]
-        } else {
-            spelled
-        });
+        }
     }
     words
 }
@@ -143,62 +136,57 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
         bail!(Usage, "name a test, as in `tune write-bw HOST`")
     };
     let invocation = Invocation::new(test, Style::Native, matches)?;
-    let Invocation {
-        flags,
-        documents,
-        show,
-        ..
-    } = &invocation;
     if let Err(cause) = refuse_untunable(test, &invocation) {
-        return invocation.conclude(
-            Session::new(&invocation.job, Role::Client, &mut NoObserver).finish(Err(cause)),
-        );
+        return invocation.conclude(test::refusal_report(&invocation.job, Role::Client, cause));
     }
     let budget: Duration = *matches.get_one("budget").expect("it has a default");
-    let (mut job, mut kept): (Job, _) = (invocation.job.clone(), kept_flags(test, matches));
-    if !["duration", "iters"]
-        .iter()
-        .any(|flag| job.given.contains_key(*flag))
-    {
+    let mut job = invocation.job.clone();
+    let mut kept = kept_flags(test, matches);
+    let has_length = job.given.contains_key("duration") || job.given.contains_key("iters");
+    if !has_length {
         let window_seconds = (budget.as_secs_f64() * tune::WINNERS_SHARE * 100.0).round() / 100.0;
         job.draft.settings.stop = Stop::after_warm_up(window_seconds);
         kept.push(format!("-D {window_seconds}"));
     }
-    // A server compares only the test's flags with its own, and the posting method is each end's own affair.
-    let travelling = SEARCHED.into_iter().filter(|flag| *flag != "posting");
-    job.given
-        .extend(travelling.map(|flag| (flag.into(), "tune".into())));
-    let command = |knobs: Knobs| {
-        let tuned = [
-            format!("rdmabench {test}"),
-            knobs.flags(if flags.local.dual_port { 2 } else { 1 }),
-        ];
-        Vec::from_iter(
-            tuned
-                .into_iter()
-                .chain(kept.clone())
-                .chain(flags.host.as_deref().map(quoted)),
-        )
-        .join(" ")
-    };
+    // A server compares the test's flags with its own. Each end chooses its own posting method,
+    // so that flag is not among them.
+    for flag in SEARCHED {
+        if flag != "posting" {
+            job.given.insert(flag.into(), "tune".into());
+        }
+    }
+    let report = search(&invocation, &job, budget, &kept)?;
+    invocation.conclude(report)
+}
+
+/// The shell line that runs the test with `knobs`.
+fn command_line(invocation: &Invocation, knobs: Knobs, kept: &[String]) -> String {
+    let test = invocation.job.draft.settings.test();
+    let flags = &invocation.flags;
+    let mut words = vec![format!("rdmabench {test}"), knobs.flags(flags.local.qp_multiplier())];
+    words.extend_from_slice(kept);
+    words.extend(flags.host.as_deref().map(quoted));
+    words.join(" ")
+}
+
+/// Runs the search and then its winner, and prints both.
+fn search(invocation: &Invocation, job: &Job, budget: Duration, kept: &[String]) -> Result<Report> {
+    let Invocation { flags, documents, show, .. } = invocation;
     let print = |text: String| {
         if !documents.take_stdout && show.only.is_none() {
             output::print(text);
         }
     };
-    let (mut table, mut no_observer) = (Table::new(show.clone()), NoObserver);
-    let mut live = Live::new(if documents.take_stdout {
-        &mut no_observer
-    } else {
-        &mut table
-    });
+    let mut table = Table::new(show.clone());
+    let mut no_observer = NoObserver;
+    let mut live = Live::new(if documents.take_stdout { &mut no_observer } else { &mut table });
     live.json_lines = flags.results.json_lines()?;
     wait::catch_signals();
     let request = tune::Request {
-        job: &job,
+        job,
         host: flags.host.as_deref(),
         budget,
-        command: &command,
+        command: &|knobs| command_line(invocation, knobs, kept),
         show: &print,
     };
     let mut report = tune::tune(&request, &mut live);
@@ -207,21 +195,11 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
     if !documents.take_stdout {
         table.close(&report);
     }
-    if let Some(line) = report
-        .body
-        .tuning
-        .as_ref()
-        .and_then(|tuning| tuning.command.as_ref())
+    if let Some(tuning) = &report.body.tuning
+        && let Some(line) = &tuning.command
     {
-        print(format!(
-            "\n{}:\n{}",
-            if report.error.is_none() {
-                "Best"
-            } else {
-                "Best so far"
-            },
-            printable(line)
-        ));
+        let heading = if report.error.is_none() { "Best" } else { "Best so far" };
+        print(format!("\n{heading}:\n{}", printable(line)));
     }
-    invocation.conclude(report)
+    Ok(report)
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::PossibleValuesParser;
 
+use super::values::destination;
 use crate::analysis::compare::{self, Comparison, Rules, WORKLOAD};
 use crate::analysis::stored::Documents;
 use crate::analysis::thresholds::Thresholds;
@@ -91,10 +92,10 @@ pub struct Compare {
 }
 
 fn amount(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
-        .ok_or("give a number of zero or more, such as 2.5")
+    match text.parse::<f64>() {
+        Ok(number) if number.is_finite() && number >= 0.0 => Ok(number),
+        _ => Err("give a number of zero or more, such as 2.5"),
+    }
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {
@@ -107,9 +108,10 @@ impl Command {
         match self {
             Self::Report(report) => report.run(),
             Self::Compare(compare) => compare.run(),
-            Self::Schema { cluster } => Destination::Stdout
-                .write_json(&render::schema::schema(cluster))
-                .map(|()| 0),
+            Self::Schema { cluster } => {
+                Destination::Stdout.write_json(&render::schema::schema(cluster))?;
+                Ok(0)
+            }
         }
     }
 }
@@ -118,18 +120,11 @@ impl Report {
     fn run(self) -> Result<u8> {
         let outputs = self.outputs()?;
         let mut documents = crate::load::load(&self.files)?;
-        let Self {
-            min_gbits,
-            min_mpps,
-            max_p99_us,
-            min_line_rate_percent,
-            ..
-        } = self;
         let thresholds = Thresholds {
-            min_gbits,
-            min_mpps,
-            max_p99_us,
-            min_line_rate_percent,
+            min_gbits: self.min_gbits,
+            min_mpps: self.min_mpps,
+            max_p99_us: self.max_p99_us,
+            min_line_rate_percent: self.min_line_rate_percent,
         };
         let failures = if thresholds.is_empty() {
             Vec::new()
@@ -149,9 +144,9 @@ impl Report {
             } else {
                 &failures
             };
-            problems
-                .iter()
-                .for_each(|problem| output::warn(printable(problem)));
+            for problem in problems {
+ output::warn(printable(problem));
+ }
         }
         Ok(if failures.is_empty() { 0 } else { CHECK_FAILED })
     }
@@ -160,27 +155,26 @@ impl Report {
         let forced = self.format.as_deref().and_then(Format::named);
         let mut outputs = Vec::new();
         for path in &self.output {
-            outputs.push((
-                forced.map_or_else(|| Format::of(path), Ok)?,
-                Destination::checked("-o", path)?,
-            ));
+            let format = match forced {
+                Some(format) => format,
+                None => Format::of(path)?,
+            };
+            outputs.push((format, Destination::checked("-o", path)?));
         }
-        if outputs.is_empty() && (forced.is_some() || self.junit.as_deref() != Some(Path::new("-")))
-        {
+        // Without -o the report goes to stdout, though `--junit -` displaces the default table.
+        let junit_has_stdout = self.junit.as_deref() == Some(Path::new("-"));
+        if outputs.is_empty() && (forced.is_some() || !junit_has_stdout) {
             outputs.push((forced.unwrap_or(Format::Text), Destination::Stdout));
         }
         if let Some(path) = &self.junit {
             outputs.push((Format::Junit, Destination::checked("--junit", path)?));
         }
-        if (1..outputs.len()).any(|at| {
-            outputs[..at]
-                .iter()
-                .any(|earlier| earlier.1 == outputs[at].1)
-        }) {
-            bail!(
-                Usage,
-                "two outputs go to the same place; give each a file of its own"
-            );
+        let mut taken = Vec::new();
+        for (_, destination) in &outputs {
+            if taken.contains(&destination) {
+                bail!(Usage, "two outputs go to the same place; give each a file of its own");
+            }
+            taken.push(destination);
         }
         if self.title.is_some() && !outputs.iter().any(|(format, _)| format.has_title()) {
             bail!(
@@ -194,21 +188,15 @@ impl Report {
 
 impl Compare {
     fn run(self) -> Result<u8> {
-        let json = self
-            .json
-            .as_deref()
-            .map(|path| Destination::checked("--json", path))
-            .transpose()?;
+        let json = destination("--json", self.json.as_deref())?;
         let rules = Rules {
             tolerance_percent: self.tolerance,
             tail_tolerance_percent: self.tail_tolerance.unwrap_or(self.tolerance),
             ignored: self.ignore,
             fail_on_missing: self.fail_on_missing,
         };
-        let load =
-            |path: &PathBuf| -> Result<Documents> { crate::load::load(std::slice::from_ref(path)) };
         let mut inputs = vec![self.old.clone(), self.new.clone()];
-        let document = match load(&self.old).and_then(|old| Ok((old, load(&self.new)?))) {
+        let document = match load_both(&self.old, &self.new) {
             Ok((old, new)) => {
                 inputs.extend(old.paths().chain(new.paths()).map(Into::into));
                 compare::compare(&old, &new, &rules)
@@ -231,6 +219,12 @@ impl Compare {
         }
         Ok(document.exit_code(document.body.passed))
     }
+}
+
+fn load_both(old: &Path, new: &Path) -> Result<(Documents, Documents)> {
+    let old = crate::load::load(&[old.to_path_buf()])?;
+    let new = crate::load::load(&[new.to_path_buf()])?;
+    Ok((old, new))
 }
 
 fn refuse_to_replace<'a>(

@@ -10,7 +10,8 @@ fn flags_take_getopts_forms_in_any_order() {
         "write-bw -FNq2 --siz=4k 127.0.0.1 --report_gbit --it 0x10 --port {} --label a=b=c",
         null.port
     ));
-    let (client, server) = (client.wait().ok(), server.wait().ok());
+    let client = client.wait().ok();
+    let server = server.wait().ok();
     assert_eq!(
         (client.figure("size_bytes"), server.figure("messages")),
         (4096.0, 32.0)
@@ -115,4 +116,54 @@ fn without_rdma_the_binary_points_to_the_lab() {
         .run("LD_PRELOAD= SYSFS_PATH=$PWD rdmabench devices")
         .exits(3);
     run.says("no RDMA device").says("bench-scripts/quickstart");
+}
+
+/// The long flags that begin an entry of a command's help.
+fn flags_in_help(command: &str) -> Vec<String> {
+    let help = Null::new().run(&format!("rdmabench {command} --help")).ok();
+    let mut flags = Vec::new();
+    for line in help.stdout.lines() {
+        let indent = line.len() - line.trim_start().len();
+        if indent <= 6 && line.trim_start().starts_with('-') {
+            let long = line.split_whitespace().find(|word| word.starts_with("--"));
+            flags.extend(long.map(String::from));
+        }
+    }
+    flags
+}
+
+#[test]
+fn a_tests_help_shows_only_its_own_flags() {
+    for (command, shown, hidden) in [
+        (
+            "write-bw",
+            "--write_with_imm --rx-depth --qp --report-histogram --min-line-rate --burst_size",
+            "--send_with_imm --outs --atomic_type --latency_gap --report-unsorted --noPeak",
+        ),
+        (
+            "read-lat",
+            "--outs --latency_gap --report-unsorted --output --qp-timeout --vector",
+            "--inline_size --rx-depth --qp --bidirectional --burst_size --limit_bw --CPU-freq",
+        ),
+        ("tune atomic-bw", "--atomic_type --budget", "--payload_file_path"),
+    ] {
+        let listed = flags_in_help(command);
+        for flag in shown.split(' ') {
+            assert!(listed.contains(&flag.into()), "{command} lacks {flag}");
+        }
+        for flag in hidden.split(' ') {
+            assert!(!listed.contains(&flag.into()), "{command} shows {flag}");
+        }
+    }
+}
+
+#[test]
+fn flags_that_the_manual_hides_are_still_accepted_or_explained() {
+    let null = Null::new();
+    null.run("rdmabench manuals share").ok();
+    let page = std::fs::read_to_string(null.file("share/man/man1/rdmabench-read-lat.1")).unwrap();
+    assert!(page.contains("latency_gap"));
+    assert!(!page.contains("noPeak") && !page.contains("bidirectional"));
+    null.run("rdmabench read-lat --loopback -N -F -q 1").ok();
+    null.run("rdmabench read-lat --loopback -q 2").exits(2).says("-q has no meaning");
 }

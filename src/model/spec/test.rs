@@ -30,7 +30,19 @@ pub struct Test {
     pub metric: Metric,
 }
 
+impl Verb {
+    /// Whether the target's adapter answers with data, as it does for reads and atomics.
+    pub fn fetches(self) -> bool {
+        match self {
+            Self::Send | Self::Write => false,
+            Self::Read | Self::Atomic => true,
+        }
+    }
+}
+
 impl Test {
+    pub const WRITE_BW: Self = Self { verb: Verb::Write, metric: Metric::Bandwidth };
+
     pub fn all() -> impl Iterator<Item = Self> {
         let verbs = [Verb::Send, Verb::Write, Verb::Read, Verb::Atomic];
         [Metric::Bandwidth, Metric::Latency]
@@ -57,16 +69,11 @@ impl fmt::Display for Verb {
 
 impl fmt::Display for Test {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            out,
-            "{}-{}",
-            self.verb,
-            if self.metric == Metric::Bandwidth {
-                "bw"
-            } else {
-                "lat"
-            }
-        )
+        let metric = match self.metric {
+            Metric::Bandwidth => "bw",
+            Metric::Latency => "lat",
+        };
+        write!(out, "{}-{metric}", self.verb)
     }
 }
 
@@ -177,21 +184,13 @@ pub enum Role {
 
 impl Role {
     pub fn other(self) -> Self {
-        if self == Self::Client {
-            Self::Server
-        } else {
-            Self::Client
-        }
+match self { Self::Client => Self::Server, Self::Server => Self::Client }
     }
 }
 
 impl fmt::Display for Role {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.pad(if *self == Self::Client {
-            "client"
-        } else {
-            "server"
-        })
+out.pad(match self { Self::Client => "client", Self::Server => "server" })
     }
 }
 
@@ -225,6 +224,17 @@ pub enum Stop {
     Never,
 }
 
+impl Stop {
+    /// What `-D` means without `-f`.
+    pub fn after_warm_up(window_seconds: f64) -> Self {
+        Self::Time {
+            warm_up_seconds: (window_seconds / 10.0).min(0.5),
+            window_seconds,
+            cool_down_seconds: 0.0,
+        }
+    }
+}
+
 impl Default for Stop {
     fn default() -> Self {
         Self::Count {
@@ -249,13 +259,3 @@ impl Rate {
     }
 }
 
-impl Stop {
-    /// What `-D` means without `-f`.
-    pub fn after_warm_up(window_seconds: f64) -> Self {
-        Self::Time {
-            warm_up_seconds: (window_seconds / 10.0).min(0.5),
-            window_seconds,
-            cool_down_seconds: 0.0,
-        }
-    }
-}
