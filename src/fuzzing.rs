@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::analysis::findings;
 use crate::analysis::thresholds::Thresholds;
 use crate::control::perftest;
-use crate::control::{Greeting, Message, Seen, frame};
+use crate::control::{Greeting, Message, RoundResult, frame};
 use crate::host::select::{Hint, select};
 use crate::model::error::Result;
 use crate::model::plan::Plan;
@@ -130,7 +130,7 @@ struct Own {
     port: Port,
     plan: Plan,
     end: End,
-    seen: Seen,
+    seen: RoundResult,
 }
 
 static OWN: LazyLock<Own> = LazyLock::new(|| {
@@ -176,7 +176,7 @@ fn take(session: &mut Session, message: &Message) -> Result<()> {
     let (peer, partial) = match message {
         Message::Seen(seen) => ((**seen).clone(), false),
         Message::Beat(progress) => {
-            let mut seen = Seen::default();
+            let mut seen = RoundResult::default();
             seen.outcome.sent = Some(Measurement::new(
                 1 << 31,
                 progress.messages,

@@ -256,10 +256,12 @@ impl Shared {
         }
         if json != Some(Destination::Stdout) {
             document.body.to_string().lines().for_each(output::print);
-            document
-                .findings
-                .iter()
-                .for_each(|finding| output::print(format_args!("\n{finding}")));
+            document.findings.iter().for_each(|finding| {
+                output::print(format_args!(
+                    "\n{}",
+                    crate::render::findings::to_text(finding)
+                ))
+            });
         }
         if let Some(json) = json {
             json.write_json(&document)?;

@@ -68,7 +68,11 @@ fn refused() -> Vec<RefusedFlag> {
         for flag in flags.split(' ') {
             let (long, short) = flag.split_once('/').unwrap_or((flag, ""));
             let short = short.chars().next();
-            all.push(RefusedFlag { long, short, reason });
+            all.push(RefusedFlag {
+                long,
+                short,
+                reason,
+            });
         }
     }
     all
@@ -133,7 +137,11 @@ fn full_name<'a>(name: &str, perftests: &[&'a str], ours: &[&'a str]) -> Option<
         return None;
     }
     let completions = |longs: &[&'a str]| -> Vec<&'a str> {
-        longs.iter().copied().filter(|long| long.starts_with(name)).collect()
+        longs
+            .iter()
+            .copied()
+            .filter(|long| long.starts_with(name))
+            .collect()
     };
     let mut candidates = completions(perftests);
     if candidates.is_empty() {

@@ -216,9 +216,15 @@ impl LocalFlags {
 
     fn memory(&self) -> Memory {
         if let Some(gpu) = self.gpu() {
-            Memory::Cuda { gpu, dmabuf_only: self.cuda_dmabuf }
+            Memory::Cuda {
+                gpu,
+                dmabuf_only: self.cuda_dmabuf,
+            }
         } else if let Some(path) = self.mmap.clone() {
-            Memory::File { path, offset: self.mmap_offset.unwrap_or(0) }
+            Memory::File {
+                path,
+                offset: self.mmap_offset.unwrap_or(0),
+            }
         } else if self.huge_pages {
             Memory::HugePages
         } else {
@@ -228,7 +234,11 @@ impl LocalFlags {
 
     fn rails(&self) -> Result<Vec<RailName>> {
         let devices = items(&self.devices);
-        let ports = if self.dual_port { vec![1, 2] } else { items(&self.ports) };
+        let ports = if self.dual_port {
+            vec![1, 2]
+        } else {
+            items(&self.ports)
+        };
         let gids = items(&self.gids);
         let lengths = [devices.len(), ports.len(), gids.len()];
         let rails = lengths.into_iter().max().unwrap_or(0);

@@ -60,7 +60,10 @@ fn command(test: Test) -> clap::Command {
         "Examples:\n  {name} -d mlx5_0        a server for one run\n  {name} -d mlx5_0 HOST   its client"
     );
     // Scripts search perftest's help for the flags that they may pass, so none is hidden here.
-    let mut command = test::command_with_full_help(test).name(&name).about(about).after_help(examples);
+    let mut command = test::command_with_full_help(test)
+        .name(&name)
+        .about(about)
+        .after_help(examples);
     let own_help = [
         (
             "connection",
@@ -210,10 +213,14 @@ fn conclude(invocation: &Invocation, report: &Report) -> Result<u8> {
 /// enough to meet `-w` or `-y`, and a passive end leaves both to its peer.
 fn excuse_misses(report: &mut Report, check: &str) {
     let run = &mut report.body;
-    let passive = run.settings.as_ref().is_some_and(|settings| !settings.works(run.role));
+    let passive = run
+        .settings
+        .as_ref()
+        .is_some_and(|settings| !settings.works(run.role));
     let met = |verdict: &Verdict| verdict.check == check && verdict.passed;
     if passive || run.verdicts.iter().any(met) {
-        run.verdicts.retain(|verdict| verdict.check != check || verdict.passed);
+        run.verdicts
+            .retain(|verdict| verdict.check != check || verdict.passed);
     }
 }
 

@@ -38,7 +38,10 @@ pub fn make_links(folder: &Path) -> Result<Vec<PathBuf>> {
     }
     let unwritable = |cause: std::io::Error| {
         let folder = folder.display();
-        error!(Usage, "cannot make links in {folder}: {cause}; name a writable folder")
+        error!(
+            Usage,
+            "cannot make links in {folder}: {cause}; name a writable folder"
+        )
     };
     std::fs::create_dir_all(folder).map_err(unwritable)?;
     for link in missing {
@@ -69,7 +72,11 @@ fn lacks_device(job: &Job) -> bool {
             .iter()
             .any(|port| port.device == *name || port.netdev.as_ref() == Some(name))
     };
-    let mut named = job.local.rails.iter().filter_map(|rail| rail.device.as_ref());
+    let mut named = job
+        .local
+        .rails
+        .iter()
+        .filter_map(|rail| rail.device.as_ref());
     ports.is_empty() || !named.all(exists)
 }
 
@@ -82,7 +89,7 @@ mod tests {
         let code = |test: Test| {
             let mut job = Job::default();
             job.draft.settings.verb = test.verb;
- job.draft.settings.metric = test.metric;
+            job.draft.settings.metric = test.metric;
             (program_name(test), exit_code(&job, &error!(Transfer, "")))
         };
         let (special, usual): (Vec<_>, Vec<_>) =

@@ -121,7 +121,11 @@ impl ResultFlags {
     }
 
     pub fn perftest_unit(&self) -> PerftestUnit {
-        if self.gbits { PerftestUnit::Gigabits } else { PerftestUnit::Mebibytes }
+        if self.gbits {
+            PerftestUnit::Gigabits
+        } else {
+            PerftestUnit::Mebibytes
+        }
     }
 
     /// `-w` is in the unit of the printed table, one of which is `gbits_per_unit` Gb/s.
@@ -146,7 +150,11 @@ impl ResultFlags {
         let mut taken = Vec::new();
         for path in paths.into_iter().flatten() {
             if taken.contains(&path) {
-                bail!(Usage, "two outputs go to '{}'; give each its own path", path.display());
+                bail!(
+                    Usage,
+                    "two outputs go to '{}'; give each its own path",
+                    path.display()
+                );
             }
             taken.push(path);
         }
@@ -177,8 +185,16 @@ impl ResultFlags {
             cpu: self.cpu,
             ..Presentation::default()
         };
-        let look = Look { show, unit: PerftestUnit::Gigabits, ..Look::default() };
-        Ok(Some(OutJson { destination, look, completion_vector: 0 }))
+        let look = Look {
+            show,
+            unit: PerftestUnit::Gigabits,
+            ..Look::default()
+        };
+        Ok(Some(OutJson {
+            destination,
+            look,
+            completion_vector: 0,
+        }))
     }
 
     pub fn json_lines(&self) -> Result<Option<Box<dyn Write>>> {
@@ -190,7 +206,11 @@ impl ResultFlags {
         }
         match File::options().create(true).append(true).open(path) {
             Ok(file) => Ok(Some(Box::new(file))),
-            Err(cause) => bail!(Usage, "cannot write --json-lines {}: {cause}", path.display()),
+            Err(cause) => bail!(
+                Usage,
+                "cannot write --json-lines {}: {cause}",
+                path.display()
+            ),
         }
     }
 }

@@ -89,7 +89,11 @@ impl Serve {
             duration: Some(self.max_duration),
             frame_bytes: self.max_frame,
         };
-        let job = Job { local: self.local.local()?, caps, ..Job::default() };
+        let job = Job {
+            local: self.local.local()?,
+            caps,
+            ..Job::default()
+        };
         let mut no_observer = NoObserver;
         let mut live = Live::new(&mut no_observer);
         live.ready_file = destination("--ready-file", self.ready_file.as_deref())?;

@@ -109,7 +109,12 @@ const fn rule<Flags>(
     scope: Scope,
     is_used: fn(&Flags) -> bool,
 ) -> Rule<Flags> {
-    Rule { name, ids, scope, is_used }
+    Rule {
+        name,
+        ids,
+        scope,
+        is_used,
+    }
 }
 
 #[rustfmt::skip]
@@ -195,7 +200,10 @@ pub fn check_workload(test: Test, flags: &WorkloadFlags, local: &LocalFlags) -> 
         .or_else(|| first_unsuited(LOCAL_RULES, local, &run));
     if let Some((flag, scope)) = unsuited {
         let scope = scope.description();
-        bail!(Usage, "{flag} has no meaning in this {test} over {transport}; it is for {scope}");
+        bail!(
+            Usage,
+            "{flag} has no meaning in this {test} over {transport}; it is for {scope}"
+        );
     }
     Ok(())
 }
@@ -249,7 +257,10 @@ mod tests {
         ids.extend(RESULT_RULES.iter().flat_map(|rule| rule.ids));
         let command = crate::cli::test::command(Test::default());
         for id in ids {
-            assert!(command.get_arguments().any(|flag| flag.get_id() == id), "{id}");
+            assert!(
+                command.get_arguments().any(|flag| flag.get_id() == id),
+                "{id}"
+            );
         }
     }
 }

@@ -8,11 +8,11 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 use super::documents::Documents;
-use super::{foreign, suitability};
 use super::local::LocalFlags;
 use super::results::ResultFlags;
 use super::values::{destination, seconds};
 use super::workload::{Style, WorkloadFlags};
+use super::{foreign, suitability};
 use crate::analysis::thresholds::Thresholds;
 use crate::model::error::{Error, Result, error};
 use crate::model::report::Report;
@@ -145,7 +145,12 @@ impl Invocation {
         }
         let mut job = flags.bare_job(test, matches);
         match flags.complete_job(&mut job, style, matches) {
-            Ok(show) => Ok(Self { flags, job, show, documents }),
+            Ok(show) => Ok(Self {
+                flags,
+                job,
+                show,
+                documents,
+            }),
             Err(cause) => {
                 documents.write(&refusal_report(&job, flags.role(), cause.clone()))?;
                 Err(cause)
@@ -161,7 +166,11 @@ impl Invocation {
         thresholds: Thresholds,
     ) -> Result<Report> {
         let mut no_observer = NoObserver;
-        let mut live = Live::new(if self.documents.take_stdout { &mut no_observer } else { printer });
+        let mut live = Live::new(if self.documents.take_stdout {
+            &mut no_observer
+        } else {
+            printer
+        });
         live.ready_file = destination("--ready-file", self.flags.ready_file.as_deref())?;
         live.json_lines = self.flags.results.json_lines()?;
         live.announces = announce == Announce::Always || self.job.local.control_port == 0;
@@ -195,7 +204,11 @@ pub fn refusal_report(job: &Job, role: Role, cause: Error) -> Report {
 
 impl TestFlags {
     pub fn role(&self) -> Role {
-        if self.host.is_some() || self.loopback { Role::Client } else { Role::Server }
+        if self.host.is_some() || self.loopback {
+            Role::Client
+        } else {
+            Role::Server
+        }
     }
 
     /// The parts of a job that cannot be refused. They are enough for the report of a refusal.
@@ -217,7 +230,12 @@ impl TestFlags {
     }
 
     /// Checks the flags and fills in the rest of `job`. Returns how its results are to be shown.
-    fn complete_job(&self, job: &mut Job, style: Style, matches: &ArgMatches) -> Result<Presentation> {
+    fn complete_job(
+        &self,
+        job: &mut Job,
+        style: Style,
+        matches: &ArgMatches,
+    ) -> Result<Presentation> {
         let test = job.draft.settings.test();
         foreign::refuse(matches)?;
         job.local = self.local.local()?;
@@ -227,7 +245,9 @@ impl TestFlags {
             job.local.posting = Posting::Provider;
         }
         let exchange = job.local.exchange;
-        job.draft = self.workload.draft(test, style, &self.local, exchange, &mut job.notes)?;
+        job.draft = self
+            .workload
+            .draft(test, style, &self.local, exchange, &mut job.notes)?;
         // A server cannot know yet whether its client will ask for latency under load.
         let under_load = job.draft.settings.latency_under_load || self.role() == Role::Server;
         let show = self.results.presentation(test, under_load)?;

@@ -163,7 +163,10 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
 fn command_line(invocation: &Invocation, knobs: Knobs, kept: &[String]) -> String {
     let test = invocation.job.draft.settings.test();
     let flags = &invocation.flags;
-    let mut words = vec![format!("rdmabench {test}"), knobs.flags(flags.local.qp_multiplier())];
+    let mut words = vec![
+        format!("rdmabench {test}"),
+        knobs.flags(flags.local.qp_multiplier()),
+    ];
     words.extend_from_slice(kept);
     words.extend(flags.host.as_deref().map(quoted));
     words.join(" ")
@@ -171,7 +174,12 @@ fn command_line(invocation: &Invocation, knobs: Knobs, kept: &[String]) -> Strin
 
 /// Runs the search and then its winner, and prints both.
 fn search(invocation: &Invocation, job: &Job, budget: Duration, kept: &[String]) -> Result<Report> {
-    let Invocation { flags, documents, show, .. } = invocation;
+    let Invocation {
+        flags,
+        documents,
+        show,
+        ..
+    } = invocation;
     let print = |text: String| {
         if !documents.take_stdout && show.only.is_none() {
             output::print(text);
@@ -179,7 +187,11 @@ fn search(invocation: &Invocation, job: &Job, budget: Duration, kept: &[String])
     };
     let mut table = Table::new(show.clone());
     let mut no_observer = NoObserver;
-    let mut live = Live::new(if documents.take_stdout { &mut no_observer } else { &mut table });
+    let mut live = Live::new(if documents.take_stdout {
+        &mut no_observer
+    } else {
+        &mut table
+    });
     live.json_lines = flags.results.json_lines()?;
     wait::catch_signals();
     let request = tune::Request {
@@ -198,7 +210,11 @@ fn search(invocation: &Invocation, job: &Job, budget: Duration, kept: &[String])
     if let Some(tuning) = &report.body.tuning
         && let Some(line) = &tuning.command
     {
-        let heading = if report.error.is_none() { "Best" } else { "Best so far" };
+        let heading = if report.error.is_none() {
+            "Best"
+        } else {
+            "Best so far"
+        };
         print(format!("\n{heading}:\n{}", printable(line)));
     }
     Ok(report)

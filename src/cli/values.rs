@@ -31,7 +31,11 @@ fn narrow<Number: TryFrom<u64>>(value: u64) -> Parsed<Number> {
 pub fn decimal(range: RangeInclusive<f64>) -> impl Fn(&str) -> Parsed<f64> + Clone {
     move |text| match text.trim().parse() {
         Ok(value) if range.contains(&value) => Ok(value),
-        _ => Err(format!("expected a number from {} to {}", range.start(), range.end())),
+        _ => Err(format!(
+            "expected a number from {} to {}",
+            range.start(),
+            range.end()
+        )),
     }
 }
 

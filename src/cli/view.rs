@@ -145,8 +145,8 @@ impl Report {
                 &failures
             };
             for problem in problems {
- output::warn(printable(problem));
- }
+                output::warn(printable(problem));
+            }
         }
         Ok(if failures.is_empty() { 0 } else { CHECK_FAILED })
     }
@@ -172,7 +172,10 @@ impl Report {
         let mut taken = Vec::new();
         for (_, destination) in &outputs {
             if taken.contains(&destination) {
-                bail!(Usage, "two outputs go to the same place; give each a file of its own");
+                bail!(
+                    Usage,
+                    "two outputs go to the same place; give each a file of its own"
+                );
             }
             taken.push(destination);
         }

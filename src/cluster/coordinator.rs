@@ -219,7 +219,7 @@ impl Coordinator<'_> {
             let flows: Vec<Flow> = accounts.into_iter().map(|account| account.flow).collect();
             let (journal, report, json) =
                 (&mut self.journal, &*self.report, self.agenda.json.as_ref());
-            self.hub.while_beating(|| match journal {
+            self.hub.with_heartbeats(|| match journal {
                 Some(journal) => journal.append(&flows),
                 None => journal
                     .insert(Journal::create(report, json)?)
@@ -281,7 +281,7 @@ impl Coordinator<'_> {
 
     pub fn judge(&mut self) -> Result<Judgement> {
         let (cluster, journal) = (&self.report.body, &self.journal);
-        self.hub.while_beating(|| {
+        self.hub.with_heartbeats(|| {
             blame::judge(cluster, &|visit| {
                 journal
                     .as_ref()
@@ -300,7 +300,7 @@ impl Coordinator<'_> {
             judgement.apply(self.report);
             let (report, journal) = (&*self.report, &self.journal);
             self.hub
-                .while_beating(|| match (&self.agenda.json, journal) {
+                .with_heartbeats(|| match (&self.agenda.json, journal) {
                     (None, _) => Ok(()),
                     (Some(json), None) => json.write_json(report),
                     (Some(json), Some(journal)) => journal.publish(report, json, |flow| {

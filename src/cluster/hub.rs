@@ -36,7 +36,7 @@ pub struct Hub {
 }
 
 fn hear_out(channel: &mut Channel, local: &LocalOptions) -> Result<Join> {
-    secret::admit(channel, local.secret.as_ref())?;
+    secret::authenticate_client(channel, local.secret.as_ref())?;
     channel.frame_cap = JOIN_CAP_BYTES;
     let deadline = Instant::now() + local.timeout * JOIN_TIMEOUTS;
     while wait::until(deadline).is_some() && channel.heard_at.elapsed() < local.timeout {
@@ -177,7 +177,7 @@ impl Hub {
     }
 
     /// Runs `work` on another thread, and keeps the links alive meanwhile.
-    pub fn while_beating<Outcome: Send>(
+    pub fn with_heartbeats<Outcome: Send>(
         &mut self,
         work: impl FnOnce() -> Result<Outcome> + Send,
     ) -> Result<Outcome> {

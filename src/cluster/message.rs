@@ -99,5 +99,5 @@ pub fn send(channel: &mut Channel, frame: &impl Serialize) {
 }
 
 pub fn beat(channel: &mut Channel) {
-    channel.beat(&Message::Beat(Progress::default()));
+    channel.heartbeat(&Message::Beat(Progress::default()));
 }

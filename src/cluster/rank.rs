@@ -80,7 +80,7 @@ impl Member {
                     );
                 }
                 channel.timeout = timeout;
-                secret::enter(&mut channel, local.secret.as_ref()).map(|()| channel)
+                secret::authenticate_server(&mut channel, local.secret.as_ref()).map(|()| channel)
             });
             match dialled {
                 Err(cause)
@@ -119,7 +119,7 @@ impl Member {
         let mut jobs = self.rail_jobs();
         let route = Route::from(channel.local_address.ip(), channel.peer_address.ip());
         let opened: Vec<_> =
-            channel.while_beating(|| Ok(jobs.iter().map(|job| open(job, &route)).collect()))?;
+            channel.with_heartbeats(|| Ok(jobs.iter().map(|job| open(job, &route)).collect()))?;
         let doors = opened
             .iter()
             .map(|opened| opened.as_ref().map(|(door, _)| *door).map_err(Error::clone))

@@ -4,7 +4,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Message, Seen};
+use super::{Message, RoundResult};
 use crate::model::error::{Result, bail};
 use crate::model::plan::{MAX_RAILS, MAX_THREADS, Plan};
 use crate::model::rail::Rail;
@@ -61,7 +61,7 @@ fn check_rails(rails: &[Rail]) -> Result<()> {
     refuse_unless(count_fits && rails.iter().all(is_brief), "ports")
 }
 
-impl Seen {
+impl RoundResult {
     /// Whether it is no larger than `plan` calls for. [`Plan::memory_bytes`] counts on that.
     pub fn check(&self, plan: &Plan) -> Result<()> {
         let measurement_fits = |measured: &Measurement| {

@@ -45,7 +45,7 @@ pub enum Message {
     Beat(Progress),
     /// The sender has posted its last message of the round, and this many in all.
     Done(u64),
-    Seen(Box<Seen>),
+    Seen(Box<RoundResult>),
     BaselinePort(u16),
     Baseline(TcpBaseline),
     Bye,
@@ -115,7 +115,7 @@ pub struct Progress {
 /// What one end saw in one round.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Seen {
+pub struct RoundResult {
     pub outcome: EndOutcome,
     pub latency: Option<Latency>,
     pub loaded_latency: Option<Latency>,

@@ -29,7 +29,7 @@ impl Channel {
     }
 
     /// Sends a heartbeat, if one is due.
-    pub fn beat(&mut self, message: &Message) {
+    pub fn heartbeat(&mut self, message: &Message) {
         if self.beat_at.elapsed() >= HEARTBEAT_INTERVAL.min(self.timeout / 4) && self.is_flushed() {
             self.beat_at = Instant::now();
             self.send(message);
@@ -95,7 +95,7 @@ impl Channel {
                 Some(message) => return Ok(message),
                 None => {
                     self.sleep(wait::SLICE);
-                    self.beat(&Message::Beat(Progress::default()));
+                    self.heartbeat(&Message::Beat(Progress::default()));
                     if self.heard_at.max(started).elapsed() > self.timeout {
                         return Err(self.silence());
                     }
@@ -122,7 +122,7 @@ impl Channel {
     }
 
     /// Runs `work` on another thread, and shows the peer meanwhile that this end is alive.
-    pub fn while_beating<Outcome: Send>(
+    pub fn with_heartbeats<Outcome: Send>(
         &mut self,
         work: impl FnOnce() -> Result<Outcome> + Send,
     ) -> Result<Outcome> {
@@ -144,7 +144,7 @@ impl Channel {
                         .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
                 }
                 self.pump();
-                self.beat(&Message::Beat(Progress::default()));
+                self.heartbeat(&Message::Beat(Progress::default()));
             }
         })
     }

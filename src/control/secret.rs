@@ -46,7 +46,7 @@ impl Nonces {
 }
 
 /// The server's half.
-pub fn admit(channel: &mut Channel, secret: Option<&Secret>) -> Result<()> {
+pub fn authenticate_client(channel: &mut Channel, secret: Option<&Secret>) -> Result<()> {
     let challenge = random_nonce()?;
     let usual_cap = channel.frame_cap;
     channel.frame_cap = UNADMITTED_CAP_BYTES;
@@ -80,7 +80,7 @@ pub fn admit(channel: &mut Channel, secret: Option<&Secret>) -> Result<()> {
 }
 
 /// The client's half.
-pub fn enter(channel: &mut Channel, secret: Option<&Secret>) -> Result<()> {
+pub fn authenticate_server(channel: &mut Channel, secret: Option<&Secret>) -> Result<()> {
     let challenge = receive_as!(channel, Message::Challenge(challenge) => challenge)?;
     if secret.is_some() && challenge.is_none() {
         bail!(

@@ -6,6 +6,7 @@ use super::{Endpoint, QpState, WorkerResources};
 use crate::host::facts;
 use crate::model::error::{Result, bail, error};
 use crate::model::rail::Rail;
+use crate::model::report::PcieDistance;
 use crate::model::report::{End, Features, Gpu, Path, RailRecord, Worker};
 use crate::model::spec::{Memory, PostingMethod};
 use crate::sys::sysfs::Folder;
@@ -13,7 +14,7 @@ use crate::verbs::QpPath;
 
 impl Rail {
     /// The rail as the report shows it. `gid_index` is None where packets carry no GRH.
-    pub fn rail(&self, gid_index: Option<u8>) -> RailRecord {
+    pub fn record(&self, gid_index: Option<u8>) -> RailRecord {
         let port = &self.port;
         let gid = match gid_index {
             Some(index) => port.gids.iter().find(|gid| gid.index == index),
@@ -46,13 +47,13 @@ impl Endpoint {
         let mut rails = Vec::new();
         for (worker, rail) in self.workers.iter().zip(&self.rails) {
             let Some(path) = self.path_of(&worker.qps[0], rail)? else {
-                rails.push(rail.rail(None));
+                rails.push(rail.record(None));
                 continue;
             };
             let gid_index = path.address.gids.map(|(index, _)| index);
             check_on_named_rail(rail, path.address.port, gid_index)?;
             self.path_mtu_bytes = self.path_mtu_bytes.min(path.mtu_bytes);
-            rails.push(rail.rail(gid_index));
+            rails.push(rail.record(gid_index));
         }
         Ok(End {
             host: rustix::system::uname().nodename().to_string_lossy().into(),
@@ -159,7 +160,7 @@ impl Endpoint {
         let sysfs = Folder::sysfs();
         let adapter = sysfs.device(&self.rails[0].port).follow("device")?;
         let gpu = sysfs.join("bus/pci/devices").follow(&gpu.pci_address)?;
-        PcieDistance::between(&adapter, &gpu)
+        pcie_distance(&adapter, &gpu)
     }
 }
 
@@ -202,30 +203,19 @@ enum MemoryKind {
     CudaPeerMemory,
 }
 
-/// What lies between two PCIe functions. The names are those of the report's `pcie_distance`.
-#[derive(strum::Display, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-enum PcieDistance {
-    SameSwitch,
-    SameRootComplex,
-    AcrossRootComplexes,
-}
-
-impl PcieDistance {
-    /// None if either is not a PCIe function.
-    fn between(one: &Folder, other: &Folder) -> Option<Self> {
-        let one = pcie_hierarchy(one);
-        let other = pcie_hierarchy(other);
-        if one.is_empty() || other.is_empty() {
-            return None;
-        }
-        let shared_levels = one.iter().zip(&other).take_while(|(a, b)| a == b).count();
-        Some(match shared_levels {
-            0 => Self::AcrossRootComplexes,
-            1 => Self::SameRootComplex,
-            _ => Self::SameSwitch,
-        })
+/// None if either is not a PCIe function.
+fn pcie_distance(one: &Folder, other: &Folder) -> Option<PcieDistance> {
+    let one = pcie_hierarchy(one);
+    let other = pcie_hierarchy(other);
+    if one.is_empty() || other.is_empty() {
+        return None;
     }
+    let shared_levels = one.iter().zip(&other).take_while(|(a, b)| a == b).count();
+    Some(match shared_levels {
+        0 => PcieDistance::AcrossRootComplexes,
+        1 => PcieDistance::SameRootComplex,
+        _ => PcieDistance::SameSwitch,
+    })
 }
 
 /// A function's sysfs path names its root complex, its root port and each bridge below that.
@@ -245,9 +235,8 @@ mod tests {
     #[test]
     fn distance_follows_from_the_bridges_that_two_functions_share() {
         let adapter = "/sys/devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:00.0/0000:19:00.0";
-        let to = |gpu: &str| {
-            PcieDistance::between(&Folder::new(adapter), &Folder::new(gpu)).map(<&str>::from)
-        };
+        let to =
+            |gpu: &str| pcie_distance(&Folder::new(adapter), &Folder::new(gpu)).map(<&str>::from);
         assert_eq!(
             to("/sys/devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:01.0/0000:1a:00.0"),
             Some("same_switch")

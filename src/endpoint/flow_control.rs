@@ -13,7 +13,7 @@ use crate::verbs::{Access, Context, Cq, CqSpec, Mr, Pd, Qp, QpSpec};
 pub const CREDIT_RECORD_BYTES: usize = 16;
 
 pub struct CreditLink {
-    pub wire: QpState,
+    pub qp_state: QpState,
     /// An outgoing record for each of the test's QPs, then an incoming one for each.
     pub buffer: Buffer,
 }
@@ -27,7 +27,7 @@ impl CreditLink {
         let qp = create_qp(spec, worker_pd, &buffer, peer_verb)
             .map_err(spec.cannot_make("the QP for flow control"))?;
         Ok(Self {
-            wire: QpState::new(qp, peer_verb),
+            qp_state: QpState::new(qp, peer_verb),
             buffer,
         })
     }

@@ -90,7 +90,7 @@ impl Endpoint {
         })
     }
 
-    /// Brings every QP to RTS. [`Self::set_peer_keys`] must come first.
+    /// Brings every QP to RTS. [`Self::set_peer_qp_infos`] must come first.
     pub fn connect_by_hand(&mut self) -> Result<()> {
         let pkey_index = self.local.pkey_index.unwrap_or(self.plan.pkey_index);
         for Rail { port, .. } in &self.rails {

@@ -133,11 +133,11 @@ impl Endpoint {
             .flat_map(|worker| std::iter::repeat(worker.rail).zip(worker.all_qps()))
     }
 
-    pub fn keys(&mut self) -> Vec<QpInfo> {
-        self.qps().map(|(_, state)| state.keys()).collect()
+    pub fn qp_infos(&mut self) -> Vec<QpInfo> {
+        self.qps().map(|(_, state)| state.info()).collect()
     }
 
-    pub fn set_peer_keys(&mut self, keys: &[QpInfo]) -> Result<()> {
+    pub fn set_peer_qp_infos(&mut self, keys: &[QpInfo]) -> Result<()> {
         let expected = self.qps().count();
         if keys.len() != expected {
             bail!(

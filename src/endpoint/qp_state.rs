@@ -51,7 +51,7 @@ impl QpState {
         self.qp.spec().incoming.offset
     }
 
-    pub fn keys(&self) -> QpInfo {
+    pub fn info(&self) -> QpInfo {
         let incoming = &self.qp.spec().incoming;
         QpInfo {
             qp: self.qp.number(),

@@ -102,12 +102,12 @@ impl WorkerResources {
 
     /// The test's QPs, then that of flow control.
     pub(super) fn all_qps(&self) -> impl Iterator<Item = &QpState> {
-        let credit_qp = self.credits.as_ref().map(|link| &link.wire);
+        let credit_qp = self.credits.as_ref().map(|link| &link.qp_state);
         self.qps.iter().chain(credit_qp)
     }
 
     pub(super) fn all_qps_mut(&mut self) -> impl Iterator<Item = &mut QpState> {
-        let credit_qp = self.credits.as_mut().map(|link| &mut link.wire);
+        let credit_qp = self.credits.as_mut().map(|link| &mut link.qp_state);
         self.qps.iter_mut().chain(credit_qp)
     }
 

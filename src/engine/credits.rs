@@ -30,7 +30,7 @@ pub struct Spender<'a> {
 
 impl Spender<'_> {
     pub fn allowance(&mut self, queue: u32, window: &Window) -> u32 {
-        let record = self.link.wire.incoming_offset() + queue as usize * CREDIT_RECORD_BYTES;
+        let record = self.link.qp_state.incoming_offset() + queue as usize * CREDIT_RECORD_BYTES;
         let [offered, used, idle_count] =
             [0, 4, 8].map(|field| self.link.buffer.word(record + field));
         let (account, sent) = (&mut self.accounts[queue as usize], window.posted as u32);
@@ -55,7 +55,10 @@ impl<'a> Granter<'a> {
     pub fn new(link: &'a CreditLink, window: Window, queues: usize) -> Self {
         let bytes = (queues * CREDIT_RECORD_BYTES) as u32;
         let template = SendTemplate::single(Opcode::Write, bytes);
-        let sender = PostSender::new(template, &[(&link.wire.qp, link.wire.destination())]);
+        let sender = PostSender::new(
+            template,
+            &[(&link.qp_state.qp, link.qp_state.destination())],
+        );
         let pump = Pump::new(
             sender,
             NoGate,
@@ -86,7 +89,7 @@ impl<'a> Granter<'a> {
         else {
             return Ok(());
         };
-        let (buffer, start) = (&self.link.buffer, self.link.wire.outgoing_offset());
+        let (buffer, start) = (&self.link.buffer, self.link.qp_state.outgoing_offset());
         let idle_count = buffer.word(start + 8).wrapping_add(idle.into());
         for (window, record) in windows.iter().zip((start..).step_by(CREDIT_RECORD_BYTES)) {
             let fields = [window.posted as u32, window.completed() as u32, idle_count];

@@ -2,12 +2,12 @@
 
 mod credits;
 mod extras;
-mod shared;
 mod idle;
 pub mod measure;
 mod pacer;
 mod ping_pong;
 mod pump;
+mod shared;
 mod stream;
 mod verify;
 mod window;

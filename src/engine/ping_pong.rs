@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Fault;
 use super::extras::Extras;
-use super::shared::{RUN, STOP, Shared};
 use super::idle::Idler;
 use super::measure::{Recorder, clock};
 use super::pump::{Gate, NoGate, Pump};
+use super::shared::{RUN, STOP, Shared};
 use crate::memory::PolledByte;
 use crate::verbs::post::{Batch, Poster, Sender};
 

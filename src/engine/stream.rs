@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::Fault;
-use super::shared::{FlowCounter, RUN, Shared, WIND_DOWN};
 use super::idle::Idler;
 use super::measure::clock::Clock;
 use super::pump::{Gate, Pump};
+use super::shared::{FlowCounter, RUN, Shared, WIND_DOWN};
 use crate::verbs::post::Poster;
 
 /// A pump with the counter that it reports to.

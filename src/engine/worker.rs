@@ -3,18 +3,18 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Release;
 
-use super::{Fault, Flow};
 use super::credits::{Account, Granter, Spender};
 use super::extras::Extras;
-use super::shared::Shared;
 use super::idle::Idler;
 use super::measure::{Recorder, clock};
 use super::pacer::Pacer;
 use super::ping_pong::{Markers, PingPong};
 use super::pump::{Gate, NoGate, Pump};
+use super::shared::Shared;
 use super::stream::{Metered, Streams};
 use super::verify::{Tag, Verifier};
 use super::window::{Rules, Window};
+use super::{Fault, Flow};
 use crate::endpoint::{QpState, WorkerResources};
 use crate::model::plan::GRH_BYTES;
 use crate::model::spec::{AtomicOperation, Metric, PostingMethod, Verb};
@@ -34,16 +34,16 @@ pub struct Round {
     pub recorded: Range<f64>,
     /// How many latency samples to keep in order, beside the statistics.
     pub keep_samples: usize,
-pub peer: PeerKind,
+    pub peer: PeerKind,
 }
 
 /// The program at the other end.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PeerKind {
-/// rdmabench. Both ends wait for each other between rounds, and an answer echoes its ping's marker.
-Native,
-/// Stock perftest, which may already be sending when a round starts here.
-Stock,
+    /// rdmabench. Both ends wait for each other between rounds, and an answer echoes its ping's marker.
+    Native,
+    /// Stock perftest, which may already be sending when a round starts here.
+    Stock,
 }
 
 /// What a worker's queues hold between rounds, since unused receives stay posted.
@@ -58,30 +58,41 @@ pub struct QueueState {
 /// What one worker did in one round.
 #[derive(Default)]
 pub struct WorkerTotals {
-pub sent: FlowTotals,
-pub received: FlowTotals,
-pub verified: u64,
+    pub sent: FlowTotals,
+    pub received: FlowTotals,
+    pub verified: u64,
     pub latency: Option<Recorder>,
 }
 
 impl WorkerTotals {
-pub fn of(&self, flow: Flow) -> &FlowTotals { match flow { Flow::Sent => &self.sent, Flow::Received => &self.received } }
+    pub fn of(&self, flow: Flow) -> &FlowTotals {
+        match flow {
+            Flow::Sent => &self.sent,
+            Flow::Received => &self.received,
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct FlowTotals {
-/// Completions by QP, or in one entry for an SRQ.
-pub by_queue: Vec<u64>,
-/// The share of time not spent waiting for completions.
-pub busy_percent: Option<f64>,
+    /// Completions by QP, or in one entry for an SRQ.
+    pub by_queue: Vec<u64>,
+    /// The share of time not spent waiting for completions.
+    pub busy_percent: Option<f64>,
 }
 
 /// The gates of a stream's two pumps. They come back from the stream with what they counted.
-struct Gates<G> { sending: Option<G>, receiving: Option<G> }
+struct Gates<G> {
+    sending: Option<G>,
+    receiving: Option<G>,
+}
 
 /// One of a QP's two areas of memory.
 #[derive(Clone, Copy)]
-enum Area { Outgoing, Incoming }
+enum Area {
+    Outgoing,
+    Incoming,
+}
 
 pub struct Worker<'a> {
     pub resources: &'a WorkerResources,
@@ -108,12 +119,10 @@ impl<'a> Worker<'a> {
         totals: &mut WorkerTotals,
     ) -> Result<(), Fault> {
         let resources = self.resources;
-let plan = &resources.plan;
-let receive_queues = if plan.srq { 1 } else { resources.qps.len() };
+        let plan = &resources.plan;
+        let receive_queues = if plan.srq { 1 } else { resources.qps.len() };
         queues.sends.resize(resources.qps.len(), Window::default());
-        queues
-            .receives
-            .resize(receive_queues, Window::default());
+        queues.receives.resize(receive_queues, Window::default());
         queues
             .credit_accounts
             .resize(resources.qps.len(), Account::default());
@@ -124,8 +133,8 @@ let receive_queues = if plan.srq { 1 } else { resources.qps.len() };
             credit_writes,
         } = queues;
         if plan.verify && plan.verb == Verb::Read && plan.initiates(resources.role.other()) {
-self.fill_for_reads();
-}
+            self.fill_for_reads();
+        }
         if !plan.works(resources.role) {
             return Ok(());
         }
@@ -133,87 +142,127 @@ self.fill_for_reads();
             return self.ping_pong::<S, R>(sends, receives, totals);
         }
         if plan.rate_limit.is_none() && !plan.flow_control && !plan.verify {
-let mut gates = Gates { sending: Some(NoGate), receiving: Some(NoGate) };
-return self.stream::<S, R, _>(&mut gates, sends, receives, totals);
-}
+            let mut gates = Gates {
+                sending: Some(NoGate),
+                receiving: Some(NoGate),
+            };
+            return self.stream::<S, R, _>(&mut gates, sends, receives, totals);
+        }
 
-let mut sending = self.sending_gate();
-// A read's payload arrives with its own completion, so the sending pump checks it.
-if plan.verb == Verb::Read { sending.checker = self.checker(); }
-sending.pacer = self.pacer();
+        let mut sending = self.sending_gate();
+        // A read's payload arrives with its own completion, so the sending pump checks it.
+        if plan.verb == Verb::Read {
+            sending.checker = self.checker();
+        }
+        sending.pacer = self.pacer();
         sending.spender = resources.credits.as_ref().map(|link| Spender {
             link,
             accounts: credit_accounts,
             lossy: !plan.is_reliable(),
         });
-        let mut receiving = Extras { checker: self.checker(), counting_slots: self.counting_slots(), ..Extras::default() };
+        let mut receiving = Extras {
+            checker: self.checker(),
+            counting_slots: self.counting_slots(),
+            ..Extras::default()
+        };
         receiving.granter = resources
             .credits
             .as_ref()
             .map(|link| Granter::new(link, *credit_writes, receives.len()));
-let mut gates = Gates { sending: Some(sending), receiving: Some(receiving) };
-let outcome = self.stream::<S, R, _>(&mut gates, sends, receives, totals);
-for gate in gates.sending.into_iter().chain(gates.receiving) {
-    if let Some(checker) = gate.checker { totals.verified += checker.checked; }
-    if let Some(granter) = gate.granter { *credit_writes = granter.pump.windows[0]; }
-}
-outcome
-}
-
-/// With `--verify`, the target of reads fills every slot once, before the peer starts.
-fn fill_for_reads(&self) {
-    let mut filler = self.verifier(Area::Incoming);
-    let slots = self.resources.plan.slots(self.round.size_bytes);
-    for queue in 0..self.resources.qps.len() as u32 {
-        for slot in 0..u64::from(slots.count) { filler.fill(queue, slot); }
+        let mut gates = Gates {
+            sending: Some(sending),
+            receiving: Some(receiving),
+        };
+        let outcome = self.stream::<S, R, _>(&mut gates, sends, receives, totals);
+        for gate in gates.sending.into_iter().chain(gates.receiving) {
+            if let Some(checker) = gate.checker {
+                totals.verified += checker.checked;
+            }
+            if let Some(granter) = gate.granter {
+                *credit_writes = granter.pump.windows[0];
+            }
+        }
+        outcome
     }
-}
 
-/// Paces this worker at its QPs' share of the rate limit.
-fn pacer(&self) -> Option<Pacer> {
-    let plan = &self.resources.plan;
-    let whole_rate = plan.rate_limit?.messages_per_second(self.round.size_bytes);
-    let qps = self.resources.qps.len() as u64;
-    let rate = whole_rate * qps as f64 / f64::from(plan.qps);
-    let ticks_per_second = clock::ticks_in(1.0) as f64;
-    let total = self.round.quota.map_or(u64::MAX, |quota| quota * qps);
-    Some(Pacer::new(rate, ticks_per_second, plan.burst_messages, plan.tx_depth, total))
-}
+    /// With `--verify`, the target of reads fills every slot once, before the peer starts.
+    fn fill_for_reads(&self) {
+        let mut filler = self.verifier(Area::Incoming);
+        let slots = self.resources.plan.slots(self.round.size_bytes);
+        for queue in 0..self.resources.qps.len() as u32 {
+            for slot in 0..u64::from(slots.count) {
+                filler.fill(queue, slot);
+            }
+        }
+    }
 
-fn stream<S: Sender<'a>, R: Receiver<'a>, G: Gate>(&self, gates: &mut Gates<G>, sends: &mut [Window], receives: &mut [Window], totals: &mut WorkerTotals) -> Result<(), Fault> {
-    let plan = &self.resources.plan;
-    let mut streams = Streams { sender: None, receiver: None };
-    if let Some(gate) = gates.sending.take() && plan.sends(self.resources.role) {
-        let pump = self.send_pump::<S, _>(gate, sends, self.round.quota);
-        streams.sender = Some(Metered::new(pump, &self.shared.sent));
+    /// Paces this worker at its QPs' share of the rate limit.
+    fn pacer(&self) -> Option<Pacer> {
+        let plan = &self.resources.plan;
+        let whole_rate = plan.rate_limit?.messages_per_second(self.round.size_bytes);
+        let qps = self.resources.qps.len() as u64;
+        let rate = whole_rate * qps as f64 / f64::from(plan.qps);
+        let ticks_per_second = clock::ticks_in(1.0) as f64;
+        let total = self.round.quota.map_or(u64::MAX, |quota| quota * qps);
+        Some(Pacer::new(
+            rate,
+            ticks_per_second,
+            plan.burst_messages,
+            plan.tx_depth,
+            total,
+        ))
     }
-    if let Some(gate) = gates.receiving.take() && plan.receives(self.resources.role) {
-        let pump = self.receive_pump::<R, _>(gate, receives);
-        streams.receiver = Some(Metered::new(pump, &self.shared.received));
-    }
-    let mut idler = Idler::new(self.resources);
-    let clock = clock::clock();
 
-    // Receives are posted before the start, so that the peer's first message finds one.
-    let posted = match &mut streams.receiver { Some(receiver) => receiver.pump.refill(), None => Ok(false) };
-    let outcome = posted.and_then(|_| {
-        self.start();
-        streams.run(self.shared, &mut idler, &clock, self.notify)
-    });
+    fn stream<S: Sender<'a>, R: Receiver<'a>, G: Gate>(
+        &self,
+        gates: &mut Gates<G>,
+        sends: &mut [Window],
+        receives: &mut [Window],
+        totals: &mut WorkerTotals,
+    ) -> Result<(), Fault> {
+        let plan = &self.resources.plan;
+        let mut streams = Streams {
+            sender: None,
+            receiver: None,
+        };
+        if let Some(gate) = gates.sending.take()
+            && plan.sends(self.resources.role)
+        {
+            let pump = self.send_pump::<S, _>(gate, sends, self.round.quota);
+            streams.sender = Some(Metered::new(pump, &self.shared.sent));
+        }
+        if let Some(gate) = gates.receiving.take()
+            && plan.receives(self.resources.role)
+        {
+            let pump = self.receive_pump::<R, _>(gate, receives);
+            streams.receiver = Some(Metered::new(pump, &self.shared.received));
+        }
+        let mut idler = Idler::new(self.resources);
+        let clock = clock::clock();
 
-    // What was counted before a fault still makes a partial result.
-    if let Some(sender) = streams.sender {
-        totals.sent.by_queue = carry_over(sends, &sender.pump.windows);
-        totals.sent.busy_percent = sender.busy_percent();
-        gates.sending = Some(sender.pump.gate);
+        // Receives are posted before the start, so that the peer's first message finds one.
+        let posted = match &mut streams.receiver {
+            Some(receiver) => receiver.pump.refill(),
+            None => Ok(false),
+        };
+        let outcome = posted.and_then(|_| {
+            self.start();
+            streams.run(self.shared, &mut idler, &clock, self.notify)
+        });
+
+        // What was counted before a fault still makes a partial result.
+        if let Some(sender) = streams.sender {
+            totals.sent.by_queue = carry_over(sends, &sender.pump.windows);
+            totals.sent.busy_percent = sender.busy_percent();
+            gates.sending = Some(sender.pump.gate);
+        }
+        if let Some(receiver) = streams.receiver {
+            totals.received.by_queue = carry_over(receives, &receiver.pump.windows);
+            totals.received.busy_percent = receiver.busy_percent();
+            gates.receiving = Some(receiver.pump.gate);
+        }
+        outcome
     }
-    if let Some(receiver) = streams.receiver {
-        totals.received.by_queue = carry_over(receives, &receiver.pump.windows);
-        totals.received.busy_percent = receiver.busy_percent();
-        gates.receiving = Some(receiver.pump.gate);
-    }
-    outcome
-}
 
     fn ping_pong<S: Sender<'a>, R: Receiver<'a>>(
         &self,
@@ -221,25 +270,32 @@ fn stream<S: Sender<'a>, R: Receiver<'a>, G: Gate>(&self, gates: &mut Gates<G>, 
         receives: &mut [Window],
         totals: &mut WorkerTotals,
     ) -> Result<(), Fault> {
-let resources = self.resources;
-let plan = &resources.plan;
-let round = self.round;
-let native_peer = round.peer == PeerKind::Native;
-// Only a peer that echoes markers lets a late answer be told from the awaited one.
-let lossy = !plan.is_reliable() && native_peer;
-let markers = (plan.polls_memory() || lossy).then(|| self.markers());
-// A stock peer's first message may have arrived already, and must not be wiped out.
-if let Some(markers) = markers && native_peer { markers.incoming.set(0); }
+        let resources = self.resources;
+        let plan = &resources.plan;
+        let round = self.round;
+        let native_peer = round.peer == PeerKind::Native;
+        // Only a peer that echoes markers lets a late answer be told from the awaited one.
+        let lossy = !plan.is_reliable() && native_peer;
+        let markers = (plan.polls_memory() || lossy).then(|| self.markers());
+        // A stock peer's first message may have arrived already, and must not be wiped out.
+        if let Some(markers) = markers
+            && native_peer
+        {
+            markers.incoming.set(0);
+        }
         let leads = plan.initiates(resources.role);
-// The end that answers cannot know how many pings will reach it on a lossy transport.
-let quota = if leads || !lossy { round.quota } else { None };
-let mut ping_pong = PingPong {
+        // The end that answers cannot know how many pings will reach it on a lossy transport.
+        let quota = if leads || !lossy { round.quota } else { None };
+        let mut ping_pong = PingPong {
             sends: self.send_pump::<S, _>(NoGate, sends, None),
             receives: plan
                 .two_sided()
                 .then(|| self.receive_pump::<R, _>(NoGate, receives)),
             markers,
-            verification: Extras { checker: self.checker(), ..self.sending_gate() },
+            verification: Extras {
+                checker: self.checker(),
+                ..self.sending_gate()
+            },
             lossy,
             quota: quota.unwrap_or(u64::MAX),
             gap_ticks: clock::ticks_in(plan.latency_gap_us as f64 / 1e6),
@@ -250,21 +306,34 @@ let mut ping_pong = PingPong {
             clock: clock::clock(),
             sent: 0,
         };
-let posted = match &mut ping_pong.receives { Some(receives) => receives.refill(), None => Ok(false) };
-let outcome = posted
-            .and_then(|_| {
-                let started_at = self.start();
-                if leads {
-                    ping_pong.lead(started_at)
-                } else {
-                    ping_pong.follow(started_at)
-                }
-            });
+        let posted = match &mut ping_pong.receives {
+            Some(receives) => receives.refill(),
+            None => Ok(false),
+        };
+        let outcome = posted.and_then(|_| {
+            let started_at = self.start();
+            if leads {
+                ping_pong.lead(started_at)
+            } else {
+                ping_pong.follow(started_at)
+            }
+        });
         // Bytes past a shorter message's end must not pass for a longer one's marker.
-if let Some(markers) = markers && outcome.is_ok() && ping_pong.sends.windows[0].in_flight == 0 { markers.outgoing.set(0); }
-sends.copy_from_slice(&ping_pong.sends.windows);
-if let Some(pump) = ping_pong.receives { receives.copy_from_slice(&pump.windows); }
-if leads { totals.sent.by_queue = vec![ping_pong.sent]; } else { totals.received.by_queue = vec![ping_pong.sent]; }
+        if let Some(markers) = markers
+            && outcome.is_ok()
+            && ping_pong.sends.windows[0].in_flight == 0
+        {
+            markers.outgoing.set(0);
+        }
+        sends.copy_from_slice(&ping_pong.sends.windows);
+        if let Some(pump) = ping_pong.receives {
+            receives.copy_from_slice(&pump.windows);
+        }
+        if leads {
+            totals.sent.by_queue = vec![ping_pong.sent];
+        } else {
+            totals.received.by_queue = vec![ping_pong.sent];
+        }
         totals.verified = ping_pong
             .verification
             .checker
@@ -273,29 +342,35 @@ if leads { totals.sent.by_queue = vec![ping_pong.sent]; } else { totals.received
         outcome
     }
 
-fn markers(&self) -> Markers<'a> {
-let resources = self.resources;
-let last = self.round.size_bytes as usize - 1;
-Markers {
-outgoing: resources.buffer.byte(self.first_payload(&resources.qps[0], Area::Outgoing) + last),
-incoming: resources.buffer.byte(self.first_payload(&resources.qps[0], Area::Incoming) + last),
-}
-}
+    fn markers(&self) -> Markers<'a> {
+        let resources = self.resources;
+        let last = self.round.size_bytes as usize - 1;
+        Markers {
+            outgoing: resources
+                .buffer
+                .byte(self.first_payload(&resources.qps[0], Area::Outgoing) + last),
+            incoming: resources
+                .buffer
+                .byte(self.first_payload(&resources.qps[0], Area::Incoming) + last),
+        }
+    }
 
-/// Where the first payload of an area lies in the worker's buffer.
-fn first_payload(&self, state: &QpState, area: Area) -> usize {
-match area {
-Area::Outgoing => state.outgoing_offset(),
-Area::Incoming => state.incoming_offset() + self.resources.plan.payload_offset() as usize,
-}
-}
+    /// Where the first payload of an area lies in the worker's buffer.
+    fn first_payload(&self, state: &QpState, area: Area) -> usize {
+        match area {
+            Area::Outgoing => state.outgoing_offset(),
+            Area::Incoming => {
+                state.incoming_offset() + self.resources.plan.payload_offset() as usize
+            }
+        }
+    }
 
-/// Waits for the start, and returns its time in ticks.
-fn start(&self) -> u64 {
+    /// Waits for the start, and returns its time in ticks.
+    fn start(&self) -> u64 {
         (self.wait_for_start)();
         let now = clock::ticks();
-self.shared.sent.started_at.store(now, Release);
-self.shared.received.started_at.store(now, Release);
+        self.shared.sent.started_at.store(now, Release);
+        self.shared.received.started_at.store(now, Release);
         now
     }
 
@@ -316,7 +391,8 @@ self.shared.received.started_at.store(now, Release);
         let template = SendTemplate {
             opcode: resources.qps[0].qp.spec().opcode,
             bytes,
-            inline: bytes <= resources.inline_bytes() && matches!(plan.verb, Verb::Send | Verb::Write),
+            inline: bytes <= resources.inline_bytes()
+                && matches!(plan.verb, Verb::Send | Verb::Write),
             contents_change: plan.verify || plan.marks_payloads(),
             slots: plan.slots(bytes),
             moderation: rules.moderation,
@@ -375,42 +451,48 @@ self.shared.received.started_at.store(now, Release);
         Pump::new(R::new(template, &qps), gate, windows, rules, quota)
     }
 
-/// With `--verify`, a gate that fills each payload, or sets each compare-and-swap's operands.
-fn sending_gate(&self) -> Extras<'a> {
-let plan = &self.resources.plan;
-let fills = plan.verify && matches!(plan.verb, Verb::Send | Verb::Write);
-Extras { filler: fills.then(|| self.verifier(Area::Outgoing)), counting_slots: self.counting_slots(), ..Extras::default() }
-}
+    /// With `--verify`, a gate that fills each payload, or sets each compare-and-swap's operands.
+    fn sending_gate(&self) -> Extras<'a> {
+        let plan = &self.resources.plan;
+        let fills = plan.verify && matches!(plan.verb, Verb::Send | Verb::Write);
+        Extras {
+            filler: fills.then(|| self.verifier(Area::Outgoing)),
+            counting_slots: self.counting_slots(),
+            ..Extras::default()
+        }
+    }
 
-fn counting_slots(&self) -> Option<u32> {
-let plan = &self.resources.plan;
-let swaps = plan.verify && plan.atomic_operation == Some(AtomicOperation::CompareAndSwap);
-swaps.then(|| plan.slots(self.round.size_bytes).count)
-}
+    fn counting_slots(&self) -> Option<u32> {
+        let plan = &self.resources.plan;
+        let swaps = plan.verify && plan.atomic_operation == Some(AtomicOperation::CompareAndSwap);
+        swaps.then(|| plan.slots(self.round.size_bytes).count)
+    }
 
-/// With `--verify`, what checks the payloads that arrive.
-fn checker(&self) -> Option<Verifier<'a>> {
-if !self.resources.plan.verify { return None; }
-match self.resources.plan.verb {
-Verb::Send | Verb::Write => Some(self.verifier(Area::Incoming)),
-// A read lands in the memory that its request names.
-Verb::Read => Some(self.verifier(Area::Outgoing)),
-Verb::Atomic => None,
-}
-}
+    /// With `--verify`, what checks the payloads that arrive.
+    fn checker(&self) -> Option<Verifier<'a>> {
+        if !self.resources.plan.verify {
+            return None;
+        }
+        match self.resources.plan.verb {
+            Verb::Send | Verb::Write => Some(self.verifier(Area::Incoming)),
+            // A read lands in the memory that its request names.
+            Verb::Read => Some(self.verifier(Area::Outgoing)),
+            Verb::Atomic => None,
+        }
+    }
 
-fn verifier(&self, area: Area) -> Verifier<'a> {
-let resources = self.resources;
-let plan = &resources.plan;
-let size = self.round.size_bytes;
-let start = |state| self.first_payload(state, area);
+    fn verifier(&self, area: Area) -> Verifier<'a> {
+        let resources = self.resources;
+        let plan = &resources.plan;
+        let size = self.round.size_bytes;
+        let start = |state| self.first_payload(state, area);
         let tag = match plan.verb {
             Verb::Read => Tag::Slot,
             _ if plan.transport.keeps_sequence() => Tag::Sequence,
             _ => Tag::Own,
         };
-// A ping-pong's marker takes the last byte, which is then no part of the pattern.
-let marked = plan.marks_payloads();
+        // A ping-pong's marker takes the last byte, which is then no part of the pattern.
+        let marked = plan.marks_payloads();
         Verifier::new(
             &resources.buffer,
             resources.qps.iter().map(start).collect(),
@@ -423,7 +505,10 @@ let marked = plan.marks_payloads();
 
 /// Keeps a round's final windows for the next, and returns what each queue completed in it.
 fn carry_over(kept: &mut [Window], after: &[Window]) -> Vec<u64> {
-let mut completed = Vec::new();
-for (kept, after) in kept.iter_mut().zip(after) { completed.push(after.completed() - kept.completed()); *kept = *after; }
-completed
+    let mut completed = Vec::new();
+    for (kept, after) in kept.iter_mut().zip(after) {
+        completed.push(after.completed() - kept.completed());
+        *kept = *after;
+    }
+    completed
 }

@@ -9,8 +9,8 @@ use crossbeam::sync::WaitGroup;
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::Fault;
-use super::shared::{FlowCounter, HOLD, RUN, STOP, Shared, WIND_DOWN};
 use super::measure::{Reading, clock};
+use super::shared::{FlowCounter, HOLD, RUN, STOP, Shared, WIND_DOWN};
 use super::worker::{QueueState, Round, Worker, WorkerTotals};
 use crate::endpoint::WorkerResources;
 use crate::model::error::{Result, error};
@@ -104,9 +104,9 @@ fn work(
         }
     };
     let worker = Worker {
-        lane,
+        resources: lane,
         round,
-        slot,
+        shared: slot,
         wait_for_start: &wait_for_start,
         notify: &notify,
     };
@@ -170,7 +170,8 @@ impl Workers<'_> {
     }
 
     pub fn finished(&self, flow: Flow) -> bool {
-        self.counters(flow).all(|counter| counter.finished.load(Acquire))
+        self.counters(flow)
+            .all(|counter| counter.finished.load(Acquire))
     }
 
     /// Whether a probe that this end leads has had its last answer.
@@ -190,7 +191,8 @@ impl Workers<'_> {
 
     /// The counts now, with times in seconds since `origin`.
     pub fn read(&self, flow: Flow, origin: u64) -> Reading {
-        let readings: Vec<(u64, Option<u64>)> = self.counters(flow).map(FlowCounter::read).collect();
+        let readings: Vec<(u64, Option<u64>)> =
+            self.counters(flow).map(FlowCounter::read).collect();
         let (now, since) = (clock::ticks(), |ticks: u64| {
             clock::seconds(ticks.saturating_sub(origin))
         });

@@ -9,9 +9,7 @@ use super::local::{self, LocalPort};
 use super::umad::Umad;
 use crate::model::error::{Result, bail};
 use crate::model::fabric::answer::{Answer, Failure};
-use crate::model::fabric::mad::{
-    self, Agent, Data, MadAddress, Packet, Reply, Request, UNICAST_LIDS,
-};
+use crate::model::fabric::mad::{self, Agent, MadAddress, Packet, Reply, Request, UNICAST_LIDS};
 
 /// Subnet management travels without flow control, so a node drops what it has no buffer for.
 const IN_FLIGHT_PER_AGENT: usize = 4;

@@ -129,6 +129,9 @@ fn printed<Body: Default + std::fmt::Display>(
         .findings
         .iter()
         .fold(document.body.to_string(), |text, finding| {
-            format!("{text}\n{finding}")
+            format!(
+                "{text}\n{}",
+                crate::text::output::printable(&finding.message)
+            )
         })
 }

@@ -110,7 +110,11 @@ pub fn to_text(document: &Document<Comparison>) -> String {
         .findings
         .iter()
         .filter(|finding| !shown_above.contains(&finding.code.as_str()));
-    blocks.push(others.map(|finding| format!("{finding}\n")).collect());
+    blocks.push(
+        others
+            .map(|finding| super::findings::to_text(finding) + "\n")
+            .collect(),
+    );
     blocks.push(summary(document));
     blocks
         .iter()

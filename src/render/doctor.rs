@@ -1,7 +1,6 @@
 //! The text of `rdmabench doctor`.
 
 use crate::analysis::doctor::{CheckResult, Report};
-use crate::model::report::Finding;
 use crate::text::output::printable;
 
 /// A line for each check, with its fix beneath it, and a summary.
@@ -15,7 +14,10 @@ pub fn text(report: &Report) -> String {
             CheckResult::Unknown => ("n/a", printable(&check.message)),
             CheckResult::Fix => (
                 "FIX",
-                findings.next().map(Finding::to_string).unwrap_or_default(),
+                findings
+                    .next()
+                    .map(super::findings::to_text)
+                    .unwrap_or_default(),
             ),
         };
         // A finding's advice is on a line of its own, which moves under the messages' column.

@@ -5,10 +5,18 @@ use crate::text::output::printable;
 
 /// Two lines, which are safe to print, without a final line end.
 pub fn to_text(finding: &Finding) -> String {
-    format!("{}\n    Try: {}", first_line(finding), printable(&finding.advice))
+    format!(
+        "{}\n    Try: {}",
+        first_line(finding),
+        printable(&finding.advice)
+    )
 }
 
 /// The code and the message, without the advice.
 pub(super) fn first_line(finding: &Finding) -> String {
-    format!("[{}] {}", printable(&finding.code), printable(&finding.message))
+    format!(
+        "[{}] {}",
+        printable(&finding.code),
+        printable(&finding.message)
+    )
 }

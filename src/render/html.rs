@@ -112,11 +112,21 @@ fn chart_card(chart: &Chart) -> Markup {
         }
         p { (printable(chart.note.trim_end())) }
     };
-    page_parts::figure_card(&chart.title, svg::WIDTH, svg::HEIGHT, &svg::plot(chart), caption)
+    page_parts::figure_card(
+        &chart.title,
+        svg::WIDTH,
+        svg::HEIGHT,
+        &svg::plot(chart),
+        caption,
+    )
 }
 
 fn legend_class(series: &Series) -> String {
-    if series.is_reference() { "level".into() } else { format!("s{}", series.colour) }
+    if series.is_reference() {
+        "level".into()
+    } else {
+        format!("s{}", series.colour)
+    }
 }
 
 struct RunFinding<'a> {
@@ -135,7 +145,10 @@ fn finding_cards(runs: &[Stored]) -> Markup {
     let mut by_code: BTreeMap<&str, Vec<RunFinding>> = BTreeMap::new();
     for run in runs {
         for finding in &run.report.findings {
-            by_code.entry(&finding.code).or_default().push(RunFinding { run, finding });
+            by_code
+                .entry(&finding.code)
+                .or_default()
+                .push(RunFinding { run, finding });
         }
     }
     html! {
@@ -172,7 +185,10 @@ fn message_lines(found: &[RunFinding], run_count: usize) -> Vec<Markup> {
 }
 
 fn advice_lines(found: &[RunFinding]) -> Vec<Markup> {
-    let mut distinct: BTreeSet<&str> = found.iter().map(|each| each.finding.advice.as_str()).collect();
+    let mut distinct: BTreeSet<&str> = found
+        .iter()
+        .map(|each| each.finding.advice.as_str())
+        .collect();
     distinct.remove("");
     let line = |advice| html! { p class="advice" { "Try: " (printable(advice)) } };
     distinct.into_iter().map(line).collect()

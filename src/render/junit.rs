@@ -63,7 +63,7 @@ fn suite(name: &str, report: &Report) -> TestSuite {
             report
                 .findings
                 .iter()
-                .map(|finding| format!("{finding}\n"))
+                .map(|finding| super::findings::to_text(finding) + "\n")
                 .collect::<String>(),
         );
     }

@@ -64,7 +64,7 @@ fn blocks(run: &Stored) -> Vec<String> {
         let _ = writeln!(
             remarks,
             "{}",
-            finding.to_string().trim_end_matches("\n    Try: ")
+            super::findings::to_text(finding).trim_end_matches("\n    Try: ")
         );
     }
     for note in tables::notes(run) {

@@ -4,7 +4,9 @@ use maud::html;
 
 use super::plot::svg::{self, HEIGHT, MUTED, RED, WIDTH};
 use super::plot::{self, Chart};
-use super::sheet_parts::{self, CONTENT_TOP, LETTER_WIDTH, LINE_HEIGHT, Layout, MARGIN, translated};
+use super::sheet_parts::{
+    self, CONTENT_TOP, LETTER_WIDTH, LINE_HEIGHT, Layout, MARGIN, translated,
+};
 use super::tables;
 use crate::analysis::stored::Stored;
 use crate::text::number::counted;
@@ -36,7 +38,9 @@ pub fn sheet(title: &str, runs: &[Stored]) -> String {
         for (column, chart) in row.iter().enumerate() {
             let left = MARGIN + column as f64 * (WIDTH + MARGIN);
             let panel = panel(chart);
-            sheet.elements.push(translated(left, top, panel.to_markup()));
+            sheet
+                .elements
+                .push(translated(left, top, panel.to_markup()));
             sheet.bottom = sheet.bottom.max(top + panel.bottom);
         }
     }

@@ -21,7 +21,10 @@ pub struct Layout {
 
 impl Layout {
     pub fn below(bottom: f64) -> Self {
-        Self { elements: Vec::new(), bottom }
+        Self {
+            elements: Vec::new(),
+            bottom,
+        }
     }
 
     /// Adds `text` on as many lines of `width` as it needs.

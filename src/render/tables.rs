@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use crate::analysis::stored;
 use crate::analysis::stored::facts::{self, Facts};
 use crate::analysis::stored::{Stored, line_rate_percent, measured, stream_gbit_per_s, typical_us};
-use crate::model::report::{Latency, Outcome};
+use crate::model::report::{Latency, Outcome, Status};
 use crate::text::number::{counted, figure, size};
 use crate::text::table::Table;
 
@@ -84,14 +84,28 @@ pub fn problems(run: &Stored) -> Vec<String> {
         .collect()
 }
 
-/// One or two words for how a run ended.
-pub fn standing(run: &Stored) -> &'static str {
+/// How a run ended, in a word or two.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum RunStatus {
+    Ok,
+    Passed,
+    #[strum(serialize = "check failed")]
+    CheckFailed,
+    Incomplete,
+    Failed,
+    Interrupted,
+}
+
+pub fn status(run: &Stored) -> RunStatus {
     let verdicts = &run.report.body.verdicts;
-    match run.status() {
-        "ok" if run.trouble().is_some() => "incomplete",
-        "ok" if verdicts.iter().any(|verdict| !verdict.passed) => "check failed",
-        "ok" if !verdicts.is_empty() => "passed",
-        status => status,
+    match run.report.status {
+        Status::Failed => RunStatus::Failed,
+        Status::Interrupted => RunStatus::Interrupted,
+        Status::Ok if run.trouble().is_some() => RunStatus::Incomplete,
+        Status::Ok if verdicts.is_empty() => RunStatus::Ok,
+        Status::Ok if verdicts.iter().all(|verdict| verdict.passed) => RunStatus::Passed,
+        Status::Ok => RunStatus::CheckFailed,
     }
 }
 
@@ -119,7 +133,7 @@ pub fn overview(runs: &[Stored]) -> Table {
                 .map(|run| facts::listed(&run.report.body.labels)),
         )
         .words("best", runs.iter().map(headline))
-        .words("status", runs.iter().map(standing))
+        .words("status", runs.iter().map(|run| status(run).to_string()))
 }
 
 pub fn results(run: &Stored) -> Table {

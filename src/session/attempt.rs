@@ -33,7 +33,7 @@ impl Session<'_> {
         let ending = match (allocated, peers_refusal) {
             (Err(refusal), _) => return Ok(Err(refusal)),
             (Ok(endpoint), Some(refusal)) => {
-                channel.while_beating(|| Ok(endpoint.tear_down(job.local.timeout)))?;
+                channel.with_heartbeats(|| Ok(endpoint.tear_down(job.local.timeout)))?;
                 return Ok(Err(Error::new(
                     refusal.kind,
                     format!("on the {}, {:.500}", self.role.other(), refusal.message),

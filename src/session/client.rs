@@ -116,7 +116,7 @@ impl Client {
     }
 
     fn agree(&mut self, session: &mut Session) -> Result<()> {
-        secret::enter(&mut self.channel, session.job.local.secret.as_ref())?;
+        secret::authenticate_server(&mut self.channel, session.job.local.secret.as_ref())?;
         self.channel.send(&Message::Offer(self.rails.clone()));
         self.peer_rails = loop {
             match self.channel.receive()? {

@@ -1,19 +1,19 @@
 //! The orchestrator: the phases of a run on each end, from choosing a port to the finished report.
 
 mod attempt;
-mod round;
-mod runner;
 mod caps;
 mod choose;
 mod client;
 mod monitor;
 mod outcome;
+mod path_watch;
+mod round;
+mod runner;
 mod serve;
 mod server;
 mod stock;
 mod tcp_baseline;
 mod trial;
-mod path_watch;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -124,7 +124,9 @@ impl<'a> Session<'a> {
             posting,
             route: None,
         };
-        for note in &job.notes { session.note(note.clone()); }
+        for note in &job.notes {
+            session.note(note.clone());
+        }
         session
     }
 
@@ -136,10 +138,12 @@ impl<'a> Session<'a> {
         }
     }
 
-fn add_note(&mut self, note: Note) { self.note(note.to_string()); }
+    fn add_note(&mut self, note: Note) {
+        self.note(note.to_string());
+    }
 
-/// Adds one size's result to the report, and shows it.
-pub fn record(&mut self, mut outcome: Outcome, samples_us: &[f64]) {
+    /// Adds one size's result to the report, and shows it.
+    pub fn record(&mut self, mut outcome: Outcome, samples_us: &[f64]) {
         outcome.ceiling = findings::ceiling(&self.report.body, &outcome);
         self.observer
             .result(&self.report.body, &outcome, samples_us);
@@ -147,9 +151,9 @@ pub fn record(&mut self, mut outcome: Outcome, samples_us: &[f64]) {
     }
 
     pub fn finish(mut self, ending: Result<()>) -> Report {
-// These go before any that `--watch-path` has added.
-let findings = findings::findings(&self.report.body);
-self.report.findings.splice(0..0, findings);
+        // These go before any that `--watch-path` has added.
+        let findings = findings::findings(&self.report.body);
+        self.report.findings.splice(0..0, findings);
         if let Err(error) = ending {
             self.report.fail(error);
         }

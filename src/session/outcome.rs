@@ -1,6 +1,6 @@
 //! From both ends' accounts of a round to one result.
 
-use crate::control::Seen;
+use crate::control::RoundResult;
 use crate::model::plan::Plan;
 use crate::model::report::{
     EndOutcome, Interval, Measurement, Outcome, Series, Share, Spread, gbit_per_s,
@@ -11,8 +11,8 @@ pub fn outcome(
     plan: &Plan,
     role: Role,
     size_bytes: u32,
-    local: Seen,
-    remote: Seen,
+    local: RoundResult,
+    remote: RoundResult,
     partial: bool,
 ) -> Outcome {
     let (own, peer) = (&local.outcome, &remote.outcome);

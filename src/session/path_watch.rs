@@ -14,7 +14,13 @@ impl Session<'_> {
         let mut watches = Vec::new();
         for (own, peer) in endpoint.rails.iter().zip(&endpoint.peer_rails) {
             let port = &own.port;
-            watches.push(PathWatch::start(&port.device, port.number, adapter.as_deref(), port.lid, peer.port.lid)?);
+            watches.push(PathWatch::start(
+                &port.device,
+                port.number,
+                adapter.as_deref(),
+                port.lid,
+                peer.port.lid,
+            )?);
         }
         Ok(watches)
     }
@@ -23,7 +29,9 @@ impl Session<'_> {
         for watch in watches {
             match watch.finish() {
                 Ok(findings) => self.report.findings.extend(findings),
-                Err(cause) => self.add_note(Note::Warning(format!("--watch-path has no second sample: {cause}"))),
+                Err(cause) => self.add_note(Note::Warning(format!(
+                    "--watch-path has no second sample: {cause}"
+                ))),
             }
         }
     }

@@ -1,6 +1,6 @@
 //! One round of traffic as the control thread sees it: its schedule, and the record that it leaves.
 
-use crate::control::{Channel, Message, Progress, Seen};
+use crate::control::{Channel, Message, Progress, RoundResult};
 use crate::engine::{PeerKind, Round};
 use crate::model::error::{Error, Result};
 use crate::model::plan::Plan;
@@ -19,7 +19,11 @@ pub struct Schedule {
 
 impl Schedule {
     /// The window is the whole round.
-    pub const WHOLE: Self = Self { open: 0.0, close: None, end: None };
+    pub const WHOLE: Self = Self {
+        open: 0.0,
+        close: None,
+        end: None,
+    };
 
     pub fn window(warm_up: f64, window: f64, cool_down: f64) -> Self {
         Self {
@@ -42,10 +46,21 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn measured(size_bytes: u32, quota: Option<u64>, schedule: Schedule, keep_samples: usize) -> Self {
+    pub fn measured(
+        size_bytes: u32,
+        quota: Option<u64>,
+        schedule: Schedule,
+        keep_samples: usize,
+    ) -> Self {
         let recorded = schedule.open..schedule.close.unwrap_or(f64::INFINITY);
         Self {
-            round: Round { size_bytes, quota, recorded, keep_samples, peer: PeerKind::Native },
+            round: Round {
+                size_bytes,
+                quota,
+                recorded,
+                keep_samples,
+                peer: PeerKind::Native,
+            },
             schedule,
             measured: true,
             ends_when_peer_speaks: false,
@@ -53,7 +68,10 @@ impl Stage {
     }
 
     pub fn unmeasured(size_bytes: u32, quota: Option<u64>, schedule: Schedule) -> Self {
-        Self { measured: false, ..Self::measured(size_bytes, quota, schedule, 0) }
+        Self {
+            measured: false,
+            ..Self::measured(size_bytes, quota, schedule, 0)
+        }
     }
 }
 
@@ -64,16 +82,25 @@ impl Stage {
 pub fn stages(plan: &Plan, size_bytes: u32, keep_samples: usize) -> Vec<Stage> {
     let measured = |quota, schedule| Stage::measured(size_bytes, quota, schedule, keep_samples);
     let unmeasured = |quota, schedule| Stage::unmeasured(size_bytes, quota, schedule);
-    let lasting = |seconds| Schedule { end: Some(seconds), ..Schedule::WHOLE };
+    let lasting = |seconds| Schedule {
+        end: Some(seconds),
+        ..Schedule::WHOLE
+    };
 
     let mut stages = Vec::new();
     if plan.warm_up_messages > 0 {
         stages.push(unmeasured(Some(plan.warm_up_messages), Schedule::WHOLE));
     }
     match plan.stop {
-        Stop::Count { messages_per_qp } => stages.push(measured(Some(messages_per_qp), Schedule::WHOLE)),
+        Stop::Count { messages_per_qp } => {
+            stages.push(measured(Some(messages_per_qp), Schedule::WHOLE))
+        }
         Stop::Never => stages.push(measured(None, Schedule::WHOLE)),
-        Stop::Time { warm_up_seconds, window_seconds, cool_down_seconds } => {
+        Stop::Time {
+            warm_up_seconds,
+            window_seconds,
+            cool_down_seconds,
+        } => {
             if plan.metric == Metric::Bandwidth && plan.is_reliable() {
                 let schedule = Schedule::window(warm_up_seconds, window_seconds, cool_down_seconds);
                 stages.push(measured(None, schedule));
@@ -102,7 +129,7 @@ impl<F: FnOnce(&mut Channel, &mut dyn FnMut()) -> Result<()>> Barrier for F {}
 #[derive(Default)]
 pub struct RoundRecord {
     /// The part that is sent to the peer.
-    pub seen: Seen,
+    pub seen: RoundResult,
     pub samples_us: Vec<f64>,
     pub failure: Option<Failure>,
     pub peer: PeerReports,
@@ -112,7 +139,10 @@ pub struct RoundRecord {
 
 impl RoundRecord {
     pub fn failed(error: Error) -> Self {
-        Self { failure: Some(error.into()), ..Self::default() }
+        Self {
+            failure: Some(error.into()),
+            ..Self::default()
+        }
     }
 
     /// Takes out the error that ended the round, if one did.
@@ -141,7 +171,10 @@ pub enum FailureSource {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, source: FailureSource::Other }
+        Self {
+            error,
+            source: FailureSource::Other,
+        }
     }
 }
 
@@ -158,9 +191,17 @@ pub struct PeerReports {
 
 impl PeerReports {
     /// Stands in for the account of a peer that failed before it could send one.
-    pub fn seen_by_last_heartbeat(&self, size_bytes: u32) -> Seen {
-        let Progress { messages, seconds, .. } = self.progress;
+    pub fn seen_by_last_heartbeat(&self, size_bytes: u32) -> RoundResult {
+        let Progress {
+            messages, seconds, ..
+        } = self.progress;
         let sent = (messages > 0).then(|| Measurement::new(size_bytes, messages, seconds));
-        Seen { outcome: EndOutcome { sent, ..EndOutcome::default() }, ..Seen::default() }
+        RoundResult {
+            outcome: EndOutcome {
+                sent,
+                ..EndOutcome::default()
+            },
+            ..RoundResult::default()
+        }
     }
 }

@@ -27,12 +27,26 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(endpoint: Endpoint) -> Self {
-        let queues = endpoint.workers.iter().map(|_| QueueState::default()).collect();
-        Self { endpoint, queues, peer_atomics: 0 }
+        let queues = endpoint
+            .workers
+            .iter()
+            .map(|_| QueueState::default())
+            .collect();
+        Self {
+            endpoint,
+            queues,
+            peer_atomics: 0,
+        }
     }
 
     /// Runs one round. `barrier` is called once the receives are posted.
-    pub fn run_round(&mut self, session: &mut Session, channel: &mut Channel, stage: &Stage, barrier: impl Barrier) -> RoundRecord {
+    pub fn run_round(
+        &mut self,
+        session: &mut Session,
+        channel: &mut Channel,
+        stage: &Stage,
+        barrier: impl Barrier,
+    ) -> RoundRecord {
         let plan = self.endpoint.plan.clone();
         let role = self.endpoint.role;
         let (event_monitor, resources) = self.endpoint.event_monitor();
@@ -43,7 +57,10 @@ impl Runner {
             .map(|worker| worker.placement.core)
             .collect();
         let counted_rails = if stage.measured { rails } else { &[] };
-        let counters_before: Vec<_> = counted_rails.iter().map(|rail| Snapshot::read(&rail.port)).collect();
+        let counters_before: Vec<_> = counted_rails
+            .iter()
+            .map(|rail| Snapshot::read(&rail.port))
+            .collect();
         let mut cpu_before = None;
 
         // The first reading calibrates the clock, which must not happen after the start.
@@ -51,7 +68,15 @@ impl Runner {
         cores::avoid(&busy_cores);
         let ran = engine::run(resources, &mut self.queues, &stage.round, |workers| {
             cpu_before = CpuTime::read();
-            Monitor::new(&plan, role, stage, workers, &event_monitor, session.observer).run(channel, barrier)
+            Monitor::new(
+                &plan,
+                role,
+                stage,
+                workers,
+                &event_monitor,
+                session.observer,
+            )
+            .run(channel, barrier)
         });
         cores::avoid(&[]);
         let (mut record, totals) = match ran {
@@ -59,7 +84,9 @@ impl Runner {
             Err(error) => return RoundRecord::failed(error),
         };
 
-        if let Some(failure) = &mut record.failure && !record.any_completion {
+        if let Some(failure) = &mut record.failure
+            && !record.any_completion
+        {
             failure.error = session.with_route_advice(failure.error.clone(), &rails[0]);
         }
         record.seen.outcome.cpu_percent = cpu_percent_since(cpu_before);
@@ -124,35 +151,59 @@ fn add_worker_totals(record: &mut RoundRecord, plan: &Plan, role: Role, totals: 
     seen.outcome.total_received_messages = messages_by_queue(workers, Flow::Received).sum();
     seen.verified = workers.iter().map(|worker| worker.verified).sum();
     seen.latency = latency(&workers[0], plan);
-    if let Some(probe) = probe.last() && plan.probe().initiates(role) {
+    if let Some(probe) = probe.last()
+        && plan.probe().initiates(role)
+    {
         seen.loaded_latency = latency(probe, &plan.probe());
     }
     if let Some(recorder) = &workers[0].latency {
         // A ping-pong reports half of each round trip.
         let us_per_tick = clock::seconds(1) * if plan.ping_pongs() { 0.5e6 } else { 1e6 };
-        record.samples_us = recorder.kept.iter().map(|&ticks| ticks as f64 * us_per_tick).collect();
+        record.samples_us = recorder
+            .kept
+            .iter()
+            .map(|&ticks| ticks as f64 * us_per_tick)
+            .collect();
     }
 }
 
 fn messages_by_queue(workers: &[WorkerTotals], flow: Flow) -> impl Iterator<Item = u64> {
-    workers.iter().flat_map(move |worker| &worker.of(flow).by_queue).copied()
+    workers
+        .iter()
+        .flat_map(move |worker| &worker.of(flow).by_queue)
+        .copied()
 }
 
-fn add_flow_totals(measurement: &mut Measurement, plan: &Plan, workers: &[WorkerTotals], flow: Flow) {
+fn add_flow_totals(
+    measurement: &mut Measurement,
+    plan: &Plan,
+    workers: &[WorkerTotals],
+    flow: Flow,
+) {
     if plan.metric == Metric::Bandwidth {
-        let percents = workers.iter().filter_map(|worker| worker.of(flow).busy_percent);
+        let percents = workers
+            .iter()
+            .filter_map(|worker| worker.of(flow).busy_percent);
         measurement.busy_percent = percents.reduce(f64::max);
     }
     // Receives from an SRQ are counted for the whole queue, not by QP.
     if flow == Flow::Sent || !plan.srq {
         measurement.qp_messages = messages_by_queue(workers, flow).collect();
-        measurement.qp_fairness = fairness(measurement.qp_messages.iter().map(|&count| count as f64));
+        measurement.qp_fairness =
+            fairness(measurement.qp_messages.iter().map(|&count| count as f64));
     }
 }
 
 fn latency(worker: &WorkerTotals, plan: &Plan) -> Option<Latency> {
-    let span = if plan.ping_pongs() { Span::HalfRoundTrip } else { Span::RoundTrip };
+    let span = if plan.ping_pongs() {
+        Span::HalfRoundTrip
+    } else {
+        Span::RoundTrip
+    };
     let recorder = worker.latency.as_ref()?;
     let summary = recorder.summary(span, clock::seconds(1) * 1e6)?;
-    Some(Latency { clock_cost: Some(clock::cost() * 1e6), ..summary })
+    Some(Latency {
+        clock_cost: Some(clock::cost() * 1e6),
+        ..summary
+    })
 }

@@ -66,7 +66,7 @@ impl Queue {
             }
             channel.pump();
             while channel.poll_message()?.is_some() {}
-            channel.beat(&Message::Queued(ahead as u32));
+            channel.heartbeat(&Message::Queued(ahead as u32));
             if channel.heard_at.elapsed() > channel.timeout {
                 return Err(channel.silence());
             }

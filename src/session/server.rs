@@ -82,7 +82,7 @@ impl Session<'_> {
     /// Admits the caller, before anything is allocated for it, and hears its rails.
     pub(super) fn receive_offer(&self, channel: &mut Channel) -> Result<Vec<Rail>> {
         channel.frame_cap = self.job.caps.frame_bytes.min(WAITING_CAP_BYTES);
-        secret::admit(channel, self.job.local.secret.as_ref())?;
+        secret::authenticate_client(channel, self.job.local.secret.as_ref())?;
         match channel.receive_promptly()? {
             Message::Offer(rails) => Ok(rails),
             other => Err(channel.unexpected(&other)),

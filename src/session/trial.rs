@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::Session;
+use super::outcome::{median_of, outcome};
 use super::round::{RoundRecord, Stage, stages};
 use super::runner::Runner;
-use super::outcome::{median_of, outcome};
 use super::tcp_baseline;
-use crate::control::{Channel, Message, Progress, Seen, receive_as};
+use crate::control::{Channel, Message, Progress, RoundResult, receive_as};
 use crate::endpoint::Endpoint;
 use crate::model::error::Result;
 use crate::model::plan::{Plan, Settings};
@@ -35,17 +35,19 @@ impl Session<'_> {
         rails: RailPairs,
     ) -> Result<Endpoint> {
         let run = &mut self.report.body;
-run.test = Some(plan.test().to_string());
-run.settings = Some(plan.to_settings());
-run.results.clear();
+        run.test = Some(plan.test().to_string());
+        run.settings = Some(plan.to_settings());
+        run.results.clear();
         let local = LocalOptions {
             posting: self.posting,
             ..self.job.local.clone()
         };
         let mut notes = Vec::new();
         let endpoint =
-            channel.while_beating(|| Endpoint::open(plan, self.role, &local, rails, &mut notes));
-for note in notes { self.add_note(note); }
+            channel.with_heartbeats(|| Endpoint::open(plan, self.role, &local, rails, &mut notes));
+        for note in notes {
+            self.add_note(note);
+        }
         endpoint
     }
 
@@ -62,45 +64,53 @@ for note in notes { self.add_note(note); }
             // The peer hears the cause before it sees its queues die.
             channel.send_error(cause);
         }
-if let Some(note) = channel.while_beating(|| Ok(runner.tear_down()))? { self.add_note(note); }
+        if let Some(note) = channel.with_heartbeats(|| Ok(runner.tear_down()))? {
+            self.add_note(note);
+        }
         ending
     }
 
     fn connect(&mut self, channel: &mut Channel, endpoint: &mut Endpoint) -> Result<()> {
         let through_cm = endpoint.plan.exchange == Exchange::RdmaCm;
-let mut listeners = None;
-let mut cm_ports = Vec::new();
-if through_cm && self.role == Role::Server {
-    let listening = endpoint.listen_through_cm(None)?;
-    cm_ports = listening.ports.clone();
-    listeners = Some(listening);
-}
-let own_keys = endpoint.keys();
+        let mut listeners = None;
+        let mut cm_ports = Vec::new();
+        if through_cm && self.role == Role::Server {
+            let listening = endpoint.listen_through_cm(None)?;
+            cm_ports = listening.ports.clone();
+            listeners = Some(listening);
+        }
+        let own_keys = endpoint.qp_infos();
         channel.send(&Message::Keys {
             keys: own_keys.clone(),
             cm_ports,
         });
         let (peer_keys, cm_ports) =
             receive_as!(channel, Message::Keys { keys, cm_ports } => (keys, cm_ports))?;
-        endpoint.set_peer_keys(&peer_keys)?;
-        let connected = channel.while_beating(|| {
-match listeners {
-Some(listeners) => { endpoint.accept_through_cm(listeners)?; endpoint.address_datagrams()?; }
-None if through_cm => endpoint.dial_through_cm(&cm_ports)?,
-None => endpoint.connect_by_hand()?,
-}
+        endpoint.set_peer_qp_infos(&peer_keys)?;
+        let connected = channel.with_heartbeats(|| {
+            match listeners {
+                Some(listeners) => {
+                    endpoint.accept_through_cm(listeners)?;
+                    endpoint.address_datagrams()?;
+                }
+                None if through_cm => endpoint.dial_through_cm(&cm_ports)?,
+                None => endpoint.connect_by_hand()?,
+            }
             endpoint.describe()
         });
         let local = connected.map_err(|error| {
-// If this end's routes do not explain the failure, the peer may know its cause.
-match self.with_route_advice(error.clone(), &endpoint.rails[0]) {
+            // If this end's routes do not explain the failure, the peer may know its cause.
+            match self.with_route_advice(error.clone(), &endpoint.rails[0]) {
                 advised if advised != error => advised,
                 _ => channel.root_cause(error, ROOT_CAUSE_PATIENCE),
             }
         })?;
         channel.send(&Message::Connected(Box::new(local.clone())));
-self.report.body.local = Some(local);
-self.report.body.settings = Some(Settings { mtu_bytes: endpoint.path_mtu_bytes, ..endpoint.plan.to_settings() });
+        self.report.body.local = Some(local);
+        self.report.body.settings = Some(Settings {
+            mtu_bytes: endpoint.path_mtu_bytes,
+            ..endpoint.plan.to_settings()
+        });
         self.report.body.remote = Some(*receive_as!(channel, Message::Connected(end) => end)?);
         self.observer
             .connected(&self.report.body, [&own_keys, &peer_keys]);
@@ -108,8 +118,8 @@ self.report.body.settings = Some(Settings { mtu_bytes: endpoint.path_mtu_bytes, 
     }
 
     fn measure_all(&mut self, channel: &mut Channel, runner: &mut Runner) -> Result<()> {
-let plan = runner.endpoint.plan.clone();
-let watches = self.start_path_watches(&runner.endpoint)?;
+        let plan = runner.endpoint.plan.clone();
+        let watches = self.start_path_watches(&runner.endpoint)?;
         let ending = plan
             .sizes_bytes
             .iter()
@@ -117,11 +127,13 @@ let watches = self.start_path_watches(&runner.endpoint)?;
         if let Err(cause) = &ending {
             channel.send_error(cause);
         }
-self.finish_path_watches(watches);
-ending?;
-if plan.tcp_baseline { self.measure_tcp(channel, &runner.endpoint)?; }
-Ok(())
-}
+        self.finish_path_watches(watches);
+        ending?;
+        if plan.tcp_baseline {
+            self.measure_tcp(channel, &runner.endpoint)?;
+        }
+        Ok(())
+    }
 
     fn measure_size(
         &mut self,
@@ -130,34 +142,40 @@ Ok(())
         plan: &Plan,
         size: u32,
     ) -> Result<()> {
-let stages = stages(plan, size, self.job.keep_samples);
-let mut repeats = Vec::new();
-let mut samples_us = Vec::new();
-// What unmeasured rounds verify is added to the next measured one.
-let mut verified = 0u64;
-let mut ending = Ok(());
-for stage in (0..plan.repeat).flat_map(|_| &stages) {
-    let mut own = self.run_round(channel, runner, stage);
-    let peer = match swap_accounts(channel, runner, &mut own) {
-        Ok(seen) => seen,
-        Err(error) => {
-            ending = Err(error);
-            own.peer.seen_by_last_heartbeat(size)
+        let stages = stages(plan, size, self.job.keep_samples);
+        let mut repeats = Vec::new();
+        let mut samples_us = Vec::new();
+        // What unmeasured rounds verify is added to the next measured one.
+        let mut verified = 0u64;
+        let mut ending = Ok(());
+        for stage in (0..plan.repeat).flat_map(|_| &stages) {
+            let mut own = self.run_round(channel, runner, stage);
+            let peer = match swap_accounts(channel, runner, &mut own) {
+                Ok(seen) => seen,
+                Err(error) => {
+                    ending = Err(error);
+                    own.peer.seen_by_last_heartbeat(size)
+                }
+            };
+            let partial = ending.is_err();
+            verified = verified
+                .saturating_add(own.seen.verified)
+                .saturating_add(peer.verified);
+            if stage.measured {
+                let mut result = outcome(plan, self.role, size, own.seen, peer, partial);
+                if plan.verify {
+                    result.verified_messages = Some(std::mem::take(&mut verified));
+                }
+                // A broken repeat would bend the spread, so it is kept only if there is no whole one.
+                if !partial || (repeats.is_empty() && result.measurement.messages > 0) {
+                    repeats.push(result);
+                    samples_us.append(&mut own.samples_us);
+                }
+            }
+            if partial {
+                break;
+            }
         }
-    };
-    let partial = ending.is_err();
-    verified = verified.saturating_add(own.seen.verified).saturating_add(peer.verified);
-    if stage.measured {
-        let mut result = outcome(plan, self.role, size, own.seen, peer, partial);
-        if plan.verify { result.verified_messages = Some(std::mem::take(&mut verified)); }
-        // A broken repeat would bend the spread, so it is kept only if there is no whole one.
-        if !partial || (repeats.is_empty() && result.measurement.messages > 0) {
-            repeats.push(result);
-            samples_us.append(&mut own.samples_us);
-        }
-    }
-    if partial { break; }
-}
         if let Some(mut result) = median_of(repeats) {
             result.partial |= ending.is_err();
             self.record(result, &samples_us);
@@ -165,35 +183,42 @@ for stage in (0..plan.repeat).flat_map(|_| &stages) {
         ending
     }
 
-fn run_round(&mut self, channel: &mut Channel, runner: &mut Runner, stage: &Stage) -> RoundRecord {
+    fn run_round(
+        &mut self,
+        channel: &mut Channel,
+        runner: &mut Runner,
+        stage: &Stage,
+    ) -> RoundRecord {
         let mut keep_alive = || {
             channel.pump();
-            channel.beat(&Message::Beat(Progress::default()));
+            channel.heartbeat(&Message::Beat(Progress::default()));
             channel.check()
         };
-if stage.measured && let Err(cause) = self.observer.before_traffic(&mut keep_alive) {
-    return RoundRecord::failed(cause);
-}
-// The end that sends starts only once the other has, so that no message arrives before the
-// receiver's clock runs. If both send, the client starts second.
-let starts_second = match self.role {
-    Role::Client => runner.endpoint.plan.initiates(Role::Client),
-    Role::Server => !runner.endpoint.plan.initiates(Role::Client),
-};
-let barrier = |channel: &mut Channel, start: &mut dyn FnMut()| {
-    if starts_second {
-        channel.send(&Message::Ready);
-        receive_as!(channel, Message::Go => ())?;
-        start();
-    } else {
-        receive_as!(channel, Message::Ready => ())?;
-        start();
-        channel.send(&Message::Go);
+        if stage.measured
+            && let Err(cause) = self.observer.before_traffic(&mut keep_alive)
+        {
+            return RoundRecord::failed(cause);
+        }
+        // The end that sends starts only once the other has, so that no message arrives before the
+        // receiver's clock runs. If both send, the client starts second.
+        let starts_second = match self.role {
+            Role::Client => runner.endpoint.plan.initiates(Role::Client),
+            Role::Server => !runner.endpoint.plan.initiates(Role::Client),
+        };
+        let barrier = |channel: &mut Channel, start: &mut dyn FnMut()| {
+            if starts_second {
+                channel.send(&Message::Ready);
+                receive_as!(channel, Message::Go => ())?;
+                start();
+            } else {
+                receive_as!(channel, Message::Ready => ())?;
+                start();
+                channel.send(&Message::Go);
+            }
+            Ok(())
+        };
+        runner.run_round(self, channel, stage, barrier)
     }
-    Ok(())
-};
-runner.run_round(self, channel, stage, barrier)
-}
 
     /// Between the first rail's addresses where it has them, else between the control channel's.
     fn measure_tcp(&mut self, channel: &mut Channel, endpoint: &Endpoint) -> Result<()> {
@@ -207,13 +232,13 @@ runner.run_round(self, channel, stage, barrier)
         let measured = if self.role == Role::Server {
             let receiver = tcp_baseline::Receiver::bind(own)?;
             channel.send(&Message::BaselinePort(receiver.port()));
-            let measured = channel.while_beating(|| receiver.measure(peer, timeout))?;
+            let measured = channel.with_heartbeats(|| receiver.measure(peer, timeout))?;
             channel.send(&Message::Baseline(measured.clone()));
             measured
         } else {
-let port = receive_as!(channel, Message::BaselinePort(port) => port)?;
-let to = crate::host::route::scoped(peer, port, own);
-            channel.while_beating(|| tcp_baseline::send(own, to, timeout))?;
+            let port = receive_as!(channel, Message::BaselinePort(port) => port)?;
+            let to = crate::host::route::scoped(peer, port, own);
+            channel.with_heartbeats(|| tcp_baseline::send(own, to, timeout))?;
             receive_as!(channel, Message::Baseline(measured) => measured)?
         };
         self.report.body.tcp_baseline = Some(measured);
@@ -222,7 +247,11 @@ let to = crate::host::route::scoped(peer, port, own);
 }
 
 /// Sends this end's account of a round, and returns the peer's. Fails if the round did.
-fn swap_accounts(channel: &mut Channel, runner: &mut Runner, own: &mut RoundRecord) -> Result<Seen> {
+fn swap_accounts(
+    channel: &mut Channel,
+    runner: &mut Runner,
+    own: &mut RoundRecord,
+) -> Result<RoundResult> {
     own.take_ending()?;
     let atomics = runner.verify_atomics(own.peer.total_sent)?;
     own.seen.verified = own.seen.verified.saturating_add(atomics);

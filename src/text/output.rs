@@ -137,7 +137,7 @@ mod tests {
     fn a_link_is_written_through_and_no_temporary_file_is_left() {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("file");
-let link = folder.path().join("link");
+        let link = folder.path().join("link");
         std::fs::write(&file, "old").unwrap();
         std::os::unix::fs::symlink(&file, &link).unwrap();
         Destination::checked("--json", &link)

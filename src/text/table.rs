@@ -65,7 +65,11 @@ impl Table {
 
     fn column(mut self, heading: &str, align: Align, cells: Vec<String>) -> Self {
         if cells.iter().any(|cell| !cell.is_empty()) {
-            self.columns.push(Column { heading: heading.into(), align, cells });
+            self.columns.push(Column {
+                heading: heading.into(),
+                align,
+                cells,
+            });
         }
         self
     }

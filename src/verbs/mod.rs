@@ -21,7 +21,6 @@ use std::ptr::NonNull;
 pub use address::{Address, AddressHandle};
 pub use cq::{CompletionChannel, Cq, CqKind, CqSpec, WcArray};
 pub use device::{Context, devices};
-pub use diagnosis as words;
 pub use mr::{Access, Mr, MrSlice};
 pub use pd::Pd;
 pub use qp::{Qp, QpSpec};

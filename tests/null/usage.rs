@@ -145,7 +145,11 @@ fn a_tests_help_shows_only_its_own_flags() {
             "--outs --latency_gap --report-unsorted --output --qp-timeout --vector",
             "--inline_size --rx-depth --qp --bidirectional --burst_size --limit_bw --CPU-freq",
         ),
-        ("tune atomic-bw", "--atomic_type --budget", "--payload_file_path"),
+        (
+            "tune atomic-bw",
+            "--atomic_type --budget",
+            "--payload_file_path",
+        ),
     ] {
         let listed = flags_in_help(command);
         for flag in shown.split(' ') {
@@ -165,5 +169,7 @@ fn flags_that_the_manual_hides_are_still_accepted_or_explained() {
     assert!(page.contains("latency_gap"));
     assert!(!page.contains("noPeak") && !page.contains("bidirectional"));
     null.run("rdmabench read-lat --loopback -N -F -q 1").ok();
-    null.run("rdmabench read-lat --loopback -q 2").exits(2).says("-q has no meaning");
+    null.run("rdmabench read-lat --loopback -q 2")
+        .exits(2)
+        .says("-q has no meaning");
 }

@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::{Code, RailEnd, adapter, sides};
+use crate::model::report::PcieDistance;
 use crate::model::report::{End, Finding, RailRecord, Run};
 
 /// The TOS byte without its two ECN bits, which belong to the network.
 const DSCP_BITS: u8 = 0xfc;
-/// The farthest `Gpu::pcie_distance`, which reports hold as text.
-const ACROSS_ROOT_COMPLEXES: &str = "across_root_complexes";
 
 pub fn findings(run: &Run) -> Vec<Finding> {
     let mut found = Vec::new();
@@ -134,7 +133,7 @@ fn far_numa_node(name: &str, end: &End, rail: usize) -> Option<Finding> {
 
 fn far_gpu(end: &End) -> Option<Finding> {
     let gpu = end.features.as_ref()?.gpu.as_ref()?;
-    if gpu.pcie_distance.as_deref() != Some(ACROSS_ROOT_COMPLEXES) {
+    if gpu.distance() != Some(PcieDistance::AcrossRootComplexes) {
         return None;
     }
     let finding = Finding::new(

@@ -338,7 +338,7 @@ fn a_congested_mlx5_is_named_with_the_counters_of_both_ends() {
         marks
             .message
             .contains("a mlx5_0 port 1: rp_cnp_handled +8100"),
-        "{marks}"
+        "{marks:?}"
     );
     assert_eq!(
         marks.evidence["counters"]["b mlx5_0 port 1"]["hw_counters/np_ecn_marked_roce_packets"],

@@ -150,7 +150,10 @@ impl WorkloadFlags {
             (None, Style::Native) => return Ok(Stop::after_warm_up(seconds)),
         };
         if seconds <= 2.0 * margin {
-            bail!(Usage, "-f {margin} at each end leaves nothing of -D {seconds}; lower -f");
+            bail!(
+                Usage,
+                "-f {margin} at each end leaves nothing of -D {seconds}; lower -f"
+            );
         }
         Ok(Stop::Time {
             warm_up_seconds: margin,
@@ -218,7 +221,10 @@ impl WorkloadFlags {
         let mut given = [self.tos, self.tclass, from_dscp].into_iter().flatten();
         let first = given.next();
         if given.any(|other| Some(other) != first) {
-            bail!(Usage, "-T, --tclass and --dscp set one byte, and they disagree; give only one");
+            bail!(
+                Usage,
+                "-T, --tclass and --dscp set one byte, and they disagree; give only one"
+            );
         }
         Ok(first)
     }
@@ -231,7 +237,10 @@ impl WorkloadFlags {
         let words = spec::payload_words(&text)
             .map_err(|cause| error!(Usage, "--payload_file_path {}: {cause}", path.display()))?;
         if words.len() > MAX_PAYLOAD_WORDS {
-            bail!(Usage, "--payload_file_path takes at most {MAX_PAYLOAD_WORDS} words");
+            bail!(
+                Usage,
+                "--payload_file_path takes at most {MAX_PAYLOAD_WORDS} words"
+            );
         }
         Ok(words)
     }

@@ -30,8 +30,11 @@ enum RateUnit {
 }
 
 fn transport(text: &str) -> Parsed<Transport> {
-    const SUPPORTED: &[(&str, Transport)] =
-        &[("RC", Transport::Rc), ("UC", Transport::Uc), ("UD", Transport::Ud)];
+    const SUPPORTED: &[(&str, Transport)] = &[
+        ("RC", Transport::Rc),
+        ("UC", Transport::Uc),
+        ("UD", Transport::Ud),
+    ];
     for name in ["XRC", "DC", "SRD", "RawEth"] {
         if name.eq_ignore_ascii_case(text) {
             return Err(format!("{name} is not supported; use RC, UC or UD"));

@@ -144,7 +144,7 @@ proptest! {
         walked.error = path::run(&mut client(seed), [1, 2].map(Target::Lid), None, &mut walked).err();
         let (swept, queried) = (super::sweep(&mut client(seed)), super::port(&mut client(seed), 1, 1, ""));
         let findings = [&walked.findings, &swept.findings, &queried.findings].into_iter().flatten();
-        let text: String = findings.map(ToString::to_string).collect();
+        let text: String = findings.map(|finding| crate::text::output::printable(&finding.message)).collect();
         let text = format!("{}{}{}{text}", walked.body, swept.body, queried.body);
         prop_assert!(text.chars().all(|character| character == '\n' || !character.is_control()));
         prop_assert!(swept.error.is_some() || swept.body.checked.unwrap().links > 0);

@@ -64,14 +64,6 @@ impl Finding {
     }
 }
 
-impl std::fmt::Display for Finding {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let [code, message, advice] = [&self.code, &self.message, &self.advice]
-            .map(|text| crate::text::output::printable(text));
-        write!(out, "[{code}] {message}\n    Try: {advice}")
-    }
-}
-
 /// The keys that the documents of all commands share, around the command's own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Document<Body> {

@@ -175,3 +175,30 @@ pub struct Verdict {
     pub passed: bool,
     pub message: String,
 }
+
+/// What lies between two PCIe functions, nearest first. Reports hold these names as text, so that
+/// a report with a name from a later release still opens.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum PcieDistance {
+    SameSwitch,
+    SameRootComplex,
+    AcrossRootComplexes,
+}
+
+impl Gpu {
+    pub fn distance(&self) -> Option<PcieDistance> {
+        self.pcie_distance.as_deref()?.parse().ok()
+    }
+}

@@ -41,7 +41,10 @@ impl Verb {
 }
 
 impl Test {
-    pub const WRITE_BW: Self = Self { verb: Verb::Write, metric: Metric::Bandwidth };
+    pub const WRITE_BW: Self = Self {
+        verb: Verb::Write,
+        metric: Metric::Bandwidth,
+    };
 
     pub fn all() -> impl Iterator<Item = Self> {
         let verbs = [Verb::Send, Verb::Write, Verb::Read, Verb::Atomic];
@@ -184,13 +187,19 @@ pub enum Role {
 
 impl Role {
     pub fn other(self) -> Self {
-match self { Self::Client => Self::Server, Self::Server => Self::Client }
+        match self {
+            Self::Client => Self::Server,
+            Self::Server => Self::Client,
+        }
     }
 }
 
 impl fmt::Display for Role {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-out.pad(match self { Self::Client => "client", Self::Server => "server" })
+        out.pad(match self {
+            Self::Client => "client",
+            Self::Server => "server",
+        })
     }
 }
 
@@ -258,4 +267,3 @@ impl Rate {
         }
     }
 }
-

@@ -34,7 +34,11 @@ struct Shade {
 }
 
 const fn shade(least_share: f64, colour: &'static str, label: &'static str) -> Shade {
-    Shade { least_share, colour, label }
+    Shade {
+        least_share,
+        colour,
+        label,
+    }
 }
 
 /// From best to worst. Blue against orange suits most colour blindness.
@@ -77,7 +81,10 @@ pub fn maps(cluster: &Cluster) -> Vec<HeatMap> {
     let mut by_rails: BTreeMap<(u8, u8), Vec<&Flow>> = BTreeMap::new();
     for flow in &cluster.flows {
         if flow.verdict != Some(Standing::Abandoned) {
-            by_rails.entry((flow.from_rail, flow.to_rail)).or_default().push(flow);
+            by_rails
+                .entry((flow.from_rail, flow.to_rail))
+                .or_default()
+                .push(flow);
         }
     }
     let map_count = by_rails.len();
@@ -98,7 +105,8 @@ pub fn maps(cluster: &Cluster) -> Vec<HeatMap> {
 fn draw(cluster: &Cluster, subject: &str, flows: &[&Flow], map_count: usize) -> HeatMap {
     let ranks = cluster.ranks.len();
     let mut note =
-        "Senders run down and receivers across. Colour is speed as a share of the median.".to_owned();
+        "Senders run down and receivers across. Colour is speed as a share of the median."
+            .to_owned();
     let cells = if ranks <= MAX_DETAILED && flows.len() <= ranks * ranks {
         note += " A small square repeats a flow that ran only the other way.";
         detailed_cells(cluster, flows)
@@ -159,7 +167,11 @@ fn detailed_cell(cluster: &Cluster, row: u32, column: u32, flow: &Flow, kind: Ce
     let y = f64::from(row) * pitch + inset;
     let size = pitch - 2.0 * inset;
     let shade = shade_of(cluster, flow);
-    let text_colour = if shade >= FIRST_DARK_SHADE { "#fff" } else { INK };
+    let text_colour = if shade >= FIRST_DARK_SHADE {
+        "#fff"
+    } else {
+        INK
+    };
     let value = cluster.figure(flow).map_or("failed".into(), figure);
     let value_fits = pitch > 7.0 * value.len() as f64;
     let verdict = flow.verdict.unwrap_or(Standing::Ok);

@@ -103,12 +103,17 @@ fn likely_causes(finding: &Finding) -> Vec<&str> {
     let Some(serde_json::Value::Array(causes)) = finding.evidence.get("findings") else {
         return Vec::new();
     };
-    causes.iter().filter_map(|cause| cause["message"].as_str()).collect()
+    causes
+        .iter()
+        .filter_map(|cause| cause["message"].as_str())
+        .collect()
 }
 
 fn set_up(cluster: &Cluster) -> Markup {
     let settings = facts::flatten("", &serde_json::json!(cluster.settings));
-    let settings = Table::default().words("setting", settings.keys()).words("value", settings.values());
+    let settings = Table::default()
+        .words("setting", settings.keys())
+        .words("value", settings.values());
     html! {
         div class="card" {
             pre { (printable(&cluster.command.join(" "))) }

@@ -237,3 +237,12 @@ pub fn remarks(cluster: &Cluster) -> Vec<String> {
     });
     seen.chain(cluster.notes.iter().cloned()).collect()
 }
+
+/// When not every round fits in the table, the heading says which ones it shows.
+pub fn rounds_heading(cluster: &Cluster, max_rows: usize) -> &'static str {
+    if cluster.rounds.len() > max_rows {
+        "Slowest rounds"
+    } else {
+        "Rounds"
+    }
+}

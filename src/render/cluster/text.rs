@@ -12,7 +12,10 @@ const MAX_ROWS: usize = 8;
 /// The tables that have rows, each with its heading.
 fn sections(cluster: &Cluster) -> Vec<(&'static str, Table)> {
     let mut sections = vec![
-        (tables::rounds_heading(cluster, MAX_ROWS), tables::rounds(cluster, MAX_ROWS)),
+        (
+            tables::rounds_heading(cluster, MAX_ROWS),
+            tables::rounds(cluster, MAX_ROWS),
+        ),
         ("Worst flows", tables::worst(cluster)),
     ];
     sections.retain(|(_, table)| !table.is_empty());
@@ -74,7 +77,11 @@ fn markdown_remarks(report: &ClusterReport) -> String {
         list += &format!("- **Problem**: {}\n", escaped(&error.message));
     }
     for finding in report.findings.iter().take(MAX_FINDINGS) {
-        list += &format!("- **{}**: {}\n", escaped(&finding.code), escaped(&finding.message));
+        list += &format!(
+            "- **{}**: {}\n",
+            escaped(&finding.code),
+            escaped(&finding.message)
+        );
         list += &format!("  - Try: {}\n", escaped(&finding.advice));
     }
     let mut notes = tables::remarks(&report.body);

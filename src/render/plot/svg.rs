@@ -27,7 +27,11 @@ const MAX_MARKERS: usize = 300;
 const MAX_VISIBLE_MARKERS: usize = 32;
 
 pub fn colour(series: &Series) -> &'static str {
-    if series.is_reference() { GREY } else { COLOURS[series.colour] }
+    if series.is_reference() {
+        GREY
+    } else {
+        COLOURS[series.colour]
+    }
 }
 
 /// A coordinate, to a tenth of a pixel. More digits would only make the file larger.
@@ -37,8 +41,10 @@ pub fn px(coordinate: f64) -> String {
 
 /// The axes and the data, `WIDTH` by `HEIGHT`, without title or legend.
 pub fn plot(chart: &Chart) -> Markup {
-    let (references, data): (Vec<_>, Vec<_>) =
-        chart.series.iter().partition(|series| series.is_reference());
+    let (references, data): (Vec<_>, Vec<_>) = chart
+        .series
+        .iter()
+        .partition(|series| series.is_reference());
     let data_points = data.iter().flat_map(|series| &series.points);
     let mut heights = Vec::new();
     for point in points_that_scale_y(chart) {
@@ -62,7 +68,10 @@ pub fn plot(chart: &Chart) -> Markup {
 }
 
 fn points_that_scale_y(chart: &Chart) -> impl Iterator<Item = &Point> {
-    let near = chart.series.iter().filter(|series| series.style != Style::FarReference);
+    let near = chart
+        .series
+        .iter()
+        .filter(|series| series.style != Style::FarReference);
     near.flat_map(|series| &series.points)
 }
 
@@ -72,7 +81,10 @@ pub(super) fn is_visible(chart: &Chart, series: &Series) -> bool {
         return true;
     }
     let y_axis = chart.y.fit(points_that_scale_y(chart).map(|point| point.y));
-    series.points.iter().any(|point| y_axis.place(point.y) <= 1.0)
+    series
+        .points
+        .iter()
+        .any(|point| y_axis.place(point.y) <= 1.0)
 }
 
 struct Canvas<'a> {
@@ -157,7 +169,10 @@ impl Canvas<'_> {
         };
         let low = self.pixel_y(least);
         let high = self.pixel_y(most);
-        let path = format!("M{x:.1} {low:.1}V{high:.1}m-4 0h8M{:.1} {low:.1}h8", x - 4.0);
+        let path = format!(
+            "M{x:.1} {low:.1}V{high:.1}m-4 0h8M{:.1} {low:.1}h8",
+            x - 4.0
+        );
         html! {
             // In the series' own colour, a whisker would not show against its column.
             @if series.style == Style::Columns {

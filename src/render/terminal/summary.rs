@@ -338,7 +338,7 @@ pub fn closing(report: &Report) -> Vec<String> {
     let lines = lines
         .iter()
         .map(|line| printable(line))
-        .chain(report.findings.iter().map(ToString::to_string));
+        .chain(report.findings.iter().map(crate::render::findings::to_text));
     let mut lines: Vec<String> = lines.collect();
     if !lines.is_empty() {
         lines.insert(0, String::new());

@@ -23,7 +23,13 @@ pub struct FlowMeter<'a> {
 
 impl<'a> FlowMeter<'a> {
     pub fn new(flow: Flow, plan: &'a Plan, stage: &'a Stage) -> Self {
-        Self { flow, plan, stage, window: Window::NotYetOpen, latest: Reading::default() }
+        Self {
+            flow,
+            plan,
+            stage,
+            window: Window::NotYetOpen,
+            latest: Reading::default(),
+        }
     }
 
     pub fn is_not_yet_open(&self) -> bool {
@@ -66,7 +72,12 @@ impl<'a> FlowMeter<'a> {
             observer.interval(size_bytes, interval);
         }
         let (messages, seconds) = self.so_far();
-        observer.progress(LiveProgress { size_bytes, messages, seconds, share_done: self.share_done() });
+        observer.progress(LiveProgress {
+            size_bytes,
+            messages,
+            seconds,
+            share_done: self.share_done(),
+        });
 
         // On a link so slow that nothing has completed yet, the window stays open until something
         // does.
@@ -98,7 +109,10 @@ impl<'a> FlowMeter<'a> {
                 longest_wait: 0.0,
             }
         } else {
-            Reading { last_completion: self.latest.last_completion.max(start), ..self.latest.clone() }
+            Reading {
+                last_completion: self.latest.last_completion.max(start),
+                ..self.latest.clone()
+            }
         };
         let in_flight = u64::from(self.plan.qps) * u64::from(self.plan.tx_depth);
         self.window = Window::Open(Meter::open(opening, self.plan.interval_seconds, in_flight));

@@ -76,9 +76,17 @@ impl<'a> Monitor<'a> {
             event_monitor,
             observer,
             origin: 0,
-            sent: plan.initiates(role).then(|| FlowMeter::new(Flow::Sent, plan, stage)),
+            sent: plan
+                .initiates(role)
+                .then(|| FlowMeter::new(Flow::Sent, plan, stage)),
             received: receives.then(|| FlowMeter::new(Flow::Received, plan, stage)),
-            watchdog: Watchdog::new(plan, role, stage.round.size_bytes, event_monitor.rails, event_monitor.path_mtu_bytes),
+            watchdog: Watchdog::new(
+                plan,
+                role,
+                stage.round.size_bytes,
+                event_monitor.rails,
+                event_monitor.path_mtu_bytes,
+            ),
             sending_is_over: false,
         }
     }
@@ -90,7 +98,10 @@ impl<'a> Monitor<'a> {
             self.origin = clock::ticks();
             self.workers.start();
         });
-        let started = started.map_err(|error| Failure { error, source: FailureSource::Barrier });
+        let started = started.map_err(|error| Failure {
+            error,
+            source: FailureSource::Barrier,
+        });
 
         let mut record = RoundRecord::default();
         let ending = match self.stage.round.peer {
@@ -105,10 +116,13 @@ impl<'a> Monitor<'a> {
                 record.peer = peer.reports;
                 ending
             }
-            PeerKind::Stock => started.and_then(|()| StockPeer::default().follow(&mut self, channel)),
+            PeerKind::Stock => {
+                started.and_then(|()| StockPeer::default().follow(&mut self, channel))
+            }
         };
 
-        record.any_completion = self.progress().completions > 0 || record.peer.progress.completions > 0;
+        record.any_completion =
+            self.progress().completions > 0 || record.peer.progress.completions > 0;
         let cut_short = ending.is_err();
         if let Some(meter) = &mut self.sent {
             record.seen.outcome.sent = meter.take_measurement(cut_short);
@@ -140,7 +154,11 @@ impl<'a> Monitor<'a> {
         // Nothing wakes this thread when the workers start, or when the last messages arrive.
         let awaits_start = schedule.open == 0.0 && self.meters().any(FlowMeter::is_not_yet_open);
         let awaits_last_arrivals = self.sending_is_over && peer_is_done;
-        let mut seconds = if awaits_start || awaits_last_arrivals { POLL_SECONDS } else { f64::INFINITY };
+        let mut seconds = if awaits_start || awaits_last_arrivals {
+            POLL_SECONDS
+        } else {
+            f64::INFINITY
+        };
 
         let mut deadlines = vec![schedule.open];
         deadlines.extend(schedule.close);
@@ -156,7 +174,10 @@ impl<'a> Monitor<'a> {
         let mut fds = channel.poll_fds();
         fds.extend(self.event_monitor.fds().map(wait::for_reading));
         fds.push(wait::for_reading(self.workers.wake_fd()));
-        wait::any(&mut fds, Duration::try_from_secs_f64(seconds).unwrap_or(wait::SLICE));
+        wait::any(
+            &mut fds,
+            Duration::try_from_secs_f64(seconds).unwrap_or(wait::SLICE),
+        );
     }
 
     fn has_sent_all(&self) -> bool {
@@ -171,7 +192,10 @@ impl<'a> Monitor<'a> {
     /// before it says that it has finished, so a finished flow's are then final.
     fn finished_flows(&self) -> FinishedFlows {
         self.workers.clear_wake();
-        FinishedFlows { sent: self.has_sent_all(), received: self.workers.finished(Flow::Received) }
+        FinishedFlows {
+            sent: self.has_sent_all(),
+            received: self.workers.finished(Flow::Received),
+        }
     }
 
     /// The observer is shown one flow of a measured round: the sends, if this end has any.
@@ -198,7 +222,8 @@ impl<'a> Monitor<'a> {
     /// A timed round lasts past its end for as long as its window waits for a first completion.
     fn time_is_up(&self, now: f64) -> bool {
         let schedule = self.stage.schedule;
-        let window_is_done = schedule.close.is_none() || self.meters().next().is_none_or(FlowMeter::is_closed);
+        let window_is_done =
+            schedule.close.is_none() || self.meters().next().is_none_or(FlowMeter::is_closed);
         window_is_done && schedule.end.is_some_and(|end| now >= end)
     }
 
@@ -221,12 +246,19 @@ impl<'a> Monitor<'a> {
 
     /// Whether the transport can lose messages, and none has come for a while after `since`.
     fn rest_is_lost(&self, now: f64, since: f64) -> bool {
-        let last_arrival = self.received.as_ref().map_or(0.0, |meter| meter.latest.last_completion);
+        let last_arrival = self
+            .received
+            .as_ref()
+            .map_or(0.0, |meter| meter.latest.last_completion);
         !self.plan.is_reliable() && now - since.max(last_arrival) > QUIET_SECONDS
     }
 
     fn progress(&self) -> Progress {
-        let (messages, seconds) = self.sent.as_ref().map(FlowMeter::so_far).unwrap_or_default();
+        let (messages, seconds) = self
+            .sent
+            .as_ref()
+            .map(FlowMeter::so_far)
+            .unwrap_or_default();
         Progress {
             completions: self.meters().map(|meter| meter.latest.total()).sum(),
             packets: self.watchdog.data_packets,
@@ -235,9 +267,17 @@ impl<'a> Monitor<'a> {
         }
     }
 
-    fn check_for_stall(&mut self, now: f64, heartbeat: Option<Progress>, channel: &Channel) -> Result<(), Failure> {
+    fn check_for_stall(
+        &mut self,
+        now: f64,
+        heartbeat: Option<Progress>,
+        channel: &Channel,
+    ) -> Result<(), Failure> {
         let completions = self.progress().completions;
         let checked = self.watchdog.check(now, completions, heartbeat, channel);
-        checked.map_err(|error| Failure { error, source: FailureSource::Watchdog })
+        checked.map_err(|error| Failure {
+            error,
+            source: FailureSource::Watchdog,
+        })
     }
 }

@@ -39,7 +39,7 @@ impl NativePeer {
                 monitor.sending_is_over = true;
                 channel.send(&Message::Done(monitor.total_sent()));
             }
-            channel.beat(&Message::Beat(monitor.progress()));
+            channel.heartbeat(&Message::Beat(monitor.progress()));
             if finished.sent && self.has_delivered_all(monitor, now) {
                 return Ok(());
             }
@@ -72,7 +72,9 @@ impl NativePeer {
             return false;
         };
         match monitor.total_received() {
-            Some(arrived) => arrived >= self.reports.total_sent || monitor.rest_is_lost(now, done_at),
+            Some(arrived) => {
+                arrived >= self.reports.total_sent || monitor.rest_is_lost(now, done_at)
+            }
             None => true,
         }
     }

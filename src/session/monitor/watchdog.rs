@@ -12,7 +12,7 @@ use crate::model::rail::Rail;
 use crate::model::rail::RailPairs;
 use crate::model::report::LinkLayer;
 use crate::model::spec::{Role, Verb};
-use crate::verbs::words;
+use crate::verbs::diagnosis;
 
 /// A wait is excused for this many full queues of data, which allows for retransmission.
 const QUEUES_OF_PATIENCE: u64 = 3;
@@ -34,9 +34,12 @@ impl Mark {
 }
 
 /// What the control channel shows of a peer whose RDMA packets are not arriving.
-enum ControlChannel { Working, Silent,
-/// A stock peer sends none, so its silence means nothing.
-NoHeartbeats }
+enum ControlChannel {
+    Working,
+    Silent,
+    /// A stock peer sends none, so its silence means nothing.
+    NoHeartbeats,
+}
 
 pub struct Watchdog<'a> {
     plan: &'a Plan,
@@ -47,11 +50,11 @@ pub struct Watchdog<'a> {
     pause_seconds: f64,
     /// Whether payloads arrive at this end. Acknowledgements and refusals are no sign of progress.
     takes_data: bool,
-/// The last completion on either end.
-completed: Mark,
-/// The last word from the peer.
-heard: Mark,
-/// The last sign that data is moving.
+    /// The last completion on either end.
+    completed: Mark,
+    /// The last word from the peer.
+    heard: Mark,
+    /// The last sign that data is moving.
     flowed: Mark,
     /// Packets that arrived while counters were being read, less the control channel's.
     pub data_packets: u64,
@@ -79,18 +82,27 @@ impl<'a> Watchdog<'a> {
         rails: RailPairs<'a>,
         mtu_bytes: u32,
     ) -> Self {
-        let burst = plan.burst_messages.unwrap_or(1).max(plan.post_list.unwrap_or(1));
+        let burst = plan
+            .burst_messages
+            .unwrap_or(1)
+            .max(plan.post_list.unwrap_or(1));
         let burst_of_all_workers = f64::from(burst) * f64::from(plan.threads);
-        let paced = plan.rate_limit.map_or(0.0, |rate| burst_of_all_workers / rate.messages_per_second(size_bytes));
+        let paced = plan.rate_limit.map_or(0.0, |rate| {
+            burst_of_all_workers / rate.messages_per_second(size_bytes)
+        });
         // A read's data flows towards the end that posted it.
-        let poster = if plan.verb == Verb::Read { role } else { role.other() };
+        let poster = if plan.verb == Verb::Read {
+            role
+        } else {
+            role.other()
+        };
         Self {
             plan,
             rails,
             mtu_bytes,
             packets_per_message: size_bytes.div_ceil(mtu_bytes).into(),
             pause_seconds: paced + plan.latency_gap_us as f64 / 1e6,
-takes_data: plan.sends(poster),
+            takes_data: plan.sends(poster),
             completed: Mark::default(),
             heard: Mark::default(),
             flowed: Mark::default(),
@@ -108,15 +120,15 @@ takes_data: plan.sends(poster),
         peer: Option<Progress>,
         channel: &Channel,
     ) -> Result<()> {
-let timeout = channel.timeout.as_secs_f64();
-let peer_progress = peer.unwrap_or_default();
+        let timeout = channel.timeout.as_secs_f64();
+        let peer_progress = peer.unwrap_or_default();
         let heard_at = if peer.is_some() {
             now - channel.heard_at.elapsed().as_secs_f64()
         } else {
             now
         };
-// Reading the ports' counters is slow, so it starts only once a wait has grown long.
-if now - self.completed.at.min(heard_at) > timeout / 3.0 + self.pause_seconds {
+        // Reading the ports' counters is slow, so it starts only once a wait has grown long.
+        if now - self.completed.at.min(heard_at) > timeout / 3.0 + self.pause_seconds {
             self.count_packets(channel);
         } else {
             self.last_reading = None;
@@ -126,8 +138,11 @@ if now - self.completed.at.min(heard_at) > timeout / 3.0 + self.pause_seconds {
             .saturating_add(self.data_packets)
             .saturating_add(peer_progress.packets);
         self.flowed.advance(now, traffic, traffic);
-        self.completed
-            .advance(now, completions.saturating_add(peer_progress.completions), traffic);
+        self.completed.advance(
+            now,
+            completions.saturating_add(peer_progress.completions),
+            traffic,
+        );
         if heard_at > self.heard.at + 1e-3 {
             self.heard = Mark {
                 at: heard_at,
@@ -136,7 +151,13 @@ if now - self.completed.at.min(heard_at) > timeout / 3.0 + self.pause_seconds {
             };
         }
 
-        let stalled = self.is_overdue(self.completed, timeout + self.pause_seconds, now, traffic, timeout);
+        let stalled = self.is_overdue(
+            self.completed,
+            timeout + self.pause_seconds,
+            now,
+            traffic,
+            timeout,
+        );
         let silent = self.is_overdue(self.heard, timeout, now, traffic, timeout);
         let waited = now - self.completed.at;
         if stalled || (silent && waited > timeout / 2.0 + self.pause_seconds) {
@@ -188,14 +209,16 @@ if now - self.completed.at.min(heard_at) > timeout / 3.0 + self.pause_seconds {
         control: ControlChannel,
         channel: &Channel,
     ) -> Error {
-let own = &self.rails.local[rail];
+        let own = &self.rails.local[rail];
         let peer = &self.rails.remote[rail];
         let mtu = self.mtu_bytes;
         let counted = match (packets(self.rails.local), self.baseline) {
             (Some(now), Some(then)) => {
                 let sent = now.sent.saturating_sub(then.sent);
                 let received = now.received.saturating_sub(then.received);
-                format!("Meanwhile this port's counters show {sent} packets sent and {received} received")
+                format!(
+                    "Meanwhile this port's counters show {sent} packets sent and {received} received"
+                )
             }
             _ => "This port has no packet counters".into(),
         };
@@ -224,18 +247,22 @@ let own = &self.rails.local[rail];
     }
 
     pub fn explain(&self, fault: Fault, worker: usize, channel: &Channel) -> Error {
-// Workers take the rails in turn, and the probe is on the first.
-let rail = if worker < self.plan.threads as usize {
+        // Workers take the rails in turn, and the probe is on the first.
+        let rail = if worker < self.plan.threads as usize {
             worker % self.rails.local.len()
         } else {
             0
         };
         let port = &self.rails.local[rail].port;
         match fault {
-            Fault::Completion { status, .. } if words::is_unanswered(status) => {
-                let control = if channel.heard_at.elapsed().as_secs() >= 1 { ControlChannel::Silent } else { ControlChannel::Working };
+            Fault::Completion { status, .. } if diagnosis::is_unanswered(status) => {
+                let control = if channel.heard_at.elapsed().as_secs() >= 1 {
+                    ControlChannel::Silent
+                } else {
+                    ControlChannel::Working
+                };
                 self.not_arriving(
-                    &format!("{} (status {status})", words::completion(status)),
+                    &format!("{} (status {status})", diagnosis::completion(status)),
                     rail,
                     control,
                     channel,
@@ -248,7 +275,7 @@ let rail = if worker < self.plan.threads as usize {
                 error!(
                     Transfer,
                     "a request on {port} ended with status {status} (vendor code {vendor_error:#x}): {}",
-                    words::completion(status)
+                    diagnosis::completion(status)
                 )
             }
             Fault::Post { errno } => {

@@ -14,7 +14,7 @@ use crate::model::report::{End, LinkLayer, Path, RailRecord};
 use crate::model::spec::{Exchange, Metric, Role, Verb};
 use crate::session::Session;
 use crate::sys::wait;
-use crate::verbs::{WcArray, words};
+use crate::verbs::{WcArray, diagnosis};
 
 pub fn join(session: &mut Session, peer: &mut Peer, endpoint: &mut Endpoint) -> Result<()> {
     let plan = endpoint.plan.clone();
@@ -29,14 +29,14 @@ pub fn join(session: &mut Session, peer: &mut Peer, endpoint: &mut Endpoint) -> 
             _ => failure,
         })?;
     }
-    let keys = endpoint.keys();
+    let keys = endpoint.qp_infos();
     // A one-sided latency test gives its only key once more than the others do.
     if plan.metric == Metric::Latency && plan.verb != Verb::Send {
         introduce(session, peer, endpoint, &keys)?;
     }
     let heard = introduce(session, peer, endpoint, &keys)?;
     let peer_keys: Vec<QpInfo> = heard.iter().map(|key| key.keys).collect();
-    endpoint.set_peer_keys(&peer_keys)?;
+    endpoint.set_peer_qp_infos(&peer_keys)?;
     let connected = match through_cm {
         true if session.role == Role::Server => endpoint.address_datagrams(),
         true => Ok(()),
@@ -262,7 +262,7 @@ fn show_way_back(endpoint: &Endpoint) -> Result<()> {
     loop {
         match wire.qp.spec().send_cq.poll(&mut polled) {
             Some([completion]) if completion.status == 0 => return Ok(()),
-            Some([completion]) => return Err(failed(&words::completion(completion.status))),
+            Some([completion]) => return Err(failed(&diagnosis::completion(completion.status))),
             Some(_) => {}
             None => return Err(failed(&"its CQ cannot be polled")),
         }

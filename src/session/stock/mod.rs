@@ -98,7 +98,9 @@ fn run(session: &mut Session, peer: &mut Peer) -> Result<()> {
         },
         &mut notes,
     );
-for note in notes { session.add_note(note); }
+    for note in notes {
+        session.add_note(note);
+    }
     let mut runner = Runner::new(opened?);
     let ending = join::join(session, peer, &mut runner.endpoint)
         .and_then(|()| rounds::measure(session, peer, &mut runner, agreed.follows_client));
@@ -106,8 +108,12 @@ for note in notes { session.add_note(note); }
         let _ = wait::sleep(LAST_ACKNOWLEDGEMENT);
     }
     // With -R the peer waits for its data connections to end, and they end here.
-if let Some(note) = runner.tear_down() { session.add_note(note); }
-ending?;
-if is_write_latency(&plan) { peer.wait_for_exit()?; }
-Ok(())
+    if let Some(note) = runner.tear_down() {
+        session.add_note(note);
+    }
+    ending?;
+    if is_write_latency(&plan) {
+        peer.wait_for_exit()?;
+    }
+    Ok(())
 }

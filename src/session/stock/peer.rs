@@ -112,22 +112,26 @@ impl<'a> Peer<'a> {
         parsed.map_err(|what| self.mismatch(Kind::Protocol, format_args!("sent {what}")))
     }
 
-/// Adds the likely cause to a round's failure, unless its message already names it.
-pub fn explain_round(&self, failure: Failure) -> Error {
-match (failure.source, failure.error.kind) {
-// The barrier is one of this type's own exchanges, which explain their errors.
-(FailureSource::Barrier, _) => failure.error,
-// The watchdog's account of a stall lists the flags that must match.
-(FailureSource::Watchdog, Kind::Transfer) => failure.error,
-_ => self.explain(failure.error),
-}
-}
+    /// Adds the likely cause to a round's failure, unless its message already names it.
+    pub fn explain_round(&self, failure: Failure) -> Error {
+        match (failure.source, failure.error.kind) {
+            // The barrier is one of this type's own exchanges, which explain their errors.
+            (FailureSource::Barrier, _) => failure.error,
+            // The watchdog's account of a stall lists the flags that must match.
+            (FailureSource::Watchdog, Kind::Transfer) => failure.error,
+            _ => self.explain(failure.error),
+        }
+    }
 
-/// Adds the likely cause to an error of the channel or the device.
-pub fn explain(&self, failure: Error) -> Error {
-match failure.kind {
-Kind::Peer if is_hang_up(&failure) => self.mismatch(Kind::Peer, "hung up early; see its output"),
-Kind::Peer | Kind::Transfer => Error::new(failure.kind, format!("{failure}. {SAME_FLAGS}")),
+    /// Adds the likely cause to an error of the channel or the device.
+    pub fn explain(&self, failure: Error) -> Error {
+        match failure.kind {
+            Kind::Peer if is_hang_up(&failure) => {
+                self.mismatch(Kind::Peer, "hung up early; see its output")
+            }
+            Kind::Peer | Kind::Transfer => {
+                Error::new(failure.kind, format!("{failure}. {SAME_FLAGS}"))
+            }
             _ => failure,
         }
     }
@@ -265,4 +269,6 @@ Kind::Peer | Kind::Transfer => Error::new(failure.kind, format!("{failure}. {SAM
 
 /// Whether the peer closed the channel, as opposed to the channel breaking. [`Channel`] tells the
 /// two apart only in its words.
-fn is_hang_up(failure: &Error) -> bool { failure.message.contains("closed the connection") }
+fn is_hang_up(failure: &Error) -> bool {
+    failure.message.contains("closed the connection")
+}

@@ -5,12 +5,12 @@ use std::time::Duration;
 use super::is_write_latency;
 use super::peer::{Patience, Peer};
 use crate::control::perftest::summary::{self, Summary};
-use crate::control::{Channel, Seen};
-use crate::engine::measure::Recorder;
+use crate::control::{Channel, RoundResult};
 use crate::engine::PeerKind;
-use crate::model::note::Note;
+use crate::engine::measure::Recorder;
 use crate::host::counters::Snapshot;
 use crate::model::error::{Kind, Result, error};
+use crate::model::note::Note;
 use crate::model::plan::{Plan, Sizes};
 use crate::model::report::{EndOutcome, Latency, Measurement, Outcome, Span};
 use crate::model::spec::{Direction, Metric, Role, Stop, Verb};
@@ -30,12 +30,12 @@ const SECONDS_PER_PAIR: f64 = 20e-9;
 /// When this end's workers start.
 #[derive(Clone, Copy)]
 enum Start {
-/// perftest has no barrier before this round.
-AtOnce,
-/// Just before the peer is let go, so that a receiver's clock runs before the peer may send.
-WithinBarrier,
-/// Once the barrier is over, so that a sender's requests cannot delay its own part in it.
-AfterBarrier,
+    /// perftest has no barrier before this round.
+    AtOnce,
+    /// Just before the peer is let go, so that a receiver's clock runs before the peer may send.
+    WithinBarrier,
+    /// Once the barrier is over, so that a sender's requests cannot delay its own part in it.
+    AfterBarrier,
 }
 
 struct Rounds<'a, 'job, 'channel> {
@@ -56,9 +56,9 @@ pub fn measure(
     runner: &mut Runner,
     follows_client: bool,
 ) -> Result<()> {
-let watches = session.start_path_watches(&runner.endpoint)?;
-let plan = runner.endpoint.plan.clone();
-let role = session.role;
+    let watches = session.start_path_watches(&runner.endpoint)?;
+    let plan = runner.endpoint.plan.clone();
+    let role = session.role;
     let mut rounds = Rounds {
         session,
         peer,
@@ -74,7 +74,7 @@ let role = session.role;
         rounds.be_target()
     };
     let ending = ending.and_then(|()| rounds.require_rates());
-session.finish_path_watches(watches);
+    session.finish_path_watches(watches);
     ending
 }
 
@@ -82,33 +82,39 @@ impl Rounds<'_, '_, '_> {
     /// The target of one-sided requests hears nothing until they are over.
     fn be_target(&mut self) -> Result<()> {
         let port = self.runner.endpoint.rails[0].port.clone();
-let counters = Snapshot::read(&port);
-let cpu = CpuTime::read();
-self.expect_peer_to_finish();
-if let Err(failure) = self.peer.meet() {
-// A peer whose request was refused hangs up, and only this end's device knows why.
-let (event_monitor, _) = self.runner.endpoint.event_monitor();
-return Err(match event_monitor.fault() { Some(fault) if !failure.is_signal() => self.peer.explain(fault), _ => failure });
-}
+        let counters = Snapshot::read(&port);
+        let cpu = CpuTime::read();
+        self.expect_peer_to_finish();
+        if let Err(failure) = self.peer.meet() {
+            // A peer whose request was refused hangs up, and only this end's device knows why.
+            let (event_monitor, _) = self.runner.endpoint.event_monitor();
+            return Err(match event_monitor.fault() {
+                Some(fault) if !failure.is_signal() => self.peer.explain(fault),
+                _ => failure,
+            });
+        }
         if self.plan.metric == Metric::Latency {
             return Ok(());
         }
         let own = EndOutcome {
             counters: vec![Snapshot::read(&port).since(&counters)],
-cpu_percent: cpu_percent_since(cpu),
+            cpu_percent: cpu_percent_since(cpu),
             ..EndOutcome::default()
         };
         let bytes = self.swap_summaries(vec![0; summary::LENGTH])?;
         // What an endless run reports is not of any window.
         if self.plan.stop != Stop::Never {
             let theirs = self.peer.validated(Summary::parse(&bytes))?;
-let size = theirs.size_bytes;
-let own = Seen { outcome: own, ..Seen::default() };
-if let Some(sent) = self.timed(theirs) {
-let result = outcome(&self.plan, self.role, size, own, as_sent(Some(sent)), false);
-self.session.record(result, &[]);
-}
-}
+            let size = theirs.size_bytes;
+            let own = RoundResult {
+                outcome: own,
+                ..RoundResult::default()
+            };
+            if let Some(sent) = self.timed(theirs) {
+                let result = outcome(&self.plan, self.role, size, own, as_sent(Some(sent)), false);
+                self.session.record(result, &[]);
+            }
+        }
         self.peer.meet()
     }
 
@@ -128,33 +134,50 @@ self.session.record(result, &[]);
         if sizes.is_err() && !self.peer.parting {
             return sizes;
         }
-let closed = self.close_run(reports_at_end);
-sizes.and(closed)
-}
+        let closed = self.close_run(reports_at_end);
+        sizes.and(closed)
+    }
 
-fn close_run(&mut self, reports_at_end: bool) -> Result<()> {
-if reports_at_end {
-let last = self.session.report.body.results.last().cloned().unwrap_or_default();
-self.peer.meet()?;
-let summary = Summary::encode(self.plan.largest_size(), &last.measurement, self.peer.unit);
-self.swap_summaries(summary)?;
-}
-if !is_write_latency(&self.plan) { self.peer.meet()?; }
-Ok(())
-}
+    fn close_run(&mut self, reports_at_end: bool) -> Result<()> {
+        if reports_at_end {
+            let last = self
+                .session
+                .report
+                .body
+                .results
+                .last()
+                .cloned()
+                .unwrap_or_default();
+            self.peer.meet()?;
+            let summary =
+                Summary::encode(self.plan.largest_size(), &last.measurement, self.peer.unit);
+            self.swap_summaries(summary)?;
+        }
+        if !is_write_latency(&self.plan) {
+            self.peer.meet()?;
+        }
+        Ok(())
+    }
 
-fn measure_size(&mut self, size: u32) -> Result<()> {
-if self.plan.warm_up_messages > 0 {
-let warm_up = Stage::unmeasured(size, Some(self.plan.warm_up_messages), Schedule::WHOLE);
-let (_, ending) = self.run(warm_up, Start::AtOnce);
-ending?;
-}
-let both = self.plan.direction == Direction::Both;
-let has_barrier = self.plan.two_sided() || (both && self.plan.stop != Stop::Never);
-let start = if !has_barrier { Start::AtOnce } else if self.plan.initiates(self.role) { Start::AfterBarrier } else { Start::WithinBarrier };
-let (mut own, ending) = self.run(self.stage(size), start);
-self.leave_out_first_ping(&mut own);
-let theirs = ending.and_then(|()| self.after_traffic(size, &own.seen.outcome));
+    fn measure_size(&mut self, size: u32) -> Result<()> {
+        if self.plan.warm_up_messages > 0 {
+            let warm_up =
+                Stage::unmeasured(size, Some(self.plan.warm_up_messages), Schedule::WHOLE);
+            let (_, ending) = self.run(warm_up, Start::AtOnce);
+            ending?;
+        }
+        let both = self.plan.direction == Direction::Both;
+        let has_barrier = self.plan.two_sided() || (both && self.plan.stop != Stop::Never);
+        let start = if !has_barrier {
+            Start::AtOnce
+        } else if self.plan.initiates(self.role) {
+            Start::AfterBarrier
+        } else {
+            Start::WithinBarrier
+        };
+        let (mut own, ending) = self.run(self.stage(size), start);
+        self.leave_out_first_ping(&mut own);
+        let theirs = ending.and_then(|()| self.after_traffic(size, &own.seen.outcome));
         let sent = theirs.as_ref().ok().cloned().flatten();
         let partial = theirs.is_err() || self.untimed_sizes.contains(&size);
         let mut result = outcome(
@@ -167,8 +190,8 @@ let theirs = ending.and_then(|()| self.after_traffic(size, &own.seen.outcome));
         );
         if both {
             // The peer never says what reached it.
-result.delivered_messages = None;
-result.lost_messages = None;
+            result.delivered_messages = None;
+            result.lost_messages = None;
         }
         let count = result.measurement.messages;
         if count > 0 {
@@ -214,13 +237,17 @@ result.lost_messages = None;
             }
         };
         let recounts = self.recounted_pings();
-        let keep = self.session.job.keep_samples.max(recounts.unwrap_or(0) as usize);
+        let keep = self
+            .session
+            .job
+            .keep_samples
+            .max(recounts.unwrap_or(0) as usize);
         let mut stage = Stage {
             ends_when_peer_speaks: hears_end,
             ..Stage::measured(size, quota, schedule, keep)
         };
-// With too many pings to keep, the peer's late start is left out by time instead.
-if self.leads() && quota.is_some() && recounts.is_none() {
+        // With too many pings to keep, the peer's late start is left out by time instead.
+        if self.leads() && quota.is_some() && recounts.is_none() {
             stage.round.recorded.start = late + plan.latency_gap_us as f64 / 1e6;
         }
         stage
@@ -230,9 +257,9 @@ if self.leads() && quota.is_some() && recounts.is_none() {
         self.plan.ping_pongs() && self.plan.initiates(self.role)
     }
 
-/// The number of pings, if all are to be kept so that the statistics can be made again without the
-/// first.
-fn recounted_pings(&self) -> Option<u64> {
+    /// The number of pings, if all are to be kept so that the statistics can be made again without the
+    /// first.
+    fn recounted_pings(&self) -> Option<u64> {
         let Stop::Count { messages_per_qp } = self.plan.stop else {
             return None;
         };
@@ -247,7 +274,9 @@ fn recounted_pings(&self) -> Option<u64> {
         own.samples_us.remove(0);
         const TICK_US: f64 = 1e-4;
         let mut recorder = Recorder::new(0);
-for half_us in &own.samples_us { recorder.record((2.0 * half_us / TICK_US).round() as u64); }
+        for half_us in &own.samples_us {
+            recorder.record((2.0 * half_us / TICK_US).round() as u64);
+        }
         let clock_cost = own
             .seen
             .latency
@@ -262,32 +291,40 @@ for half_us in &own.samples_us { recorder.record((2.0 * half_us / TICK_US).round
         own.samples_us.truncate(self.session.job.keep_samples);
     }
 
-/// Returns the round's record, which a failed round has too, and how it ended.
-fn run(&mut self, mut stage: Stage, start: Start) -> (RoundRecord, Result<()>) {
-stage.round.peer = PeerKind::Stock;
-let (channel, swap_keys) = self.peer.lend_channel();
-let barrier = |channel: &mut Channel, start_workers: &mut dyn FnMut()| {
-match start {
-Start::AtOnce => start_workers(),
-Start::WithinBarrier => swap_keys(channel, start_workers)?,
-Start::AfterBarrier => { swap_keys(channel, &mut || {})?; start_workers(); }
-}
-Ok(())
-};
-let mut record = self.runner.run_round(self.session, channel, &stage, barrier);
-let ending = match record.failure.take() { Some(failure) => Err(self.peer.explain_round(failure)), None => Ok(()) };
-(record, ending)
-}
+    /// Returns the round's record, which a failed round has too, and how it ended.
+    fn run(&mut self, mut stage: Stage, start: Start) -> (RoundRecord, Result<()>) {
+        stage.round.peer = PeerKind::Stock;
+        let (channel, swap_keys) = self.peer.lend_channel();
+        let barrier = |channel: &mut Channel, start_workers: &mut dyn FnMut()| {
+            match start {
+                Start::AtOnce => start_workers(),
+                Start::WithinBarrier => swap_keys(channel, start_workers)?,
+                Start::AfterBarrier => {
+                    swap_keys(channel, &mut || {})?;
+                    start_workers();
+                }
+            }
+            Ok(())
+        };
+        let mut record = self
+            .runner
+            .run_round(self.session, channel, &stage, barrier);
+        let ending = match record.failure.take() {
+            Some(failure) => Err(self.peer.explain_round(failure)),
+            None => Ok(()),
+        };
+        (record, ending)
+    }
 
     /// The exchanges that follow one size. Returns what the peer sent, where that is part of the result.
     fn after_traffic(&mut self, size: u32, own: &EndOutcome) -> Result<Option<Measurement>> {
-let both = self.plan.direction == Direction::Both;
-let two_sided = self.plan.two_sided();
+        let both = self.plan.direction == Direction::Both;
+        let two_sided = self.plan.two_sided();
         if self.plan.metric == Metric::Latency {
             return Ok(None);
         }
-// A sweep has a barrier after each size: after the reports for sends, and before them otherwise.
-let has_barrier = self.session.job.draft.sizes == Sizes::All && (both || two_sided);
+        // A sweep has a barrier after each size: after the reports for sends, and before them otherwise.
+        let has_barrier = self.session.job.draft.sizes == Sizes::All && (both || two_sided);
         let barrier_is_last = self.plan.verb == Verb::Send;
         self.expect_peer_to_finish();
         if has_barrier && !barrier_is_last {
@@ -317,15 +354,18 @@ let has_barrier = self.session.job.draft.sizes == Sizes::All && (both || two_sid
             return Err(self.peer.mismatch(Kind::Protocol, did));
         }
         if theirs.unit.is_some_and(|unit| unit != self.peer.unit) {
-let text = "only one end has --report_gbits, so the sum that the peer shows is wrong";
-self.session.add_note(Note::Warning(text.into()));
+            let text = "only one end has --report_gbits, so the sum that the peer shows is wrong";
+            self.session.add_note(Note::Warning(text.into()));
         }
         Ok(self.timed(theirs))
     }
 
     fn timed(&mut self, theirs: Summary) -> Option<Measurement> {
-if theirs.untimed { self.untimed_sizes.push(theirs.size_bytes); return None; }
-Some(theirs.measurement)
+        if theirs.untimed {
+            self.untimed_sizes.push(theirs.size_bytes);
+            return None;
+        }
+        Some(theirs.measurement)
     }
 
     fn require_rates(&self) -> Result<()> {
@@ -341,9 +381,11 @@ Some(theirs.measurement)
     }
 
     fn swap_summaries(&mut self, own: Vec<u8>) -> Result<Vec<u8>> {
-let mut theirs = Vec::new();
-for value in own.chunks(summary::VALUE_BYTES) { theirs.extend(self.peer.swap(value.into())?); }
-Ok(theirs)
+        let mut theirs = Vec::new();
+        for value in own.chunks(summary::VALUE_BYTES) {
+            theirs.extend(self.peer.swap(value.into())?);
+        }
+        Ok(theirs)
     }
 
     /// Allows for the peer's one-sided requests, which complete unseen here, and for its arithmetic afterwards.
@@ -382,27 +424,29 @@ Ok(theirs)
             return;
         };
         let arrived = arrived.messages;
-let expected = messages_per_qp * u64::from(self.plan.qps);
+        let expected = messages_per_qp * u64::from(self.plan.qps);
         if arrived < expected && !self.follows_client && !result.partial {
             let or_lost = if self.plan.is_reliable() {
                 ""
             } else {
                 ", or the rest were lost"
             };
-self.session.add_note(Note::Warning(format!("{arrived} of {expected} messages arrived; the peer sent fewer{or_lost}")));
+            self.session.add_note(Note::Warning(format!(
+                "{arrived} of {expected} messages arrived; the peer sent fewer{or_lost}"
+            )));
         }
     }
 }
 
 /// All that a stock peer ever tells of its own side.
-fn as_sent(sent: Option<Measurement>) -> Seen {
+fn as_sent(sent: Option<Measurement>) -> RoundResult {
     let total_sent_messages = sent.as_ref().map_or(0, |sent| sent.messages);
-    Seen {
+    RoundResult {
         outcome: EndOutcome {
             sent,
             total_sent_messages,
             ..EndOutcome::default()
         },
-        ..Seen::default()
+        ..RoundResult::default()
     }
 }
