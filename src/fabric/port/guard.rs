@@ -1,4 +1,4 @@
-//! The changes that are refused, and why. Pure.
+//! The changes that are refused, and why. Nothing here sends a packet.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -15,10 +15,10 @@ pub fn check(operations: &Operations, port: &NodePort) -> Result<()> {
     if let Some(action) = operations.action {
         check_action(action, port)?;
     }
-    operations
-        .settings
-        .iter()
-        .try_for_each(|setting| check_setting(setting, port))
+    for setting in &operations.settings {
+        check_setting(setting, port)?;
+    }
+    Ok(())
 }
 
 /// What could work but may do harm, which only `--force` allows.
@@ -29,9 +29,9 @@ pub fn risks(
     carries_our_packets: bool,
 ) -> Vec<String> {
     let mut risks = Vec::new();
-    if let Some(action) = operations
-        .action
-        .filter(|&action| carries_our_packets && drops_link(action, port))
+    if let Some(action) = operations.action
+        && carries_our_packets
+        && drops_link(action, port)
     {
         risks.push(format!(
             "{} would cut {port}, which our own packets use, so no later command may get through to undo it",
@@ -40,27 +40,30 @@ pub fn risks(
     }
     let Some(peer) = peer else { return risks };
     for Setting { name, value } in &operations.settings {
-        risks.extend(match value {
+        let risk = match value {
             Value::Speeds(wanted) => disjoint(
                 name,
                 wanted,
                 &BASE_SPEEDS,
-                [port.speeds(), peer.speeds()],
+                &port.speeds(),
+                &peer.speeds(),
                 peer,
             ),
             Value::ExtendedSpeeds(wanted) => disjoint(
                 name,
                 wanted,
                 &EXTENDED_SPEEDS,
-                [port.speeds(), peer.speeds()],
+                &port.speeds(),
+                &peer.speeds(),
                 peer,
             ),
             Value::Widths(wanted) => {
-                disjoint(name, wanted, &WIDTHS, [port.widths(), peer.widths()], peer)
+                disjoint(name, wanted, &WIDTHS, &port.widths(), &peer.widths(), peer)
             }
             Value::Plain(field, code) => beyond_support(name, *field, *code, peer),
             Value::Fdr10(_) => None,
-        });
+        };
+        risks.extend(risk);
     }
     risks
 }
@@ -100,22 +103,38 @@ fn check_action(action: Action, port: &NodePort) -> Result<()> {
             "{name} needs a link, and {port} is inside the switch; name a port from 1 up"
         );
     }
-    let (from, first) = match action {
-        Action::Arm => (
-            [LinkState::Initialize, LinkState::Armed],
+    match action {
+        Action::Arm => check_transition(
+            name,
+            port,
+            LinkState::Initialize,
+            LinkState::Armed,
             "bring its link up, or run down first",
         ),
-        Action::Active => (
-            [LinkState::Armed, LinkState::Active],
+        Action::Active => check_transition(
+            name,
+            port,
+            LinkState::Armed,
+            LinkState::Active,
             "run arm at both ends first",
         ),
-        _ => return Ok(()),
-    };
-    if !from.contains(&port.info.state()) {
+        _ => Ok(()),
+    }
+}
+
+/// A logical state can be entered only from the one before it. A port that is already there passes too.
+fn check_transition(
+    name: &str,
+    port: &NodePort,
+    from: LinkState,
+    to: LinkState,
+    advice: &str,
+) -> Result<()> {
+    let state = port.info.state();
+    if state != from && state != to {
         bail!(
             Usage,
-            "{name} needs a port in state {:?}, and {port} is {}; {first}",
-            from[0],
+            "{name} needs a port in state {from:?}, and {port} is {}; {advice}",
             port.state_text()
         );
     }
@@ -151,11 +170,13 @@ fn check_setting(Setting { name, value }: &Setting, port: &NodePort) -> Result<(
             list(wanted).to_lowercase(),
             link::restoring_fallback(port)
         ),
-        Value::Speeds(wanted) => supported(name, wanted, &BASE_SPEEDS, &speeds, port)?,
-        Value::ExtendedSpeeds(wanted) => supported(name, wanted, &EXTENDED_SPEEDS, &speeds, port)?,
-        Value::Widths(wanted) => supported(name, wanted, &WIDTHS, &port.widths(), port)?,
+        Value::Speeds(wanted) => check_supported(name, wanted, &BASE_SPEEDS, &speeds, port)?,
+        Value::ExtendedSpeeds(wanted) => {
+            check_supported(name, wanted, &EXTENDED_SPEEDS, &speeds, port)?
+        }
+        Value::Widths(wanted) => check_supported(name, wanted, &WIDTHS, &port.widths(), port)?,
         Value::Fdr10(on)
-            if port.vendor.is_none() || *on && !speeds.supported.contains(&Speed::Fdr10) =>
+            if port.vendor.is_none() || (*on && !speeds.supported.contains(&Speed::Fdr10)) =>
         {
             bail!(
                 Usage,
@@ -168,7 +189,7 @@ fn check_setting(Setting { name, value }: &Setting, port: &NodePort) -> Result<(
     Ok(())
 }
 
-fn supported<T>(
+fn check_supported<T>(
     name: &str,
     wanted: &Wanted<T>,
     mask: &Mask<T>,
@@ -197,27 +218,28 @@ where
     Ok(())
 }
 
+/// The risk of a mask that has nothing in common with what the peer enables.
 fn disjoint<T>(
     name: &str,
     wanted: &Wanted<T>,
     mask: &Mask<T>,
-    ends: [Choice<T>; 2],
+    port_choice: &Choice<T>,
+    peer_choice: &Choice<T>,
     peer: &NodePort,
 ) -> Option<String>
 where
     T: Copy + Ord + Display,
 {
-    let (ours, theirs) = (
-        resolve(wanted, mask, &ends[0]),
-        mask.part_of(&ends[1].enabled),
-    );
-    (!ours.is_empty() && !theirs.is_empty() && ours.is_disjoint(&theirs)).then(|| {
-        format!(
-            "{name} {} shares no {name} with its peer {peer}, which enables {}",
-            list(&ours),
-            list(&theirs)
-        )
-    })
+    let ours = resolve(wanted, mask, port_choice);
+    let theirs = mask.part_of(&peer_choice.enabled);
+    if ours.is_empty() || theirs.is_empty() || !ours.is_disjoint(&theirs) {
+        return None;
+    }
+    Some(format!(
+        "{name} {} shares no {name} with its peer {peer}, which enables {}",
+        list(&ours),
+        list(&theirs)
+    ))
 }
 
 fn beyond_support(name: &str, field: Field, code: u64, port: &NodePort) -> Option<String> {

@@ -1,6 +1,8 @@
 //! The `port` command: explain one link, or change one port.
 
+mod apply;
 mod change;
+mod clear;
 mod guard;
 mod operations;
 
@@ -12,6 +14,7 @@ use serde::Serialize;
 
 pub use operations::Operations;
 
+use self::operations::Action;
 use super::client::Client;
 use super::counters::CounterReader;
 use super::records::{LocalRecord, PortRecord};
@@ -109,14 +112,17 @@ pub fn run(client: &mut Client, job: &PortCommand, document: &mut Document<Body>
     }
     if job.operations.is_query() {
         explain(client, &port, link.as_ref().map_err(|why| *why), document)
+    } else if job.operations.action == Some(Action::Clear) {
+        clear::run(client, job, &port, &mut document.body)
     } else {
-        change::run(client, job, &port, link.as_ref().ok(), document)
+        apply::run(client, job, &port, link.as_ref().ok(), document)
     }
 }
 
 fn find(client: &mut Client, walker: &mut Walker, job: &PortCommand) -> Result<NodePort> {
     let node = job.target.locate(walker, client)?;
-    let (name, info) = (&node.name, node.info);
+    let name = &node.name;
+    let info = node.info;
     // To a host, port 0 means the port by which the request came in.
     let number = if job.number == 0 {
         node.management_port_number()
@@ -140,10 +146,10 @@ fn find(client: &mut Client, walker: &mut Walker, job: &PortCommand) -> Result<N
     };
     let port = read(client, &node)?;
     // Another port of the same host shows its peer only when reached through its own link.
-    if let Some(lid) = port
-        .info
-        .lid()
-        .filter(|_| !info.is_switch && number != info.entry_port && port.info.is_active())
+    let is_other_host_port = !info.is_switch && number != info.entry_port;
+    if is_other_host_port
+        && port.info.is_active()
+        && let Some(lid) = port.info.lid()
     {
         match walker.reach(client, lid) {
             Ok(same) if (same.info.guid, same.info.entry_port) == port.key() => {
@@ -165,13 +171,14 @@ fn explain(
     let Document { body, findings, .. } = document;
     match link {
         Ok(link) => {
-            findings.extend(link.not_active().into_iter().chain(link.findings()));
-            body.notes.extend(link.agreed_cap().map(|cap| {
-                format!(
+            findings.extend(link.not_active());
+            findings.extend(link.findings());
+            if let Some(cap) = link.agreed_cap() {
+                body.notes.push(format!(
                     "Both ends agree on this speed, so it is no fault, but {}. To lift it, {}.",
                     cap.message, cap.advice
-                )
-            }));
+                ));
+            }
         }
         Err(NoPeer::Down) if port.is_internal() => body
             .notes
@@ -180,13 +187,17 @@ fn explain(
         Err(NoPeer::Failed(failure)) => findings.push(link::silent_peer(port, failure)),
         Err(NoPeer::OutOfReach) => {}
     }
-    let ends = link.map_or(vec![port], |link| link.ends().into());
-    let counts = CounterReader::default().read(client, &ends)?;
-    for ((record, end), counts) in [&mut body.port, &mut body.peer]
-        .into_iter()
-        .zip(&ends)
-        .zip(&counts)
-    {
+
+    let ends = match link {
+        Ok(link) => link.ends().to_vec(),
+        Err(_) => vec![port],
+    };
+    let all_counts = CounterReader::default().read(client, &ends)?;
+    let far = link.ok().map(|link| &link.far);
+    // The near end comes first, as in `ends`.
+    let records_and_peers = [(&mut body.port, far), (&mut body.peer, Some(port))];
+    let mut counted = Vec::new();
+    for ((end, counts), (record, peer)) in ends.iter().zip(&all_counts).zip(records_and_peers) {
         *record = record.take().map(|record| record.counted(counts));
         if counts.is_none() {
             body.notes.push(format!(
@@ -194,17 +205,12 @@ fn explain(
                 why_uncounted(end)
             ));
         }
-    }
-    let peers = [ends.get(1).copied(), Some(port)];
-    let counted = ends
-        .iter()
-        .zip(peers)
-        .zip(&counts)
-        .map(|((end, peer), counts)| PortCounts {
+        counted.push(PortCounts {
             port: end,
             peer,
             counts,
         });
+    }
     findings.extend(counter_findings(counted, Span::Lifetime));
     Ok(())
 }
