@@ -11,6 +11,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use crate::fabric::{self, Client, ClientOptions, Target, TargetKind, path, port, sweep};
 use crate::model::error::{Result, bail, error};
 use crate::model::report::Document;
+use crate::render::findings;
 use crate::text::output::{self, Destination};
 
 const OPERATIONS: &str = "\
@@ -140,28 +141,24 @@ impl Command {
     pub fn run(self) -> Result<u8> {
         match self {
             Self::Port(flags) => flags.shared.report(|document| {
-                // The present key is asked for before a new one.
+                // The options come first, so that the prompt for the present M_Key precedes that for a new one.
                 let options = flags.shared.options()?;
                 let job = flags.job()?;
-                port::run(&mut open(options)?, &job, document)
+                let mut client = open(options)?;
+                port::run(&mut client, &job, document)
             }),
             Self::Path(flags) => flags.shared.report(|document| {
-                let form = flags.naming.form()?;
-                let ends = [
-                    Target::parse(form, &flags.from)?,
-                    Target::parse(form, &flags.to)?,
-                ];
+                let kind = flags.naming.target_kind()?;
+                let from = Target::parse(kind, &flags.from)?;
+                let to = Target::parse(kind, &flags.to)?;
                 let interval = seconds("--interval", flags.interval.as_deref())?;
-                path::run(
-                    &mut open(flags.shared.options()?)?,
-                    ends,
-                    interval,
-                    document,
-                )
+                let mut client = open(flags.shared.options()?)?;
+                path::run(&mut client, [from, to], interval, document)
             }),
             Self::Fabric(flags) => flags.shared.report(|document| {
                 let interval = seconds("--interval", flags.interval.as_deref())?;
-                sweep::run(&mut open(flags.shared.options()?)?, interval, document)
+                let mut client = open(flags.shared.options()?)?;
+                sweep::run(&mut client, interval, document)
             }),
         }
     }
@@ -169,7 +166,7 @@ impl Command {
 
 impl PortFlags {
     fn job(&self) -> Result<port::PortCommand> {
-        let target = Target::parse(self.naming.form()?, &self.destination)?;
+        let target = Target::parse(self.naming.target_kind()?, &self.destination)?;
         let Ok(number @ 0..=254) = u8::try_from(fabric::number("port", &self.number)?) else {
             bail!(Usage, "port {} is out of range; give 0 to 254", self.number);
         };
@@ -187,55 +184,54 @@ impl PortFlags {
                 "--force goes with a change, and this is a query; add an operation or drop the flag"
             );
         }
-        let Self {
-            dry_run,
-            force,
-            show_keys,
-            ..
-        } = *self;
         Ok(port::PortCommand {
             target,
             number,
             operations,
-            dry_run,
-            force,
-            show_keys,
+            dry_run: self.dry_run,
+            force: self.force,
+            show_keys: self.show_keys,
             wait,
         })
     }
 }
 
 impl Naming {
-    fn form(&self) -> Result<TargetKind> {
-        let sm_lid = self
-            .sm_lid
-            .as_deref()
-            .map(|text| fabric::lid("-s", text))
-            .transpose()?;
-        match self {
-            Self { guid: true, .. } => Ok(TargetKind::Guid { sm_lid }),
-            _ if sm_lid.is_some() => bail!(
+    fn target_kind(&self) -> Result<TargetKind> {
+        let sm_lid = match &self.sm_lid {
+            Some(text) => Some(fabric::lid("-s", text)?),
+            None => None,
+        };
+        if self.guid {
+            return Ok(TargetKind::Guid { sm_lid });
+        }
+        if sm_lid.is_some() {
+            bail!(
                 Usage,
                 "-s names the subnet manager that looks up -G; add -G or drop -s"
-            ),
-            Self { direct: true, .. } => Ok(TargetKind::Directed),
-            _ => Ok(TargetKind::Lid),
+            );
+        }
+        if self.direct {
+            Ok(TargetKind::Directed)
+        } else {
+            Ok(TargetKind::Lid)
         }
     }
 }
 
 impl Shared {
     fn options(&self) -> Result<ClientOptions> {
+        let m_key = match &self.m_key {
+            Some(text) => fabric::key("-y", text)?,
+            None => 0,
+        };
         Ok(ClientOptions {
             device: self.ca.clone(),
             port: self.ca_port,
             timeout: Duration::from_millis(self.timeout_ms.into()),
             retries: self.retries,
             in_flight: self.in_flight.into(),
-            m_key: self
-                .m_key
-                .as_deref()
-                .map_or(Ok(0), |text| fabric::key("-y", text))?,
+            m_key,
             ..ClientOptions::default()
         })
     }
@@ -245,23 +241,21 @@ impl Shared {
     where
         Body: Default + Display + Serialize,
     {
-        let json = self
-            .json
-            .as_deref()
-            .map(|path| Destination::checked("--json", path))
-            .transpose()?;
+        let json = match &self.json {
+            Some(path) => Some(Destination::checked("--json", path)?),
+            None => None,
+        };
         let mut document = Document::new(Body::default());
         if let Err(error) = work(&mut document) {
             document.fail(error);
         }
         if json != Some(Destination::Stdout) {
-            document.body.to_string().lines().for_each(output::print);
-            document.findings.iter().for_each(|finding| {
-                output::print(format_args!(
-                    "\n{}",
-                    crate::render::findings::to_text(finding)
-                ))
-            });
+            for line in document.body.to_string().lines() {
+                output::print(line);
+            }
+            for finding in &document.findings {
+                output::print(format_args!("\n{}", findings::to_text(finding)));
+            }
         }
         if let Some(json) = json {
             json.write_json(&document)?;
@@ -284,11 +278,9 @@ fn open(options: ClientOptions) -> Result<Client> {
 
 fn seconds(flag: &str, text: Option<&str>) -> Result<Option<Duration>> {
     let Some(text) = text else { return Ok(None) };
-    match text
-        .parse()
-        .ok()
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-    {
+    let number = text.parse().ok();
+    let time = number.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    match time {
         Some(time) if !time.is_zero() => Ok(Some(time)),
         _ => bail!(
             Usage,

@@ -1,4 +1,4 @@
-//! Asks many questions at once, and sees each to an answer or a failure.
+//! Keeps many management requests in flight, and retries each until it is answered or has failed.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -72,6 +72,12 @@ struct Attempt {
     due: Instant,
 }
 
+/// An attempt that has been sent and awaits its reply.
+struct InFlight {
+    transaction: u32,
+    attempt: Attempt,
+}
+
 pub struct Client {
     channel: Box<dyn MadChannel>,
     pub local: LocalPort,
@@ -105,62 +111,85 @@ impl Client {
     pub fn ask_all(&mut self, requests: &[Request]) -> Result<Vec<Answer>> {
         let mut answers = vec![Err(Failure::Silent); requests.len()];
         let mut waiting = interleave(requests);
-        let mut in_flight: Vec<(u32, Attempt)> = Vec::new();
+        let mut in_flight: Vec<InFlight> = Vec::new();
         while !(waiting.is_empty() && in_flight.is_empty()) {
             if let Err(signal) = self.check_signal() {
                 self.drain(in_flight.len());
                 return Err(signal);
             }
             let now = Instant::now();
-            while in_flight.len() < self.options.in_flight {
-                let has_room = |attempt: &Attempt| {
-                    let agent = &requests[attempt.request].agent;
-                    let same = in_flight
-                        .iter()
-                        .filter(|(_, other)| requests[other.request].agent == *agent);
-                    attempt.due <= now && same.count() < IN_FLIGHT_PER_AGENT
-                };
-                let next = waiting
-                    .iter()
-                    .take(self.options.in_flight)
-                    .position(has_room);
-                let Some(attempt) = next.and_then(|index| waiting.remove(index)) else {
-                    break;
-                };
+            while let Some(mut attempt) =
+                self.take_sendable(requests, &mut waiting, &in_flight, now)
+            {
                 let transaction = self.send(&requests[attempt.request])?;
-                in_flight.push((
+                attempt.due = Instant::now() + self.options.timeout + GRACE;
+                in_flight.push(InFlight {
                     transaction,
-                    Attempt {
-                        due: Instant::now() + self.options.timeout + GRACE,
-                        ..attempt
-                    },
-                ));
+                    attempt,
+                });
             }
-            let (landed, reply) = match self.channel.receive(TICK)? {
-                Some(Arrival { packet, timed_out }) => {
-                    let transaction = mad::transaction(packet);
-                    let landed = in_flight
-                        .iter()
-                        .position(|(id, _)| Some(*id) == transaction);
-                    let request = landed
-                        .filter(|_| !timed_out)
-                        .map(|index| &requests[in_flight[index].1.request]);
-                    (landed, request.map(|request| request.decode_reply(packet)))
-                }
-                None => (None, None),
-            };
-            let Some(index) =
-                landed.or_else(|| in_flight.iter().position(|(_, attempt)| attempt.due < now))
+            let Some((mut attempt, reply)) = self.take_finished(requests, &mut in_flight, now)?
             else {
                 continue;
             };
-            let (_, mut attempt) = in_flight.swap_remove(index);
             match self.settle(&requests[attempt.request], &mut attempt, reply) {
                 Some(answer) => answers[attempt.request] = answer,
                 None => waiting.push_back(attempt),
             }
         }
         Ok(answers)
+    }
+
+    /// Takes a waiting attempt that is due, if both this client and the attempt's agent have room for it.
+    fn take_sendable(
+        &self,
+        requests: &[Request],
+        waiting: &mut VecDeque<Attempt>,
+        in_flight: &[InFlight],
+        now: Instant,
+    ) -> Option<Attempt> {
+        if in_flight.len() >= self.options.in_flight {
+            return None;
+        }
+        let is_sendable = |attempt: &Attempt| {
+            let agent = &requests[attempt.request].agent;
+            let to_same_agent = in_flight
+                .iter()
+                .filter(|sent| requests[sent.attempt.request].agent == *agent);
+            attempt.due <= now && to_same_agent.count() < IN_FLIGHT_PER_AGENT
+        };
+        // Only the front of the queue is searched, which bounds the cost in a large sweep.
+        let mut front = waiting.iter().take(self.options.in_flight);
+        let index = front.position(is_sendable)?;
+        waiting.remove(index)
+    }
+
+    /// Waits up to a tick for a packet, and takes the attempt that it answers, or else one that is overdue. An attempt
+    /// that timed out has no reply.
+    fn take_finished(
+        &mut self,
+        requests: &[Request],
+        in_flight: &mut Vec<InFlight>,
+        now: Instant,
+    ) -> Result<Option<(Attempt, Option<Reply>)>> {
+        if let Some(Arrival { packet, timed_out }) = self.channel.receive(TICK)?
+            && let Some(transaction) = mad::transaction(packet)
+            && let Some(index) = in_flight
+                .iter()
+                .position(|sent| sent.transaction == transaction)
+        {
+            let attempt = in_flight.swap_remove(index).attempt;
+            if timed_out {
+                return Ok(Some((attempt, None)));
+            }
+            let reply = requests[attempt.request].decode_reply(packet);
+            return Ok(Some((attempt, Some(reply))));
+        }
+        let Some(overdue) = in_flight.iter().position(|sent| sent.attempt.due < now) else {
+            return Ok(None);
+        };
+        let attempt = in_flight.swap_remove(overdue).attempt;
+        Ok(Some((attempt, None)))
     }
 
     /// Sleeps, but not through a signal.
@@ -244,19 +273,14 @@ fn redirection_key(request: &Request) -> (Agent, Option<u8>) {
 
 /// Orders the requests so that neighbours go to different agents, which can work at the same time.
 fn interleave(requests: &[Request]) -> VecDeque<Attempt> {
-    let mut counts = HashMap::new();
-    let turn = |request| {
-        *counts
-            .entry(request)
-            .and_modify(|count| *count += 1)
-            .or_insert(0)
-    };
-    let mut order: Vec<(usize, usize)> = requests
-        .iter()
-        .map(|request| &request.agent)
-        .map(turn)
-        .zip(0..)
-        .collect();
+    // Every agent's first request is in round 0, its second in round 1, and so on.
+    let mut next_round: HashMap<&Agent, usize> = HashMap::new();
+    let mut order = Vec::new();
+    for (index, request) in requests.iter().enumerate() {
+        let round = next_round.entry(&request.agent).or_default();
+        order.push((*round, index));
+        *round += 1;
+    }
     order.sort_unstable();
     let due = Instant::now();
     order

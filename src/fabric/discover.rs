@@ -11,6 +11,7 @@ use crate::analysis::fabric::Code;
 use crate::analysis::fabric::link::{self, PhysicalLink};
 use crate::fabric::read;
 use crate::model::error::Result;
+use crate::model::fabric::answer::Failure;
 use crate::model::fabric::mad::{Agent, Attribute, DirectedRoute, NodeInfo, PortInfo, Request};
 use crate::model::fabric::node::{Node, NodePort, PortKey, guid_text};
 use crate::model::ib_rates::Speed;
@@ -38,20 +39,24 @@ struct Search {
     peers: HashMap<PortKey, PortKey>,
 }
 
+/// A port whose peer is still unknown, and the directed route to that peer.
+struct Exit {
+    port: NodePort,
+    peer_agent: Agent,
+}
+
 pub fn subnet(client: &mut Client) -> Result<Subnet> {
     let mut search = Search::default();
-    let mut frontier = vec![walk::local_node(client)?];
-    search.switches.extend(
-        frontier
-            .iter()
-            .filter(|node| node.info.is_switch)
-            .map(|node| node.info.guid),
-    );
+    let local = walk::local_node(client)?;
+    if local.info.is_switch {
+        search.switches.insert(local.info.guid);
+    }
+    let mut frontier = vec![local];
     while !frontier.is_empty() {
-        let first = search.ports.len();
+        let first_new_port = search.ports.len();
         search.read_ports(client, &frontier)?;
         search.subnet.nodes.append(&mut frontier);
-        frontier = search.cross_from(client, first)?;
+        frontier = search.cross_from(client, first_new_port)?;
     }
     let mut subnet = search.into_subnet();
     read_fdr10(client, &mut subnet.links)?;
@@ -60,43 +65,31 @@ pub fn subnet(client: &mut Client) -> Result<Subnet> {
 
 impl Search {
     fn read_ports(&mut self, client: &mut Client, frontier: &[Arc<Node>]) -> Result<()> {
-        let numbers = |node: &Node| {
-            1..=if node.info.is_switch {
-                node.info.ports
-            } else {
-                0
+        let mut requests = Vec::new();
+        for node in frontier {
+            if node.info.is_switch {
+                requests.extend((1..=node.info.ports).map(|number| node.port_request(number)));
             }
-        };
-        let requests: Vec<_> = frontier
-            .iter()
-            .flat_map(|node| numbers(node).map(|it| node.port_request(it)))
-            .collect();
+        }
         let mut answers = client.ask_all(&requests)?.into_iter();
         for node in frontier {
             if !node.info.is_switch {
+                // A host's port was read together with its node.
                 self.add(node.management_port());
+                continue;
             }
-            for (number, answer) in numbers(node).zip(answers.by_ref()) {
+            for (number, answer) in (1..=node.info.ports).zip(answers.by_ref()) {
                 match answer {
-                    Ok(data) => {
-                        self.add(NodePort {
-                            node: node.clone(),
-                            number,
-                            info: PortInfo::decode(&data),
-                            vendor: None,
-                        });
-                    }
-                    Err(failure) => {
-                        let message = format!(
-                            "{} port {number} was not checked: the switch {failure}",
-                            node.name
-                        );
-                        let advice = "sweep again with a longer -t or a smaller --in-flight";
-                        let finding =
-                            node.management_port()
-                                .finding(Code::PortUnreadable, message, advice);
-                        self.subnet.findings.push(finding.with("port", number));
-                    }
+                    Ok(data) => self.add(NodePort {
+                        node: node.clone(),
+                        number,
+                        info: PortInfo::decode(&data),
+                        vendor: None,
+                    }),
+                    Err(failure) => self
+                        .subnet
+                        .findings
+                        .push(unreadable_port(node, number, failure)),
                 }
             }
         }
@@ -110,64 +103,41 @@ impl Search {
 
     /// Looks behind the ports from index `first` on, and returns the nodes not seen before.
     fn cross_from(&mut self, client: &mut Client, first: usize) -> Result<Vec<Arc<Node>>> {
-        let (mut exits, mut requests) = (Vec::new(), Vec::new());
-        for port in self.ports[first..]
+        let exits = self.exits_from(first);
+        let requests: Vec<_> = exits
             .iter()
-            .filter(|port| port.info.is_up() && !self.peers.contains_key(&port.key()))
-        {
-            match port
-                .node
-                .route()
-                .and_then(|route| route.through(port.number))
-            {
-                Some(route) => {
-                    exits.push(port);
-                    requests.push(Request::get(
-                        &Agent::Directed(route),
-                        Attribute::NodeInfo,
-                        0u8,
-                    ));
-                }
-                None => self.subnet.findings.push(port.finding(
-                    Code::TooManyHops,
-                    format!(
-                        "what lies behind {port} was not checked: it is over {} hops away",
-                        DirectedRoute::MAX_HOPS
-                    ),
-                    "sweep from a host nearer to it",
-                )),
-            }
-        }
+            .map(|exit| Request::get(&exit.peer_agent, Attribute::NodeInfo, 0u8))
+            .collect();
         let answers = client.ask_all(&requests)?;
-        let (mut found, mut found_behind) = (Vec::new(), Vec::new());
-        for ((port, request), answer) in exits.into_iter().zip(requests).zip(answers) {
+
+        let mut found = Vec::new();
+        let mut found_behind = Vec::new();
+        for (Exit { port, peer_agent }, answer) in exits.into_iter().zip(answers) {
             let info = match answer {
                 Ok(data) => NodeInfo::decode(&data),
                 Err(failure) => {
-                    self.subnet.findings.push(link::silent_peer(port, failure));
+                    self.subnet.findings.push(link::silent_peer(&port, failure));
                     continue;
                 }
             };
-            let (near, far) = (port.key(), (info.guid, info.entry_port));
+            let near = port.key();
+            let far = (info.guid, info.entry_port);
+            // A port has one cable, so a second peer means that two nodes share a GUID.
             if self.peers.get(&far).is_some_and(|other| *other != near) {
-                let message = format!(
-                    "the node behind {port} has the GUID of another, {}",
-                    guid_text(info.guid)
-                );
-                let advice = "give it a GUID of its own; neither its link nor what lies behind it was checked";
-                self.subnet
-                    .findings
-                    .push(port.finding(Code::DuplicateGuid, message, advice));
+                self.subnet.findings.push(duplicate_guid(&port, info.guid));
                 continue;
             }
-            self.peers.extend([(near, far), (far, near)]);
-            if !info.is_switch || self.switches.insert(info.guid) {
-                found.push((request.agent, info));
+            self.peers.insert(near, far);
+            self.peers.insert(far, near);
+            let is_new = !info.is_switch || self.switches.insert(info.guid);
+            if is_new {
+                found.push((peer_agent, info));
                 found_behind.push(port);
             }
         }
+
         let mut frontier = Vec::new();
-        for (port, node) in found_behind.into_iter().zip(read::nodes(client, found)?) {
+        for (port, node) in found_behind.iter().zip(read::nodes(client, found)?) {
             match node {
                 Ok(node) => frontier.push(node),
                 Err(failure) => self.subnet.findings.push(link::silent_peer(port, failure)),
@@ -176,13 +146,34 @@ impl Search {
         Ok(frontier)
     }
 
+    /// The ports from index `first` on that have a link not yet crossed.
+    fn exits_from(&mut self, first: usize) -> Vec<Exit> {
+        let mut exits = Vec::new();
+        for port in &self.ports[first..] {
+            if !port.info.is_up() || self.peers.contains_key(&port.key()) {
+                continue;
+            }
+            let route = port
+                .node
+                .route()
+                .and_then(|route| route.through(port.number));
+            match route {
+                Some(route) => exits.push(Exit {
+                    port: port.clone(),
+                    peer_agent: Agent::Directed(route),
+                }),
+                None => self.subnet.findings.push(too_many_hops(port)),
+            }
+        }
+        exits
+    }
+
     fn into_subnet(mut self) -> Subnet {
         for (index, port) in self.ports.iter().enumerate() {
-            match self
-                .peers
-                .get(&port.key())
-                .and_then(|peer| self.port_index.get(peer))
-            {
+            let peer = self.peers.get(&port.key());
+            let peer_index = peer.and_then(|peer| self.port_index.get(peer));
+            match peer_index {
+                // The link was added when its other end came up in this loop.
                 Some(&far) if far < index => {}
                 Some(&far) => self.subnet.links.push(PhysicalLink {
                     near: port.clone(),
@@ -195,16 +186,50 @@ impl Search {
     }
 }
 
+fn unreadable_port(switch: &Arc<Node>, number: u8, failure: Failure) -> Finding {
+    let message = format!(
+        "{} port {number} was not checked: the switch {failure}",
+        switch.name
+    );
+    let advice = "sweep again with a longer -t or a smaller --in-flight";
+    let finding = switch
+        .management_port()
+        .finding(Code::PortUnreadable, message, advice);
+    finding.with("port", number)
+}
+
+fn too_many_hops(port: &NodePort) -> Finding {
+    let message = format!(
+        "what lies behind {port} was not checked: it is over {} hops away",
+        DirectedRoute::MAX_HOPS
+    );
+    port.finding(Code::TooManyHops, message, "sweep from a host nearer to it")
+}
+
+fn duplicate_guid(port: &NodePort, guid: u64) -> Finding {
+    let message = format!(
+        "the node behind {port} has the GUID of another, {}",
+        guid_text(guid)
+    );
+    let advice = "give it a GUID of its own; neither its link nor what lies behind it was checked";
+    port.finding(Code::DuplicateGuid, message, advice)
+}
+
 /// Asks only where the answer can change a verdict: below FDR, and at the far end only if the near one has FDR10.
 fn read_fdr10(client: &mut Client, links: &mut [PhysicalLink]) -> Result<()> {
-    let slow = |link: &&mut PhysicalLink| link.rate().is_some_and(|rate| rate.speed < Speed::Fdr);
-    read::fdr10(
-        client,
-        links.iter_mut().filter(slow).map(|link| &mut link.near),
-    )?;
-    let capable = |link: &&mut PhysicalLink| link.near.speeds().supported.contains(&Speed::Fdr10);
-    read::fdr10(
-        client,
-        links.iter_mut().filter(capable).map(|link| &mut link.far),
-    )
+    let mut near_ends = Vec::new();
+    for link in links.iter_mut() {
+        if link.rate().is_some_and(|rate| rate.speed < Speed::Fdr) {
+            near_ends.push(&mut link.near);
+        }
+    }
+    read::fdr10(client, near_ends)?;
+
+    let mut far_ends = Vec::new();
+    for link in links {
+        if link.near.speeds().supported.contains(&Speed::Fdr10) {
+            far_ends.push(&mut link.far);
+        }
+    }
+    read::fdr10(client, far_ends)
 }

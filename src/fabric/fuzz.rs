@@ -96,10 +96,8 @@ pub fn fuzz(bytes: &[u8]) {
         0 => printed(|document| sweep::run(client, None, document)),
         1 => printed(|document| path::run(client, [1, 2].map(Target::Lid), None, document)),
         _ => {
-            let (target, operations) = (
-                Target::Lid(1),
-                port::Operations::parse(&[]).expect("no words are a query"),
-            );
+            let target = Target::Lid(1);
+            let operations = port::Operations::parse(&[]).expect("no words are a query");
             let job = port::PortCommand {
                 target,
                 number: 1,

@@ -36,26 +36,28 @@ pub fn choose<'a>(
     device: Option<&str>,
     number: Option<u8>,
 ) -> Result<&'a LocalPort> {
-    let named: Vec<_> = ports
-        .iter()
-        .filter(|port| {
-            device.is_none_or(|name| name == port.device)
-                && number.is_none_or(|it| it == port.number)
-        })
-        .collect();
-    let usable = || {
-        named
-            .iter()
-            .copied()
-            .filter(|port| port.infiniband && port.manages)
+    let is_named = |port: &LocalPort| {
+        device.is_none_or(|device| device == port.device)
+            && number.is_none_or(|number| number == port.number)
     };
-    let chosen = usable()
-        .find(|port| port.is_active())
-        .or_else(|| usable().find(|port| port.physical_state == PhysicalState::LinkUp))
-        .or_else(|| usable().find(|_| device.is_some() && number.is_some()));
-    if let Some(port) = chosen {
+    let named: Vec<_> = ports.iter().filter(|port| is_named(port)).collect();
+    let mut usable = named.clone();
+    usable.retain(|port| port.infiniband && port.manages);
+
+    if let Some(port) = usable.iter().find(|port| port.is_active()) {
         return Ok(port);
     }
+    if let Some(port) = usable
+        .iter()
+        .find(|port| port.physical_state == PhysicalState::LinkUp)
+    {
+        return Ok(port);
+    }
+    let is_named_in_full = device.is_some() && number.is_some();
+    if is_named_in_full && let Some(port) = usable.first() {
+        return Ok(port);
+    }
+
     let wanted = match (device, number) {
         (Some(device), Some(number)) => format!("port {number} on a device {device}"),
         (Some(device), None) => format!("device {device}"),
@@ -75,7 +77,7 @@ pub fn choose<'a>(
             describe(ports)
         );
     }
-    if usable().next().is_none() {
+    if usable.is_empty() {
         bail!(
             Path,
             "no InfiniBand port that can send management packets among {}",
@@ -90,14 +92,18 @@ pub fn choose<'a>(
 }
 
 fn describe<'a>(ports: impl IntoIterator<Item = &'a LocalPort>) -> String {
-    let one = |port: &LocalPort| match port {
-        LocalPort {
-            infiniband: false, ..
-        } => format!("{port} (Ethernet)"),
-        LocalPort { manages: false, .. } => format!("{port} (subnet management is disabled)"),
-        _ => format!("{port} ({:?}, {:?})", port.state, port.physical_state),
-    };
-    ports.into_iter().map(one).collect::<Vec<_>>().join(", ")
+    let descriptions: Vec<_> = ports.into_iter().map(describe_one).collect();
+    descriptions.join(", ")
+}
+
+fn describe_one(port: &LocalPort) -> String {
+    if !port.infiniband {
+        format!("{port} (Ethernet)")
+    } else if !port.manages {
+        format!("{port} (subnet management is disabled)")
+    } else {
+        format!("{port} ({:?}, {:?})", port.state, port.physical_state)
+    }
 }
 
 #[cfg(test)]
@@ -110,13 +116,11 @@ mod tests {
         } else {
             PhysicalState::LinkUp
         };
-        let (infiniband, manages) = (device != "roce", device != "virtual");
-        let device = device.into();
         LocalPort {
-            device,
+            device: device.into(),
             number,
-            infiniband,
-            manages,
+            infiniband: device != "roce",
+            manages: device != "virtual",
             state,
             physical_state,
             sm_lid: 1,

@@ -11,7 +11,7 @@ use super::client::{Client, ClientOptions};
 use super::counters::CounterReader;
 use super::records::{LocalRecord, PortRecord};
 use super::target::Target;
-use super::walk::Walker;
+use super::walk::{StopKind, Walker};
 use crate::analysis::fabric::counters::{PortCounts, Span, counter_findings};
 use crate::analysis::fabric::link::PhysicalLink;
 use crate::analysis::fabric::path::OneWay;
@@ -99,10 +99,7 @@ impl PathWatch {
         to_lid: u16,
     ) -> Result<Self> {
         let start = || {
-            if ![from_lid, to_lid]
-                .iter()
-                .all(|lid| UNICAST_LIDS.contains(lid))
-            {
+            if !UNICAST_LIDS.contains(&from_lid) || !UNICAST_LIDS.contains(&to_lid) {
                 bail!(
                     Path,
                     "the two ports have LIDs {from_lid} and {to_lid}, and only InfiniBand paths can be walked"
@@ -175,10 +172,9 @@ impl Path {
             match walk.end {
                 Ok(end) => start = end,
                 Err(stop) => {
-                    let advice = if stop.is_opaque {
-                        "its M_Key (-y)"
-                    } else {
-                        "the LID and the subnet manager"
+                    let advice = match stop.kind {
+                        StopKind::Unreadable => "its M_Key (-y)",
+                        StopKind::DeadEnd => "the LID and the subnet manager",
                     };
                     path.broken = Some(error!(
                         Path,
@@ -203,14 +199,8 @@ impl Path {
 
     /// In the order of [`Self::ports`].
     fn sample(&mut self, client: &mut Client) -> Result<Vec<Counts>> {
-        self.reader.read(
-            client,
-            &self
-                .links
-                .iter()
-                .flat_map(PhysicalLink::ends)
-                .collect::<Vec<_>>(),
-        )
+        let ports: Vec<_> = self.links.iter().flat_map(PhysicalLink::ends).collect();
+        self.reader.read(client, &ports)
     }
 
     fn findings(&self, counts: &[Counts], span: Span) -> Vec<Finding> {
@@ -246,7 +236,11 @@ impl Path {
             .zip(counts)
             .collect();
         let record = |port: &NodePort| {
-            PortRecord::new(port, false).counted(counts.get(&port.key()).unwrap_or(&&None))
+            let record = PortRecord::new(port, false);
+            match counts.get(&port.key()) {
+                Some(counts) => record.counted(counts),
+                None => record,
+            }
         };
         let mut directions = self.directions.iter();
         body.forward = directions.next().map(|one_way| direction(one_way, record));

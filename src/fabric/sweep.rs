@@ -132,13 +132,11 @@ fn check_counters(
         .count();
     let (switches, hosts): (Vec<_>, Vec<_>) =
         subnet.nodes.iter().partition(|node| node.info.is_switch);
+    // A host with several ports on the subnet is several nodes.
+    let host_guids: HashSet<_> = hosts.iter().map(|node| node.info.guid).collect();
     document.body.checked = Some(Checked {
         switches: switches.len(),
-        hosts: hosts
-            .iter()
-            .map(|node| node.info.guid)
-            .collect::<HashSet<_>>()
-            .len(),
+        hosts: host_guids.len(),
         links: subnet.links.len(),
         unused_ports,
         ports_with_counters,
@@ -159,8 +157,11 @@ fn find_manager(client: &mut Client, subnet: &Subnet) -> Result<Option<NodePort>
         .iter()
         .map(|node| Request::get(&node.agent, Attribute::SmInfo, 0u8))
         .collect();
-    let mut answers = claimants.into_iter().zip(client.ask_all(&requests)?);
-    Ok(answers
-        .find(|(_, answer)| answer.as_ref().is_ok_and(mad::is_master))
-        .map(|(node, _)| node.management_port()))
+    let answers = client.ask_all(&requests)?;
+    for (node, answer) in claimants.into_iter().zip(answers) {
+        if answer.as_ref().is_ok_and(mad::is_master) {
+            return Ok(Some(node.management_port()));
+        }
+    }
+    Ok(None)
 }

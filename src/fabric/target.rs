@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::client::Client;
 use super::discover;
 use super::walk::Walker;
-use crate::model::error::{Result, bail, error};
+use crate::model::error::{Error, Result, bail, error};
 use crate::model::fabric::answer::Failure;
 use crate::model::fabric::mad::{Agent, Attribute, DirectedRoute, Field, Request, UNICAST_LIDS};
 use crate::model::fabric::node::{Node, guid_text};
@@ -42,8 +42,8 @@ pub fn number(what: &str, text: &str) -> Result<u64> {
             "{what} '{text}' is not a number; write it as 12 or 0xc"
         )
     };
-    if u64::from_str_radix(&digits, 8).is_ok_and(|octal| digits.starts_with('0') && octal != value)
-    {
+    let differs_as_octal = u64::from_str_radix(&digits, 8).is_ok_and(|octal| octal != value);
+    if digits.starts_with('0') && differs_as_octal {
         bail!(
             Usage,
             "{what} '{text}' is ambiguous, since ibportstate would read it as octal; drop the leading zero"
@@ -80,8 +80,8 @@ pub fn key(what: &str, text: &str) -> Result<u64> {
 }
 
 impl Target {
-    pub fn parse(form: TargetKind, text: &str) -> Result<Self> {
-        match form {
+    pub fn parse(kind: TargetKind, text: &str) -> Result<Self> {
+        match kind {
             TargetKind::Directed => text.parse().map(Self::Directed),
             TargetKind::Lid if text.contains(',') => {
                 bail!(Usage, "'{text}' is not a LID; add -D for a directed route")
@@ -93,13 +93,11 @@ impl Target {
             TargetKind::Guid { sm_lid } => {
                 // sysfs prints a GUID as four groups of hex digits, and ibnetdiscover without the 0x.
                 let digits = text.trim().replace(':', "");
-                let bare = u64::from_str_radix(&digits, 16)
-                    .ok()
-                    .filter(|_| digits.len() == 16);
-                Ok(Self::Guid {
-                    guid: bare.map_or_else(|| number("GUID", text), Ok)?,
-                    sm_lid,
-                })
+                let guid = match u64::from_str_radix(&digits, 16) {
+                    Ok(guid) if digits.len() == 16 => guid,
+                    _ => number("GUID", text)?,
+                };
+                Ok(Self::Guid { guid, sm_lid })
             }
         }
     }
@@ -109,25 +107,36 @@ impl Target {
         match *self {
             Self::Directed(ref route) => Walker::follow(client, route),
             Self::Lid(lid) => walker.reach(client, lid),
-            Self::Guid { guid, sm_lid } => match (ask_administrator(client, guid, sm_lid)?, sm_lid)
-            {
-                (Some(lid), _) => match walker.reach(client, lid)? {
-                    node if node.info.port_guid == guid => Ok(node),
-                    node => bail!(
-                        Path,
-                        "the subnet manager gives LID {lid} for port GUID {}, but {} has that LID; make it sweep again",
-                        guid_text(guid),
-                        node.name
-                    ),
-                },
-                (None, Some(lid)) => bail!(
-                    Path,
-                    "no subnet manager answers at LID {lid}; correct -s or leave it out"
-                ),
-                (None, None) => search(client, guid),
-            },
+            Self::Guid { guid, sm_lid } => locate_guid(walker, client, guid, sm_lid),
         }
     }
+}
+
+fn locate_guid(
+    walker: &mut Walker,
+    client: &mut Client,
+    guid: u64,
+    sm_lid: Option<u16>,
+) -> Result<Arc<Node>> {
+    let Some(lid) = ask_administrator(client, guid, sm_lid)? else {
+        if let Some(lid) = sm_lid {
+            bail!(
+                Path,
+                "no subnet manager answers at LID {lid}; correct -s or leave it out"
+            );
+        }
+        return search(client, guid);
+    };
+    let node = walker.reach(client, lid)?;
+    if node.info.port_guid != guid {
+        bail!(
+            Path,
+            "the subnet manager gives LID {lid} for port GUID {}, but {} has that LID; make it sweep again",
+            guid_text(guid),
+            node.name
+        );
+    }
+    Ok(node)
 }
 
 /// The LID of a port GUID, or None if no subnet manager answers.
@@ -169,7 +178,7 @@ fn search(client: &mut Client, guid: u64) -> Result<Arc<Node>> {
         .ok_or_else(|| unknown_guid("the subnet has", guid))
 }
 
-fn unknown_guid(source: &str, guid: u64) -> crate::model::error::Error {
+fn unknown_guid(source: &str, guid: u64) -> Error {
     error!(
         Path,
         "{source} no port with GUID {}; -G takes the port GUID that ibstat shows, not the node GUID",

@@ -54,6 +54,7 @@ struct RawDevice {
 #[repr(C, align(8))]
 struct Buffer([u8; 128 + PACKET_BYTES]);
 
+/// Declares `Umad`, with one function pointer for each signature, and `Umad::bind`, which looks them up.
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
         pub struct Umad {
@@ -110,11 +111,14 @@ impl Umad {
         let mut names = vec![[0; NAME_BYTES]; MAX_DEVICES];
         // SAFETY: `names` has room for as many names as the call is told.
         let count = unsafe { (self.umad_get_cas_names)(names.as_mut_ptr(), MAX_DEVICES as c_int) };
-        let names = names
-            .iter()
-            .take(count.max(0) as usize)
-            .filter_map(|name| CStr::from_bytes_until_nul(name).ok());
-        names.flat_map(|name| self.ports_of(name)).collect()
+        names.truncate(count.max(0) as usize);
+        let mut ports = Vec::new();
+        for name in &names {
+            if let Ok(name) = CStr::from_bytes_until_nul(name) {
+                ports.extend(self.ports_of(name));
+            }
+        }
+        ports
     }
 
     fn ports_of(&self, name: &CStr) -> Vec<LocalPort> {
@@ -124,12 +128,18 @@ impl Umad {
         if unsafe { (self.umad_get_ca)(name.as_ptr(), &mut device) } < 0 {
             return Vec::new();
         }
-        // SAFETY: each entry is null, or a port that lives until the device is released.
-        let ports = device
-            .ports
-            .iter()
-            .filter_map(|port| unsafe { port.as_ref() })
-            .map(|port| LocalPort {
+        let mut ports = Vec::new();
+        for entry in device.ports {
+            // SAFETY: each entry is null, or a port that lives until the device is released.
+            let Some(port) = (unsafe { entry.as_ref() }) else {
+                continue;
+            };
+            let mut p_keys = Vec::new();
+            for index in 0..port.p_key_count as usize {
+                // SAFETY: the table has that many entries.
+                p_keys.push(unsafe { *port.p_keys.add(index) });
+            }
+            ports.push(LocalPort {
                 device: name.to_string_lossy().into(),
                 number: port.number as u8,
                 infiniband: !port.link_layer.starts_with(b"Ethernet"),
@@ -138,12 +148,9 @@ impl Umad {
                 physical_state: PhysicalState::from_code(port.physical_state.into()),
                 sm_lid: port.sm_lid as u16,
                 sm_sl: port.sm_sl as u8,
-                // SAFETY: the table has that many entries.
-                p_keys: (0..port.p_key_count as usize)
-                    .map(|index| unsafe { *port.p_keys.add(index) })
-                    .collect(),
+                p_keys,
             });
-        let ports = ports.collect();
+        }
         // SAFETY: `umad_get_ca` filled it, and nothing borrowed from it remains.
         unsafe { (self.umad_release_ca)(&mut device) };
         ports
@@ -167,36 +174,18 @@ impl Umad {
             );
         }
         // SAFETY: takes no arguments. The size is final only once a port is open.
-        let header = unsafe { (self.umad_size)() };
+        let header_bytes = unsafe { (self.umad_size)() };
         let buffer = Box::new(Buffer([0; _]));
         let mut port = OpenPort {
             umad: self,
             handle,
-            header,
+            header_bytes,
             agents: Vec::new(),
             local: local.clone(),
             buffer,
         };
         for class in Class::ALL {
-            let no_unsolicited_methods = std::ptr::null_mut();
-            // SAFETY: the handle is open, and a null method mask is allowed.
-            let agent = unsafe {
-                (port.umad.umad_register)(
-                    handle,
-                    class as c_int,
-                    class.version().into(),
-                    0,
-                    no_unsolicited_methods,
-                )
-            };
-            if agent < 0 {
-                let cause = std::io::Error::last_os_error();
-                bail!(
-                    Resource,
-                    "{local} may not send management packets ({cause}); use a physical function's port"
-                );
-            }
-            port.agents.push((class, agent));
+            port.register(class)?;
         }
         Ok(port)
     }
@@ -206,13 +195,50 @@ pub struct OpenPort {
     umad: Umad,
     handle: c_int,
     /// The size of the `ib_user_mad` before each packet.
-    header: usize,
+    header_bytes: usize,
     agents: Vec<(Class, c_int)>,
     local: LocalPort,
     buffer: Box<Buffer>,
 }
 
 impl OpenPort {
+    /// Registers an agent that sends requests of `class` and receives only their replies.
+    fn register(&mut self, class: Class) -> Result<()> {
+        let version = class.version().into();
+        let no_rmpp = 0;
+        let no_unsolicited_methods = std::ptr::null_mut();
+        // SAFETY: the handle is open, and a null method mask is allowed.
+        let agent = unsafe {
+            (self.umad.umad_register)(
+                self.handle,
+                class as c_int,
+                version,
+                no_rmpp,
+                no_unsolicited_methods,
+            )
+        };
+        if agent < 0 {
+            let cause = std::io::Error::last_os_error();
+            bail!(
+                Resource,
+                "{} may not send management packets ({cause}); use a physical function's port",
+                self.local
+            );
+        }
+        self.agents.push((class, agent));
+        Ok(())
+    }
+
+    fn agent(&self, class: Class) -> c_int {
+        let entry = self
+            .agents
+            .iter()
+            .find(|(registered, _)| *registered == class);
+        let (_, agent) = entry.expect("every class is registered");
+        *agent
+    }
+
+    /// Prefers full membership of the partition to limited, and falls back to the table's first entry.
     fn p_key_index(&self, p_key: Option<u16>) -> usize {
         let partition = p_key.unwrap_or(DEFAULT_PARTITION) & !FULL_MEMBER;
         let index_of = |key| self.local.p_keys.iter().position(|&entry| entry == key);
@@ -224,15 +250,14 @@ impl OpenPort {
 
 impl MadChannel for OpenPort {
     fn send(&mut self, to: &MadAddress, packet: &Packet, timeout: Duration) -> Result<()> {
-        let (_, agent) = *self
-            .agents
-            .iter()
-            .find(|(class, _)| *class == to.class)
-            .expect("every class is registered");
+        let agent = self.agent(to.class);
         let p_key_index = self.p_key_index(to.p_key) as c_int;
-        self.buffer.0[..self.header].fill(0);
-        self.buffer.0[self.header..][..PACKET_BYTES].copy_from_slice(packet);
-        let (umad, buffer) = (&self.umad, self.buffer.0.as_mut_ptr().cast());
+        self.buffer.0[..self.header_bytes].fill(0);
+        self.buffer.0[self.header_bytes..][..PACKET_BYTES].copy_from_slice(packet);
+        let umad = &self.umad;
+        let buffer = self.buffer.0.as_mut_ptr().cast();
+        // The client does its own retries.
+        let kernel_retries = 0;
         // SAFETY: the handle is open, and the buffer is aligned and holds a header and a whole packet.
         let outcome = unsafe {
             (umad.umad_set_addr)(
@@ -249,7 +274,7 @@ impl MadChannel for OpenPort {
                 buffer,
                 PACKET_BYTES as c_int,
                 milliseconds(timeout),
-                0,
+                kernel_retries,
             )
         };
         if outcome < 0 {
@@ -283,7 +308,8 @@ impl MadChannel for OpenPort {
         }
         // SAFETY: the header has just been filled.
         let timed_out = unsafe { (self.umad.umad_status)(buffer) } != 0;
-        let packet = &self.buffer.0[self.header..][..(length as usize).min(PACKET_BYTES)];
+        let length = (length as usize).min(PACKET_BYTES);
+        let packet = &self.buffer.0[self.header_bytes..][..length];
         Ok(Some(Arrival { packet, timed_out }))
     }
 }

@@ -30,8 +30,31 @@ pub enum NoPeer {
 /// Where and why a walk ended early.
 pub struct Stop {
     pub reason: String,
-    /// A node would not be read, which says nothing on whether it forwards.
-    pub is_opaque: bool,
+    pub kind: StopKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum StopKind {
+    /// Packets get no further either.
+    DeadEnd,
+    /// A node could not be read, but it may still forward packets.
+    Unreadable,
+}
+
+impl Stop {
+    fn dead_end(reason: String) -> Self {
+        Self {
+            reason,
+            kind: StopKind::DeadEnd,
+        }
+    }
+
+    fn unreadable(reason: String) -> Self {
+        Self {
+            reason,
+            kind: StopKind::Unreadable,
+        }
+    }
 }
 
 pub struct Walk {
@@ -92,50 +115,58 @@ impl Walker {
     pub fn walk(&mut self, client: &mut Client, start: &Arc<Node>, lid: u16) -> Result<Walk> {
         let mut hops: Vec<PhysicalLink> = Vec::new();
         let mut node = start.clone();
-        let stop = |reason, is_opaque| Stop { reason, is_opaque };
         let end = loop {
-            let name = &node.name;
             if node.management_info.answers_to(lid) {
                 break Ok(node);
             }
-            if !node.info.is_switch && !hops.is_empty() {
-                break Err(stop(
-                    format!("the route ends at {name}, which does not have that LID"),
-                    false,
-                ));
-            }
-            if hops
-                .iter()
-                .any(|hop| hop.near.node.info.guid == node.info.guid)
-            {
-                break Err(stop(
-                    format!("the forwarding tables loop back to {name}"),
-                    false,
-                ));
-            }
-            let exit = match exit_port(client, &node, lid)? {
-                Ok(Some(exit)) => read::port(client, &node, exit)?,
-                Ok(None) => {
-                    break Err(stop(
-                        format!("{name} has no forwarding entry for it"),
-                        false,
-                    ));
+            match self.next_hop(client, &node, lid, &hops)? {
+                Ok(hop) => {
+                    node = hop.far.node.clone();
+                    hops.push(hop);
                 }
-                Err(failure) => Err(failure),
-            };
-            let near = match exit {
-                Ok(near) => near,
-                Err(failure) => break Err(stop(format!("{name} {failure}"), true)),
-            };
-            match self.cross(client, &near)? {
-                Ok(far) => {
-                    node = far.node.clone();
-                    hops.push(PhysicalLink { near, far });
-                }
-                Err(why) => break Err(stop(format!("{near} {why}"), !matches!(why, NoPeer::Down))),
+                Err(stop) => break Err(stop),
             }
         };
         Ok(Walk { hops, end })
+    }
+
+    /// The link by which a packet for `lid` leaves `node`, having come there over `hops`.
+    fn next_hop(
+        &mut self,
+        client: &mut Client,
+        node: &Arc<Node>,
+        lid: u16,
+        hops: &[PhysicalLink],
+    ) -> Result<Result<PhysicalLink, Stop>> {
+        let name = &node.name;
+        if !node.info.is_switch && !hops.is_empty() {
+            let reason = format!("the route ends at {name}, which does not have that LID");
+            return Ok(Err(Stop::dead_end(reason)));
+        }
+        let was_visited = hops
+            .iter()
+            .any(|hop| hop.near.node.info.guid == node.info.guid);
+        if was_visited {
+            let reason = format!("the forwarding tables loop back to {name}");
+            return Ok(Err(Stop::dead_end(reason)));
+        }
+        let exit = match exit_port(client, node, lid)? {
+            Ok(Some(number)) => read::port(client, node, number)?,
+            Ok(None) => {
+                let reason = format!("{name} has no forwarding entry for it");
+                return Ok(Err(Stop::dead_end(reason)));
+            }
+            Err(failure) => Err(failure),
+        };
+        let near = match exit {
+            Ok(near) => near,
+            Err(failure) => return Ok(Err(Stop::unreadable(format!("{name} {failure}")))),
+        };
+        Ok(match self.cross(client, &near)? {
+            Ok(far) => Ok(PhysicalLink { near, far }),
+            Err(why @ NoPeer::Down) => Err(Stop::dead_end(format!("{near} {why}"))),
+            Err(why) => Err(Stop::unreadable(format!("{near} {why}"))),
+        })
     }
 
     /// The node that has `lid`. It lacks a route only if a switch on the way would not be read.
@@ -145,7 +176,7 @@ impl Walker {
             Ok(node) => return Ok(node),
             Err(stop) => stop,
         };
-        if stop.is_opaque {
+        if stop.kind == StopKind::Unreadable {
             return read::node(client, Agent::Routed(lid))?.map_err(|failure| {
                 error!(
                     Peer,
@@ -181,29 +212,31 @@ impl Walker {
             let Ok(node) = read(client, &so_far)? else {
                 break;
             };
-            let (name, info) = (&node.name, node.info);
-            match hop {
-                _ if exit > info.ports => {
-                    bail!(Path, "route {route} fails: {name} has no port {exit}")
-                }
-                _ if info.is_switch => {}
-                0 if exit == info.entry_port => {}
-                0 => bail!(
-                    Path,
-                    "route {route} does not start at {}; add -P {exit}",
-                    client.local
-                ),
-                _ => bail!(
-                    Path,
-                    "route {route} fails: {name} is not a switch, so the route must end there"
-                ),
+            let name = &node.name;
+            if exit > node.info.ports {
+                bail!(Path, "route {route} fails: {name} has no port {exit}");
             }
-            match read::port(client, &node, exit)? {
-                Ok(port) if !port.info.is_up() => {
-                    bail!(Path, "route {route} fails: {port} is {}", port.state_text())
+            if !node.info.is_switch {
+                if hop > 0 {
+                    bail!(
+                        Path,
+                        "route {route} fails: {name} is not a switch, so the route must end there"
+                    );
                 }
-                _ => last = format!("{name} port {exit}"),
+                if exit != node.info.entry_port {
+                    bail!(
+                        Path,
+                        "route {route} does not start at {}; add -P {exit}",
+                        client.local
+                    );
+                }
             }
+            if let Ok(port) = read::port(client, &node, exit)?
+                && !port.info.is_up()
+            {
+                bail!(Path, "route {route} fails: {port} is {}", port.state_text());
+            }
+            last = format!("{name} port {exit}");
             so_far = so_far
                 .through(exit)
                 .expect("a part of a route is short enough");
@@ -222,13 +255,18 @@ fn exit_port(client: &mut Client, node: &Node, lid: u16) -> Result<Result<Option
     if lid > switch.top_lid {
         return Ok(Ok(None));
     }
-    let block = client.ask(Request::get(
+    let request = Request::get(
         &node.agent,
         Attribute::ForwardingTable,
         lid / LIDS_PER_BLOCK,
-    ))?;
-    let exit = block.map(|ports| ports[usize::from(lid % LIDS_PER_BLOCK)]);
-    Ok(exit.map(|exit| (1..=node.info.ports).contains(&exit).then_some(exit)))
+    );
+    let block = match client.ask(request)? {
+        Ok(block) => block,
+        Err(failure) => return Ok(Err(failure)),
+    };
+    let exit = block[usize::from(lid % LIDS_PER_BLOCK)];
+    let is_external_port = (1..=node.info.ports).contains(&exit);
+    Ok(Ok(is_external_port.then_some(exit)))
 }
 
 /// Whether our packets to `port`'s node cross `port`'s link.
@@ -236,8 +274,9 @@ pub fn carries_our_packets(client: &mut Client, port: &NodePort) -> Result<bool>
     if port.number == port.node.info.entry_port {
         return Ok(true);
     }
-    // A typed route can pass through the node before it ends there.
-    let (mut requests, mut exits) = (Vec::new(), Vec::new());
+    // A route given with -D can pass through the node before it ends there, so ask who is at each earlier hop.
+    let mut requests = Vec::new();
+    let mut exits = Vec::new();
     let mut route = port.node.route().cloned().unwrap_or_default();
     while let Some((&exit, before)) = route.ports().last().zip(route.back()) {
         exits.push(exit);
@@ -248,10 +287,14 @@ pub fn carries_our_packets(client: &mut Client, port: &NodePort) -> Result<bool>
         ));
         route = before;
     }
-    let passed = client.ask_all(&requests)?.into_iter().zip(exits);
-    let mut passed =
-        passed.filter_map(|(answer, exit)| Some((NodeInfo::decode(&answer.ok()?), exit)));
-    Ok(passed.any(|(info, exit)| {
-        info.guid == port.node.info.guid && [info.entry_port, exit].contains(&port.number)
-    }))
+    let answers = client.ask_all(&requests)?;
+    for (answer, exit) in answers.into_iter().zip(exits) {
+        let Ok(data) = answer else { continue };
+        let info = NodeInfo::decode(&data);
+        let uses_port = port.number == info.entry_port || port.number == exit;
+        if info.guid == port.node.info.guid && uses_port {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -151,11 +151,9 @@ fn a_watch_reports_the_bottleneck_and_what_moved_meanwhile() {
     let fabric = Fabric::new();
     fabric.model().cable = 1;
     fabric.model().train(HOST);
-    fabric
-        .model()
-        .nodes
-        .iter_mut()
-        .for_each(|node| node.symbol_errors = 10);
+    for node in &mut fabric.model().nodes {
+        node.symbol_errors = 10;
+    }
     let watch = PathWatch::over(fabric.client(0), 2, HOST_LID).unwrap();
     fabric.model().nodes[US].symbol_errors = 0;
     fabric.model().nodes[HOST].symbol_errors = 17;

@@ -54,7 +54,8 @@ impl MadChannel for Babbler {
         self.current = self.requests.pop().unwrap();
         self.current[3] = 0x81;
         let is_subnet = self.current[1] != 4;
-        let (attribute, random) = (self.current[17], &mut self.random);
+        let attribute = self.current[17];
+        let random = &mut self.random;
         let data = &mut self.current[64..];
         random.fill(data);
         // Few nodes, few ports and live links, so that walks get somewhere and meet themselves.
@@ -88,7 +89,8 @@ proptest! {
         value: u64,
     ) {
         let bit = |bytes: &[u8], index: usize| u64::from(bytes[index / 8] >> (7 - index % 8) & 1);
-        let (field, inside) = (Field::at(offset, bits), offset..offset + bits);
+        let field = Field::at(offset, bits);
+        let inside = offset..offset + bits;
         prop_assert_eq!(field.get(&before), inside.clone().fold(0, |high, index| high << 1 | bit(&before, index)));
         let mut after = before.clone();
         field.set(&mut after, value);
@@ -142,7 +144,8 @@ proptest! {
         };
         let mut walked = Document::new(path::Body::default());
         walked.error = path::run(&mut client(seed), [1, 2].map(Target::Lid), None, &mut walked).err();
-        let (swept, queried) = (super::sweep(&mut client(seed)), super::port(&mut client(seed), 1, 1, ""));
+        let swept = super::sweep(&mut client(seed));
+        let queried = super::port(&mut client(seed), 1, 1, "");
         let findings = [&walked.findings, &swept.findings, &queried.findings].into_iter().flatten();
         let text: String = findings.map(|finding| crate::text::output::printable(&finding.message)).collect();
         let text = format!("{}{}{}{text}", walked.body, swept.body, queried.body);

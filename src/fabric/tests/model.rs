@@ -172,12 +172,12 @@ impl Model {
     }
 
     fn subnet(&mut self, node: usize, request: &Packet, data: &mut [u8]) -> Option<u16> {
-        let (is_set, number) = (request[3] == 2, usize::from(request[23]));
-        let management_info = self.nodes[node].ports[usize::from(node != SWITCH)];
-        let (has_key, protection) = (
-            management_info[..8] == [0; 8] || management_info[..8] == request[24..32],
-            management_info[34] >> 6,
-        );
+        let is_set = request[3] == 2;
+        let number = usize::from(request[23]);
+        let management_port = if node == SWITCH { 0 } else { 1 };
+        let management_info = self.nodes[node].ports[management_port];
+        let has_key = management_info[..8] == [0; 8] || management_info[..8] == request[24..32];
+        let protection = management_info[34] >> 6;
         if !has_key && (is_set || protection >= 2) {
             return None;
         }
@@ -237,7 +237,8 @@ impl Model {
     }
 
     fn performance(&mut self, index: usize, to: &MadAddress, packet: &mut Packet) -> u16 {
-        let (attribute, node) = (packet[17], &self.nodes[index]);
+        let attribute = packet[17];
+        let node = &self.nodes[index];
         let data = &mut packet[64..];
         if to.qp == 1 && node.redirect.is_none() {
             assert_eq!(to.q_key, 0x8001_0000);
