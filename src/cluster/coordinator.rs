@@ -34,7 +34,7 @@ pub struct Agenda {
 }
 
 /// Where the ranks come from.
-pub enum Crew {
+pub enum RankSource {
     /// A launcher started them, and this process is rank 0 as well.
     Launched(Box<Member>),
     Ssh(Launch),
@@ -45,7 +45,7 @@ pub(super) struct Coordinator<'a> {
     pub report: &'a mut ClusterReport,
     pub hub: Hub,
     /// By rank and rail, where flows go or why they cannot. Empty until a rank joins.
-    pub doors: Vec<Vec<Result<SocketAddr>>>,
+    pub listeners: Vec<Vec<Result<SocketAddr>>>,
     pub journal: Option<Journal>,
     pub next_id: u32,
 }
@@ -62,17 +62,16 @@ impl Agenda {
             .iter()
             .filter(|rank| takes_part(rank))
             .map(|rank| rank.rank);
-        let (mut schedule, mut notes) = (
-            Schedule {
-                ranks: present.collect(),
-                ..self.schedule.clone()
-            },
-            Vec::new(),
-        );
+        let mut schedule = Schedule {
+            ranks: present.collect(),
+            ..self.schedule.clone()
+        };
+        let mut notes = Vec::new();
         if let Some(name) = &self.root {
             let root = directory
                 .rank(name)
                 .map_err(|cause| error!(Usage, "--root: {cause}"))?;
+            // A root that has not joined gets a number that no rank has, so it counts as absent.
             schedule.root = root.unwrap_or(u32::MAX);
         }
         if let Some((path, named)) = &self.pairs {
@@ -80,15 +79,17 @@ impl Agenda {
                 .pairs(named)
                 .map_err(|cause| error!(Usage, "--pairs {path} {cause}"))?;
             schedule.listed = schedule::pack(&pairs);
-            notes.extend(left_out.map(|NamedPair { line, ends: [from, to] }| {
-                format!("left out pairs with a host that did not join, such as {from} {to} on line {line} of {path}")
-            }));
+            if let Some(NamedPair {
+                line,
+                ends: [from, to],
+            }) = left_out
+            {
+                notes.push(format!("left out pairs with a host that did not join, such as {from} {to} on line {line} of {path}"));
+            }
         }
-        if let (Pattern::Bisection, 1, Some(last)) = (
-            schedule.pattern,
-            schedule.ranks.len() % 2,
-            schedule.ranks.last(),
-        ) {
+        let is_odd = schedule.ranks.len() % 2 == 1;
+        if schedule.pattern == Pattern::Bisection && is_odd {
+            let last = schedule.ranks[schedule.ranks.len() - 1];
             notes.push(format!(
                 "rank {last} sits out, since bisection needs an even count"
             ));
@@ -101,22 +102,20 @@ impl Agenda {
 /// straight to `--json`. `conclude` has it before the ranks are let go, since a launcher may then end the job.
 pub fn coordinate(
     agenda: &Agenda,
-    crew: Crew,
+    source: RankSource,
     report: &mut ClusterReport,
     conclude: &mut dyn FnMut(&ClusterReport),
 ) {
     let size = report.body.ranks.len();
-    let checked = check_files(size, matches!(crew, Crew::Ssh(_)))
-        .and_then(|()| agenda.schedule(&report.body.ranks, |_| true));
-    let hub = match checked.and_then(|_| Hub::open(&agenda.job.local, size as u32)) {
+    let hub = match open_hub(agenda, &source, &report.body.ranks) {
         Ok(hub) => hub,
         Err(cause) => {
             report.fail(cause);
-            agenda
-                .json
-                .iter()
-                .filter_map(|json| json.write_json(report).err())
-                .for_each(output::warn);
+            if let Some(json) = &agenda.json
+                && let Err(cause) = json.write_json(report)
+            {
+                output::warn(cause);
+            }
             return conclude(report);
         }
     };
@@ -124,27 +123,45 @@ pub fn coordinate(
         agenda,
         report,
         hub,
-        doors: vec![Vec::new(); size],
+        listeners: vec![Vec::new(); size],
         journal: None,
         next_id: 0,
     };
     let mut launch = None;
-    match crew {
-        Crew::Ssh(ssh) => launch.insert(ssh).briefing.port = run.hub.port,
-        Crew::Launched(member) => drop(std::thread::spawn(move || member.run_beside_coordinator())),
+    match source {
+        RankSource::Ssh(mut ssh) => {
+            ssh.briefing.port = run.hub.port;
+            launch = Some(ssh);
+        }
+        RankSource::Launched(member) => {
+            std::thread::spawn(move || member.run_beside_coordinator());
+        }
     }
     let ending = run.gather(launch.as_mut()).and_then(|()| run.measure());
-    let last_word = ending.clone().map_or_else(Down::Failed, |()| Down::Finish);
+    let last_frame = match &ending {
+        Ok(()) => Down::Finish,
+        Err(cause) => Down::Failed(cause.clone()),
+    };
     run.finish(ending);
     conclude(run.report);
-    run.hub.close(&last_word);
+    run.hub.close(&last_frame);
 }
 
-fn check_files(ranks: usize, through_ssh: bool) -> Result<()> {
-    let (needed, limit) = (
-        ranks as u64 * if through_ssh { 3 } else { 1 } + 64,
-        allow_many_files(),
-    );
+/// Checks all that can be checked before the ranks join, and listens for them.
+fn open_hub(agenda: &Agenda, source: &RankSource, ranks: &[Rank]) -> Result<Hub> {
+    check_file_limit(ranks.len(), source)?;
+    agenda.schedule(ranks, |_| true)?;
+    Hub::open(&agenda.job.local, ranks.len() as u32)
+}
+
+fn check_file_limit(ranks: usize, source: &RankSource) -> Result<()> {
+    // Every rank has a socket. One started through ssh also has a stdin pipe and a stderr file.
+    let files_per_rank = match source {
+        RankSource::Launched(_) => 1,
+        RankSource::Ssh(_) => 3,
+    };
+    let needed = ranks as u64 * files_per_rank + 64;
+    let limit = allow_many_files();
     if needed > limit {
         bail!(
             Resource,
@@ -152,6 +169,12 @@ fn check_files(ranks: usize, through_ssh: bool) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn is_usage_error(flow: &Flow) -> bool {
+    flow.error
+        .as_ref()
+        .is_some_and(|cause| cause.kind == Kind::Usage)
 }
 
 impl Coordinator<'_> {
@@ -172,9 +195,10 @@ impl Coordinator<'_> {
 
     pub fn give_up(&mut self, rank: u32, state: RankState, cause: Error) {
         let entry = &mut self.report.body.ranks[rank as usize];
-        // An unfit rank stays until the end, and is no more lost if it does not.
+        // The first cause stands, so an unfit rank that later disconnects is still reported as unfit.
         if entry.error.is_none() {
-            (entry.state, entry.error) = (state, Some(cause));
+            entry.state = state;
+            entry.error = Some(cause);
             output::warn(printable(&blame::absence(&self.report.body, rank).message));
         }
     }
@@ -183,22 +207,11 @@ impl Coordinator<'_> {
         let (schedule, notes) = self.agenda.schedule(&self.report.body.ranks, |rank| {
             rank.state == RankState::Present
         })?;
-        notes.into_iter().for_each(|note| self.note(note));
+        for note in notes {
+            self.note(note);
+        }
         if schedule.ranks.len() < 2 {
-            let unfit = self
-                .report
-                .body
-                .ranks
-                .iter()
-                .find(|rank| rank.state == RankState::Unfit);
-            let cause = unfit.and_then(|rank| rank.error.clone());
-            let (kind, example) = cause.map_or((Kind::Peer, String::new()), |cause| {
-                (cause.kind, format!(": {cause}"))
-            });
-            return Err(Error::new(
-                kind,
-                format!("fewer than two ranks can run the test{example}"),
-            ));
+            return Err(self.too_few_ranks());
         }
         if matches!(schedule.pattern, Pattern::Incast | Pattern::Outcast)
             && !self.is_present(schedule.root)
@@ -209,7 +222,8 @@ impl Coordinator<'_> {
                 schedule.pattern
             );
         }
-        let (started, count) = (Instant::now(), schedule.round_count());
+        let started = Instant::now();
+        let count = schedule.round_count();
         for (mut links, number) in schedule.rounds().zip(1..) {
             links.retain(|link| self.is_present(link.from.0) && self.is_present(link.to.0));
             if links.is_empty() {
@@ -217,33 +231,46 @@ impl Coordinator<'_> {
             }
             let (round, accounts) = self.round(&links, Some(number))?;
             let flows: Vec<Flow> = accounts.into_iter().map(|account| account.flow).collect();
-            let (journal, report, json) =
-                (&mut self.journal, &*self.report, self.agenda.json.as_ref());
-            self.hub.with_heartbeats(|| match journal {
-                Some(journal) => journal.append(&flows),
-                None => journal
-                    .insert(Journal::create(report, json)?)
-                    .append(&flows),
-            })?;
+            self.append_to_journal(&flows)?;
             self.show_progress(&round, count, &flows, started.elapsed());
             self.report.body.rounds.push(round);
             self.report.body.seconds = Some(started.elapsed().as_secs_f64());
-            let is_refusal = |flow: &Flow| {
-                flow.error
-                    .as_ref()
-                    .is_some_and(|cause| cause.kind == Kind::Usage)
-            };
-            if let Some(cause) = flows[0]
-                .error
-                .clone()
-                .filter(|_| number == 1 && flows.iter().all(is_refusal))
+            // If every flow of the first round is refused for its flags, the later rounds would be too.
+            if number == 1
+                && flows.iter().all(is_usage_error)
+                && let Some(cause) = &flows[0].error
             {
-                return Err(cause);
+                return Err(cause.clone());
             }
         }
         self.retest()?;
         self.report.body.seconds = Some(started.elapsed().as_secs_f64());
         Ok(())
+    }
+
+    /// The error quotes an unfit rank's cause, if there is one, since the others often share it.
+    fn too_few_ranks(&self) -> Error {
+        let ranks = &self.report.body.ranks;
+        let unfit = ranks.iter().find(|rank| rank.state == RankState::Unfit);
+        let message = "fewer than two ranks can run the test";
+        match unfit.and_then(|rank| rank.error.as_ref()) {
+            Some(cause) => Error::new(cause.kind, format!("{message}: {cause}")),
+            None => error!(Peer, "{message}"),
+        }
+    }
+
+    /// The first call creates the journal.
+    fn append_to_journal(&mut self, flows: &[Flow]) -> Result<()> {
+        let journal = &mut self.journal;
+        let report = &*self.report;
+        let json = self.agenda.json.as_ref();
+        self.hub.with_heartbeats(|| match journal {
+            Some(journal) => journal.append(flows),
+            None => {
+                let created = Journal::create(report, json)?;
+                journal.insert(created).append(flows)
+            }
+        })
     }
 
     fn show_progress(&self, round: &Round, count: usize, flows: &[Flow], elapsed: Duration) {
@@ -268,19 +295,20 @@ impl Coordinator<'_> {
         if figures.len() < flows.len() {
             line += &format!(", {} failed", flows.len() - figures.len());
         }
-        let left =
-            elapsed.as_secs() * (count as u64 - u64::from(round.round)) / u64::from(round.round);
-        if left >= 10 {
+        let done = u64::from(round.round);
+        let seconds_left = elapsed.as_secs() * (count as u64 - done) / done;
+        if seconds_left >= 10 {
             line += &format!(
                 "; about {} to go",
-                humantime::format_duration(Duration::from_secs(left))
+                humantime::format_duration(Duration::from_secs(seconds_left))
             );
         }
         output::warn(line);
     }
 
     pub fn judge(&mut self) -> Result<Judgement> {
-        let (cluster, journal) = (&self.report.body, &self.journal);
+        let cluster = &self.report.body;
+        let journal = &self.journal;
         self.hub.with_heartbeats(|| {
             blame::judge(cluster, &|visit| {
                 journal
@@ -292,28 +320,31 @@ impl Coordinator<'_> {
 
     /// Judges what there is, and writes it. A run that could not be judged keeps its journal as it stands.
     fn finish(&mut self, ending: Result<()>) {
-        ending
-            .err()
-            .into_iter()
-            .for_each(|cause| self.report.fail(cause));
-        let written = self.judge().and_then(|judgement| {
-            judgement.apply(self.report);
-            let (report, journal) = (&*self.report, &self.journal);
-            self.hub
-                .with_heartbeats(|| match (&self.agenda.json, journal) {
-                    (None, _) => Ok(()),
-                    (Some(json), None) => json.write_json(report),
-                    (Some(json), Some(journal)) => journal.publish(report, json, |flow| {
-                        judgement.yardstick.verdict(&report.body, flow)
-                    }),
-                })
-        });
-        match (written, self.report.error.take()) {
-            (Err(also), Some(cause)) => self
-                .report
-                .fail(Error::new(cause.kind, format!("{cause}; and {also}"))),
-            (Err(cause), None) | (Ok(()), Some(cause)) => self.report.fail(cause),
-            (Ok(()), None) => {}
+        if let Err(cause) = ending {
+            self.report.fail(cause);
         }
+        if let Err(also) = self.judge_and_write() {
+            let cause = match self.report.error.take() {
+                Some(first) => Error::new(first.kind, format!("{first}; and {also}")),
+                None => also,
+            };
+            self.report.fail(cause);
+        } else if let Some(cause) = self.report.error.take() {
+            // The run's failure overrides whatever status the judgement gave the report.
+            self.report.fail(cause);
+        }
+    }
+
+    fn judge_and_write(&mut self) -> Result<()> {
+        let judgement = self.judge()?;
+        judgement.apply(self.report);
+        let report = &*self.report;
+        let verdict = |flow: &Flow| judgement.yardstick.verdict(&report.body, flow);
+        self.hub
+            .with_heartbeats(|| match (&self.agenda.json, &self.journal) {
+                (None, _) => Ok(()),
+                (Some(json), None) => json.write_json(report),
+                (Some(json), Some(journal)) => journal.publish(report, json, verdict),
+            })
     }
 }

@@ -29,7 +29,8 @@ impl Observer for Barrier<'_> {
         loop {
             match self.go.recv_timeout(wait::SLICE / 4) {
                 Ok(at) => {
-                    (self.released_at, self.opened_at) = (at, None);
+                    self.released_at = at;
+                    self.opened_at = None;
                     return Ok(());
                 }
                 Err(RecvTimeoutError::Timeout) => keep_alive()?,
@@ -38,9 +39,9 @@ impl Observer for Barrier<'_> {
         }
     }
 
-    /// A pulse is late by however long ago its last completion was, so the earliest estimate is the best.
-    fn progress(&mut self, pulse: LiveProgress) {
-        let estimate = self.released_at.elapsed().as_secs_f64() - pulse.seconds;
+    /// A progress report is late by however long ago its last completion was, so the earliest estimate is the best.
+    fn progress(&mut self, progress: LiveProgress) {
+        let estimate = self.released_at.elapsed().as_secs_f64() - progress.seconds;
         self.opened_at = Some(
             self.opened_at
                 .map_or(estimate, |earlier| earlier.min(estimate)),
@@ -73,7 +74,8 @@ pub fn run(mut job: Job, order: Order, announce: &dyn Fn(), go: Receiver<Instant
 }
 
 fn account(job: &Job, report: Report, opened_at: Option<f64>, describe: bool) -> Account {
-    let (run, plan) = (report.body, &job.draft.settings);
+    let run = report.body;
+    let plan = &job.draft.settings;
     let mut codes: Vec<String> = report
         .findings
         .iter()
@@ -87,20 +89,22 @@ fn account(job: &Job, report: Report, opened_at: Option<f64>, describe: bool) ->
     };
     let mut timeline = Vec::new();
     if let Some(outcome) = run.results.first() {
-        let (measured, is_stream) = (&outcome.measurement, plan.metric == Metric::Bandwidth);
+        let measured = &outcome.measurement;
+        let is_stream = plan.metric == Metric::Bandwidth;
         let latency = outcome
             .latency_us
             .as_ref()
             .or(outcome.loaded_latency_us.as_ref());
-        let backward = if client_receives(job) {
+        let receiver = if client_receives(job) {
             &outcome.local
         } else {
             &outcome.remote
         };
-        let backward = backward
-            .sent
-            .as_ref()
-            .filter(|_| plan.direction == Direction::Both);
+        let backward = if plan.direction == Direction::Both {
+            receiver.sent.as_ref()
+        } else {
+            None
+        };
         flow = Flow {
             size_bytes: Some(outcome.size_bytes),
             messages: Some(measured.messages),
@@ -118,24 +122,25 @@ fn account(job: &Job, report: Report, opened_at: Option<f64>, describe: bool) ->
             ..flow
         };
         // Each flow reports its own median repeat, and those did not run together.
-        if let Some(opened_at) =
-            opened_at.filter(|_| is_stream && plan.repeat == 1 && flow.error.is_none())
-        {
+        let can_be_summed = is_stream && plan.repeat == 1 && flow.error.is_none();
+        if can_be_summed && let Some(opened_at) = opened_at {
             timeline = window::timeline(measured, outcome.size_bytes, opened_at);
         }
     }
-    Account {
+    let hosts = [&run.local, &run.remote]
+        .map(|end| end.as_ref().map(|end| end.host.clone()).unwrap_or_default());
+    let mut account = Account {
         flow,
         timeline,
         findings: report.findings,
         notes: run.notes,
-        hosts: [&run.local, &run.remote]
-            .map(|end| end.as_ref().map(|end| end.host.clone()).unwrap_or_default()),
-        settings: run.settings.filter(|_| describe),
-        ends: run
-            .local
-            .zip(run.remote)
-            .filter(|_| describe)
-            .map(Into::into),
+        hosts,
+        settings: None,
+        ends: None,
+    };
+    if describe {
+        account.settings = run.settings;
+        account.ends = run.local.zip(run.remote).map(Into::into);
     }
+    account
 }

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::coordinator::Coordinator;
-use super::hub::{Event, turn_away};
-use super::message::{Door, Down, Join};
+use super::hub::{Event, refuse};
+use super::message::{Down, Join, ListenAddress};
 use super::ssh::Launch;
 use super::{random_key, workload};
 use crate::control::Channel;
@@ -13,17 +13,19 @@ use crate::model::error::{Result, bail, error};
 use crate::model::report::cluster::RankState;
 use crate::text::output;
 
-const GLANCE: Duration = Duration::from_millis(10);
-const LONGEST_HOST: usize = 253;
+const POLL_PERIOD: Duration = Duration::from_millis(10);
+const MAX_HOST_CHARS: usize = 253;
 
 impl Coordinator<'_> {
     pub fn gather(&mut self, mut launch: Option<&mut Launch>) -> Result<()> {
-        let (key, size, patience) = (random_key()?, self.doors.len(), self.agenda.join_timeout);
+        let key = random_key()?;
+        let size = self.listeners.len();
+        let join_timeout = self.agenda.join_timeout;
         output::warn(format_args!(
             "waiting for {size} ranks on port {}",
             self.hub.port
         ));
-        let mut moved_at = Instant::now();
+        let mut last_progress = Instant::now();
         loop {
             let ranks = self.report.body.ranks.iter();
             let awaited =
@@ -31,52 +33,50 @@ impl Coordinator<'_> {
             let awaited: Vec<u32> = awaited.map(|rank| rank.rank).collect();
             if let Some(launch) = &mut launch {
                 if launch.advance(size - awaited.len())? {
-                    moved_at = Instant::now();
+                    last_progress = Instant::now();
                 }
-                for (rank, end) in awaited
-                    .iter()
-                    .filter_map(|&rank| Some((rank, launch.obituary(rank)?)))
-                {
-                    self.give_up(rank, RankState::Absent, error!(Peer, "{end}"));
+                for &rank in &awaited {
+                    if let Some(reason) = launch.exit_reason(rank) {
+                        self.give_up(rank, RankState::Absent, error!(Peer, "{reason}"));
+                    }
                 }
             }
             if awaited.is_empty() {
                 return Ok(());
             }
-            if moved_at.elapsed() > patience {
+            if last_progress.elapsed() > join_timeout {
                 let cause = error!(
                     Peer,
                     "nothing came from it within {} s of the last rank",
-                    patience.as_secs_f64()
+                    join_timeout.as_secs_f64()
                 );
                 let is_started = |rank: &u32| {
                     launch
                         .as_ref()
                         .is_none_or(|launch| launch.has_started(*rank))
                 };
-                awaited
-                    .into_iter()
-                    .filter(is_started)
-                    .for_each(|rank| self.give_up(rank, RankState::Absent, cause.clone()));
-            }
-            while let Ok((channel, join)) = self.hub.arrivals.try_recv() {
-                match self.check_place(&join) {
-                    Ok(()) => {
-                        self.welcome(channel, join, key);
-                        moved_at = Instant::now();
-                    }
-                    Err(cause) => turn_away(channel, &cause),
+                for rank in awaited.into_iter().filter(is_started) {
+                    self.give_up(rank, RankState::Absent, cause.clone());
                 }
             }
-            if let Some((rank, Event::Lost(cause))) = self.hub.next(GLANCE)? {
+            while let Ok((channel, join)) = self.hub.arrivals.try_recv() {
+                match self.check_rank(&join) {
+                    Ok(()) => {
+                        self.welcome(channel, join, key);
+                        last_progress = Instant::now();
+                    }
+                    Err(cause) => refuse(channel, &cause),
+                }
+            }
+            if let Some((rank, Event::Lost(cause))) = self.hub.next(POLL_PERIOD)? {
                 self.give_up(rank, RankState::Lost, cause);
             }
         }
     }
 
-    pub fn turn_away_latecomers(&mut self) {
+    pub fn refuse_late_ranks(&mut self) {
         for (channel, join) in self.hub.arrivals.try_iter() {
-            turn_away(
+            refuse(
                 channel,
                 &error!(
                     Refused,
@@ -86,12 +86,15 @@ impl Coordinator<'_> {
         }
     }
 
-    fn check_place(&self, &Join { rank, size, .. }: &Join) -> Result<()> {
+    fn check_rank(&self, &Join { rank, size, .. }: &Join) -> Result<()> {
         let ranks = &self.report.body.ranks;
-        match ranks
-            .get(rank as usize)
-            .filter(|_| size as usize == ranks.len())
-        {
+        let is_same_size = size as usize == ranks.len();
+        let entry = if is_same_size {
+            ranks.get(rank as usize)
+        } else {
+            None
+        };
+        match entry {
             None => bail!(
                 Refused,
                 "rank {rank} of {size} is not of this run of {}; give each run its own port",
@@ -108,41 +111,40 @@ impl Coordinator<'_> {
     }
 
     fn welcome(&mut self, channel: Channel, join: Join, key: [u8; 32]) {
-        let (rank, rails, from) = (
-            join.rank,
-            usize::from(self.agenda.schedule.rails),
-            channel.peer_address,
-        );
-        let locate = |Door { address, port }| {
-            let mut door = address.map_or(from, |address| SocketAddr::new(address, port));
-            door.set_port(port);
-            door
+        let rank = join.rank;
+        let rails = usize::from(self.agenda.schedule.rails);
+        let from = channel.peer_address;
+        let locate = |ListenAddress { address, port }| {
+            let mut listener = address.map_or(from, |address| SocketAddr::new(address, port));
+            listener.set_port(port);
+            listener
         };
-        let doors: Vec<_> = join
-            .doors
+        let listeners: Vec<_> = join
+            .listeners
             .into_iter()
-            .map(|door| door.map(locate))
+            .map(|listener| listener.map(locate))
             .collect();
-        let unfit = match doors.first() {
-            _ if join.workload != workload(&self.agenda.job) || doors.len() != rails => {
+        let unfit = match listeners.first() {
+            _ if join.workload != workload(&self.agenda.job) || listeners.len() != rails => {
                 Some(error!(
                     Usage,
                     "its version, test flags or number of devices differ from the coordinator's; make them the same"
                 ))
             }
-            Some(Err(cause)) if doors.iter().all(Result::is_err) => Some(cause.clone()),
+            Some(Err(cause)) if listeners.iter().all(Result::is_err) => Some(cause.clone()),
             _ => None,
         };
         let entry = &mut self.report.body.ranks[rank as usize];
         entry
             .host
-            .get_or_insert_with(|| join.host.chars().take(LONGEST_HOST).collect());
-        (entry.state, entry.rails) = (RankState::Present, vec![None; rails]);
-        self.doors[rank as usize] = doors;
-        self.hub.seat(rank, channel);
+            .get_or_insert_with(|| join.host.chars().take(MAX_HOST_CHARS).collect());
+        entry.state = RankState::Present;
+        entry.rails = vec![None; rails];
+        self.listeners[rank as usize] = listeners;
+        self.hub.add_rank(rank, channel);
         self.hub.send(rank, &Down::Welcome(key));
-        unfit
-            .into_iter()
-            .for_each(|cause| self.give_up(rank, RankState::Unfit, cause));
+        if let Some(cause) = unfit {
+            self.give_up(rank, RankState::Unfit, cause);
+        }
     }
 }

@@ -18,7 +18,7 @@ use crate::text::output::{self, printable};
 const JOIN_CAP_BYTES: usize = 256 << 10;
 /// A rank that shows life may take this many time-outs to check its devices.
 const JOIN_TIMEOUTS: u32 = 6;
-const PARTING: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub enum Event {
     Ready(u32),
@@ -35,7 +35,7 @@ pub struct Hub {
     events: VecDeque<(u32, Event)>,
 }
 
-fn hear_out(channel: &mut Channel, local: &LocalOptions) -> Result<Join> {
+fn receive_join(channel: &mut Channel, local: &LocalOptions) -> Result<Join> {
     secret::authenticate_client(channel, local.secret.as_ref())?;
     channel.frame_cap = JOIN_CAP_BYTES;
     let deadline = Instant::now() + local.timeout * JOIN_TIMEOUTS;
@@ -59,12 +59,14 @@ impl Hub {
     pub fn open(local: &LocalOptions, size: u32) -> Result<Self> {
         let mut listener = Listener::new(local);
         listener.open_tcp()?;
-        let (port, local, (arrived, arrivals)) = (listener.port, local.clone(), unbounded());
-        listener::keep(listener, move |mut channel| {
-            match hear_out(&mut channel, &local) {
+        let port = listener.port;
+        let local = local.clone();
+        let (arrived, arrivals) = unbounded();
+        listener::spawn_accept_loop(listener, move |mut channel| {
+            match receive_join(&mut channel, &local) {
                 Ok(join) => drop(arrived.send((channel, join))),
                 Err(cause) if cause.is_signal() => {}
-                Err(cause) => turn_away(channel, &cause),
+                Err(cause) => refuse(channel, &cause),
             }
         })?;
         Ok(Self {
@@ -75,15 +77,15 @@ impl Hub {
         })
     }
 
-    pub fn seat(&mut self, rank: u32, mut channel: Channel) {
+    pub fn add_rank(&mut self, rank: u32, mut channel: Channel) {
         channel.frame_cap = frame::DEFAULT_CAP_BYTES;
         self.links[rank as usize] = Some(channel);
     }
 
     pub fn send(&mut self, rank: u32, frame: &Down) {
-        self.links[rank as usize]
-            .iter_mut()
-            .for_each(|channel| send(channel, frame));
+        if let Some(channel) = &mut self.links[rank as usize] {
+            send(channel, frame);
+        }
     }
 
     /// Hangs up on a rank. If it ever wakes, it finds why and exits.
@@ -97,44 +99,42 @@ impl Hub {
         }
     }
 
-    /// The next event, if one comes within `longest`.
-    pub fn next(&mut self, longest: Duration) -> Result<Option<(u32, Event)>> {
+    /// The next event, if one comes within `max_wait`.
+    pub fn next(&mut self, max_wait: Duration) -> Result<Option<(u32, Event)>> {
         if self.events.is_empty() {
-            self.serve_client(None, longest);
+            self.poll_ranks(None, max_wait);
         }
         // Asked last: the signal that ends this process has often just ended a rank too.
-        wait::check_signals().map(|()| self.events.pop_front())
+        wait::check_signals()?;
+        Ok(self.events.pop_front())
     }
 
     /// Sleeps until a rank speaks or `also` is readable, and does what is due. Returns whether `also` is.
-    fn serve_client(&mut self, also: Option<PollFd>, longest: Duration) -> bool {
-        let linked = || {
-            self.links
-                .iter()
-                .enumerate()
-                .filter_map(|(rank, link)| Some((rank, link.as_ref()?)))
-        };
-        // Writing to a channel reads from it too, so it may hold news that its socket no longer shows.
-        let has_news =
-            linked().any(|(_, channel)| channel.has_message() || channel.check().is_err());
-        let with_rank = linked()
-            .flat_map(|(rank, channel)| channel.poll_fds().into_iter().map(move |fd| (rank, fd)));
-        let (ranks, mut fds): (Vec<_>, Vec<_>) = with_rank.unzip();
+    fn poll_ranks(&mut self, also: Option<PollFd>, max_wait: Duration) -> bool {
+        // `ranks[i]` owns `fds[i]`, and `also` comes after them all.
+        let mut ranks = Vec::new();
+        let mut fds = Vec::new();
+        let mut has_buffered = false;
+        for (rank, link) in self.links.iter().enumerate() {
+            let Some(channel) = link else { continue };
+            // Writing to a channel reads from it too, so it may hold a frame or an error that poll cannot see.
+            has_buffered = has_buffered || channel.has_message() || channel.check().is_err();
+            for fd in channel.poll_fds() {
+                ranks.push(rank);
+                fds.push(fd);
+            }
+        }
         fds.extend(also);
-        wait::any(
-            &mut fds,
-            if has_news && wait::check_signals().is_ok() {
-                Duration::ZERO
-            } else {
-                longest
-            },
-        );
+        let skip_wait = has_buffered && wait::check_signals().is_ok();
+        wait::any(&mut fds, if skip_wait { Duration::ZERO } else { max_wait });
         let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
-        for (&rank, _) in ranks.iter().zip(&ready).filter(|(_, ready)| **ready) {
-            self.links[rank].iter_mut().for_each(Channel::pump);
+        for (&rank, &is_ready) in ranks.iter().zip(&ready) {
+            if is_ready && let Some(channel) = &mut self.links[rank] {
+                channel.pump();
+            }
         }
         for rank in 0..self.links.len() as u32 {
-            match self.listen_to(rank) {
+            match self.read_frames(rank) {
                 Err(cause) if !cause.is_signal() => self.drop_rank(rank, cause),
                 _ => {}
             }
@@ -142,7 +142,7 @@ impl Hub {
         ready.get(ranks.len()) == Some(&true)
     }
 
-    fn listen_to(&mut self, rank: u32) -> Result<()> {
+    fn read_frames(&mut self, rank: u32) -> Result<()> {
         let Some(channel) = &mut self.links[rank as usize] else {
             return Ok(());
         };
@@ -184,22 +184,29 @@ impl Hub {
         let (done, working) =
             std::io::pipe().map_err(|cause| error!(Resource, "cannot make a pipe: {cause}"))?;
         std::thread::scope(|scope| {
-            let worker = scope.spawn(move || (work(), drop(working)).0);
-            while !self.serve_client(Some(wait::for_reading(done.as_fd())), wait::SLICE) {}
+            let worker = scope.spawn(move || {
+                let outcome = work();
+                // Closing the pipe makes `done` readable, which ends the loop below.
+                drop(working);
+                outcome
+            });
+            while !self.poll_ranks(Some(wait::for_reading(done.as_fd())), wait::SLICE) {}
             worker
                 .join()
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
 
-    /// Says the last word, and lets the ranks hang up first, so that no reset overtakes it.
+    /// Sends the last frame, and lets the ranks close first, so that no TCP reset overtakes it.
     pub fn close(mut self, last: &Down) {
-        (0..self.links.len() as u32).for_each(|rank| self.send(rank, last));
-        let deadline = Instant::now() + PARTING;
-        while let Some(left) =
-            wait::until(deadline).filter(|_| self.links.iter().any(Option::is_some))
+        for rank in 0..self.links.len() as u32 {
+            self.send(rank, last);
+        }
+        let deadline = Instant::now() + CLOSE_TIMEOUT;
+        while let Some(left) = wait::until(deadline)
+            && self.links.iter().any(Option::is_some)
         {
-            self.serve_client(None, left);
+            self.poll_ranks(None, left);
             if wait::check_signals().is_err() {
                 break;
             }
@@ -208,7 +215,7 @@ impl Hub {
 }
 
 /// Tells a caller why it has no place, without waiting for it.
-pub fn turn_away(channel: Channel, cause: &Error) {
+pub fn refuse(channel: Channel, cause: &Error) {
     output::warn(format_args!(
         "turned away {}: {}",
         channel.peer_address.ip(),

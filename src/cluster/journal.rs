@@ -83,7 +83,8 @@ impl Journal {
             let _ = self.file.set_len(self.span.end + self.tail.len() as u64);
             return Err(unwritable(cause));
         }
-        (self.span.end, self.count) = (self.span.end + length, self.count + flows.len());
+        self.span.end += length;
+        self.count += flows.len();
         if self.synced_at.elapsed() > SYNC_PERIOD {
             self.file.sync_data().map_err(unwritable)?;
             self.synced_at = Instant::now();
@@ -94,8 +95,12 @@ impl Journal {
     fn try_each(&self, mut visit: impl FnMut(Flow) -> std::io::Result<()>) -> std::io::Result<()> {
         let mut reader = BufReader::new(&self.file);
         reader.seek(SeekFrom::Start(self.span.start))?;
-        let mut lines = reader.lines().skip(1).take(self.count);
-        lines.try_for_each(|line| visit(serde_json::from_str(line?.trim_end_matches(','))?))
+        // Each flow follows a line break, so the first line read is empty.
+        for line in reader.lines().skip(1).take(self.count) {
+            let flow = serde_json::from_str(line?.trim_end_matches(','))?;
+            visit(flow)?;
+        }
+        Ok(())
     }
 
     pub fn each(&self, visit: &mut dyn FnMut(&Flow)) -> Result<()> {
@@ -113,21 +118,19 @@ impl Journal {
         to: &Destination,
         verdict: impl Fn(&Flow) -> Standing,
     ) -> Result<()> {
-        let ((head, tail), mut is_first) = (halves(report), true);
+        let (head, tail) = halves(report);
+        let mut is_first = true;
         to.write_with(|out| {
             let mut out = BufWriter::new(out);
             out.write_all(head.as_bytes())?;
-            self.try_each(|flow| {
-                write_flow(
-                    &mut out,
-                    &Flow {
-                        verdict: Some(verdict(&flow)),
-                        ..flow
-                    },
-                    std::mem::take(&mut is_first),
-                )
+            self.try_each(|mut flow| {
+                flow.verdict = Some(verdict(&flow));
+                write_flow(&mut out, &flow, is_first)?;
+                is_first = false;
+                Ok(())
             })?;
-            out.write_all(tail.as_bytes()).and_then(|()| out.flush())
+            out.write_all(tail.as_bytes())?;
+            out.flush()
         })
     }
 }

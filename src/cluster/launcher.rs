@@ -5,7 +5,7 @@ use crate::model::error::{Result, bail, error};
 use crate::model::report::cluster::MAX_RANKS;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Seat {
+pub struct RankInfo {
     pub launcher: &'static str,
     pub rank: u32,
     pub size: u32,
@@ -17,7 +17,7 @@ pub struct Seat {
 
 /// What flags say, which wins over the environment.
 #[derive(Clone, Debug, Default)]
-pub struct Told {
+pub struct Overrides {
     pub rank: Option<u32>,
     pub size: Option<u32>,
     pub coordinator: Option<String>,
@@ -40,24 +40,50 @@ const LAUNCHERS: [(&str, &str, &[&str]); 4] = [
     ("kubernetes", "JOB_COMPLETION_INDEX", &[]),
 ];
 
-pub fn seat(told: &Told, variable: impl Fn(&str) -> Option<String>) -> Result<Seat> {
-    let number = |name: &str| {
-        let parse = |text: String| {
-            text.trim()
-                .parse::<u32>()
-                .map_err(|_| error!(Usage, "{name} is '{text}', not a number"))
+/// The environment's variables, by name. Tests supply their own.
+struct Environment<'a>(&'a dyn Fn(&str) -> Option<String>);
+
+impl Environment<'_> {
+    fn text(&self, name: &str) -> Option<String> {
+        (self.0)(name)
+    }
+
+    fn number(&self, name: &str) -> Result<Option<u32>> {
+        let Some(text) = self.text(name) else {
+            return Ok(None);
         };
-        variable(name).map(parse).transpose()
-    };
+        match text.trim().parse() {
+            Ok(number) => Ok(Some(number)),
+            Err(_) => Err(error!(Usage, "{name} is '{text}', not a number")),
+        }
+    }
+
+    /// A list that is empty or cannot be parsed counts as not set.
+    fn hosts(&self, name: &str) -> Option<Vec<String>> {
+        let hosts = names::hosts(&self.text(name)?).ok()?;
+        (!hosts.is_empty()).then_some(hosts)
+    }
+
+    fn slurm_job_hosts(&self) -> Option<Vec<String>> {
+        self.hosts("SLURM_JOB_NODELIST")
+            .or_else(|| self.hosts("SLURM_NODELIST"))
+    }
+}
+
+pub fn rank_info(
+    overrides: &Overrides,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<RankInfo> {
+    let env = Environment(&variable);
     // srun --mpi=pmi2 sets MPICH's variables too, but not its count of local ranks.
     let is_srun =
         variable("SLURM_STEP_NUM_TASKS").is_some() && variable("MPI_LOCALNRANKS").is_none();
     let found = LAUNCHERS
         .iter()
         .find(|(name, rank, _)| variable(rank).is_some() && !(*name == "mpich" && is_srun));
-    let (launcher, rank, sizes) = match (told.rank, found) {
+    let (launcher, rank, sizes) = match (overrides.rank, found) {
         (Some(rank), _) => ("flags", rank, &[][..]),
-        (None, Some(&(launcher, rank, sizes))) => (launcher, number(rank)?.unwrap_or(0), sizes),
+        (None, Some(&(launcher, rank, sizes))) => (launcher, env.number(rank)?.unwrap_or(0), sizes),
         (None, None) => bail!(
             Usage,
             "no launcher gave this process a rank. Start one on each host with srun, mpirun or a Kubernetes \
@@ -66,9 +92,9 @@ pub fn seat(told: &Told, variable: impl Fn(&str) -> Option<String>) -> Result<Se
     };
     let stated = sizes
         .iter()
-        .find_map(|name| number(name).transpose())
+        .find_map(|name| env.number(name).transpose())
         .transpose()?;
-    let Some(size) = told.size.or(stated) else {
+    let Some(size) = overrides.size.or(stated) else {
         bail!(
             Usage,
             "nothing says how many ranks there are; give --ranks, which for Kubernetes is the completions"
@@ -86,26 +112,27 @@ pub fn seat(told: &Told, variable: impl Fn(&str) -> Option<String>) -> Result<Se
             "rank {rank} is not one of {size} ranks, which count from 0; check --ranks"
         );
     }
-    let nodes = |name: &str| {
-        variable(name)
-            .and_then(|list| names::hosts(&list).ok())
-            .filter(|list| !list.is_empty())
+    let step_hosts = match launcher {
+        "slurm" => env
+            .hosts("SLURM_STEP_NODELIST")
+            .or_else(|| env.slurm_job_hosts()),
+        _ => None,
     };
-    let job = || nodes("SLURM_JOB_NODELIST").or_else(|| nodes("SLURM_NODELIST"));
-    let step = (launcher == "slurm")
-        .then(|| nodes("SLURM_STEP_NODELIST").or_else(job))
-        .flatten();
-    let local = number("OMPI_COMM_WORLD_LOCAL_SIZE")?.or(number("MPI_LOCALNRANKS")?);
-    let first = |hosts: &Vec<String>| hosts[..1].to_vec();
-    let coordinator = match (&told.coordinator, launcher) {
-        (Some(host), _) => Some(vec![host.clone()]),
-        (None, "open_mpi" | "mpich") if local == Some(size) => Some(vec!["127.0.0.1".into()]),
-        (None, "open_mpi" | "mpich") => job()
-            .as_ref()
-            .map(first)
-            .or_else(|| addresses_of_mpirun(&variable("OMPI_MCA_orte_hnp_uri")?)),
-        (None, _) if number("SLURM_STEP_NUM_NODES")? == Some(1) => Some(vec!["127.0.0.1".into()]),
-        (None, _) => step.as_ref().map(first),
+    let local_ranks = env
+        .number("OMPI_COMM_WORLD_LOCAL_SIZE")?
+        .or(env.number("MPI_LOCALNRANKS")?);
+    let is_mpirun = matches!(launcher, "open_mpi" | "mpich");
+    let coordinator = match &overrides.coordinator {
+        Some(host) => Some(vec![host.clone()]),
+        None if is_mpirun && local_ranks == Some(size) => Some(vec!["127.0.0.1".into()]),
+        None if is_mpirun => match env.slurm_job_hosts() {
+            Some(hosts) => Some(vec![hosts[0].clone()]),
+            None => env
+                .text("OMPI_MCA_orte_hnp_uri")
+                .and_then(|uri| addresses_of_mpirun(&uri)),
+        },
+        None if env.number("SLURM_STEP_NUM_NODES")? == Some(1) => Some(vec!["127.0.0.1".into()]),
+        None => step_hosts.as_ref().map(|hosts| vec![hosts[0].clone()]),
     };
     let Some(coordinator) = coordinator else {
         bail!(
@@ -113,10 +140,11 @@ pub fn seat(told: &Told, variable: impl Fn(&str) -> Option<String>) -> Result<Se
             "the environment does not say where rank 0 runs; give every rank --coordinator HOST[:PORT]"
         )
     };
-    let hosts = step
+    // The list gives each rank's host only if every host runs one rank.
+    let hosts = step_hosts
         .filter(|hosts| hosts.len() == size as usize)
         .unwrap_or_default();
-    Ok(Seat {
+    Ok(RankInfo {
         launcher,
         rank,
         size,

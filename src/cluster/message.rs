@@ -10,7 +10,7 @@ use crate::model::plan::Settings;
 use crate::model::report::cluster::Flow;
 use crate::model::report::{End, Finding};
 
-/// From a rank. `Beat` and `Failed` are spelled as in [`Message`], so a channel's own heartbeats and parting fit in.
+/// From a rank. `Beat` and `Failed` are spelled as in [`Message`], so a channel's own heartbeats and closing error parse as these.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Up {
@@ -45,11 +45,13 @@ pub struct Join {
     /// A digest of the version and the test's flags, on which all ranks must agree.
     pub workload: String,
     /// For each rail, where it takes flows or why it cannot.
-    pub doors: Vec<Result<Door>>,
+    #[serde(rename = "doors")]
+    pub listeners: Vec<Result<ListenAddress>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Door {
+#[serde(rename = "Door")]
+pub struct ListenAddress {
     /// Null for the address that the rank joined from.
     pub address: Option<IpAddr>,
     pub port: u16,

@@ -2,6 +2,7 @@
 
 mod coordinator;
 mod flow;
+mod flow_threads;
 mod gather;
 mod hub;
 mod journal;
@@ -20,7 +21,7 @@ mod window;
 
 use sha2::{Digest, Sha256};
 
-pub use coordinator::{Agenda, Crew, coordinate};
+pub use coordinator::{Agenda, RankSource, coordinate};
 pub use listener::allow_many_files;
 pub use rank::Member;
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::schedule::Pair;
 use crate::model::report::cluster::MAX_RANKS;
 
-const LONGEST_NAME: usize = 253;
+const MAX_NAME_BYTES: usize = 253;
 const MAX_PAIRS: usize = 1 << 20;
 
 /// The error names the line, and is worded to follow the name of the list.
@@ -36,11 +36,13 @@ fn numbers(ranges: &str) -> Parsed<Vec<String>> {
     let mut numbers = Vec::new();
     for range in ranges.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let [first, last] = [first, last].map(str::trim);
+        let first = first.trim();
+        let last = last.trim();
         let number = |text: &str| {
-            text.parse::<u32>()
-                .ok()
-                .filter(|_| text.len() <= 10 && !text.starts_with('+'))
+            if text.len() > 10 || text.starts_with('+') {
+                return None;
+            }
+            text.parse::<u32>().ok()
         };
         let Some((low, high)) = number(first)
             .zip(number(last))
@@ -50,11 +52,10 @@ fn numbers(ranges: &str) -> Parsed<Vec<String>> {
                 "[{ranges:.40}] is not a rising range of numbers, such as [01-16] or [1,3,5-8]"
             ));
         };
-        numbers.extend(
-            (low..=high)
-                .take(MAX_RANKS + 1)
-                .map(|number| format!("{number:00$}", first.len())),
-        );
+        let width = first.len();
+        for number in (low..=high).take(MAX_RANKS + 1) {
+            numbers.push(format!("{number:0width$}"));
+        }
         if numbers.len() > MAX_RANKS {
             return Err(too_many());
         }
@@ -68,7 +69,8 @@ fn too_many() -> String {
 
 /// The names that a word such as `rack[1-2]-node[01-16]` stands for. None can be taken for an option or by a shell.
 fn expand(word: &str) -> Parsed<Vec<String>> {
-    let (mut names, mut rest) = (vec![String::new()], word);
+    let mut names = vec![String::new()];
+    let mut rest = word;
     while let Some((before, after)) = rest.split_once('[') {
         let (ranges, after) = after
             .split_once(']')
@@ -77,7 +79,7 @@ fn expand(word: &str) -> Parsed<Vec<String>> {
         if names.len() * numbers.len() > MAX_RANKS {
             return Err(too_many());
         }
-        if names[0].len() + before.len() > LONGEST_NAME {
+        if names[0].len() + before.len() > MAX_NAME_BYTES {
             break;
         }
         names = names
@@ -97,9 +99,9 @@ fn expand(word: &str) -> Parsed<Vec<String>> {
                 .all(|letter| letter.is_ascii_alphanumeric() || "._-:".contains(letter))
     };
     let complete = |name: String| match name + rest {
-        name if name.len() <= LONGEST_NAME && name.splitn(2, '@').all(is_plain) => Ok(name),
+        name if name.len() <= MAX_NAME_BYTES && name.splitn(2, '@').all(is_plain) => Ok(name),
         _ => Err(format!(
-            "'{word:.60}' is not a host: a name has up to {LONGEST_NAME} letters, digits and . _ - : \
+            "'{word:.60}' is not a host: a name has up to {MAX_NAME_BYTES} letters, digits and . _ - : \
              and starts with a letter or digit"
         )),
     };
@@ -112,7 +114,8 @@ pub fn without_user(host: &str) -> &str {
 
 /// Each may be `USER@HOST`. The `slots=N` of an MPI host file is passed over, since a host runs one rank.
 pub fn hosts(text: &str) -> Parsed<Vec<String>> {
-    let (mut hosts, mut seen) = (Vec::new(), HashMap::new());
+    let mut hosts = Vec::new();
+    let mut seen = HashMap::new();
     for (line, words) in lines(text) {
         let is_slots = |word: &str| {
             ["slots=", "max_slots=", "max-slots="]
@@ -153,7 +156,8 @@ pub fn pairs(text: &str) -> Parsed<Vec<NamedPair>> {
                 words.len()
             )));
         };
-        let (from, to) = (expand(from).map_err(here)?, expand(to).map_err(here)?);
+        let from = expand(from).map_err(here)?;
+        let to = expand(to).map_err(here)?;
         if from.len() != to.len() && from.len().min(to.len()) > 1 {
             return Err(here(format!(
                 "the ranges hold {} and {} hosts; make them equal",
@@ -212,15 +216,15 @@ impl Directory {
             let Some(host) = host.map(str::to_ascii_lowercase) else {
                 continue;
             };
-            for key in [
-                Some(&host[..]),
-                Some(short(&host)).filter(|short| *short != host),
-            ]
-            .into_iter()
-            .flatten()
-            {
-                directory.ranks.entry(key.into()).or_default().push(rank);
+            let short_host = short(&host);
+            if short_host != host {
+                directory
+                    .ranks
+                    .entry(short_host.into())
+                    .or_default()
+                    .push(rank);
             }
+            directory.ranks.entry(host).or_default().push(rank);
         }
         directory
     }
@@ -250,12 +254,12 @@ impl Directory {
 
     /// Also returns the first pair that was left out because a name may be that of a rank which never joined.
     pub fn pairs<'a>(&self, named: &'a [NamedPair]) -> Parsed<(Vec<Pair>, Option<&'a NamedPair>)> {
-        let (mut pairs, mut seen, mut left_out) = (Vec::new(), HashMap::new(), None);
-        for pair @ NamedPair {
-            line,
-            ends: [from, to],
-        } in named
-        {
+        let mut pairs = Vec::new();
+        let mut seen = HashMap::new();
+        let mut left_out = None;
+        for pair in named {
+            let line = pair.line;
+            let [from, to] = &pair.ends;
             let rank = |name| {
                 self.rank(name)
                     .map_err(|cause| format!("line {line}: {cause}"))

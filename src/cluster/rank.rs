@@ -1,19 +1,13 @@
 //! A rank: it joins, serves the flows aimed at it, and runs those that it is told to. It keeps no results.
 
-use std::collections::HashMap;
-use std::io::Read;
-use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam::channel::{Sender, unbounded};
-
+use super::flow_threads::Flows;
 use super::listener;
 use super::listener::own_host;
-use super::message::{Account, Door, Down, Join, Order, Up, beat, send};
-use super::{flow, workload};
+use super::message::{Down, Join, ListenAddress, Up, beat, send};
+use super::workload;
 use crate::control::{self, Channel, Greeting, Listener, secret};
 use crate::host::route::Route;
 use crate::model::error::{Error, Kind, Result, bail, error};
@@ -40,7 +34,7 @@ impl Member {
         self.run_on(self.reach_coordinator()?)
     }
 
-    /// As rank 0. Once it has joined, the coordinator in this process tells of its troubles.
+    /// As rank 0. Once it has joined, the coordinator in this process reports its failures.
     pub fn run_beside_coordinator(&self) {
         match self.reach_coordinator() {
             Ok(channel) => drop(self.run_on(channel)),
@@ -49,14 +43,15 @@ impl Member {
     }
 
     fn run_on(&self, mut channel: Channel) -> Result<()> {
-        let ending = self.take_part(&mut channel);
+        let ending = self.join_and_serve(&mut channel);
         channel.close_with(ending.as_ref().err());
         ending
     }
 
     /// Keeps trying, since rank 0 may start last, and its name may not resolve before it does.
     fn reach_coordinator(&self) -> Result<Channel> {
-        let (deadline, timeout) = (Instant::now() + self.join_timeout, self.job.local.timeout);
+        let deadline = Instant::now() + self.join_timeout;
+        let timeout = self.job.local.timeout;
         let mut local = LocalOptions {
             exchange: Exchange::Tcp,
             ..self.job.local.clone()
@@ -65,24 +60,7 @@ impl Member {
             local.timeout = wait::until(deadline)
                 .unwrap_or_default()
                 .clamp(wait::SLICE, timeout);
-            let addresses = self
-                .coordinator
-                .iter()
-                .map(|host| control::resolve(host, &local));
-            let dialled = addresses.collect::<Result<Vec<_>>>().and_then(|addresses| {
-                let (mut channel, greeting) =
-                    control::dial(&addresses.concat(), &local, &Rail::default())?;
-                if greeting != Greeting::Native {
-                    bail!(
-                        Protocol,
-                        "perftest listens at {}; give --coordinator a free port",
-                        channel.peer_address
-                    );
-                }
-                channel.timeout = timeout;
-                secret::authenticate_server(&mut channel, local.secret.as_ref()).map(|()| channel)
-            });
-            match dialled {
+            match self.dial(&local) {
                 Err(cause)
                     if matches!(cause.kind, Kind::Peer | Kind::Path)
                         && wait::until(deadline).is_some() =>
@@ -102,6 +80,25 @@ impl Member {
         }
     }
 
+    /// One attempt. `local` holds the attempt's time-out, and the channel then gets the job's.
+    fn dial(&self, local: &LocalOptions) -> Result<Channel> {
+        let mut addresses = Vec::new();
+        for host in &self.coordinator {
+            addresses.extend(control::resolve(host, local)?);
+        }
+        let (mut channel, greeting) = control::dial(&addresses, local, &Rail::default())?;
+        if greeting != Greeting::Native {
+            bail!(
+                Protocol,
+                "perftest listens at {}; give --coordinator a free port",
+                channel.peer_address
+            );
+        }
+        channel.timeout = self.job.local.timeout;
+        secret::authenticate_server(&mut channel, local.secret.as_ref())?;
+        Ok(channel)
+    }
+
     /// The job of each rail by itself.
     fn rail_jobs(&self) -> Vec<Job> {
         let on_rail = |rail: usize| {
@@ -115,59 +112,55 @@ impl Member {
             .collect()
     }
 
-    fn take_part(&self, channel: &mut Channel) -> Result<()> {
+    fn join_and_serve(&self, channel: &mut Channel) -> Result<()> {
         let mut jobs = self.rail_jobs();
         let route = Route::from(channel.local_address.ip(), channel.peer_address.ip());
-        let opened: Vec<_> =
-            channel.with_heartbeats(|| Ok(jobs.iter().map(|job| open(job, &route)).collect()))?;
-        let doors = opened
+        let opened: Vec<_> = channel
+            .with_heartbeats(|| Ok(jobs.iter().map(|job| open_rail(job, &route)).collect()))?;
+        let listeners = opened
             .iter()
-            .map(|opened| opened.as_ref().map(|(door, _)| *door).map_err(Error::clone))
+            .map(|opened| {
+                opened
+                    .as_ref()
+                    .map(|(address, _)| *address)
+                    .map_err(Error::clone)
+            })
             .collect();
-        let (rank, size, workload) = (self.rank, self.size, workload(&self.job));
-        send(
-            channel,
-            &Up::Join(Join {
-                rank,
-                size,
-                host: own_host(),
-                workload,
-                doors,
-            }),
-        );
+        let join = Join {
+            rank: self.rank,
+            size: self.size,
+            host: own_host(),
+            workload: workload(&self.job),
+            listeners,
+        };
+        send(channel, &Up::Join(join));
 
-        let (mut flows, mut unserved) = (Flows::new()?, opened);
+        let mut flows = Flows::new()?;
+        // The listeners accept nobody until `Welcome` brings the key.
+        let mut unserved = opened;
         loop {
             while let Some(frame) = channel.poll_frame().map_err(coordinator_gone)? {
                 match frame {
                     Down::Welcome(key) => {
                         for (job, opened) in jobs.iter_mut().zip(std::mem::take(&mut unserved)) {
                             job.local.secret.get_or_insert(Secret(key.into()));
-                            opened.map_or(Ok(()), |(_, listener)| serve(listener, job.clone()))?;
+                            if let Ok((_, listener)) = opened {
+                                serve(listener, job.clone())?;
+                            }
                         }
                     }
                     Down::Run(orders) => {
-                        orders
-                            .into_iter()
-                            .for_each(|order| flows.start(&jobs, order, channel.peer_address));
+                        for order in orders {
+                            flows.start(&jobs, order, channel.peer_address);
+                        }
                     }
                     Down::Go => flows.release(),
                     Down::Finish => return Ok(()),
                     Down::Beat(_) => {}
-                    Down::Failed(cause) => {
-                        let kind = if cause.is_signal() {
-                            Kind::Peer
-                        } else {
-                            cause.kind
-                        };
-                        return Err(Error::new(
-                            kind,
-                            format!("the coordinator says: {:.2000}", cause.message),
-                        ));
-                    }
+                    Down::Failed(cause) => return Err(coordinator_failed(cause)),
                 }
             }
-            flows.pass_on(channel);
+            flows.forward_frames(channel);
             if channel.heard_at.elapsed() > channel.timeout {
                 bail!(
                     Peer,
@@ -178,11 +171,24 @@ impl Member {
             }
             beat(channel);
             let mut fds = channel.poll_fds();
-            fds.push(wait::for_reading(flows.bell.as_fd()));
+            fds.push(wait::for_reading(flows.wake_reader.as_fd()));
             wait::any(&mut fds, channel.timeout / 4);
             channel.pump();
         }
     }
+}
+
+/// A signal that ended the coordinator did not reach this rank, so here it is a peer's failure.
+fn coordinator_failed(cause: Error) -> Error {
+    let kind = if cause.is_signal() {
+        Kind::Peer
+    } else {
+        cause.kind
+    };
+    Error::new(
+        kind,
+        format!("the coordinator says: {:.2000}", cause.message),
+    )
 }
 
 fn coordinator_gone(cause: Error) -> Error {
@@ -196,7 +202,7 @@ fn coordinator_gone(cause: Error) -> Error {
 }
 
 /// Checks that a rail can run the test, and listens for its flows.
-fn open(job: &Job, route: &Route) -> Result<(Door, Listener)> {
+fn open_rail(job: &Job, route: &Route) -> Result<(ListenAddress, Listener)> {
     let rail = Session::new(job, Role::Client, &mut NoObserver)
         .preflight(Some(route.clone()))?
         .remove(0);
@@ -204,7 +210,7 @@ fn open(job: &Job, route: &Route) -> Result<(Door, Listener)> {
     if job.local.exchange == Exchange::Tcp {
         listener.open_tcp()?;
         return Ok((
-            Door {
+            ListenAddress {
                 address: None,
                 port: listener.port,
             },
@@ -216,7 +222,7 @@ fn open(job: &Job, route: &Route) -> Result<(Door, Listener)> {
     };
     listener.open_cm()?;
     Ok((
-        Door {
+        ListenAddress {
             address: Some(address),
             port: listener.port,
         },
@@ -226,102 +232,7 @@ fn open(job: &Job, route: &Route) -> Result<(Door, Listener)> {
 
 /// A flow's client reports its failure, and this end's with it.
 fn serve(listener: Listener, job: Job) -> Result<()> {
-    listener::keep(listener, move |channel| {
+    listener::spawn_accept_loop(listener, move |channel| {
         drop(Session::new(&job, Role::Server, &mut NoObserver).serve_client(channel))
     })
-}
-
-/// The threads of this rank's flows. None is joined: a rank that must leave does not wait for them.
-struct Flows {
-    news: (Sender<Up>, crossbeam::channel::Receiver<Up>),
-    /// Readable when there is news.
-    bell: UnixStream,
-    rope: Arc<UnixStream>,
-    gates: HashMap<u32, Sender<Instant>>,
-    waiting: Vec<u32>,
-}
-
-impl Flows {
-    fn new() -> Result<Self> {
-        let pair = UnixStream::pair()
-            .and_then(|(bell, rope)| bell.set_nonblocking(true).map(|()| (bell, rope)));
-        let (bell, rope) =
-            pair.map_err(|cause| error!(Resource, "cannot make a socket pair: {cause}"))?;
-        Ok(Self {
-            news: unbounded(),
-            bell,
-            rope: rope.into(),
-            gates: HashMap::new(),
-            waiting: Vec::new(),
-        })
-    }
-
-    fn start(&mut self, jobs: &[Job], mut order: Order, coordinator: SocketAddr) {
-        if order.server.ip().is_loopback() {
-            let port = order.server.port();
-            order.server = coordinator;
-            order.server.set_port(port);
-        }
-        let (news, rope, (gate, go)) = (self.news.0.clone(), self.rope.clone(), unbounded());
-        let tell = move |frame| {
-            let _ = news.send(frame);
-            let _ = rustix::net::send(
-                &rope,
-                &[0],
-                rustix::net::SendFlags::DONTWAIT | rustix::net::SendFlags::NOSIGNAL,
-            );
-        };
-        let (job, tell_here) = (jobs.get(usize::from(order.rail)).cloned(), tell.clone());
-        let run = move || {
-            let run = || Some(flow::run(job?, order, &|| tell(Up::Ready(order.id)), go));
-            let account = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run))
-                .ok()
-                .flatten();
-            let lost = || {
-                Account::failed(error!(
-                    Other,
-                    "the flow's thread failed; see its rank's output"
-                ))
-            };
-            tell(Up::Done(order.id, Box::new(account.unwrap_or_else(lost))));
-        };
-        self.gates.insert(order.id, gate);
-        if let Err(cause) = std::thread::Builder::new().spawn(run) {
-            let cause = error!(
-                Resource,
-                "cannot start a thread: {cause}; raise `ulimit -u`"
-            );
-            tell_here(Up::Done(order.id, Box::new(Account::failed(cause))));
-        }
-    }
-
-    fn release(&mut self) {
-        let now = Instant::now();
-        self.waiting
-            .drain(..)
-            .filter_map(|id| self.gates.get(&id))
-            .for_each(|gate| _ = gate.send(now));
-    }
-
-    fn pass_on(&mut self, channel: &mut Channel) {
-        let _ = self.bell.read(&mut [0; 4096]);
-        let mut frames = Vec::new();
-        // A signal fails every flow too. The rank reports the signal, so that no path takes the blame.
-        for frame in self
-            .news
-            .1
-            .try_iter()
-            .filter(|_| wait::check_signals().is_ok())
-        {
-            match frame {
-                Up::Ready(id) => self.waiting.push(id),
-                Up::Done(id, _) => drop(self.gates.remove(&id)),
-                _ => {}
-            }
-            frames.extend(control::frame::encode(&frame));
-        }
-        if !frames.is_empty() {
-            channel.write(frames);
-        }
-    }
 }

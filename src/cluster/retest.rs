@@ -22,13 +22,13 @@ impl Coordinator<'_> {
             allowance -= doubts.len();
             let needs_control =
                 self.report.body.pattern.shares_ports() && self.report.body.retests.is_empty();
-            if let Some(best) = judgement.best.filter(|_| needs_control) {
-                self.alone(best, Purpose::Control)?;
+            if needs_control && let Some(best) = judgement.best {
+                self.run_alone(best, Purpose::Control)?;
                 judgement.yardstick.learn_from_retests(&self.report.body);
             }
-            doubts
-                .into_iter()
-                .try_for_each(|link| self.examine(link, &judgement))?;
+            for link in doubts {
+                self.examine(link, &judgement)?;
+            }
         }
         Ok(())
     }
@@ -37,15 +37,17 @@ impl Coordinator<'_> {
         self.is_present(link.from.0) && self.is_present(link.to.0)
     }
 
+    /// Repeats a flow. If it is still bad, runs each of its ends with a third host to see which is at fault.
     fn examine(&mut self, link: Link, judgement: &Judgement) -> Result<()> {
-        let Some(again) = self.alone(link, Purpose::Repeat)? else {
+        let Some(again) = self.run_alone(link, Purpose::Repeat)? else {
             return Ok(());
         };
         if judgement.yardstick.alone(&self.report.body, &again) == Standing::Ok {
             return Ok(());
         }
-        let witness = |rail: u8| {
-            let others = (0..self.doors.len() as u32)
+        // The best third host is the one with the fewest bad flows on that rail.
+        let third_host = |rail: u8| {
+            let others = (0..self.listeners.len() as u32)
                 .filter(|&rank| ![link.from.0, link.to.0].contains(&rank));
             others
                 .filter(|&rank| self.is_present(rank))
@@ -53,24 +55,25 @@ impl Coordinator<'_> {
                 .min_by_key(|&end| judgement.bad_flows(end))
         };
         let checks = [
-            witness(link.to.1).map(|to| Link { to, ..link }),
-            witness(link.from.1).map(|from| Link { from, ..link }),
+            third_host(link.to.1).map(|to| Link { to, ..link }),
+            third_host(link.from.1).map(|from| Link { from, ..link }),
         ];
         for check in checks.into_iter().flatten() {
             let is_same =
                 |done: &Retest| done.purpose == Purpose::CrossCheck && done.flow.link() == check;
             if !self.report.body.retests.iter().any(is_same) {
-                self.alone(check, Purpose::CrossCheck)?;
+                self.run_alone(check, Purpose::CrossCheck)?;
             }
         }
         Ok(())
     }
 
-    fn alone(&mut self, link: Link, purpose: Purpose) -> Result<Option<Flow>> {
+    fn run_alone(&mut self, link: Link, purpose: Purpose) -> Result<Option<Flow>> {
         if !self.can_run(link) {
             return Ok(None);
         }
-        let Some(account) = self.round(&[link], None)?.1.pop() else {
+        let (_round, mut accounts) = self.round(&[link], None)?;
+        let Some(account) = accounts.pop() else {
             return Ok(None);
         };
         let cluster = &mut self.report.body;
@@ -79,7 +82,11 @@ impl Coordinator<'_> {
             .map_or("failed".into(), |found| {
                 format!("{} {}", figure(found), cluster.unit())
             });
-        let word = ["retest", "cross-check", "control"][purpose as usize];
+        let word = match purpose {
+            Purpose::Repeat => "retest",
+            Purpose::CrossCheck => "cross-check",
+            Purpose::Control => "control",
+        };
         output::warn(printable(&format!(
             "{word} of {} alone: {result}",
             cluster.link_name(link)

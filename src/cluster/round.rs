@@ -1,6 +1,7 @@
 //! One round, as the coordinator runs it: hand out the flows, hold the barrier, collect, and sum.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::coordinator::Coordinator;
@@ -28,13 +29,22 @@ enum Stage {
 struct Entry {
     link: Link,
     /// The ranks and rails of the client and the server.
-    ends: [(u32, u8); 2],
+    client: (u32, u8),
+    server: (u32, u8),
     stage: Stage,
     /// When `Go` was sent to its client, in seconds since the round began.
     released_at: f64,
 }
 
 impl Entry {
+    fn client_rank(&self) -> u32 {
+        self.client.0
+    }
+
+    fn is_over(&self) -> bool {
+        matches!(self.stage, Stage::Over(_))
+    }
+
     fn fail(&mut self, cause: Error) {
         self.stage = Stage::Over(Box::new(Account::failed(cause)));
     }
@@ -43,14 +53,15 @@ impl Entry {
 impl Coordinator<'_> {
     /// Runs flows together. The accounts come in the order of `links`. A retest has no `number`.
     pub fn round(&mut self, links: &[Link], number: Option<u32>) -> Result<(Round, Vec<Account>)> {
-        self.turn_away_latecomers();
-        let (started, first_id) = (Instant::now(), self.next_id);
+        self.refuse_late_ranks();
+        let started = Instant::now();
+        let first_id = self.next_id;
         self.next_id = first_id.wrapping_add(links.len() as u32);
-        let mut entries = self.hand_out(links, first_id);
-        self.follow(&mut entries, first_id, started)?;
+        let mut entries = self.dispatch(links, first_id);
+        self.await_flows(&mut entries, first_id, started)?;
         let mut accounts: Vec<Account> = entries
             .into_iter()
-            .filter_map(|entry| self.file(entry, number))
+            .filter_map(|entry| self.record(entry, number))
             .collect();
 
         let mut round = Round {
@@ -58,84 +69,102 @@ impl Coordinator<'_> {
             flows: links.len() as u32,
             ..Round::default()
         };
-        let timed = |account: &Account| !account.timeline.is_empty();
-        let timelines: Vec<_> = accounts
-            .iter()
-            .filter(|account| timed(account))
-            .map(|account| &account.timeline)
-            .collect();
-        if let Some((seconds, rates)) = window::common(&timelines) {
-            for (account, &rate) in accounts
-                .iter_mut()
-                .filter(|account| timed(account))
-                .zip(&rates)
-            {
-                account.flow.common_gbit_per_s = Some(rate);
-            }
-            (round.common_seconds, round.total_gbit_per_s) =
-                (Some(seconds), Some(rates.iter().sum()));
-            round.fairness = fairness(rates);
-        } else if !timelines.is_empty() {
-            self.note("the flows of a round did not all overlap, so it has no total; give -D, or a larger -n".into());
-        }
+        self.sum_common_window(&mut round, &mut accounts);
         round.seconds = started.elapsed().as_secs_f64();
         Ok((round, accounts))
     }
 
-    fn hand_out(&mut self, links: &[Link], first_id: u32) -> Vec<Entry> {
-        let (mut orders, mut entries) = (BTreeMap::<u32, Vec<Order>>::new(), Vec::new());
-        let cluster = &self.report.body;
+    /// Gives each flow its rate over the time in which all of them ran, and the round their total.
+    fn sum_common_window(&mut self, round: &mut Round, accounts: &mut [Account]) {
+        let timed: Vec<&mut Account> = accounts
+            .iter_mut()
+            .filter(|account| !account.timeline.is_empty())
+            .collect();
+        if timed.is_empty() {
+            return;
+        }
+        let timelines: Vec<_> = timed.iter().map(|account| &account.timeline).collect();
+        let Some((seconds, rates)) = window::common(&timelines) else {
+            self.note("the flows of a round did not all overlap, so it has no total; give -D, or a larger -n".into());
+            return;
+        };
+        for (account, &rate) in timed.into_iter().zip(&rates) {
+            account.flow.common_gbit_per_s = Some(rate);
+        }
+        round.common_seconds = Some(seconds);
+        round.total_gbit_per_s = Some(rates.iter().sum());
+        round.fairness = fairness(rates);
+    }
+
+    /// Sends each rank the flows of which it is the client. A flow on an unusable rail fails at once.
+    fn dispatch(&mut self, links: &[Link], first_id: u32) -> Vec<Entry> {
+        let mut orders = BTreeMap::<u32, Vec<Order>>::new();
+        let mut entries = Vec::new();
         for (&link, index) in links.iter().zip(0..) {
-            let ends = if flow::client_receives(&self.agenda.job) {
-                [link.to, link.from]
-            } else {
-                [link.from, link.to]
-            };
             let mut entry = Entry {
                 link,
-                ends,
+                client: link.from,
+                server: link.to,
                 stage: Stage::Connecting,
                 released_at: 0.0,
             };
-            let door = |end: (u32, u8)| {
-                let door = self.doors[end.0 as usize][usize::from(end.1)].clone();
-                door.map_err(|cause| {
-                    Error::new(cause.kind, format!("{}: {cause}", cluster.end_name(end)))
-                })
-            };
-            match door(ends[0]).and(door(ends[1])) {
-                Ok(server) => {
-                    let is_new = |&(rank, rail): &(u32, u8)| {
-                        cluster.ranks[rank as usize].rails[usize::from(rail)].is_none()
-                    };
-                    let (id, describe) = (first_id.wrapping_add(index), ends.iter().any(is_new));
-                    orders.entry(ends[0].0).or_default().push(Order {
-                        id,
-                        rail: ends[0].1,
-                        server,
-                        describe,
-                    });
-                }
+            if flow::client_receives(&self.agenda.job) {
+                std::mem::swap(&mut entry.client, &mut entry.server);
+            }
+            match self.order_for(&entry, first_id.wrapping_add(index)) {
+                Ok(order) => orders.entry(entry.client_rank()).or_default().push(order),
                 Err(cause) => entry.fail(cause),
             }
             entries.push(entry);
         }
-        orders
-            .into_iter()
-            .for_each(|(rank, orders)| self.hub.send(rank, &Down::Run(orders)));
+        for (rank, orders) in orders {
+            self.hub.send(rank, &Down::Run(orders));
+        }
         entries
     }
 
-    /// Until every flow is over. With `--repeat` they come to the barrier again and again.
-    fn follow(&mut self, entries: &mut [Entry], first_id: u32, started: Instant) -> Result<()> {
-        let (timeout, mut waiting_since) = (self.agenda.job.local.timeout, None);
-        while entries
-            .iter()
-            .any(|entry| !matches!(entry.stage, Stage::Over(_)))
-        {
-            let mut longest = wait::SLICE.min(timeout / 4);
-            while let Some((rank, event)) = self.hub.next(std::mem::take(&mut longest))? {
-                self.take_in(entries, first_id, rank, event);
+    fn order_for(&self, entry: &Entry, id: u32) -> Result<Order> {
+        // The client's listener is not used, but a rail without one has failed its checks.
+        self.listener_of(entry.client)?;
+        let server = self.listener_of(entry.server)?;
+        let (_, rail) = entry.client;
+        let describe = !self.is_described(entry.client) || !self.is_described(entry.server);
+        Ok(Order {
+            id,
+            rail,
+            server,
+            describe,
+        })
+    }
+
+    fn listener_of(&self, (rank, rail): (u32, u8)) -> Result<SocketAddr> {
+        let listener = self.listeners[rank as usize][usize::from(rail)].clone();
+        listener.map_err(|cause| {
+            let name = self.report.body.end_name((rank, rail));
+            Error::new(cause.kind, format!("{name}: {cause}"))
+        })
+    }
+
+    /// Whether the report already holds this rail's facts.
+    fn is_described(&self, (rank, rail): (u32, u8)) -> bool {
+        self.report.body.ranks[rank as usize].rails[usize::from(rail)].is_some()
+    }
+
+    /// Holds the barrier until every flow is over. With `--repeat`, flows reach it once for each repeat.
+    fn await_flows(
+        &mut self,
+        entries: &mut [Entry],
+        first_id: u32,
+        started: Instant,
+    ) -> Result<()> {
+        let timeout = self.agenda.job.local.timeout;
+        let mut waiting_since = None;
+        while !entries.iter().all(Entry::is_over) {
+            // Wait for the first event only, and then take those that are already queued.
+            let mut max_wait = wait::SLICE.min(timeout / 4);
+            while let Some((rank, event)) = self.hub.next(max_wait)? {
+                self.apply_event(entries, first_id, rank, event);
+                max_wait = Duration::ZERO;
             }
             let any = |is: fn(&Stage) -> bool| entries.iter().any(|entry| is(&entry.stage));
             if any(|stage| matches!(stage, Stage::Waiting)) {
@@ -150,10 +179,12 @@ impl Coordinator<'_> {
             let stuck = entries
                 .iter()
                 .find(|entry| matches!(entry.stage, Stage::Connecting));
-            if let Some(entry) = stuck.filter(|_| started.elapsed() > timeout * STUCK_TIMEOUTS) {
+            if let Some(entry) = stuck
+                && started.elapsed() > timeout * STUCK_TIMEOUTS
+            {
                 let seconds = started.elapsed().as_secs();
                 self.hub.drop_rank(
-                    entry.ends[0].0,
+                    entry.client_rank(),
                     error!(
                         Peer,
                         "it spent {seconds} s setting up one flow; see its dmesg"
@@ -164,19 +195,17 @@ impl Coordinator<'_> {
         Ok(())
     }
 
-    fn take_in(&mut self, entries: &mut [Entry], first_id: u32, rank: u32, event: Event) {
-        let is_open =
-            |entry: &&mut Entry| entry.ends[0].0 == rank && !matches!(entry.stage, Stage::Over(_));
+    fn apply_event(&mut self, entries: &mut [Entry], first_id: u32, rank: u32, event: Event) {
+        let is_open = |entry: &&mut Entry| entry.client_rank() == rank && !entry.is_over();
         let (id, stage) = match event {
             Event::Ready(id) => (id, Stage::Waiting),
             Event::Done(id, account) => (id, Stage::Over(account)),
             // A flow that it served ends by itself, within its client's time-out.
             Event::Lost(cause) => {
                 let lost = error!(Peer, "{} was lost", self.report.body.name(rank));
-                entries
-                    .iter_mut()
-                    .filter(is_open)
-                    .for_each(|entry| entry.fail(lost.clone()));
+                for entry in entries.iter_mut().filter(is_open) {
+                    entry.fail(lost.clone());
+                }
                 return self.give_up(rank, RankState::Lost, cause);
             }
         };
@@ -188,23 +217,24 @@ impl Coordinator<'_> {
         }
     }
 
+    /// Opens the barrier. One `Go` releases all of a rank's waiting flows, so they share its time.
     fn release(&mut self, entries: &mut [Entry], started: Instant) {
-        let mut told = BTreeMap::new();
+        let mut go_sent_at = BTreeMap::new();
         for entry in entries
             .iter_mut()
             .filter(|entry| matches!(entry.stage, Stage::Waiting))
         {
             entry.stage = Stage::Running;
-            entry.released_at = *told.entry(entry.ends[0].0).or_insert_with(|| {
+            entry.released_at = *go_sent_at.entry(entry.client_rank()).or_insert_with(|| {
                 let at = started.elapsed().as_secs_f64();
-                self.hub.send(entry.ends[0].0, &Down::Go);
+                self.hub.send(entry.client_rank(), &Down::Go);
                 at
             });
         }
     }
 
     /// Keeps what a flow has to say about its hosts, and puts its timeline on the round's clock.
-    fn file(&mut self, entry: Entry, round: Option<u32>) -> Option<Account> {
+    fn record(&mut self, entry: Entry, round: Option<u32>) -> Option<Account> {
         let Stage::Over(mut account) = entry.stage else {
             return None;
         };
@@ -220,50 +250,51 @@ impl Coordinator<'_> {
             to_rail,
             ..account.flow
         };
-        account
-            .timeline
-            .iter_mut()
-            .for_each(|point| point.0 += entry.released_at);
-        std::mem::take(&mut account.notes)
-            .into_iter()
-            .for_each(|note| self.note(note));
+        for (seconds, _gigabits) in &mut account.timeline {
+            *seconds += entry.released_at;
+        }
+        for note in std::mem::take(&mut account.notes) {
+            self.note(note);
+        }
         let cluster = &mut self.report.body;
         cluster.settings = cluster.settings.take().or(account.settings.take());
-        for ((rank, rail), end) in entry
-            .ends
-            .into_iter()
-            .zip(account.ends.take().into_iter().flatten())
-        {
-            let rank = &mut cluster.ranks[rank as usize];
-            (rank.system, rank.rails[usize::from(rail)]) =
-                (Some(end.system), end.rails.into_iter().next());
+        let ends = [entry.client, entry.server];
+        if let Some(described) = account.ends.take() {
+            for ((rank, rail), end) in ends.into_iter().zip(described) {
+                let rank = &mut cluster.ranks[rank as usize];
+                rank.system = Some(end.system);
+                rank.rails[usize::from(rail)] = end.rails.into_iter().next();
+            }
         }
+        // A finding goes to each rank whose host it names, or to the sender if it names neither.
         for finding in &account.findings {
-            let mut concerned: BTreeSet<u32> = entry
-                .ends
-                .iter()
-                .zip(&account.hosts)
-                .filter(|(_, host)| names(finding, host))
-                .map(|(end, _)| end.0)
-                .collect();
+            let mut concerned = BTreeSet::new();
+            for (&(rank, _rail), host) in ends.iter().zip(&account.hosts) {
+                if names_host(finding, host) {
+                    concerned.insert(rank);
+                }
+            }
             if concerned.is_empty() {
                 concerned.insert(from_rank);
             }
             for rank in concerned {
-                let known = &mut cluster.ranks[rank as usize].findings;
-                if known.len() < MAX_FINDINGS_OF_A_RANK
-                    && known.iter().all(|known| known.code != finding.code)
-                {
-                    known.push(finding.clone());
-                }
+                add_finding(&mut cluster.ranks[rank as usize].findings, finding);
             }
         }
         Some(*account)
     }
 }
 
+/// A rank keeps the first finding of each code.
+fn add_finding(known: &mut Vec<Finding>, finding: &Finding) {
+    let is_new = known.iter().all(|known| known.code != finding.code);
+    if is_new && known.len() < MAX_FINDINGS_OF_A_RANK {
+        known.push(finding.clone());
+    }
+}
+
 /// Evidence names a host alone, or a port as `HOST DEVICE port N`.
-fn names(finding: &Finding, host: &str) -> bool {
+fn names_host(finding: &Finding, host: &str) -> bool {
     let evidence = serde_json::json!(finding.evidence).to_string();
     evidence.contains(&format!("\"{host}\"")) || evidence.contains(&format!("\"{host} "))
 }

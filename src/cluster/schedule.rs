@@ -28,7 +28,7 @@ pub struct Schedule {
     pub pattern: Pattern,
     /// The ranks that take part, in order.
     pub ranks: Vec<u32>,
-    /// The one of incast and outcast.
+    /// The receiver of an incast, or the sender of an outcast.
     pub root: u32,
     /// The rounds of a pair file.
     pub listed: Vec<Vec<Pair>>,
@@ -56,7 +56,8 @@ pub fn check_size(pattern: Pattern, ranks: usize, rails_at_once: usize) -> Resul
 
 /// Puts each pair in the first round after those that its hosts are already in.
 pub fn pack(pairs: &[Pair]) -> Vec<Vec<Pair>> {
-    let (mut rounds, mut free_from) = (Vec::<Vec<Pair>>::new(), HashMap::new());
+    let mut rounds = Vec::<Vec<Pair>>::new();
+    let mut free_from = HashMap::new();
     for &(from, to) in pairs {
         let round = [from, to]
             .iter()
@@ -71,18 +72,26 @@ pub fn pack(pairs: &[Pair]) -> Vec<Vec<Pair>> {
     rounds
 }
 
-/// One round of a round-robin tournament: the last seat stays, and the others turn. With an odd count it is empty.
+/// One round of a round-robin tournament: the last place stays fixed while the others rotate.
+/// With an odd count that place is empty, and the rank that faces it sits out.
 /// Each place sends in half of its pairs, so that a fault in either direction of a host shows.
 fn tournament(count: usize, round: usize) -> impl Iterator<Item = (usize, usize)> {
-    let turning = count.next_multiple_of(2) - 1;
+    let rotating = count.next_multiple_of(2) - 1;
     let fixed = if round.is_multiple_of(2) {
-        (round, turning)
+        (round, rotating)
     } else {
-        (turning, round)
+        (rotating, round)
     };
-    let facing = (1..=turning / 2)
-        .map(move |step| ((round + step) % turning, (round + turning - step) % turning));
-    (turning < count).then_some(fixed).into_iter().chain(facing)
+    let facing = (1..=rotating / 2).map(move |step| {
+        (
+            (round + step) % rotating,
+            (round + rotating - step) % rotating,
+        )
+    });
+    (rotating < count)
+        .then_some(fixed)
+        .into_iter()
+        .chain(facing)
 }
 
 impl Schedule {
@@ -95,7 +104,8 @@ impl Schedule {
     }
 
     fn pairing(&self, index: usize) -> Vec<Pair> {
-        let (ranks, count) = (&self.ranks, self.ranks.len());
+        let ranks = &self.ranks;
+        let count = ranks.len();
         let others = |one: u32| ranks.iter().copied().filter(move |&rank| rank != one);
         match self.pattern {
             Pattern::AllPairs => tournament(count, index)
@@ -130,7 +140,8 @@ impl Schedule {
     }
 
     pub fn round_count(&self) -> usize {
-        self.turns().len() * self.pairings() * (1 + usize::from(self.both_ways))
+        let directions = if self.both_ways { 2 } else { 1 };
+        self.turns().len() * self.pairings() * directions
     }
 
     pub fn rounds(&self) -> impl Iterator<Item = Vec<Link>> {

@@ -16,8 +16,8 @@ use crate::sys::wait;
 
 /// sshd and the name service cope badly with a flood.
 const MAX_STARTING: usize = 64;
-const PARTING: Duration = Duration::from_secs(2);
-const LAST_WORDS_BYTES: i64 = 400;
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+const STDERR_TAIL_BYTES: i64 = 400;
 
 /// What a rank that was started through ssh needs to know. It is one line of JSON.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -49,18 +49,15 @@ impl Briefing {
             let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
             std::process::exit(1)
         });
-        let caller = || {
-            Some(
-                std::env::var("SSH_CONNECTION")
-                    .ok()?
-                    .split(' ')
-                    .next()?
-                    .into(),
-            )
-        };
-        briefing.coordinator = briefing.coordinator.or_else(caller);
+        briefing.coordinator = briefing.coordinator.or_else(ssh_client_address);
         Ok(briefing)
     }
+}
+
+/// The address that ssh came from, which sshd puts first in `SSH_CONNECTION`.
+fn ssh_client_address() -> Option<String> {
+    let connection = std::env::var("SSH_CONNECTION").ok()?;
+    connection.split(' ').next().map(String::from)
 }
 
 struct Started {
@@ -92,7 +89,8 @@ impl Launch {
         }
     }
 
-    /// Starts further ranks, as far as those that have neither joined nor failed leave room. True if it started any.
+    /// Starts further ranks, so that at most `MAX_STARTING` are starting at once. `settled` counts those that
+    /// have joined or failed. Returns whether it started any.
     pub fn advance(&mut self, settled: usize) -> Result<bool> {
         let waiting = self.started.len()..self.hosts.len().min(settled + MAX_STARTING);
         for rank in waiting.clone() {
@@ -112,20 +110,18 @@ impl Launch {
     }
 
     fn start(&self, rank: usize) -> std::io::Result<Started> {
-        let (host, mut briefing) = (
-            &self.hosts[rank],
-            Briefing {
-                rank: rank as u32,
-                ..self.briefing.clone()
-            },
-        );
+        let host = &self.hosts[rank];
+        let mut briefing = Briefing {
+            rank: rank as u32,
+            ..self.briefing.clone()
+        };
         let mut command = Command::new("ssh");
         if is_this_host(host) {
             command = Command::new(std::env::current_exe()?);
             command.args(["cluster", "--briefed"]);
             briefing.coordinator.get_or_insert("127.0.0.1".into());
         } else {
-            let patience = format!(
+            let connect_timeout = format!(
                 "ConnectTimeout={}",
                 (briefing.join_timeout.as_secs() / 2).max(1)
             );
@@ -138,7 +134,7 @@ impl Launch {
                 "-o",
                 "BatchMode=yes",
                 "-o",
-                &patience,
+                &connect_timeout,
                 "--",
                 host,
                 &line,
@@ -153,23 +149,23 @@ impl Launch {
             .stderr(stderr.try_clone()?);
         let mut child = command.spawn()?;
         // A child that is already gone shows in its exit status.
-        let _ = child
-            .stdin
-            .as_mut()
-            .map(|stdin| writeln!(stdin, "{}", serde_json::json!(briefing)));
+        if let Some(stdin) = &mut child.stdin {
+            let _ = writeln!(stdin, "{}", serde_json::json!(briefing));
+        }
         Ok(Started { child, stderr })
     }
 
-    /// How the rank's process ended, and its last words, if it has ended.
-    pub fn obituary(&mut self, rank: u32) -> Option<String> {
+    /// How the rank's process ended, and the last line of its stderr, if it has ended.
+    pub fn exit_reason(&mut self, rank: u32) -> Option<String> {
         let Started { child, stderr } = self.started.get_mut(rank as usize)?;
-        let (status, mut words) = (child.try_wait().ok()??, Vec::new());
+        let status = child.try_wait().ok()??;
+        let mut tail = Vec::new();
         let _ = stderr
-            .seek(SeekFrom::End(-LAST_WORDS_BYTES))
+            .seek(SeekFrom::End(-STDERR_TAIL_BYTES))
             .or_else(|_| stderr.seek(SeekFrom::Start(0)));
-        let _ = stderr.read_to_end(&mut words);
-        let words = String::from_utf8_lossy(&words);
-        let words = words
+        let _ = stderr.read_to_end(&mut tail);
+        let tail = String::from_utf8_lossy(&tail);
+        let last_line = tail
             .lines()
             .map(str::trim)
             .rfind(|line| !line.is_empty())
@@ -179,16 +175,17 @@ impl Launch {
         } else {
             ""
         };
-        Some(format!("starting it ended with {status}: {words}{fix}"))
+        Some(format!("starting it ended with {status}: {last_line}{fix}"))
     }
 }
 
 impl Drop for Launch {
     fn drop(&mut self) {
-        self.started
-            .iter_mut()
-            .for_each(|started| drop(started.child.stdin.take()));
-        let deadline = Instant::now() + PARTING;
+        // A rank exits when its stdin closes.
+        for started in &mut self.started {
+            drop(started.child.stdin.take());
+        }
+        let deadline = Instant::now() + CLOSE_TIMEOUT;
         for Started { child, .. } in &mut self.started {
             while matches!(child.try_wait(), Ok(None)) && wait::until(deadline).is_some() {
                 std::thread::sleep(Duration::from_millis(5));

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::launcher::{Told, seat};
+use super::launcher::{Overrides, rank_info};
 use super::message::{Account, Up};
 use super::schedule::{Schedule, pack};
 use super::{fuzz, names, window};
@@ -27,8 +27,10 @@ fn schedule(pattern: Pattern, count: u32, rails: u8) -> Schedule {
 
 fn assert_all_pairs(count: u32) {
     let size = count as usize;
-    let (mut met, mut last_round, mut sent, mut rounds) =
-        (vec![false; size * size], vec![0; size], vec![0; size], 0);
+    let mut met = vec![false; size * size];
+    let mut last_round = vec![0; size];
+    let mut sent = vec![0; size];
+    let mut rounds = 0;
     for links in schedule(Pattern::AllPairs, count, 1).rounds() {
         rounds += 1;
         for Link {
@@ -36,13 +38,16 @@ fn assert_all_pairs(count: u32) {
             to: (to, _),
         } in links
         {
-            let (from, to) = (from as usize, to as usize);
+            let from = from as usize;
+            let to = to as usize;
             assert!(from != to && last_round[from] < rounds && last_round[to] < rounds);
             assert!(!std::mem::replace(
                 &mut met[from.min(to) * size + from.max(to)],
                 true
             ));
-            (last_round[from], last_round[to], sent[from]) = (rounds, rounds, sent[from] + 1);
+            last_round[from] = rounds;
+            last_round[to] = rounds;
+            sent[from] += 1;
         }
     }
     assert_eq!(
@@ -121,10 +126,8 @@ proptest! {
 #[test]
 fn flows_are_summed_only_where_they_overlap() {
     // The first has the link to itself for a second, and the second has it afterwards.
-    let (early, late) = (
-        vec![(0.0, 0.0), (1.0, 100.0), (3.0, 200.0)],
-        vec![(1.0, 0.0), (3.0, 100.0), (4.0, 200.0)],
-    );
+    let early = vec![(0.0, 0.0), (1.0, 100.0), (3.0, 200.0)];
+    let late = vec![(1.0, 0.0), (3.0, 100.0), (4.0, 200.0)];
     assert_eq!(
         window::common(&[&early, &late]),
         Some((2.0, vec![50.0, 50.0]))
@@ -154,30 +157,30 @@ fn each_launcher_gives_the_rank_and_the_coordinator() {
             ("open_mpi", 2, "a"),
         ),
     ];
-    let place = |told: &Told, variables: &str| {
+    let place = |overrides: &Overrides, variables: &str| {
         let variables: HashMap<_, _> = variables
             .split(' ')
             .filter_map(|pair| pair.split_once('='))
             .collect();
-        seat(told, |name| {
+        rank_info(overrides, |name| {
             variables.get(name).map(|value| value.to_string())
         })
     };
     for (variables, expected) in cases {
-        let seat = place(&Told::default(), &variables).unwrap();
+        let info = place(&Overrides::default(), &variables).unwrap();
         assert_eq!(
-            (seat.launcher, seat.rank, &seat.coordinator[0][..]),
+            (info.launcher, info.rank, &info.coordinator[0][..]),
             expected
         );
     }
-    let told = Told {
+    let overrides = Overrides {
         size: Some(4),
         coordinator: Some("job-0.job".into()),
-        ..Told::default()
+        ..Overrides::default()
     };
-    assert_eq!(place(&told, "JOB_COMPLETION_INDEX=3").unwrap().rank, 3);
+    assert_eq!(place(&overrides, "JOB_COMPLETION_INDEX=3").unwrap().rank, 3);
     assert!(
-        place(&Told::default(), "JOB_COMPLETION_INDEX=3")
+        place(&Overrides::default(), "JOB_COMPLETION_INDEX=3")
             .unwrap_err()
             .message
             .contains("--ranks")

@@ -10,7 +10,8 @@ pub type Timeline = Vec<(f64, f64)>;
 
 pub fn timeline(measured: &Measurement, size_bytes: u32, opened_at: f64) -> Timeline {
     let stride = measured.intervals.len().div_ceil(MAX_POINTS).max(1);
-    let (mut points, mut messages) = (vec![(opened_at, 0.0)], 0);
+    let mut points = vec![(opened_at, 0.0)];
+    let mut messages = 0;
     for intervals in measured.intervals.chunks(stride) {
         messages += intervals
             .iter()
@@ -40,13 +41,13 @@ fn gigabits_by(timeline: &Timeline, at: f64) -> f64 {
 
 /// The length of the common window, and each flow's Gb/s in it. None if one flow ended before another began.
 pub fn common(timelines: &[&Timeline]) -> Option<(f64, Vec<f64>)> {
-    let edges = timelines
-        .iter()
-        .map(|timeline| Some((timeline.first()?.0, timeline.last()?.0)));
-    let edges = edges.collect::<Option<Vec<_>>>()?;
-    let (open, close) = edges
-        .into_iter()
-        .reduce(|one, other| (one.0.max(other.0), one.1.min(other.1)))?;
+    let first = timelines.first()?;
+    let mut open = first.first()?.0;
+    let mut close = first.last()?.0;
+    for timeline in timelines {
+        open = open.max(timeline.first()?.0);
+        close = close.min(timeline.last()?.0);
+    }
     let rate = |timeline: &&Timeline| {
         (gigabits_by(timeline, close) - gigabits_by(timeline, open)) / (close - open)
     };

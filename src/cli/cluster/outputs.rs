@@ -1,0 +1,68 @@
+//! Where a cluster's report goes. Only the coordinator's host needs to be able to write these files.
+
+use std::path::PathBuf;
+
+use clap::ArgMatches;
+
+use crate::model::error::{Result, bail};
+use crate::model::report::cluster::ClusterReport;
+use crate::render;
+use crate::text::output::{self, Destination};
+
+pub struct Outputs {
+    pub json: Option<Destination>,
+    junit: Option<Destination>,
+    prometheus: Option<Destination>,
+}
+
+impl Outputs {
+    /// `cluster_json` is the `--json` before the test's name, and `matches` holds the flags after it.
+    pub fn new(cluster_json: Option<&PathBuf>, matches: &ArgMatches) -> Result<Self> {
+        let test_json = matches.get_one::<PathBuf>("json");
+        let junit = matches.get_one::<PathBuf>("junit");
+        let prometheus = matches.get_one::<PathBuf>("prometheus");
+        if cluster_json.is_some() && test_json.is_some() {
+            bail!(
+                Usage,
+                "--json is given both before and after the test; leave one out"
+            );
+        }
+        let json = test_json.or(cluster_json);
+        if (json.is_some() && [junit, prometheus].contains(&json))
+            || (junit.is_some() && junit == prometheus)
+        {
+            bail!(
+                Usage,
+                "two outputs go to the same place; give each its own path"
+            );
+        }
+        let checked = |flag, path: Option<&PathBuf>| {
+            path.map(|path| Destination::checked(flag, path))
+                .transpose()
+        };
+        Ok(Self {
+            json: checked("--json", json)?,
+            junit: checked("--junit", junit)?,
+            prometheus: checked("--prometheus", prometheus)?,
+        })
+    }
+
+    /// Writes all but the JSON, which the coordinator keeps. A failed file does not stop the next from being tried.
+    pub fn write(&self, report: &ClusterReport) -> Result<()> {
+        let is_stdout_taken =
+            [&self.json, &self.junit, &self.prometheus].contains(&&Some(Destination::Stdout));
+        if !is_stdout_taken && report.body.summary.is_some() {
+            output::print(render::cluster::text(report).trim_end());
+        }
+        let named = [("cluster", report)];
+        let junit_written = match &self.junit {
+            Some(file) => render::cluster::junit(&named).and_then(|xml| file.write(&xml)),
+            None => Ok(()),
+        };
+        let prometheus_written = match &self.prometheus {
+            Some(file) => file.write(&render::cluster::prometheus(&named)),
+            None => Ok(()),
+        };
+        junit_written.and(prometheus_written)
+    }
+}
