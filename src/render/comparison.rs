@@ -11,117 +11,86 @@ use crate::text::output::printable;
 use crate::text::table::Table;
 
 pub fn to_text(document: &Document<Comparison>) -> String {
-    let Comparison {
-        changes,
-        differences,
-        missing,
-        ..
-    } = &document.body;
-    let several = changes
-        .iter()
-        .map(|change| &change.new_run)
-        .collect::<BTreeSet<_>>()
-        .len()
-        > 1;
-    let table = Table::default()
-        .words(
-            "run",
-            changes
-                .iter()
-                .map(|change| if several { change.new_run.as_str() } else { "" }),
-        )
-        .words("test", changes.iter().map(|change| &change.test))
-        .numbers(
-            "bytes",
-            changes
-                .iter()
-                .map(|change| Some(change.size_bytes.to_string())),
-        )
-        .words("figure", changes.iter().map(|change| change.caption))
-        .numbers("old", changes.iter().map(|change| Some(figure(change.old))))
-        .numbers("new", changes.iter().map(|change| Some(figure(change.new))))
-        .numbers(
-            "change",
-            changes.iter().map(|change| {
-                change
-                    .change_percent
-                    .map(|percent| format!("{percent:+.1}%"))
-            }),
-        )
-        .numbers(
-            "noise",
-            changes.iter().map(|change| {
-                change
-                    .noise_percent
-                    .map(|percent| format!("±{percent:.1}%"))
-            }),
-        )
-        .words(
-            "verdict",
-            changes.iter().map(|change| match change.verdict {
-                Judgement::WithinTolerance => "ok",
-                Judgement::WithinSpread => "within spread",
-                Judgement::Improvement => "better",
-                Judgement::Regression => "REGRESSION",
-            }),
-        );
-    let mut blocks = vec![table.to_text()];
-
-    let table = Table::default()
-        .words(
-            "set-up differs in",
-            differences.iter().map(|difference| &difference.key),
-        )
-        .words(
-            "old",
-            differences
-                .iter()
-                .map(|difference| difference.old.as_deref().unwrap_or("-")),
-        )
-        .words(
-            "new",
-            differences
-                .iter()
-                .map(|difference| difference.new.as_deref().unwrap_or("-")),
-        )
-        .words(
-            "for",
-            differences
-                .iter()
-                .map(|difference| match &difference.runs[..] {
-                    _ if !several => String::new(),
-                    [run] => run.clone(),
-                    runs => counted(runs.len(), "run"),
-                }),
-        );
-    blocks.push(if table.is_empty() && !changes.is_empty() {
-        "The recorded set-ups are the same.".into()
+    let comparison = &document.body;
+    let mut blocks = vec![changes_table(comparison).to_text()];
+    let differences = differences_table(comparison);
+    if differences.is_empty() && !comparison.changes.is_empty() {
+        blocks.push("The recorded set-ups are the same.".into());
     } else {
-        table.to_text()
-    });
-    blocks.push(
-        missing
-            .iter()
-            .map(|missing| printable(&missing.to_string()) + "\n")
-            .collect(),
-    );
+        blocks.push(differences.to_text());
+    }
+
+    let mut missing_lines = String::new();
+    for missing in &comparison.missing {
+        missing_lines += &format!("{}\n", printable(&missing.to_string()));
+    }
+    blocks.push(missing_lines);
+
     let shown_above = ["regression", "missing_result"];
-    let others = document
-        .findings
-        .iter()
-        .filter(|finding| !shown_above.contains(&finding.code.as_str()));
-    blocks.push(
-        others
-            .map(|finding| super::findings::to_text(finding) + "\n")
-            .collect(),
-    );
+    let mut finding_lines = String::new();
+    for finding in &document.findings {
+        if !shown_above.contains(&finding.code.as_str()) {
+            finding_lines += &format!("{}\n", super::findings::to_text(finding));
+        }
+    }
+    blocks.push(finding_lines);
+
     blocks.push(summary(document));
-    blocks
-        .iter()
-        .filter(|block| !block.is_empty())
-        .map(|block| block.trim_end())
-        .collect::<Vec<_>>()
-        .join("\n\n")
+    blocks.retain(|block| !block.is_empty());
+    let trimmed: Vec<_> = blocks.iter().map(|block| block.trim_end()).collect();
+    trimmed.join("\n\n")
+}
+
+/// With only one run, the tables leave out the column that names it.
+fn has_several_runs(comparison: &Comparison) -> bool {
+    let changes = comparison.changes.iter();
+    let runs: BTreeSet<_> = changes.map(|change| &change.new_run).collect();
+    runs.len() > 1
+}
+
+fn verdict_word(change: &Change) -> &'static str {
+    match change.verdict {
+        Judgement::WithinTolerance => "ok",
+        Judgement::WithinSpread => "within spread",
+        Judgement::Improvement => "better",
+        Judgement::Regression => "REGRESSION",
+    }
+}
+
+fn changes_table(comparison: &Comparison) -> Table {
+    let rows = || comparison.changes.iter();
+    let bytes = rows().map(|row| Some(row.size_bytes.to_string()));
+    let change = rows().map(|row| Some(format!("{:+.1}%", row.change_percent?)));
+    let noise = rows().map(|row| Some(format!("±{:.1}%", row.noise_percent?)));
+    let mut table = Table::default();
+    if has_several_runs(comparison) {
+        table = table.words("run", rows().map(|row| &row.new_run));
+    }
+    table
+        .words("test", rows().map(|row| &row.test))
+        .numbers("bytes", bytes)
+        .words("figure", rows().map(|row| row.caption))
+        .numbers("old", rows().map(|row| Some(figure(row.old))))
+        .numbers("new", rows().map(|row| Some(figure(row.new))))
+        .numbers("change", change)
+        .numbers("noise", noise)
+        .words("verdict", rows().map(verdict_word))
+}
+
+fn differences_table(comparison: &Comparison) -> Table {
+    let rows = || comparison.differences.iter();
+    let table = Table::default()
+        .words("set-up differs in", rows().map(|row| &row.key))
+        .words("old", rows().map(|row| row.old.as_deref().unwrap_or("-")))
+        .words("new", rows().map(|row| row.new.as_deref().unwrap_or("-")));
+    if !has_several_runs(comparison) {
+        return table;
+    }
+    let runs = rows().map(|row| match &row.runs[..] {
+        [run] => run.clone(),
+        runs => counted(runs.len(), "run"),
+    });
+    table.words("for", runs)
 }
 
 fn summary(document: &Document<Comparison>) -> String {
@@ -167,17 +136,13 @@ fn summary(document: &Document<Comparison>) -> String {
         (unmatched, "result", "missing from one side"),
         (incomplete, "run", "incomplete"),
     ];
-    parts.extend(
-        counts
-            .into_iter()
-            .filter(|(count, ..)| *count > 0)
-            .map(|(count, noun, rest)| format!("{} {rest}", counted(count, noun))),
-    );
-    format!(
-        "{}: {}",
-        if *passed { "PASS" } else { "FAIL" },
-        parts.join("; ")
-    )
+    for (count, noun, rest) in counts {
+        if count > 0 {
+            parts.push(format!("{} {rest}", counted(count, noun)));
+        }
+    }
+    let word = if *passed { "PASS" } else { "FAIL" };
+    format!("{word}: {}", parts.join("; "))
 }
 
 impl fmt::Display for Change {
@@ -195,8 +160,10 @@ impl fmt::Display for Change {
             figure(self.old),
             figure(self.new)
         )?;
-        self.change_percent
-            .map_or(Ok(()), |percent| write!(out, " ({percent:+.1}%)"))
+        if let Some(percent) = self.change_percent {
+            write!(out, " ({percent:+.1}%)")?;
+        }
+        Ok(())
     }
 }
 

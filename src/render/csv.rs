@@ -1,4 +1,4 @@
-//! Tidy CSV: one header, one row for each result, and an empty cell for what was not measured.
+//! CSV with one header, one row for each result, and an empty cell for what was not measured.
 
 use crate::analysis::stored;
 use crate::analysis::stored::facts;
@@ -115,38 +115,43 @@ pub fn rows(runs: &[Stored]) -> Result<Vec<u8>> {
     write(runs).map_err(|cause| error!(Other, "cannot encode CSV: {cause}"))
 }
 
-fn write(runs: &[Stored]) -> csv::Result<Vec<u8>> {
+/// The name of each column that describes the set-up, and the key of the fact that fills it.
+fn set_up_columns(runs: &[Stored]) -> Vec<(String, &str)> {
     let keys = facts::keys(runs.iter().map(|run| &run.facts));
-    let settings = keys
-        .iter()
-        .filter_map(|key| Some((key.strip_prefix("settings.")?.replace('.', "_"), *key)));
-    let labels = keys
-        .iter()
-        .filter_map(|key| Some((format!("label_{}", key.strip_prefix("labels.")?), *key)));
-    let fixed = SET_UP.into_iter().map(|(name, key)| (name.to_owned(), key));
-    let mut set_up: Vec<_> = fixed
-        .chain(settings.filter(|(name, _)| name != "sizes_bytes"))
-        .chain(labels)
-        .collect();
-    set_up.extend(POSTING.map(|(name, key)| (name.to_owned(), key)));
+    let mut columns = Vec::new();
+    columns.extend(SET_UP.map(|(name, key)| (name.to_owned(), key)));
+    for &key in &keys {
+        // Each row has its own size, so the list of sizes gets no column.
+        if let Some(setting) = key.strip_prefix("settings.") {
+            let name = setting.replace('.', "_");
+            if name != "sizes_bytes" {
+                columns.push((name, key));
+            }
+        }
+    }
+    for &key in &keys {
+        if let Some(label) = key.strip_prefix("labels.") {
+            columns.push((format!("label_{label}"), key));
+        }
+    }
+    columns.extend(POSTING.map(|(name, key)| (name.to_owned(), key)));
+    columns
+}
+
+fn write(runs: &[Stored]) -> csv::Result<Vec<u8>> {
+    let set_up = set_up_columns(runs);
+    let mut names = vec!["run", "test"];
+    names.extend(FIGURES.map(|(name, _)| name));
+    names.extend(["status", "started_at"]);
+    names.extend(set_up.iter().map(|(name, _)| name.as_str()));
 
     let mut bytes = Vec::new();
     let mut writer = csv::Writer::from_writer(&mut bytes);
-    let names = ["run", "test"]
-        .into_iter()
-        .chain(FIGURES.map(|(name, _)| name))
-        .chain(["status", "started_at"]);
-    writer.write_record(
-        names
-            .chain(set_up.iter().map(|(name, _)| name.as_str()))
-            .map(inert),
-    )?;
+    writer.write_record(names.into_iter().map(inert))?;
     for run in runs {
         let start = [&run.name, run.test()].map(inert);
-        let end = [run.status(), &run.report.body.started_at]
-            .into_iter()
-            .chain(set_up.iter().map(|(_, key)| run.fact(key)));
-        let end: Vec<_> = end.map(inert).collect();
+        let mut end = vec![inert(run.status()), inert(&run.report.body.started_at)];
+        end.extend(set_up.iter().map(|(_, key)| inert(run.fact(key))));
         for outcome in run.results() {
             let figures = FIGURES.map(|(_, of)| {
                 of(outcome)

@@ -18,11 +18,9 @@ pub fn junit_of_many<'a>(
     reports: impl IntoIterator<Item = (&'a str, &'a Report)>,
 ) -> Result<Vec<u8>> {
     let mut document = quick_junit::Report::new("rdmabench");
-    document.add_test_suites(
-        reports
-            .into_iter()
-            .map(|(name, report)| suite(&printable(name), report)),
-    );
+    for (name, report) in reports {
+        document.add_test_suite(suite(&printable(name), report));
+    }
     let mut bytes = Vec::new();
     document
         .serialize(&mut bytes)
@@ -34,6 +32,13 @@ fn test_name(report: &Report) -> &str {
     report.body.test.as_deref().unwrap_or("run")
 }
 
+fn finding_lines(report: &Report) -> String {
+    let findings = report.findings.iter();
+    findings
+        .map(|finding| super::findings::to_text(finding) + "\n")
+        .collect()
+}
+
 fn suite(name: &str, report: &Report) -> TestSuite {
     let run = &report.body;
     let mut suite = TestSuite::new(name);
@@ -41,31 +46,18 @@ fn suite(name: &str, report: &Report) -> TestSuite {
     for (side, end) in [("local", &run.local), ("remote", &run.remote)] {
         let Some(end) = end else { continue };
         properties.push((format!("{side}.host"), end.host.clone()));
-        properties.extend(
-            end.path
-                .device
-                .clone()
-                .map(|device| (format!("{side}.device"), device)),
-        );
+        if let Some(device) = &end.path.device {
+            properties.push((format!("{side}.device"), device.clone()));
+        }
     }
-    properties.extend(
-        run.labels
-            .iter()
-            .map(|(key, value)| (format!("label.{key}"), value.clone())),
-    );
-    suite.add_properties(
-        properties
-            .iter()
-            .map(|(key, value)| (printable(key), printable(value))),
-    );
+    for (key, value) in &run.labels {
+        properties.push((format!("label.{key}"), value.clone()));
+    }
+    for (key, value) in properties {
+        suite.add_property((printable(&key), printable(&value)));
+    }
     if !report.findings.is_empty() {
-        suite.set_system_err(
-            report
-                .findings
-                .iter()
-                .map(|finding| super::findings::to_text(finding) + "\n")
-                .collect::<String>(),
-        );
+        suite.set_system_err(finding_lines(report));
     }
     let seconds = run
         .results
@@ -82,21 +74,17 @@ fn suite(name: &str, report: &Report) -> TestSuite {
 }
 
 fn cases(report: &Report) -> Vec<TestCase> {
-    let (run, test) = (&report.body, printable(test_name(report)));
+    let run = &report.body;
+    let test = printable(test_name(report));
     let mut cases = Vec::new();
     for verdict in &run.verdicts {
         let status = status(
             (!verdict.passed).then_some(NonSuccessKind::Failure),
             &verdict.message,
         );
-        let mut case = TestCase::new(
-            format!(
-                "{test} {} bytes {}",
-                verdict.size_bytes,
-                printable(&verdict.check)
-            ),
-            status,
-        );
+        let check = printable(&verdict.check);
+        let name = format!("{test} {} bytes {check}", verdict.size_bytes);
+        let mut case = TestCase::new(name, status);
         case.set_system_out(printable(&verdict.message));
         cases.push(case);
     }

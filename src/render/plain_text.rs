@@ -1,17 +1,16 @@
 //! Tables and charts for a terminal.
 
-use std::fmt::Write;
-
 use super::histogram::{bar, latency_chart};
 use super::tables;
 use crate::analysis::stored;
-use crate::analysis::stored::{Stored, interval_gbit_per_s, stream_gbit_per_s, typical_us};
+use crate::analysis::stored::{Stored, facts, interval_gbit_per_s, stream_gbit_per_s, typical_us};
 use crate::model::report::Outcome;
 use crate::text::number::{brief, figure, size};
 use crate::text::output::printable;
 use crate::text::table::Table;
 
 const TIMELINE_COLUMNS: usize = 64;
+const TIMELINE_LEVELS: [char; 9] = ['!', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 pub fn text(runs: &[Stored]) -> String {
     let mut blocks: Vec<_> = runs.iter().flat_map(blocks).collect();
@@ -20,16 +19,12 @@ pub fn text(runs: &[Stored]) -> String {
     }
     blocks.extend(tables::software_warning(runs));
     blocks.retain(|block| !block.is_empty());
-    blocks
-        .iter()
-        .map(|block| block.trim_end())
-        .collect::<Vec<_>>()
-        .join("\n\n")
-        + "\n"
+    let trimmed: Vec<_> = blocks.iter().map(|block| block.trim_end()).collect();
+    trimmed.join("\n\n") + "\n"
 }
 
 fn blocks(run: &Stored) -> Vec<String> {
-    let labels = crate::analysis::stored::facts::listed(&run.report.body.labels);
+    let labels = facts::listed(&run.report.body.labels);
     let heading = [
         format!("{}: {}", run.name, run.test()),
         tables::provenance(std::slice::from_ref(run)),
@@ -47,65 +42,64 @@ fn blocks(run: &Stored) -> Vec<String> {
     ];
     if let Some(outcome) = run.headline() {
         blocks.push(timeline(outcome));
-        let latency = stored::latency(outcome).filter(|latency| !latency.distribution.is_empty());
-        blocks.extend(latency.map(|latency| {
-            format!(
-                "Latency at {}\n{}",
-                size(outcome.size_bytes),
-                latency_chart(latency)
-            )
-        }));
+        if let Some(latency) = stored::latency(outcome)
+            && !latency.distribution.is_empty()
+        {
+            let chart = latency_chart(latency);
+            blocks.push(format!("Latency at {}\n{chart}", size(outcome.size_bytes)));
+        }
     }
-    let mut remarks = String::new();
+    blocks.push(remarks(run));
+    blocks
+}
+
+fn remarks(run: &Stored) -> String {
+    let mut text = String::new();
     for problem in tables::problems(run) {
-        let _ = writeln!(remarks, "FAIL {}", printable(&problem));
+        text += &format!("FAIL {}\n", printable(&problem));
     }
     for finding in &run.report.findings {
-        let _ = writeln!(
-            remarks,
-            "{}",
-            super::findings::to_text(finding).trim_end_matches("\n    Try: ")
-        );
+        let finding = super::findings::to_text(finding);
+        text += finding.trim_end_matches("\n    Try: ");
+        text.push('\n');
     }
     for note in tables::notes(run) {
-        let _ = writeln!(remarks, "{}", printable(&note));
+        text += &format!("{}\n", printable(&note));
     }
-    blocks.push(remarks);
-    blocks
+    text
+}
+
+/// Only a bandwidth result is drawn against the line rate.
+fn line_rate(outcome: &Outcome) -> Option<f64> {
+    stream_gbit_per_s(outcome).and(outcome.ceiling.as_ref()?.gbit_per_s)
 }
 
 /// A bar for each size. With a line rate, a full bar is that rate.
 fn bars(run: &Stored) -> String {
-    let value = |outcome: &Outcome| {
-        outcome
-            .latency_us
-            .as_ref()
-            .map_or(stream_gbit_per_s(outcome), typical_us)
-    };
-    let rows: Vec<_> = run
-        .results()
-        .iter()
-        .filter_map(|outcome| Some((outcome, value(outcome)?)))
-        .collect();
-    let ceiling =
-        |outcome: &Outcome| stream_gbit_per_s(outcome).and(outcome.ceiling.as_ref()?.gbit_per_s);
-    let full = rows
-        .iter()
-        .map(|(outcome, value)| value.max(ceiling(outcome).unwrap_or(0.0)))
-        .fold(0.0, f64::max);
-    let drawn = |&(outcome, value): &(&Outcome, f64)| {
-        let bar = bar(value / full);
-        let Some(ceiling) = ceiling(outcome) else {
-            return bar;
+    let mut rows = Vec::new();
+    let mut full = 0f64;
+    for outcome in run.results() {
+        let value = match &outcome.latency_us {
+            Some(latency) => typical_us(latency),
+            None => stream_gbit_per_s(outcome),
         };
-        let room = self::bar(ceiling / full).chars().count();
-        format!("{bar:·<room$}|")
+        let Some(value) = value else { continue };
+        full = full.max(value).max(line_rate(outcome).unwrap_or(0.0));
+        rows.push((outcome, value));
+    }
+    let drawn = |&(outcome, value): &(&Outcome, f64)| {
+        let filled = bar(value / full);
+        let Some(line_rate) = line_rate(outcome) else {
+            return filled;
+        };
+        let width = bar(line_rate / full).chars().count();
+        format!("{filled:·<width$}|")
     };
     let is_latency = run
         .results()
         .iter()
         .any(|outcome| outcome.latency_us.is_some());
-    let key = if rows.iter().any(|(outcome, _)| ceiling(outcome).is_some()) {
+    let key = if rows.iter().any(|(outcome, _)| line_rate(outcome).is_some()) {
         "| marks the line rate"
     } else {
         ""
@@ -124,45 +118,43 @@ fn bars(run: &Stored) -> String {
         .to_text()
 }
 
-/// Each column shows the slowest interval of its stretch, so that a stall shows.
+/// A column shows the slowest interval of its stretch, so that no stall is averaged away.
+fn timeline_column(rates: &[f64], fastest: f64) -> char {
+    if rates.contains(&0.0) {
+        return '!';
+    }
+    let slowest = rates.iter().copied().fold(f64::MAX, f64::min);
+    let level = (slowest / fastest * 8.0).ceil() as usize;
+    TIMELINE_LEVELS[level.min(8)]
+}
+
+/// Bandwidth over time, in one line. It needs at least two intervals.
 fn timeline(outcome: &Outcome) -> String {
     let intervals = &outcome.measurement.intervals;
-    let ([_, .., last], None) = (&intervals[..], &outcome.latency_us) else {
+    if intervals.len() < 2 || outcome.latency_us.is_some() {
         return String::new();
-    };
-    let rates = || {
-        intervals
-            .iter()
-            .map(|interval| interval_gbit_per_s(outcome.size_bytes, interval))
-    };
-    let (slowest, fastest) = (
-        rates().fold(f64::MAX, f64::min),
-        rates().fold(0.0, f64::max),
-    );
-    let rates: Vec<_> = rates().collect();
-    let line = rates
-        .chunks(rates.len().div_ceil(TIMELINE_COLUMNS))
-        .map(|stretch| {
-            let level = (stretch.iter().copied().fold(f64::MAX, f64::min) / fastest * 8.0).ceil();
-            ['!', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][if stretch.contains(&0.0) {
-                0
-            } else {
-                (level as usize).min(8)
-            }]
-        });
+    }
+    let rates: Vec<_> = intervals
+        .iter()
+        .map(|interval| interval_gbit_per_s(outcome.size_bytes, interval))
+        .collect();
+    let slowest = rates.iter().copied().fold(f64::MAX, f64::min);
+    let fastest = rates.iter().copied().fold(0.0, f64::max);
+    let stretches = rates.chunks(rates.len().div_ceil(TIMELINE_COLUMNS));
+    let line: String = stretches
+        .map(|stretch| timeline_column(stretch, fastest))
+        .collect();
     let key = if slowest == 0.0 {
         "; ! marks a stall"
     } else {
         ""
     };
-    let (size, seconds) = (
+    let last = &intervals[intervals.len() - 1];
+    format!(
+        "{} over {} s: {} to {} Gb/s{key}\n{line}",
         size(outcome.size_bytes),
         brief(last.start_seconds + last.seconds),
-    );
-    format!(
-        "{size} over {seconds} s: {} to {} Gb/s{key}\n{}",
         figure(slowest),
-        figure(fastest),
-        line.collect::<String>()
+        figure(fastest)
     )
 }

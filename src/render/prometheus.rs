@@ -21,6 +21,24 @@ pub fn prometheus_of_many<'a>(reports: impl IntoIterator<Item = (&'a str, &'a Re
     metrics.into_bytes()
 }
 
+/// How often each set of labels has been used. One repeated series makes the collector drop the whole file, and a
+/// list of sizes may name a size twice.
+#[derive(Default)]
+struct Occurrences(HashMap<String, u32>);
+
+impl Occurrences {
+    /// Adds the label `occurrence` from the second use on.
+    fn distinct(&mut self, labels: String) -> String {
+        let count = self.0.entry(labels.clone()).or_default();
+        *count += 1;
+        if *count == 1 {
+            labels
+        } else {
+            format!("{labels},occurrence=\"{count}\"")
+        }
+    }
+}
+
 /// The format wants all samples of one metric together, under one heading.
 #[derive(Default)]
 pub struct Metrics {
@@ -61,10 +79,7 @@ impl Metrics {
             labels,
             f64::from(failure(report).is_none()),
         );
-        let started = humantime::parse_rfc3339_weak(&run.started_at).ok();
-        let started = started
-            .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
-            .map(|since| since.as_secs_f64());
+        let started = start_time_seconds(run);
         self.gauge(
             "start_time_seconds",
             "When the run started, since the epoch.",
@@ -85,25 +100,14 @@ impl Metrics {
             );
         }
 
-        // One repeated series makes the collector drop the whole file, and a list of sizes may repeat one.
-        let mut seen = HashMap::new();
-        let mut distinct = |labels: String| match seen
-            .entry(labels.clone())
-            .and_modify(|n| *n += 1)
-            .or_insert(1)
-        {
-            1 => labels,
-            occurrence => format!("{labels},occurrence=\"{occurrence}\""),
-        };
+        let mut occurrences = Occurrences::default();
         for outcome in &run.results {
-            self.add_outcome(
-                &distinct(format!("{labels},size_bytes=\"{}\"", outcome.size_bytes)),
-                outcome,
-            );
+            let labels = format!("{labels},size_bytes=\"{}\"", outcome.size_bytes);
+            self.add_outcome(&occurrences.distinct(labels), outcome);
         }
         for verdict in &run.verdicts {
             let check = label("check", &verdict.check);
-            let labels = distinct(format!(
+            let labels = occurrences.distinct(format!(
                 "{labels},size_bytes=\"{}\",{check}",
                 verdict.size_bytes
             ));
@@ -217,6 +221,11 @@ impl Metrics {
             let _ = writeln!(family, "rdmabench_{name}_count{{{labels}}} {samples}");
         }
     }
+}
+
+fn start_time_seconds(run: &Run) -> Option<f64> {
+    let time = humantime::parse_rfc3339_weak(&run.started_at).ok()?;
+    Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs_f64())
 }
 
 fn run_labels(name: &str, run: &Run) -> String {

@@ -136,6 +136,19 @@ pub fn overview(runs: &[Stored]) -> Table {
         .words("status", runs.iter().map(|run| status(run).to_string()))
 }
 
+type LatencyColumn = (&'static str, fn(&Latency) -> f64);
+
+/// The standard deviation of the repeats, as a percentage of their mean.
+fn stdev_of_repeats(outcome: &Outcome) -> Option<String> {
+    let spread = outcome.spread.as_ref()?;
+    let repeats = match &spread.p50_us {
+        Some(p50) if outcome.latency_us.is_some() => p50,
+        _ => spread.gbit_per_s.as_ref()?,
+    };
+    let percent = repeats.stdev / measured(repeats.mean)? * 100.0;
+    Some(format!("{percent:.1}%"))
+}
+
 pub fn results(run: &Stored) -> Table {
     let results = run.results();
     let figures = |of: fn(&Outcome) -> Option<f64>| {
@@ -175,8 +188,7 @@ pub fn results(run: &Stored) -> Table {
     {
         table = table.numbers("lost", counts(|outcome| outcome.lost_messages));
     }
-    type Column = (&'static str, fn(&Latency) -> f64);
-    let times: [Column; 6] = [
+    let times: [LatencyColumn; 6] = [
         ("min", |latency| latency.min),
         ("p50", |latency| latency.p50),
         ("p99", |latency| latency.p99),
@@ -191,21 +203,7 @@ pub fn results(run: &Stored) -> Table {
         table = table.numbers(&format!("{name} µs"), cells);
     }
     table
-        .numbers(
-            "stdev of repeats",
-            results.iter().map(|outcome| {
-                let spread = outcome.spread.as_ref()?;
-                let repeats = spread
-                    .p50_us
-                    .as_ref()
-                    .filter(|_| outcome.latency_us.is_some())
-                    .or(spread.gbit_per_s.as_ref())?;
-                Some(format!(
-                    "{:.1}%",
-                    repeats.stdev / measured(repeats.mean)? * 100.0
-                ))
-            }),
-        )
+        .numbers("stdev of repeats", results.iter().map(stdev_of_repeats))
         .numbers("verified", counts(|outcome| outcome.verified_messages))
         .words(
             "note",
@@ -215,26 +213,36 @@ pub fn results(run: &Stored) -> Table {
         )
 }
 
-/// How far each port counter moved, over all sizes and rails.
-pub fn counters(run: &Stored) -> Table {
-    let mut moved: BTreeMap<&str, [Option<u64>; 2]> = BTreeMap::new();
-    for outcome in run.results() {
-        for (side, end) in [&outcome.local, &outcome.remote].into_iter().enumerate() {
-            for (name, change) in end.counters.iter().flat_map(|rail| &rail.changes) {
-                let total = &mut moved.entry(name).or_default()[side];
-                *total = Some(total.unwrap_or(0).saturating_add(*change));
-            }
-        }
+/// How far each of an end's port counters moved, over all sizes and rails.
+fn counter_totals<'a>(
+    rails: impl Iterator<Item = &'a BTreeMap<String, u64>>,
+) -> BTreeMap<&'a str, u64> {
+    let mut totals = BTreeMap::<&str, u64>::new();
+    for (name, change) in rails.flatten() {
+        let total = totals.entry(name).or_default();
+        *total = total.saturating_add(*change);
     }
-    let side = |side: usize| {
-        moved
-            .values()
-            .map(move |totals| totals[side].map(|total| total.to_string()))
+    totals
+}
+
+/// The port counters that moved at either end.
+pub fn counters(run: &Stored) -> Table {
+    let results = run.results();
+    let local_rails = results.iter().flat_map(|outcome| &outcome.local.counters);
+    let remote_rails = results.iter().flat_map(|outcome| &outcome.remote.counters);
+    let local = counter_totals(local_rails.map(|rail| &rail.changes));
+    let remote = counter_totals(remote_rails.map(|rail| &rail.changes));
+    let names: BTreeSet<&str> = local.keys().chain(remote.keys()).copied().collect();
+    let cells = |totals: &BTreeMap<&str, u64>| -> Vec<_> {
+        names
+            .iter()
+            .map(|name| totals.get(name).map(u64::to_string))
+            .collect()
     };
     Table::default()
-        .words("counter", moved.keys().copied())
-        .numbers("local", side(0))
-        .numbers("remote", side(1))
+        .words("counter", names.iter().copied())
+        .numbers("local", cells(&local))
+        .numbers("remote", cells(&remote))
 }
 
 /// The facts that are about the run as a whole.
@@ -259,6 +267,7 @@ pub fn ends(facts: &Facts) -> Table {
         .filter_map(|key| key.strip_prefix("local.").or(key.strip_prefix("remote.")))
         .collect();
     let mut keys: Vec<_> = keys.into_iter().collect();
+    // The host comes first, then the other top-level facts.
     keys.sort_by_key(|key| (*key != "host", key.contains('.')));
     let side = |side: &'static str| {
         keys.iter().map(move |key| {
@@ -287,72 +296,64 @@ pub fn differences(runs: &[Stored]) -> Table {
         let values: BTreeSet<_> = runs.iter().filter_map(|run| run.facts.get(*key)).collect();
         !mixed || values.len() > 1
     });
-    let table = Table::default().words("fact", keys.iter().copied());
-    runs.iter().fold(table, |table, run| {
-        table.words(&run.name, keys.iter().map(|key| run.fact(key)))
-    })
+    let mut table = Table::default().words("fact", keys.iter().copied());
+    for run in runs {
+        table = table.words(&run.name, keys.iter().map(|key| run.fact(key)));
+    }
+    table
+}
+
+/// `shlex` is not used, since it would also quote `=`, `,` and `%`, which are common in these commands.
+fn shell_quoted(word: &str) -> String {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-./:=,+@%".contains(letter);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return word.into();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 /// The command as a shell would take it again.
 pub fn command(run: &Stored) -> String {
-    let quoted = |word: &String| {
-        let plain = !word.is_empty()
-            && word
-                .chars()
-                .all(|letter| letter.is_ascii_alphanumeric() || "_-./:=,+@%".contains(letter));
-        if plain {
-            word.clone()
-        } else {
-            format!("'{}'", word.replace('\'', r"'\''"))
-        }
-    };
-    run.report
-        .body
-        .command
-        .iter()
-        .map(quoted)
-        .collect::<Vec<_>>()
-        .join(" ")
+    let words = run.report.body.command.iter();
+    let quoted: Vec<_> = words.map(|word| shell_quoted(word)).collect();
+    quoted.join(" ")
 }
 
-/// The run's own notes, after what its other keys add to the table.
-pub fn notes(run: &Stored) -> Vec<String> {
-    let body = &run.report.body;
-    let mut notes = Vec::new();
-    if let Some(latency) = run
-        .results()
-        .iter()
-        .find_map(stored::latency)
-        .filter(|latency| latency.samples > 0)
-    {
-        let loaded = if run
-            .results()
-            .iter()
-            .any(|outcome| outcome.loaded_latency_us.is_some())
-        {
-            " under load"
-        } else {
-            ""
-        };
-        notes.push(format!("Latency{loaded} is the {}.", latency.span));
+fn latency_note(results: &[Outcome]) -> Option<String> {
+    let latency = results.iter().find_map(stored::latency)?;
+    if latency.samples == 0 {
+        return None;
     }
-    let ceiling = run
-        .headline()
-        .and_then(|outcome| stream_gbit_per_s(outcome).and(outcome.ceiling.as_ref()));
-    notes.extend(ceiling.map(|ceiling| match ceiling.gbit_per_s {
+    let is_loaded = results
+        .iter()
+        .any(|outcome| outcome.loaded_latency_us.is_some());
+    let loaded = if is_loaded { " under load" } else { "" };
+    Some(format!("Latency{loaded} is the {}.", latency.span))
+}
+
+fn line_rate_note(run: &Stored) -> Option<String> {
+    let best = run.headline()?;
+    let ceiling = stream_gbit_per_s(best).and(best.ceiling.as_ref())?;
+    Some(match ceiling.gbit_per_s {
         Some(rate) => format!(
             "Line rate at the best size: {} Gb/s ({}).",
             figure(rate),
             ceiling.limit
         ),
         None => format!("No line rate: {}.", ceiling.limit.trim_end_matches('.')),
-    }));
-    notes.extend(body.tcp_baseline.iter().map(|tcp| {
-        format!(
-            "TCP between the same addresses: {} Gb/s.",
-            figure(tcp.gbit_per_s)
-        )
-    }));
+    })
+}
+
+/// Sentences for what the table has no column for, and then the run's own notes.
+pub fn notes(run: &Stored) -> Vec<String> {
+    let body = &run.report.body;
+    let mut notes = Vec::new();
+    notes.extend(latency_note(run.results()));
+    notes.extend(line_rate_note(run));
+    if let Some(tcp) = &body.tcp_baseline {
+        let rate = figure(tcp.gbit_per_s);
+        notes.push(format!("TCP between the same addresses: {rate} Gb/s."));
+    }
     let passed = body
         .verdicts
         .iter()

@@ -17,53 +17,42 @@ fn is_about(finding: &Finding, rank: &Rank) -> bool {
         .is_some_and(|named| *named == rank.rank)
 }
 
+fn finding_messages(report: &ClusterReport, is_wanted: impl Fn(&Finding) -> bool) -> Vec<&str> {
+    let wanted = report.findings.iter().filter(|finding| is_wanted(finding));
+    wanted.map(|finding| finding.message.as_str()).collect()
+}
+
 fn suite(name: &str, report: &ClusterReport) -> TestSuite {
-    let (cluster, mut suite) = (&report.body, TestSuite::new(printable(name)));
-    let mut add = |case: String, trouble: NonSuccessKind, messages: Vec<&str>| {
-        let status = junit_status(
-            (!messages.is_empty()).then_some(trouble),
-            &messages.join("; "),
-        );
-        let mut case = TestCase::new(printable(&format!("{} {case}", cluster.test)), status);
+    let cluster = &report.body;
+    let mut suite = TestSuite::new(printable(name));
+    // A case passes if it has no messages.
+    let mut add_case = |subject: &str, kind: NonSuccessKind, messages: &[&str]| {
+        let trouble = (!messages.is_empty()).then_some(kind);
+        let status = junit_status(trouble, &messages.join("; "));
+        let mut case = TestCase::new(printable(&format!("{} {subject}", cluster.test)), status);
         case.set_classname(format!("rdmabench.{}", printable(name)));
         suite.add_test_case(case);
     };
-    let messages = |wanted: &dyn Fn(&Finding) -> bool| {
-        report
-            .findings
-            .iter()
-            .filter(|finding| wanted(finding))
-            .map(|finding| finding.message.as_str())
-            .collect()
-    };
     for rank in &cluster.ranks {
-        add(
-            cluster.name(rank.rank),
+        let about_host = finding_messages(report, |finding| is_about(finding, rank));
+        add_case(
+            &cluster.name(rank.rank),
             NonSuccessKind::Failure,
-            messages(&|finding| is_about(finding, rank)),
+            &about_host,
         );
     }
-    add(
-        "paths".into(),
-        NonSuccessKind::Failure,
-        messages(&|finding| !finding.evidence.contains_key("rank")),
-    );
-    add(
-        "completes".into(),
-        NonSuccessKind::Error,
-        report
-            .error
-            .iter()
-            .map(|cause| cause.message.as_str())
-            .collect(),
-    );
+    let about_paths = finding_messages(report, |finding| !finding.evidence.contains_key("rank"));
+    add_case("paths", NonSuccessKind::Failure, &about_paths);
+    let error = report.error.as_ref().map(|cause| cause.message.as_str());
+    add_case("completes", NonSuccessKind::Error, error.as_slice());
     suite
 }
 
 /// Each report comes with the name of its suite.
 pub fn junit(reports: &[(&str, &ClusterReport)]) -> Result<Vec<u8>> {
-    let (mut document, mut bytes) = (quick_junit::Report::new("rdmabench"), Vec::new());
+    let mut document = quick_junit::Report::new("rdmabench");
     document.add_test_suites(reports.iter().map(|(name, report)| suite(name, report)));
+    let mut bytes = Vec::new();
     document
         .serialize(&mut bytes)
         .map_err(|cause| error!(Other, "cannot encode JUnit XML: {cause}"))?;
@@ -73,10 +62,6 @@ pub fn junit(reports: &[(&str, &ClusterReport)]) -> Result<Vec<u8>> {
 /// Each report comes with a name, which tells its series apart in the label `run`.
 pub fn prometheus(reports: &[(&str, &ClusterReport)]) -> Vec<u8> {
     let mut metrics = Metrics::default();
-    let (bits, seconds) = (
-        |gbits: Option<f64>| gbits.map(|gbits| gbits * 1e9),
-        |us: Option<f64>| us.map(|us| us / 1e6),
-    );
     for (name, report) in reports {
         let cluster = &report.body;
         let run = [
@@ -91,12 +76,12 @@ pub fn prometheus(reports: &[(&str, &ClusterReport)]) -> Vec<u8> {
             &run,
             f64::from(tables::passed(report)),
         );
-        for summary in cluster.summary.iter() {
+        if let Some(summary) = &cluster.summary {
             metrics.gauge(
                 "cluster_median_bits_per_second",
                 "The median flow's rate.",
                 &run,
-                bits(summary.median_gbit_per_s),
+                bits_per_second(summary.median_gbit_per_s),
             );
             metrics.gauge(
                 "cluster_median_latency_seconds",
@@ -115,34 +100,46 @@ pub fn prometheus(reports: &[(&str, &ClusterReport)]) -> Vec<u8> {
             }
         }
         for rank in &cluster.ranks {
-            let labels = format!(
-                "{run},rank=\"{}\",{}",
-                rank.rank,
-                label("host", rank.host.as_deref().unwrap_or(""))
-            );
-            let is_blamed = report
-                .findings
-                .iter()
-                .any(|finding| is_about(finding, rank));
-            metrics.gauge(
-                "cluster_host_blamed",
-                "1 if the host is bad or missing.",
-                &labels,
-                f64::from(is_blamed),
-            );
-            metrics.gauge(
-                "cluster_host_bits_per_second",
-                "The mean of its flows.",
-                &labels,
-                bits(rank.mean_gbit_per_s),
-            );
-            metrics.gauge(
-                "cluster_host_latency_seconds",
-                "The mean p50 of its flows.",
-                &labels,
-                seconds(rank.mean_p50_us),
-            );
+            add_host(&mut metrics, &run, report, rank);
         }
     }
     metrics.into_bytes()
+}
+
+fn add_host(metrics: &mut Metrics, run: &str, report: &ClusterReport, rank: &Rank) {
+    let labels = format!(
+        "{run},rank=\"{}\",{}",
+        rank.rank,
+        label("host", rank.host.as_deref().unwrap_or(""))
+    );
+    let is_blamed = report
+        .findings
+        .iter()
+        .any(|finding| is_about(finding, rank));
+    metrics.gauge(
+        "cluster_host_blamed",
+        "1 if the host is bad or missing.",
+        &labels,
+        f64::from(is_blamed),
+    );
+    metrics.gauge(
+        "cluster_host_bits_per_second",
+        "The mean of its flows.",
+        &labels,
+        bits_per_second(rank.mean_gbit_per_s),
+    );
+    metrics.gauge(
+        "cluster_host_latency_seconds",
+        "The mean p50 of its flows.",
+        &labels,
+        seconds(rank.mean_p50_us),
+    );
+}
+
+fn bits_per_second(gbit_per_s: Option<f64>) -> Option<f64> {
+    Some(gbit_per_s? * 1e9)
+}
+
+fn seconds(us: Option<f64>) -> Option<f64> {
+    Some(us? / 1e6)
 }

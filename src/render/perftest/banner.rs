@@ -19,8 +19,50 @@ pub struct Banner<'a> {
     features: &'a Features,
 }
 
-/// A setting that has a line to itself: its label there, its JSON key, and its value where it applies.
-type Setting = (&'static str, Option<&'static str>, Option<Value>);
+/// A setting that has a line to itself.
+struct Setting {
+    label: &'static str,
+    unit: &'static str,
+    /// None if `--out_json` leaves the setting out.
+    json_key: Option<&'static str>,
+    /// None if the setting does not apply to this run.
+    value: Option<Value>,
+}
+
+impl Setting {
+    fn new(label: &'static str, json_key: &'static str, value: Option<impl Into<Value>>) -> Self {
+        Self {
+            label,
+            unit: "",
+            json_key: Some(json_key),
+            value: value.map(Into::into),
+        }
+    }
+
+    fn text_only(label: &'static str, value: Option<u32>) -> Self {
+        Self {
+            label,
+            unit: "",
+            json_key: None,
+            value: value.map(Into::into),
+        }
+    }
+
+    fn in_bytes(self) -> Self {
+        Self {
+            unit: "[B]",
+            ..self
+        }
+    }
+
+    fn line(&self) -> Option<String> {
+        let text = match self.value.as_ref()? {
+            Value::String(text) => text.clone(),
+            number => number.to_string(),
+        };
+        Some(format!(" {:<16}: {text}{}", self.label, self.unit))
+    }
+}
 
 fn switch(on: bool) -> &'static str {
     if on { "ON" } else { "OFF" }
@@ -29,19 +71,14 @@ fn switch(on: bool) -> &'static str {
 impl<'a> Banner<'a> {
     /// None until the ends are connected.
     pub fn of(run: &'a Run) -> Option<Self> {
-        let (plan, local, remote) = (
-            run.settings.as_ref()?,
-            run.local.as_ref()?,
-            run.remote.as_ref()?,
-        );
-        let (rail, features) = (local.rails.first()?, local.features.as_ref()?);
+        let local = run.local.as_ref()?;
         Some(Self {
-            plan,
+            plan: run.settings.as_ref()?,
             role: run.role,
             local,
-            remote,
-            rail,
-            features,
+            remote: run.remote.as_ref()?,
+            rail: local.rails.first()?,
+            features: local.features.as_ref()?,
         })
     }
 
@@ -91,74 +128,62 @@ impl<'a> Banner<'a> {
     }
 
     fn tos(&self) -> Option<u8> {
-        self.plan.tos.filter(|_| self.through_cm())
+        if self.through_cm() {
+            self.plan.tos
+        } else {
+            None
+        }
     }
 
     fn settings(&self) -> [Setting; 12] {
-        let (plan, stream) = (self.plan, self.plan.metric == Metric::Bandwidth);
-        let when = |applies: bool, value: u32| applies.then(|| value.into());
-        let list = |length: Option<u32>| length.filter(|&length| length > 1).map(Into::into);
-        let gid_index = |rail: usize| Some(self.local.rails.get(rail)?.path.gid_index?.into());
+        let plan = self.plan;
+        let is_bandwidth = plan.metric == Metric::Bandwidth;
+        let list = |length: Option<u32>| length.filter(|&length| length > 1);
+        let gid_index = |rail: usize| self.local.rails.get(rail)?.path.gid_index;
         let takes_messages = plan.two_sided() && plan.initiates(self.role.other());
         let link = if self.rail.link_layer == LinkLayer::Ethernet {
             "Ethernet"
         } else {
             "IB"
         };
+        let tx_depth = plan.initiates(self.role).then_some(plan.tx_depth);
+        let rx_depth = takes_messages.then_some(plan.rx_depth);
+        let moderation = is_bandwidth.then_some(plan.cq_moderation);
         let reads = plan.outstanding_reads;
+        let inline = reads.is_none().then_some(self.features.inline_bytes);
         [
-            (
-                "TX depth",
-                Some("TX_depth"),
-                when(plan.initiates(self.role), plan.tx_depth),
-            ),
-            ("Post List", Some("Post_List"), list(plan.post_list)),
-            (
+            Setting::new("TX depth", "TX_depth", tx_depth),
+            Setting::new("Post List", "Post_List", list(plan.post_list)),
+            Setting::new(
                 "Recv Post List",
-                Some("Recv_Post_List"),
+                "Recv_Post_List",
                 list(plan.recv_post_list),
             ),
-            (
-                "RX depth",
-                Some("RX_depth"),
-                when(takes_messages, plan.rx_depth),
-            ),
-            (
-                "CQ Moderation",
-                Some("CQ_Moderation"),
-                when(stream, plan.cq_moderation),
-            ),
-            ("CQE Poll Batch", None, when(stream, plan.poll_batch)),
-            ("Mtu", Some("Mtu"), Some(plan.mtu_bytes.into())),
-            ("Link type", Some("Link_type"), Some(link.into())),
-            ("GID index", Some("GID_index"), gid_index(0)),
-            ("GID index2", Some("GID_index2"), gid_index(1)),
-            (
-                "Max inline data",
-                Some("Max_inline_data"),
-                when(reads.is_none(), self.features.inline_bytes),
-            ),
-            (
-                "Outstand reads",
-                Some("Outstand_reads"),
-                reads.map(Into::into),
-            ),
+            Setting::new("RX depth", "RX_depth", rx_depth),
+            Setting::new("CQ Moderation", "CQ_Moderation", moderation),
+            Setting::text_only("CQE Poll Batch", is_bandwidth.then_some(plan.poll_batch)),
+            Setting::new("Mtu", "Mtu", Some(plan.mtu_bytes)).in_bytes(),
+            Setting::new("Link type", "Link_type", Some(link)),
+            Setting::new("GID index", "GID_index", gid_index(0)),
+            Setting::new("GID index2", "GID_index2", gid_index(1)),
+            Setting::new("Max inline data", "Max_inline_data", inline).in_bytes(),
+            Setting::new("Outstand reads", "Outstand_reads", reads),
         ]
     }
 
     /// From the first rule to the second. `vector` is the completion vector.
     pub fn lines(&self, vector: u32) -> Vec<String> {
-        let (plan, features, device) = (self.plan, self.features, self.device());
+        let Self { plan, features, .. } = self;
+        let device = self.device();
         let mut lines = vec![RULE.into(), format!("{:20}{}", "", self.title())];
-        lines.extend(
-            plan.events
-                .then(|| format!(" Test with events. Using {device}_comp{vector}")),
-        );
-        lines.extend(plan.multicast_gid.map(|_| " MultiCast runs on UD!".into()));
-        let (relaxed, lock_free) = (
-            switch(features.relaxed_ordering),
-            switch(features.thread_domain),
-        );
+        if plan.events {
+            lines.push(format!(" Test with events. Using {device}_comp{vector}"));
+        }
+        if plan.multicast_gid.is_some() {
+            lines.push(" MultiCast runs on UD!".into());
+        }
+        let relaxed = switch(features.relaxed_ordering);
+        let lock_free = switch(features.thread_domain);
         lines.extend([
             format!(
                 " Dual-port       : {}\t\tDevice         : {device}",
@@ -180,16 +205,7 @@ impl<'a> Banner<'a> {
                 switch(features.extended_posting)
             ),
         ]);
-        for (label, _, value) in self.settings() {
-            let unit = if matches!(label, "Mtu" | "Max inline data") {
-                "[B]"
-            } else {
-                ""
-            };
-            let text =
-                value.map(|value| value.as_str().map_or_else(|| value.to_string(), Into::into));
-            lines.extend(text.map(|text| format!(" {label:<16}: {text}{unit}")));
-        }
+        lines.extend(self.settings().iter().filter_map(Setting::line));
         lines.push(format!(" rdma_cm QPs\t : {}", switch(self.through_cm())));
         let tos = self
             .tos()
@@ -199,39 +215,29 @@ impl<'a> Banner<'a> {
             self.exchange_method()
         ));
         if self.through_cm() && self.role == Role::Server {
-            let waiting = " Waiting for client rdma_cm QP to connect";
-            lines.extend(
-                [
-                    RULE,
-                    waiting,
-                    " Please run the same command with the IB/RoCE interface IP",
-                ]
-                .map(Into::into),
-            );
+            lines.push(RULE.into());
+            lines.push(" Waiting for client rdma_cm QP to connect".into());
+            lines.push(" Please run the same command with the IB/RoCE interface IP".into());
         }
-        lines.extend(
-            features
-                .memory_numa_node
-                .map(|node| format!(" NUMA node       : {node}")),
-        );
+        if let Some(node) = features.memory_numa_node {
+            lines.push(format!(" NUMA node       : {node}"));
+        }
         lines.push(RULE.into());
         lines
     }
 
     /// The same facts as `test_info` holds them.
     pub fn entries(&self, vector: u32) -> Vec<(&'static str, Value)> {
-        let (plan, features, device) = (self.plan, self.features, self.device());
+        let Self { plan, features, .. } = self;
+        let device = self.device();
         let mut entries = vec![("test", self.title().replace(' ', "_").into())];
-        entries.extend(plan.events.then(|| {
-            (
-                "Test with events",
-                format!("Using_{device}_comp{vector}").into(),
-            )
-        }));
-        entries.extend(
-            plan.multicast_gid
-                .map(|_| ("MultiCast_runs", "on_UD".into())),
-        );
+        if plan.events {
+            let using = format!("Using_{device}_comp{vector}");
+            entries.push(("Test with events", using.into()));
+        }
+        if plan.multicast_gid.is_some() {
+            entries.push(("MultiCast_runs", "on_UD".into()));
+        }
         entries.extend([
             ("Dual_port", switch(plan.rails > 1).into()),
             ("Device", device.into()),
@@ -242,70 +248,84 @@ impl<'a> Banner<'a> {
             ("PCIe_relax_order", switch(features.relaxed_ordering).into()),
             ("ibv_wr_API", switch(features.extended_posting).into()),
         ]);
-        entries.extend(
-            self.settings()
-                .into_iter()
-                .filter_map(|(_, key, value)| key.zip(value)),
-        );
+        for setting in self.settings() {
+            if let (Some(key), Some(value)) = (setting.json_key, setting.value) {
+                entries.push((key, value));
+            }
+        }
         entries.push(("rdma_cm_QPs", switch(self.through_cm()).into()));
-        entries.extend(
-            features
-                .gpu
-                .as_ref()
-                .map(|gpu| ("cuda_device", gpu.index.into())),
-        );
-        entries.extend(["Use_ROCm_memory", "Use_MUSA_memory"].map(|key| (key, "OFF".into())));
+        if let Some(gpu) = &features.gpu {
+            entries.push(("cuda_device", gpu.index.into()));
+        }
+        entries.push(("Use_ROCm_memory", "OFF".into()));
+        entries.push(("Use_MUSA_memory", "OFF".into()));
         entries.push(("Data_ex_method", self.exchange_method().into()));
-        entries.extend(self.tos().map(|tos| ("TOS", tos.into())));
+        if let Some(tos) = self.tos() {
+            entries.push(("TOS", tos.into()));
+        }
         entries
     }
 
     /// Each local QP, then each remote one.
-    pub fn addresses(&self, keys: [&[QpInfo]; 2]) -> Vec<String> {
-        let plan = self.plan;
-        // Both ends deal their QPs to the rails alike. Flow control's own QP follows each worker's, and is not shown.
-        let rails = self.local.workers.iter().flat_map(|worker| {
-            let tested = std::iter::repeat_n(Some(worker.rail as usize), worker.qps as usize);
-            tested.chain(plan.flow_control.then_some(None))
-        });
+    pub fn addresses(&self, qps: [&[QpInfo]; 2]) -> Vec<String> {
+        let [local_qps, remote_qps] = qps;
+        let mut lines = self.end_addresses("local", self.local, local_qps);
+        lines.extend(self.end_addresses("remote", self.remote, remote_qps));
+        lines
+    }
+
+    /// The rail of each QP, which is the same at both ends. Flow control's own QP follows each worker's QPs. It is
+    /// None here, since it is not shown.
+    fn qp_rails(&self) -> Vec<Option<usize>> {
+        let mut rails = Vec::new();
+        for worker in &self.local.workers {
+            for _ in 0..worker.qps {
+                rails.push(Some(worker.rail as usize));
+            }
+            if self.plan.flow_control {
+                rails.push(None);
+            }
+        }
+        rails
+    }
+
+    fn end_addresses(&self, side: &str, end: &End, qps: &[QpInfo]) -> Vec<String> {
         let shows_gids =
             self.rail.path.gid_index.is_some() || self.rail.link_layer == LinkLayer::Ethernet;
-        // With -R or -z, perftest prints every test's addresses as a send test's.
-        let shows_keys = plan.exchange == Exchange::Tcp;
         let mut lines = Vec::new();
-        for ((side, end), keys) in [("local", self.local), ("remote", self.remote)]
-            .into_iter()
-            .zip(keys)
-        {
-            for (rail, keys) in rails
-                .clone()
-                .zip(keys)
-                .filter_map(|(rail, keys)| Some((rail?, keys)))
-            {
-                let path = end.rails.get(rail).map_or(&end.path, |rail| &rail.path);
-                let lid = if path.lid == 0 {
-                    "0000".into()
-                } else {
-                    format!("{:#04x}", path.lid)
-                };
-                let mut line = format!(
-                    " {side} address: LID {lid} QPN {:#06x} PSN {:#06x}",
-                    keys.qp, keys.psn
-                );
-                if shows_keys && plan.verb == Verb::Read {
-                    line += &format!(" OUT {:#04x}", plan.outstanding_reads.unwrap_or(1));
-                }
-                if shows_keys && plan.verb != Verb::Atomic && !plan.two_sided() {
-                    line += &format!(" RKey {:#08x} VAddr {:#016x}", keys.key, keys.address);
-                }
-                lines.push(line);
-                let bytes = path
-                    .gid
-                    .filter(|_| shows_gids)
-                    .map(|gid| gid.octets().map(|byte| format!("{byte:02}")));
-                lines.extend(bytes.map(|bytes| format!(" GID: {}", bytes.join(":"))));
+        for (rail, qp) in self.qp_rails().into_iter().zip(qps) {
+            let Some(rail) = rail else { continue };
+            let path = end.rails.get(rail).map_or(&end.path, |rail| &rail.path);
+            let lid = if path.lid == 0 {
+                "0000".into()
+            } else {
+                format!("{:#04x}", path.lid)
+            };
+            lines.push(format!(
+                " {side} address: LID {lid} {}",
+                self.qp_address(qp)
+            ));
+            if shows_gids && let Some(gid) = path.gid {
+                let bytes = gid.octets().map(|byte| format!("{byte:02}"));
+                lines.push(format!(" GID: {}", bytes.join(":")));
             }
         }
         lines
+    }
+
+    fn qp_address(&self, info: &QpInfo) -> String {
+        let plan = self.plan;
+        let mut text = format!("QPN {:#06x} PSN {:#06x}", info.qp, info.psn);
+        // With -R or -z, perftest prints every test's addresses as a send test's.
+        if plan.exchange != Exchange::Tcp {
+            return text;
+        }
+        if plan.verb == Verb::Read {
+            text += &format!(" OUT {:#04x}", plan.outstanding_reads.unwrap_or(1));
+        }
+        if plan.verb != Verb::Atomic && !plan.two_sided() {
+            text += &format!(" RKey {:#08x} VAddr {:#016x}", info.key, info.address);
+        }
+        text
     }
 }

@@ -21,14 +21,12 @@ pub struct Look {
 /// Values as text, under their JSON keys.
 pub type Columns = Vec<(&'static str, String)>;
 
-/// The key and value of what `--output` prints.
-type Lone = (&'static str, f64);
-
 pub struct Figures {
     pub columns: Columns,
-    pub lone: Option<Lone>,
-    /// Whether a slow link's Gb/s have six decimals.
-    pub fine: bool,
+    /// The key and value of the one figure that `--output` prints.
+    pub only: Option<(&'static str, f64)>,
+    /// perftest gives a slow link's Gb/s six decimals, and spaces that row differently.
+    pub six_decimals: bool,
 }
 
 pub fn is_timed(plan: &Settings) -> bool {
@@ -57,21 +55,17 @@ impl Look {
                 // With -b the rates are sums. So is the count only where perftest counts its receives too.
                 let sums_counts =
                     plan.direction != Direction::Both || (plan.two_sided() && is_timed(plan));
-                let counted = outcome
-                    .local
-                    .sent
-                    .as_ref()
-                    .filter(|_| !sums_counts)
-                    .unwrap_or(&outcome.measurement);
-                self.bandwidth(outcome.size_bytes, counted.messages, &outcome.measurement)
+                let messages = match &outcome.local.sent {
+                    Some(sent) if !sums_counts => sent.messages,
+                    _ => outcome.measurement.messages,
+                };
+                self.bandwidth(outcome.size_bytes, messages, &outcome.measurement)
             }
         };
-        let cpu = self
-            .shows_cpu(plan)
-            .then(|| outcome.local.cpu_percent.unwrap_or(0.0));
-        figures
-            .columns
-            .extend(cpu.map(|percent| ("CPU_util", format!("{percent:.2}"))));
+        if self.shows_cpu(plan) {
+            let percent = outcome.local.cpu_percent.unwrap_or(0.0);
+            figures.columns.push(("CPU_util", format!("{percent:.2}")));
+        }
         Some(figures)
     }
 
@@ -80,8 +74,8 @@ impl Look {
         let peak = rates
             .peak_gbit_per_s
             .map_or(average, |peak| peak / self.unit.gbits());
-        let fine = self.unit == PerftestUnit::Gigabits && average < 0.1 && !self.each_port;
-        let decimals = if fine { 6 } else { 2 };
+        let six_decimals = self.unit == PerftestUnit::Gigabits && average < 0.1 && !self.each_port;
+        let decimals = if six_decimals { 6 } else { 2 };
         let columns = vec![
             ("MsgSize", size_bytes.to_string()),
             ("n_iterations", messages.to_string()),
@@ -89,22 +83,21 @@ impl Look {
             ("BW_average", format!("{average:.decimals$}")),
             ("MsgRate", format!("{:.6}", rates.mpps)),
         ];
-        let lone = |only| {
-            if only == Figure::MessageRate {
-                ("msgRate_avg", rates.mpps)
-            } else {
-                ("bw_avg", average)
-            }
+        let only = match self.show.only {
+            Some(Figure::MessageRate) => Some(("msgRate_avg", rates.mpps)),
+            Some(_) => Some(("bw_avg", average)),
+            None => None,
         };
         Figures {
             columns,
-            lone: self.show.only.map(lone),
-            fine,
+            only,
+            six_decimals,
         }
     }
 
     fn latency(&self, plan: &Settings, outcome: &Outcome) -> Option<Figures> {
-        let (latency, measured) = (outcome.latency_us.as_ref()?, &outcome.measurement);
+        let latency = outcome.latency_us.as_ref()?;
+        let measured = &outcome.measurement;
         let values = if is_timed(plan) {
             vec![
                 ("t_avg", self.time(latency.mean)),
@@ -126,19 +119,15 @@ impl Look {
             ("MsgSize", outcome.size_bytes.to_string()),
             ("n_iterations", measured.messages.to_string()),
         ];
-        columns.extend(
-            values
-                .into_iter()
-                .map(|(key, value)| (key, format!("{value:.2}"))),
-        );
-        let lone = (
-            if is_timed(plan) { "t_avg" } else { "avg_lat" },
-            self.time(latency.mean),
-        );
+        for (key, value) in values {
+            columns.push((key, format!("{value:.2}")));
+        }
+        let mean_key = if is_timed(plan) { "t_avg" } else { "avg_lat" };
+        let mean = self.time(latency.mean);
         Some(Figures {
             columns,
-            lone: self.show.only.map(|_| lone),
-            fine: false,
+            only: self.show.only.is_some().then_some((mean_key, mean)),
+            six_decimals: false,
         })
     }
 }

@@ -4,6 +4,7 @@ use super::banner::Banner;
 use super::figures::{Columns, Look};
 use crate::model::error::Result;
 use crate::model::report::{Outcome, Run};
+use crate::model::spec::Stop;
 use crate::text::output::Destination;
 
 #[derive(Clone)]
@@ -27,12 +28,15 @@ impl OutJson {
         let endless = run
             .settings
             .as_ref()
-            .is_some_and(|plan| plan.stop == crate::model::spec::Stop::Never);
+            .is_some_and(|plan| plan.stop == Stop::Never);
         let last = run
             .results
             .iter()
             .rfind(|outcome| endless || !outcome.partial);
-        last.map_or(Ok(()), |outcome| self.write(run, outcome))
+        match last {
+            Some(outcome) => self.write(run, outcome),
+            None => Ok(()),
+        }
     }
 
     pub fn write(&self, run: &Run, outcome: &Outcome) -> Result<()> {
@@ -46,21 +50,16 @@ impl OutJson {
             .entries(self.completion_vector)
             .into_iter()
             .map(|(key, value)| (key, value.to_string()));
-        let results = figures.lone.map_or(figures.columns, |(key, value)| {
-            vec![(key, format!("{value:.6}"))]
-        });
-        // A peer's figures can overflow to `inf`, which JSON lacks.
-        let finite = |text: String| {
-            if text.parse().is_ok_and(f64::is_finite) {
-                text
-            } else {
-                "null".into()
-            }
+        let mut results = match figures.only {
+            Some((key, value)) => vec![(key, format!("{value:.6}"))],
+            None => figures.columns,
         };
-        let results = results
-            .into_iter()
-            .map(|(key, text)| (key, finite(text)))
-            .collect();
+        for (_, text) in &mut results {
+            // A peer's figures can overflow to `inf`, which JSON lacks.
+            if !text.parse().is_ok_and(f64::is_finite) {
+                *text = "null".into();
+            }
+        }
         let text = format!(
             "{{\n{},\n{}\n}}\n",
             object("test_info", settings.collect()),

@@ -1,7 +1,7 @@
 //! perftest's stdout. Scripts match it space for space, so nothing is added to it.
 
 use super::banner::{Banner, RULE};
-use super::figures::{Figures, Look, is_timed};
+use super::figures::{Look, is_timed};
 use super::out_json::OutJson;
 use crate::model::error::Result;
 use crate::model::plan::Settings;
@@ -25,7 +25,7 @@ const BANDWIDTH: Spacing = &[
     ("            ", 7),
     ("\t\t     ", 7),
 ];
-const FINE_BANDWIDTH: Spacing = &[
+const SIX_DECIMAL_BANDWIDTH: Spacing = &[
     (" ", 7),
     ("    ", 0),
     ("           ", 7),
@@ -122,7 +122,7 @@ impl Printer {
         }
     }
 
-    fn header(&self, plan: &Settings) {
+    fn print_header(&self, plan: &Settings) {
         let unit = self.look.unit.label();
         let mut header = match plan.metric {
             Metric::Latency if is_timed(plan) => TIMED_LATENCY_HEADER.into(),
@@ -144,65 +144,53 @@ impl Printer {
         print(format_args!("{}\n{header}{cpu}", self.rule()));
     }
 
-    fn row(&self, plan: &Settings, outcome: &Outcome) {
-        let Some(Figures {
-            columns,
-            lone,
-            fine,
-        }) = self.look.figures(plan, outcome)
-        else {
+    fn print_row(&self, plan: &Settings, outcome: &Outcome) {
+        let Some(figures) = self.look.figures(plan, outcome) else {
             return;
         };
-        if let Some((_, value)) = lone {
+        if let Some((_, value)) = figures.only {
             return print(format_args!("{value:.6}"));
         }
-        let mut cells: Vec<String> = columns.into_iter().map(|(_, text)| text).collect();
+        let mut cells: Vec<String> = figures.columns.into_iter().map(|(_, text)| text).collect();
         let spacing = match plan.metric {
             Metric::Latency if is_timed(plan) => TIMED_LATENCY,
             Metric::Latency => LATENCY,
             _ if self.look.each_port => {
+                // The ports' columns go before the CPU's.
                 cells.splice(BANDWIDTH.len()..BANDWIDTH.len(), self.port_cells(outcome));
                 PER_PORT
             }
-            _ if fine => FINE_BANDWIDTH,
+            _ if figures.six_decimals => SIX_DECIMAL_BANDWIDTH,
             _ => BANDWIDTH,
         };
-        let spaced = spacing.iter().chain([&CPU]).zip(cells);
-        print(
-            spaced
-                .map(|((before, width), cell)| format!("{before}{cell:<width$}"))
-                .collect::<String>(),
-        );
+        let mut line = String::new();
+        for ((before, width), cell) in spacing.iter().chain([&CPU]).zip(cells) {
+            line += &format!("{before}{cell:<width$}");
+        }
+        print(line);
     }
 
+    /// The bandwidth and message rate of each of two ports.
     fn port_cells(&self, outcome: &Outcome) -> Vec<String> {
-        let gbits = |port: usize| {
-            outcome
-                .measurement
-                .rails
-                .get(port)
-                .map_or(0.0, |share| share.gbit_per_s)
-        };
-        let mpps = |gbits: f64| gbits * 1e3 / 8.0 / f64::from(outcome.size_bytes);
-        let cells = |gbits: f64| {
-            [
-                format!("{:.2}", gbits / self.look.unit.gbits()),
-                format!("{:.6}", mpps(gbits)),
-            ]
-        };
-        [0, 1].map(gbits).map(cells).concat()
+        let mut cells = Vec::new();
+        for port in 0..2 {
+            let share = outcome.measurement.rails.get(port);
+            let gbit_per_s = share.map_or(0.0, |share| share.gbit_per_s);
+            let mpps = gbit_per_s * 1e3 / 8.0 / f64::from(outcome.size_bytes);
+            cells.push(format!("{:.2}", gbit_per_s / self.look.unit.gbits()));
+            cells.push(format!("{mpps:.6}"));
+        }
+        cells
     }
 
-    /// Six significant digits each.
-    fn list(&self, samples_us: &[f64]) {
-        let mut text = format!(
-            "#, {}",
-            if self.look.show.cycles {
-                "cycles"
-            } else {
-                "usec"
-            }
-        );
+    /// Prints each sample to six significant digits.
+    fn print_samples(&self, samples_us: &[f64]) {
+        let unit = if self.look.show.cycles {
+            "cycles"
+        } else {
+            "usec"
+        };
+        let mut text = format!("#, {unit}");
         for (&us, number) in samples_us.iter().zip(1..) {
             let rounded: f64 = format!("{:.5e}", self.look.time(us)).parse().unwrap_or(us);
             text += &format!("\n{number}, {rounded}");
@@ -210,22 +198,18 @@ impl Printer {
         print(text);
     }
 
-    fn directions(&self, plan: &Settings, outcome: &Outcome) {
+    fn print_directions(&self, plan: &Settings, outcome: &Outcome) {
         for (side, end) in [("Local", &outcome.local), ("Remote", &outcome.remote)] {
             let Some(sent) = &end.sent else { continue };
             print(format_args!("{RULE}\n\n {side} results: "));
-            self.header(plan);
+            self.print_header(plan);
             let one_way = Settings {
                 direction: Direction::ClientToServer,
                 ..plan.clone()
             };
-            self.row(
-                &one_way,
-                &Outcome {
-                    measurement: sent.clone(),
-                    ..outcome.clone()
-                },
-            );
+            let mut one_way_outcome = outcome.clone();
+            one_way_outcome.measurement = sent.clone();
+            self.print_row(&one_way, &one_way_outcome);
         }
     }
 }
@@ -241,29 +225,25 @@ impl Observer for Printer {
         Ok(())
     }
 
-    fn connected(&mut self, run: &Run, keys: [&[QpInfo]; 2]) {
+    fn connected(&mut self, run: &Run, qps: [&[QpInfo]; 2]) {
         self.run = Some(run.clone());
-        let Some(banner) = Banner::of(run).filter(|_| self.is_verbose()) else {
+        if !self.is_verbose() {
+            return;
+        }
+        let Some(banner) = Banner::of(run) else {
             return;
         };
-        print(
-            [banner.lines(self.completion_vector), banner.addresses(keys)]
-                .concat()
-                .join("\n"),
-        );
+        let mut lines = banner.lines(self.completion_vector);
+        lines.extend(banner.addresses(qps));
+        print(lines.join("\n"));
         if has_table(run, banner.plan) {
-            self.header(banner.plan);
+            self.print_header(banner.plan);
         }
     }
 
     fn interval(&mut self, size_bytes: u32, interval: Interval) {
-        let Some((run, plan)) = self
-            .run
-            .as_ref()
-            .and_then(|run| Some((run, run.settings.as_ref()?)))
-        else {
-            return;
-        };
+        let Some(run) = &self.run else { return };
+        let Some(plan) = &run.settings else { return };
         if !is_rolling(plan) {
             return;
         }
@@ -273,8 +253,10 @@ impl Observer for Printer {
             measurement,
             ..Outcome::default()
         };
-        self.row(plan, &outcome);
-        if let Some(Err(cause)) = self.out_json.as_ref().map(|file| file.write(run, &outcome)) {
+        self.print_row(plan, &outcome);
+        if let Some(file) = &self.out_json
+            && let Err(cause) = file.write(run, &outcome)
+        {
             warn(format_args!("warning: {cause}"));
             self.out_json = None;
         }
@@ -282,28 +264,25 @@ impl Observer for Printer {
 
     /// A row has no way to say that it was cut short, so such a result gets none.
     fn result(&mut self, run: &Run, outcome: &Outcome, samples_us: &[f64]) {
-        let Some(plan) = run
-            .settings
-            .as_ref()
-            .filter(|plan| has_table(run, plan) && !outcome.partial)
-        else {
+        let Some(plan) = &run.settings else { return };
+        if outcome.partial || !has_table(run, plan) {
             return;
-        };
+        }
         let show = &self.look.show;
         if plan.metric == Metric::Latency && (show.unsorted || show.histogram) {
             if show.unsorted {
-                self.list(samples_us);
+                self.print_samples(samples_us);
             }
             if show.histogram {
                 let mut sorted = samples_us.to_vec();
                 sorted.sort_by(f64::total_cmp);
-                self.list(&sorted);
+                self.print_samples(&sorted);
             }
             if self.is_verbose() {
-                self.header(plan);
+                self.print_header(plan);
             }
         }
-        self.row(plan, outcome);
+        self.print_row(plan, outcome);
         for name in &show.counters {
             let change: u64 = outcome
                 .local
@@ -317,7 +296,7 @@ impl Observer for Printer {
             print("");
         }
         if self.look.each_direction && plan.direction == Direction::Both && self.is_verbose() {
-            self.directions(plan, outcome);
+            self.print_directions(plan, outcome);
         }
     }
 }

@@ -17,9 +17,24 @@ pub struct Curve<'a> {
     pub results: Vec<&'a Outcome>,
 }
 
+impl Curve<'_> {
+    fn has_size(&self, size_bytes: u32) -> bool {
+        self.results
+            .iter()
+            .any(|outcome| outcome.size_bytes == size_bytes)
+    }
+}
+
 pub fn curves(runs: &[Stored]) -> Vec<Curve<'_>> {
+    let mut curves = group_runs(runs);
+    name_curves(&mut curves);
+    curves
+}
+
+fn group_runs(runs: &[Stored]) -> Vec<Curve<'_>> {
     let mut curves: Vec<Curve> = Vec::new();
-    let mut open = HashMap::new();
+    // For each experiment, the index of the curve that its next run of one size joins.
+    let mut latest_curves = HashMap::new();
     for run in runs {
         let mut index = curves.len();
         if let [only] = run.results() {
@@ -31,13 +46,12 @@ pub fn curves(runs: &[Stored]) -> Vec<Curve<'_>> {
                 &run.workload,
                 &run.report.body.labels,
             );
-            let latest = open.entry(experiment).or_insert(index);
-            if curves.get(*latest).is_some_and(|curve| {
-                curve
-                    .results
-                    .iter()
-                    .any(|held| held.size_bytes == only.size_bytes)
-            }) {
+            let latest = latest_curves.entry(experiment).or_insert(index);
+            // A size that comes again means that the experiment was repeated, so a new curve starts.
+            if curves
+                .get(*latest)
+                .is_some_and(|curve| curve.has_size(only.size_bytes))
+            {
                 *latest = index;
             }
             index = *latest;
@@ -54,27 +68,31 @@ pub fn curves(runs: &[Stored]) -> Vec<Curve<'_>> {
         curves[index].runs.push(run);
         curves[index].results.extend(run.results());
     }
-
-    let crowded = curves.len() > COLOURS.len();
-    let mut tests = HashMap::new();
     for curve in &mut curves {
         curve.results.sort_by_key(|outcome| outcome.size_bytes);
+    }
+    curves
+}
+
+/// With more curves than colours, the curves of one test share a colour and an entry in the legend.
+fn name_curves(curves: &mut [Curve]) {
+    let crowded = curves.len() > COLOURS.len();
+    let mut test_colours = HashMap::new();
+    for curve in curves {
         if curve.runs.len() > 1 {
             curve.label = format!("{} and {} more", curve.label, curve.runs.len() - 1);
         }
         curve.legend = curve.label.clone();
         if crowded {
-            let (test, next) = (curve.runs[0].test(), tests.len());
-            (curve.legend, curve.colour) = (
-                test.into(),
-                *tests.entry(test).or_insert(next) % COLOURS.len(),
-            );
+            let test = curve.runs[0].test();
+            let next_colour = test_colours.len() % COLOURS.len();
+            curve.legend = test.into();
+            curve.colour = *test_colours.entry(test).or_insert(next_colour);
         }
     }
-    curves
 }
 
-/// The curves that one chart draws. A crowd may thin out to few enough for a colour and a name each.
+/// The series of one chart. If it draws few enough of the curves, each gets its own colour and name again.
 pub fn series_of(drawn: Vec<(&Curve, Option<&Outcome>, Vec<Point>)>, style: Style) -> Vec<Series> {
     let several_sizes = drawn
         .windows(2)
@@ -83,7 +101,8 @@ pub fn series_of(drawn: Vec<(&Curve, Option<&Outcome>, Vec<Point>)>, style: Styl
     let one_curve = drawn
         .iter()
         .all(|(curve, ..)| std::ptr::eq(*curve, drawn[0].0));
-    let series = |(index, (curve, outcome, points)): (usize, (&Curve, Option<&Outcome>, _))| {
+    let mut series = Vec::new();
+    for (index, (curve, outcome, points)) in drawn.into_iter().enumerate() {
         let label = match outcome.map(|outcome| size(outcome.size_bytes)) {
             Some(size) if one_curve && several_sizes => size,
             Some(size) => format!("{}, {size}", curve.label),
@@ -99,13 +118,13 @@ pub fn series_of(drawn: Vec<(&Curve, Option<&Outcome>, Vec<Point>)>, style: Styl
         } else {
             curve.colour
         };
-        Series {
+        series.push(Series {
             label,
             legend,
             colour,
             style,
             points,
-        }
-    };
-    drawn.into_iter().enumerate().map(series).collect()
+        });
+    }
+    series
 }

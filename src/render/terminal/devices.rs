@@ -1,16 +1,17 @@
 //! `rdmabench devices`: ports, GIDs, addresses and netdevs in one table.
 
 use crate::host::facts;
-use crate::model::port::Port;
+use crate::model::port::{Gid, Port};
 use crate::model::report::LinkLayer;
-use crate::text::output::printable;
+use crate::text::table::Table;
 
 const HEADINGS: [&str; 12] = [
     "device", "port", "state", "link", "rate", "MTU", "LID", "netdev", "index", "type", "GID",
     "address",
 ];
 
-fn rows(port: &Port) -> Vec<[String; 12]> {
+/// The cells under `HEADINGS`. An unknown value is `-`, so that no column is ever left out.
+fn row(port: &Port, gid: Option<&Gid>) -> [String; 12] {
     let adapter = facts::adapter(port);
     let link = match port.link_layer {
         LinkLayer::Infiniband => "InfiniBand",
@@ -22,49 +23,45 @@ fn rows(port: &Port) -> Vec<[String; 12]> {
     } else {
         adapter.link
     };
-    let gids = port
-        .gids
-        .iter()
-        .map(Some)
-        .chain(port.gids.is_empty().then_some(None));
-    let row = |gid: Option<&crate::model::port::Gid>| {
-        let addresses: Vec<String> = match gid {
-            Some(gid) if port.is_roce() => vec![gid.value.to_canonical().to_string()],
-            _ => port.addresses.iter().map(ToString::to_string).collect(),
-        };
-        let cells = [
-            Some(port.device.clone()),
-            Some(port.number.to_string()),
-            Some(port.state.to_string()),
-            Some(link.into()),
-            rate.clone(),
-            Some(port.active_mtu_bytes.to_string()),
-            (port.lid != 0).then(|| port.lid.to_string()),
-            gid.and_then(|gid| gid.netdev.clone())
-                .or(port.netdev.clone()),
-            gid.map(|gid| gid.index.to_string()),
-            gid.map(|gid| gid.kind.to_string()),
-            gid.map(|gid| gid.value.to_string()),
-            (!addresses.is_empty()).then(|| addresses.join(",")),
-        ];
-        cells.map(|cell| printable(cell.as_deref().unwrap_or("-")))
+    let addresses: Vec<String> = match gid {
+        Some(gid) if port.is_roce() => vec![gid.value.to_canonical().to_string()],
+        _ => port.addresses.iter().map(ToString::to_string).collect(),
     };
-    gids.map(row).collect()
+    let gid_netdev = gid.and_then(|gid| gid.netdev.clone());
+    let cells = [
+        Some(port.device.clone()),
+        Some(port.number.to_string()),
+        Some(port.state.to_string()),
+        Some(link.into()),
+        rate,
+        Some(port.active_mtu_bytes.to_string()),
+        (port.lid != 0).then(|| port.lid.to_string()),
+        gid_netdev.or(port.netdev.clone()),
+        gid.map(|gid| gid.index.to_string()),
+        gid.map(|gid| gid.kind.to_string()),
+        gid.map(|gid| gid.value.to_string()),
+        (!addresses.is_empty()).then(|| addresses.join(",")),
+    ];
+    cells.map(|cell| cell.unwrap_or("-".into()))
 }
 
 /// One row per GID, each complete, so that grep finds all about one.
 pub fn render(ports: &[Port]) -> String {
-    let rows: Vec<_> = [HEADINGS.map(String::from)]
-        .into_iter()
-        .chain(ports.iter().flat_map(rows))
-        .collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let line = |row: &[String; 12]| {
-        let cells = row
-            .iter()
-            .enumerate()
-            .map(|(column, cell)| format!("{cell:<0$}", width(column)));
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_string()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    if ports.is_empty() {
+        return HEADINGS.join("  ");
+    }
+    let mut rows = Vec::new();
+    for port in ports {
+        if port.gids.is_empty() {
+            rows.push(row(port, None));
+        }
+        for gid in &port.gids {
+            rows.push(row(port, Some(gid)));
+        }
+    }
+    let mut table = Table::default();
+    for (column, heading) in HEADINGS.into_iter().enumerate() {
+        table = table.words(heading, rows.iter().map(|row| &row[column]));
+    }
+    table.to_text().trim_end().into()
 }

@@ -11,6 +11,8 @@ use crate::session::{LiveProgress, Observer};
 use crate::text::output::{self, Destination, printable};
 
 const BAR_STEPS: u64 = 1000;
+/// A shorter measurement gets no progress bar, which would only flicker.
+const BAR_DELAY_SECONDS: f64 = 0.2;
 
 pub struct Live<'a> {
     pub printer: &'a mut dyn Observer,
@@ -35,14 +37,26 @@ impl<'a> Live<'a> {
         }
     }
 
-    fn clear(&mut self) {
-        self.bar.take().inspect(|bar| bar.finish_and_clear());
+    fn clear_bar(&mut self) {
+        if let Some(bar) = self.bar.take() {
+            bar.finish_and_clear();
+        }
     }
+}
+
+/// A bar, or a spinner for a run whose length is unknown.
+fn new_bar(share_done: Option<f64>) -> ProgressBar {
+    let template = match share_done {
+        Some(_) => "{bar:24} {percent:>3}% {wide_msg}",
+        None => "{spinner} {wide_msg}",
+    };
+    let style = ProgressStyle::with_template(template).expect("the templates are valid");
+    ProgressBar::new(BAR_STEPS).with_style(style)
 }
 
 impl Drop for Live<'_> {
     fn drop(&mut self) {
-        self.clear();
+        self.clear_bar();
     }
 }
 
@@ -52,13 +66,14 @@ impl Observer for Live<'_> {
             output::warn(format_args!("listening on port {port}"));
         }
         self.printer.listening(port)?;
-        self.ready_file
-            .as_ref()
-            .map_or(Ok(()), |file| file.write(format!("{port}\n").as_bytes()))
+        if let Some(file) = &self.ready_file {
+            file.write(format!("{port}\n").as_bytes())?;
+        }
+        Ok(())
     }
 
     fn note(&mut self, text: &str) {
-        self.clear();
+        self.clear_bar();
         output::warn(printable(text));
     }
 
@@ -66,32 +81,19 @@ impl Observer for Live<'_> {
         self.printer.connected(run, keys);
     }
 
-    fn progress(
-        &mut self,
-        LiveProgress {
+    fn progress(&mut self, progress: LiveProgress) {
+        let LiveProgress {
             size_bytes,
             messages,
             seconds,
             share_done,
-        }: LiveProgress,
-    ) {
-        if seconds < 0.2 {
+        } = progress;
+        if seconds < BAR_DELAY_SECONDS {
             return;
         }
-        let bar = self.bar.get_or_insert_with(|| {
-            let template = if share_done.is_some() {
-                "{bar:24} {percent:>3}% {wide_msg}"
-            } else {
-                "{spinner} {wide_msg}"
-            };
-            ProgressBar::new(BAR_STEPS).with_style(
-                ProgressStyle::with_template(template).expect("the templates are valid"),
-            )
-        });
-        let (rate, mpps) = (
-            gbit_per_s(size_bytes, messages, seconds),
-            messages as f64 / seconds / 1e6,
-        );
+        let bar = self.bar.get_or_insert_with(|| new_bar(share_done));
+        let rate = gbit_per_s(size_bytes, messages, seconds);
+        let mpps = messages as f64 / seconds / 1e6;
         bar.set_position((share_done.unwrap_or(0.0) * BAR_STEPS as f64) as u64);
         bar.set_message(format!(
             "{size_bytes} B  {rate:.3} Gb/s  {mpps:.3} Mpps  {seconds:.0} s"
@@ -99,7 +101,7 @@ impl Observer for Live<'_> {
     }
 
     fn interval(&mut self, size_bytes: u32, interval: Interval) {
-        self.clear();
+        self.clear_bar();
         self.printer.interval(size_bytes, interval);
         let Interval {
             start_seconds,
@@ -110,18 +112,17 @@ impl Observer for Live<'_> {
             "size_bytes": size_bytes, "start_seconds": start_seconds, "seconds": seconds, "messages": messages,
             "gbit_per_s": gbit_per_s(size_bytes, messages, seconds), "mpps": messages as f64 / seconds / 1e6,
         });
-        if let Some(Err(cause)) = self
-            .json_lines
-            .as_mut()
-            .map(|file| file.write_all(format!("{line}\n").as_bytes()))
-        {
+        let Some(file) = &mut self.json_lines else {
+            return;
+        };
+        if let Err(cause) = file.write_all(format!("{line}\n").as_bytes()) {
             self.json_lines = None;
             self.note(&format!("warning: --json-lines stops here: {cause}"));
         }
     }
 
     fn result(&mut self, run: &Run, outcome: &Outcome, samples_us: &[f64]) {
-        self.clear();
+        self.clear_bar();
         self.printer.result(run, outcome, samples_us);
     }
 }

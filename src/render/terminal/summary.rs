@@ -1,11 +1,11 @@
 //! The sentences around the table. None starts with a number, so that none is taken for a row.
 
-use super::table::figure;
 use crate::model::plan::Settings;
 use crate::model::report::{
-    End, Features, Measurement, Outcome, RailRecord, Report, Run, Share, Span,
+    End, Features, Measurement, Outcome, RailRecord, Report, Run, Share, Span, Spread,
 };
 use crate::model::spec::{Direction, Exchange, Metric, PostingMethod, Stop};
+use crate::text::number::column;
 use crate::text::output::printable;
 
 /// The most shares that are listed one by one.
@@ -14,31 +14,28 @@ const MAX_LISTED: usize = 16;
 fn rail_line(side: &str, end: &End, rail: &RailRecord) -> String {
     let path = &rail.path;
     let mut parts = vec![format!("{side:<6} {}", end.host)];
-    parts.extend(
-        path.device
-            .as_ref()
-            .zip(path.port)
-            .map(|(device, port)| format!("{device} port {port}")),
-    );
+    if let (Some(device), Some(port)) = (&path.device, path.port) {
+        parts.push(format!("{device} port {port}"));
+    }
     parts.extend(rail.netdev.clone());
-    parts.extend((path.lid != 0).then(|| format!("LID {}", path.lid)));
-    parts.extend(
-        path.gid
-            .filter(|_| path.gid_index.is_some() || path.lid == 0)
-            .map(|gid| {
-                let (index, kind) = (
-                    path.gid_index.map(|index| format!("{index} ")),
-                    rail.gid_type.map(|kind| format!(" {kind}")),
-                );
-                format!(
-                    "GID {}{gid}{}",
-                    index.unwrap_or_default(),
-                    kind.unwrap_or_default()
-                )
-            }),
-    );
+    if path.lid != 0 {
+        parts.push(format!("LID {}", path.lid));
+    }
+    let uses_gid = path.gid_index.is_some() || path.lid == 0;
+    if uses_gid && let Some(gid) = path.gid {
+        let mut text = match path.gid_index {
+            Some(index) => format!("GID {index} {gid}"),
+            None => format!("GID {gid}"),
+        };
+        if let Some(kind) = rail.gid_type {
+            text += &format!(" {kind}");
+        }
+        parts.push(text);
+    }
     parts.extend(rail.adapter.link.clone());
-    parts.extend((!rail.chosen_because.is_empty()).then(|| format!("({})", rail.chosen_because)));
+    if !rail.chosen_because.is_empty() {
+        parts.push(format!("({})", rail.chosen_because));
+    }
     parts.join("  ")
 }
 
@@ -67,12 +64,11 @@ fn settings_line(plan: &Settings) -> String {
         (plan.events, "events"),
         (plan.flow_control, "flow control"),
     ];
-    parts.extend(
-        modes
-            .into_iter()
-            .filter(|(on, _)| *on)
-            .map(|(_, name)| name.into()),
-    );
+    for (is_on, name) in modes {
+        if is_on {
+            parts.push(name.into());
+        }
+    }
     parts.join(", ")
 }
 
@@ -109,31 +105,25 @@ fn worker_line(side: &str, end: &End) -> Option<String> {
         format!("cores {}", cores.join(","))
     }];
     parts.push(format!("{} memory", features.memory.replace('_', " ")));
-    parts.extend(
-        features
-            .memory_numa_node
-            .map(|node| format!("NUMA node {node}")),
-    );
-    parts.extend(features.gpu.as_ref().map(|gpu| {
-        format!(
-            "{} ({})",
-            gpu.name,
-            gpu.pcie_distance
-                .as_deref()
-                .unwrap_or("PCIe distance unknown")
-        )
-    }));
+    if let Some(node) = features.memory_numa_node {
+        parts.push(format!("NUMA node {node}"));
+    }
+    if let Some(gpu) = &features.gpu {
+        let distance = gpu
+            .pcie_distance
+            .as_deref()
+            .unwrap_or("PCIe distance unknown");
+        parts.push(format!("{} ({distance})", gpu.name));
+    }
     if !cores.is_empty() {
+        let thread_domain = if features.thread_domain {
+            "thread domain"
+        } else {
+            "no thread domain"
+        };
         parts.push(posting(features).into());
         parts.push(polling(features).into());
-        parts.push(
-            if features.thread_domain {
-                "thread domain"
-            } else {
-                "no thread domain"
-            }
-            .into(),
-        );
+        parts.push(thread_domain.into());
         parts.push(format!("inline {}", features.inline_bytes));
     }
     Some(format!("{side:<6} {}", parts.join(", ")))
@@ -142,10 +132,10 @@ fn worker_line(side: &str, end: &End) -> Option<String> {
 pub fn opening(run: &Run, plan: &Settings, cycles: bool) -> Vec<String> {
     let mut lines = vec![settings_line(plan)];
     for (side, end) in [("local", &run.local), ("remote", &run.remote)] {
-        lines.extend(
-            end.iter()
-                .flat_map(|end| end.rails.iter().map(move |rail| rail_line(side, end, rail))),
-        );
+        let Some(end) = end else { continue };
+        for rail in &end.rails {
+            lines.push(rail_line(side, end, rail));
+        }
     }
     for (side, end) in [("here", &run.local), ("there", &run.remote)] {
         lines.extend(end.as_ref().and_then(|end| worker_line(side, end)));
@@ -166,24 +156,22 @@ pub fn opening(run: &Run, plan: &Settings, cycles: bool) -> Vec<String> {
         } else {
             Span::RoundTrip
         };
-        lines.push(format!(
-            "times  {span}, in {}",
-            if cycles {
-                "clock cycles"
-            } else {
-                "microseconds"
-            }
-        ));
+        let unit = if cycles {
+            "clock cycles"
+        } else {
+            "microseconds"
+        };
+        lines.push(format!("times  {span}, in {unit}"));
     }
     lines.push(String::new());
     lines
 }
 
-fn shares(what: &str, shares: &[Share], fairness: Option<f64>) -> Option<String> {
+fn shares_line(what: &str, shares: &[Share], fairness: Option<f64>) -> Option<String> {
     let rates: Vec<String> = shares
         .iter()
         .take(MAX_LISTED)
-        .map(|share| figure(share.gbit_per_s))
+        .map(|share| column(share.gbit_per_s))
         .collect();
     let more = if shares.len() > MAX_LISTED {
         " ..."
@@ -194,152 +182,140 @@ fn shares(what: &str, shares: &[Share], fairness: Option<f64>) -> Option<String>
     (shares.len() > 1).then(|| format!("by {what}: {}{more} Gb/s{fairness}", rates.join(" ")))
 }
 
-/// What a row has no column for.
-pub fn details(run: &Run, outcome: &Outcome, counters: &[String]) -> Vec<String> {
-    let (measured, mut lines) = (&outcome.measurement, Vec::new());
-    let rate = |measured: &Measurement| figure(measured.gbit_per_s);
-    if let Some((own, peer)) = outcome
-        .local
-        .sent
-        .as_ref()
-        .zip(outcome.remote.sent.as_ref())
-    {
-        lines.push(format!(
-            "from the {}: {} Gb/s; from the {}: {} Gb/s",
-            run.role,
-            rate(own),
-            run.role.other(),
-            rate(peer)
-        ));
+/// The rate of each direction, when both ends sent.
+fn directions_line(run: &Run, outcome: &Outcome) -> Option<String> {
+    let local = column(outcome.local.sent.as_ref()?.gbit_per_s);
+    let remote = column(outcome.remote.sent.as_ref()?.gbit_per_s);
+    Some(format!(
+        "from the {}: {local} Gb/s; from the {}: {remote} Gb/s",
+        run.role,
+        run.role.other()
+    ))
+}
+
+/// How many messages arrived, on a transport that may lose some.
+fn delivery_line(run: &Run, outcome: &Outcome) -> Option<String> {
+    if run.settings.as_ref()?.is_reliable() {
+        return None;
     }
-    let lossy = run
-        .settings
-        .as_ref()
-        .is_some_and(|plan| !plan.is_reliable());
-    match (
-        outcome.sent_messages,
-        outcome.delivered_messages,
-        outcome.lost_messages,
-    ) {
-        (Some(sent), Some(delivered), Some(lost)) if lossy => {
-            lines.push(format!("sent {sent}, delivered {delivered}, lost {lost}"))
+    let sent = outcome.sent_messages?;
+    match outcome.delivered_messages {
+        Some(delivered) => {
+            let lost = outcome.lost_messages?;
+            Some(format!("sent {sent}, delivered {delivered}, lost {lost}"))
         }
-        (Some(sent), None, _) if lossy && !outcome.partial => lines.push(format!(
+        None if outcome.partial => None,
+        None => Some(format!(
             "sent {sent}; what arrived is unknown without receives at the peer"
         )),
-        _ => {}
     }
-    lines.extend(outcome.asked_gbit_per_s.map(|asked| {
-        format!(
-            "paced: asked {} Gb/s of each sender, achieved {}",
-            figure(asked),
-            rate(measured)
-        )
-    }));
-    lines.extend(
-        outcome
-            .verified_messages
-            .map(|count| format!("verified {count} messages")),
-    );
-    if let Some((least, stall)) = measured
-        .min_gbit_per_s
-        .zip(measured.longest_stall_seconds)
-        .filter(|_| measured.intervals.len() > 1)
-    {
-        let slowest = outcome
-            .latency_us
-            .is_none()
-            .then(|| format!("slowest interval {} Gb/s, ", figure(least)));
+}
+
+fn stall_line(outcome: &Outcome) -> Option<String> {
+    let measured = &outcome.measurement;
+    if measured.intervals.len() < 2 {
+        return None;
+    }
+    let slowest = column(measured.min_gbit_per_s?);
+    let stall_ms = measured.longest_stall_seconds? * 1e3;
+    let stall = format!("longest stall {stall_ms:.3} ms");
+    if outcome.latency_us.is_some() {
+        return Some(stall);
+    }
+    Some(format!("slowest interval {slowest} Gb/s, {stall}"))
+}
+
+fn qp_line(measured: &Measurement) -> Option<String> {
+    let fairness = measured.qp_fairness?;
+    let least = measured.qp_messages.iter().min().unwrap_or(&0);
+    let most = measured.qp_messages.iter().max().unwrap_or(&0);
+    Some(format!(
+        "by QP: {least} to {most} messages, fairness {fairness:.3}"
+    ))
+}
+
+fn repeats_line(spread: &Spread) -> Option<String> {
+    let (series, unit) = match &spread.gbit_per_s {
+        Some(series) => (series, "Gb/s"),
+        None => (spread.p50_us.as_ref()?, "us at p50"),
+    };
+    Some(format!(
+        "median of {} repeats: {} to {} {unit}, stdev {}",
+        spread.repeats,
+        column(series.min),
+        column(series.max),
+        column(series.stdev)
+    ))
+}
+
+/// What a row has no column for.
+pub fn details(run: &Run, outcome: &Outcome, counters: &[String]) -> Vec<String> {
+    let measured = &outcome.measurement;
+    let mut lines = Vec::new();
+    lines.extend(directions_line(run, outcome));
+    lines.extend(delivery_line(run, outcome));
+    if let Some(asked) = outcome.asked_gbit_per_s {
         lines.push(format!(
-            "{}longest stall {:.3} ms",
-            slowest.unwrap_or_default(),
-            stall * 1e3
+            "paced: asked {} Gb/s of each sender, achieved {}",
+            column(asked),
+            column(measured.gbit_per_s)
         ));
     }
-    lines.extend(shares("rail", &measured.rails, None));
-    lines.extend(shares(
+    if let Some(count) = outcome.verified_messages {
+        lines.push(format!("verified {count} messages"));
+    }
+    lines.extend(stall_line(outcome));
+    lines.extend(shares_line("rail", &measured.rails, None));
+    lines.extend(shares_line(
         "thread",
         &measured.threads,
         measured.thread_fairness,
     ));
-    if let Some(fairness) = measured.qp_fairness {
-        let (least, most) = (
-            measured.qp_messages.iter().min().unwrap_or(&0),
-            measured.qp_messages.iter().max().unwrap_or(&0),
-        );
+    lines.extend(qp_line(measured));
+    if let Some(loaded) = &outcome.loaded_latency_us {
         lines.push(format!(
-            "by QP: {least} to {most} messages, fairness {fairness:.3}"
-        ));
-    }
-    lines.extend(outcome.loaded_latency_us.as_ref().map(|loaded| {
-        format!(
             "latency under load, {}: p50 {:.3}, p99 {:.3}, max {:.3} us",
             loaded.span, loaded.p50, loaded.p99, loaded.max
-        )
-    }));
+        ));
+    }
     if let Some(spread) = &outcome.spread {
-        let series = spread
-            .gbit_per_s
-            .as_ref()
-            .map(|series| (series, "Gb/s"))
-            .or(spread.p50_us.as_ref().map(|series| (series, "us at p50")));
-        lines.extend(series.map(|(series, unit)| {
-            let [min, max, stdev] = [series.min, series.max, series.stdev].map(figure);
-            format!(
-                "median of {} repeats: {min} to {max} {unit}, stdev {stdev}",
-                spread.repeats
-            )
-        }));
+        lines.extend(repeats_line(spread));
     }
     for name in counters {
-        lines.push(format!(
-            "{name}={}",
-            outcome
-                .local
-                .counters
-                .iter()
-                .filter_map(|rail| rail.changes.get(name))
-                .sum::<u64>()
-        ));
+        let rails = outcome.local.counters.iter();
+        let change: u64 = rails.filter_map(|rail| rail.changes.get(name)).sum();
+        lines.push(format!("{name}={change}"));
     }
     lines
 }
 
-/// Lines that are safe to print.
+/// What follows the table. The lines are safe to print.
 pub fn closing(report: &Report) -> Vec<String> {
-    let (run, mut lines) = (&report.body, Vec::new());
+    let run = &report.body;
     let last = run.results.last();
-    lines.extend(last.and_then(|last| last.ceiling.as_ref()).map(
-        |ceiling| match ceiling.gbit_per_s {
-            Some(rate) => format!("ceiling {} Gb/s: {}", figure(rate), ceiling.limit),
+    let mut lines = Vec::new();
+    if let Some(ceiling) = last.and_then(|last| last.ceiling.as_ref()) {
+        lines.push(match ceiling.gbit_per_s {
+            Some(rate) => format!("ceiling {} Gb/s: {}", column(rate), ceiling.limit),
             None => format!("no ceiling: {}", ceiling.limit),
-        },
-    ));
-    let clock_cost = last.and_then(|last| last.latency_us.as_ref()?.clock_cost);
-    lines.extend(clock_cost.map(|us| {
-        format!(
-            "each round trip includes one reading of the clock: {:.0} ns",
-            us * 1e3
-        )
-    }));
-    lines.extend(run.tcp_baseline.as_ref().map(|tcp| {
-        format!(
-            "TCP between the same addresses: {} Gb/s",
-            figure(tcp.gbit_per_s)
-        )
-    }));
-    lines.extend(run.verdicts.iter().map(|verdict| {
-        format!(
-            "{} {}",
-            if verdict.passed { "PASS" } else { "FAIL" },
-            verdict.message
-        )
-    }));
-    let lines = lines
-        .iter()
-        .map(|line| printable(line))
-        .chain(report.findings.iter().map(crate::render::findings::to_text));
-    let mut lines: Vec<String> = lines.collect();
+        });
+    }
+    if let Some(us) = last.and_then(|last| last.latency_us.as_ref()?.clock_cost) {
+        let ns = us * 1e3;
+        lines.push(format!(
+            "each round trip includes one reading of the clock: {ns:.0} ns"
+        ));
+    }
+    if let Some(tcp) = &run.tcp_baseline {
+        let rate = column(tcp.gbit_per_s);
+        lines.push(format!("TCP between the same addresses: {rate} Gb/s"));
+    }
+    for verdict in &run.verdicts {
+        let word = if verdict.passed { "PASS" } else { "FAIL" };
+        lines.push(format!("{word} {}", verdict.message));
+    }
+    let mut lines: Vec<String> = lines.iter().map(|line| printable(line)).collect();
+    lines.extend(report.findings.iter().map(crate::render::findings::to_text));
     if !lines.is_empty() {
         lines.insert(0, String::new());
     }

@@ -1,4 +1,7 @@
 //! The result table. A bandwidth row starts with perftest's five numbers.
+//!
+//! Each row is printed as soon as it is measured, so the columns have a fixed width. `text::table` is for tables
+//! whose rows are all known beforehand.
 
 use super::{Figure, Presentation, summary};
 use crate::engine::measure::clock;
@@ -7,7 +10,21 @@ use crate::model::report::{Interval, Latency, Measurement, Outcome, Report, Run}
 use crate::model::spec::{Metric, Stop};
 use crate::render::histogram;
 use crate::session::Observer;
+use crate::text::number::column;
 use crate::text::output::{print, printable};
+
+const BANDWIDTH_HEADINGS: &[&str] = &[
+    "bytes",
+    "messages",
+    "peak_Gb/s",
+    "avg_Gb/s",
+    "Mpps",
+    "seconds",
+    "of_ceiling",
+];
+const LATENCY_HEADINGS: &[&str] = &[
+    "bytes", "samples", "min", "p50", "mean", "stdev", "p99", "p99.9", "p99.99", "max",
+];
 
 pub struct Table {
     show: Presentation,
@@ -15,47 +32,40 @@ pub struct Table {
     rolling: bool,
 }
 
-/// Enough decimals for a slow link, and no more for a fast one.
-pub fn figure(value: f64) -> String {
-    format!(
-        "{value:.*}",
-        if value < 1.0 {
-            6
-        } else if value < 100.0 {
-            3
-        } else {
-            2
-        }
-    )
-}
-
-fn row(cells: impl IntoIterator<Item = String>) {
-    print(
-        cells
-            .into_iter()
-            .map(|cell| format!("{cell:>11}"))
-            .collect::<Vec<_>>()
-            .join(" "),
-    );
+fn print_row(cells: &[impl std::fmt::Display]) {
+    let padded: Vec<_> = cells.iter().map(|cell| format!("{cell:>11}")).collect();
+    print(padded.join(" "));
 }
 
 fn or_dash(value: Option<String>) -> String {
     value.unwrap_or("-".into())
 }
 
-fn bandwidth_cells(size_bytes: u32, measured: &Measurement) -> [String; 6] {
-    let (peak, mpps) = (
-        or_dash(measured.peak_gbit_per_s.map(figure)),
-        format!("{:.6}", measured.mpps),
-    );
-    [
+fn percent(value: Option<f64>) -> String {
+    or_dash(value.map(|value| format!("{value:.1}%")))
+}
+
+fn bandwidth_cells(size_bytes: u32, measured: &Measurement) -> Vec<String> {
+    vec![
         size_bytes.to_string(),
         measured.messages.to_string(),
-        peak,
-        figure(measured.gbit_per_s),
-        mpps,
-        figure(measured.seconds),
+        or_dash(measured.peak_gbit_per_s.map(column)),
+        column(measured.gbit_per_s),
+        format!("{:.6}", measured.mpps),
+        column(measured.seconds),
     ]
+}
+
+/// Prints the one figure that `--output` asks for, if the result has it.
+fn print_only(figure: Figure, outcome: &Outcome) {
+    let value = match figure {
+        Figure::Bandwidth => Some(outcome.measurement.gbit_per_s),
+        Figure::MessageRate => Some(outcome.measurement.mpps),
+        Figure::Latency => outcome.latency_us.as_ref().map(|latency| latency.mean),
+    };
+    if let Some(value) = value {
+        print(format_args!("{value:.6}"));
+    }
 }
 
 impl Table {
@@ -76,37 +86,48 @@ impl Table {
     }
 
     fn latency_cells(&self, size_bytes: u32, latency: &Latency) -> Vec<String> {
-        let Latency {
-            min,
-            p50,
-            mean,
-            stdev,
-            p99,
-            p99_9,
-            p99_99,
-            max,
-            ..
-        } = *latency;
         let times = [
-            Some(min),
-            Some(p50),
-            Some(mean),
-            Some(stdev),
-            Some(p99),
-            Some(p99_9),
-            p99_99,
-            Some(max),
+            Some(latency.min),
+            Some(latency.p50),
+            Some(latency.mean),
+            Some(latency.stdev),
+            Some(latency.p99),
+            Some(latency.p99_9),
+            latency.p99_99,
+            Some(latency.max),
         ];
-        [size_bytes.to_string(), latency.samples.to_string()]
-            .into_iter()
-            .chain(times.map(|us| or_dash(us.map(|us| self.time(us)))))
-            .collect()
+        let mut cells = vec![size_bytes.to_string(), latency.samples.to_string()];
+        for us in times {
+            cells.push(or_dash(us.map(|us| self.time(us))));
+        }
+        cells
+    }
+
+    fn result_cells(&self, run: &Run, outcome: &Outcome) -> Vec<String> {
+        let measured = &outcome.measurement;
+        if let Some(latency) = &outcome.latency_us {
+            return self.latency_cells(outcome.size_bytes, latency);
+        }
+        let metric = run.settings.as_ref().map(|plan| plan.metric);
+        if metric == Some(Metric::Latency) {
+            // This is a latency test without samples, so there are no times to show.
+            return vec![
+                outcome.size_bytes.to_string(),
+                measured.messages.to_string(),
+            ];
+        }
+        let ceiling = outcome.ceiling.as_ref();
+        let mut cells = bandwidth_cells(outcome.size_bytes, measured);
+        cells.push(percent(ceiling.and_then(|ceiling| ceiling.reached_percent)));
+        cells
     }
 
     /// Prints what follows the last row.
     pub fn close(&self, report: &Report) {
         if self.show.only.is_none() {
-            summary::closing(report).iter().for_each(print);
+            for line in summary::closing(report) {
+                print(line);
+            }
         }
     }
 }
@@ -118,103 +139,58 @@ impl Observer for Table {
         if self.show.only.is_some() {
             return;
         }
-        summary::opening(run, plan, self.show.cycles)
-            .iter()
-            .for_each(|line| print(printable(line)));
-        let headings: &[&str] = match plan.metric {
-            Metric::Bandwidth => &[
-                "bytes",
-                "messages",
-                "peak_Gb/s",
-                "avg_Gb/s",
-                "Mpps",
-                "seconds",
-                "of_ceiling",
-            ],
-            Metric::Latency => &[
-                "bytes", "samples", "min", "p50", "mean", "stdev", "p99", "p99.9", "p99.99", "max",
-            ],
+        for line in summary::opening(run, plan, self.show.cycles) {
+            print(printable(&line));
+        }
+        let mut headings = match plan.metric {
+            Metric::Bandwidth => BANDWIDTH_HEADINGS.to_vec(),
+            Metric::Latency => LATENCY_HEADINGS.to_vec(),
         };
-        row(headings
-            .iter()
-            .copied()
-            .chain(self.show.cpu.then_some("CPU"))
-            .map(Into::into));
+        if self.show.cpu {
+            headings.push("CPU");
+        }
+        print_row(&headings);
     }
 
     fn interval(&mut self, size_bytes: u32, interval: Interval) {
-        let measured = Measurement::new(size_bytes, interval.messages, interval.seconds);
+        if !self.rolling {
+            return;
+        }
+        let mut measured = Measurement::new(size_bytes, interval.messages, interval.seconds);
+        measured.peak_gbit_per_s = Some(measured.gbit_per_s);
         match self.show.only {
-            _ if !self.rolling => {}
             Some(Figure::MessageRate) => print(format_args!("{:.6}", measured.mpps)),
             Some(_) => print(format_args!("{:.6}", measured.gbit_per_s)),
-            None => row(bandwidth_cells(
-                size_bytes,
-                &Measurement {
-                    peak_gbit_per_s: Some(measured.gbit_per_s),
-                    ..measured
-                },
-            )),
+            None => print_row(&bandwidth_cells(size_bytes, &measured)),
         }
     }
 
     fn result(&mut self, run: &Run, outcome: &Outcome, samples_us: &[f64]) {
-        let measured = &outcome.measurement;
-        if let Some(only) = self.show.only {
-            let value = match only {
-                Figure::Bandwidth => Some(measured.gbit_per_s),
-                Figure::MessageRate => Some(measured.mpps),
-                Figure::Latency => outcome.latency_us.as_ref().map(|latency| latency.mean),
-            };
-            return value
-                .into_iter()
-                .for_each(|value| print(format_args!("{value:.6}")));
+        if let Some(figure) = self.show.only {
+            print_only(figure, outcome);
+            return;
         }
-        let percent = |value: Option<f64>| or_dash(value.map(|value| format!("{value:.1}%")));
-        let mut cells = match &outcome.latency_us {
-            Some(latency) => self.latency_cells(outcome.size_bytes, latency),
-            None if run
-                .settings
-                .as_ref()
-                .is_some_and(|plan| plan.metric == Metric::Latency) =>
-            {
-                vec![
-                    outcome.size_bytes.to_string(),
-                    measured.messages.to_string(),
-                ]
+        let mut cells = self.result_cells(run, outcome);
+        if self.show.cpu {
+            cells.push(percent(outcome.local.cpu_percent));
+        }
+        if outcome.partial {
+            cells.push("partial".into());
+        }
+        print_row(&cells);
+        for line in summary::details(run, outcome, &self.show.counters) {
+            print(format_args!("            {}", printable(&line)));
+        }
+        if self.show.histogram {
+            let loaded = outcome.loaded_latency_us.as_ref();
+            if let Some(latency) = outcome.latency_us.as_ref().or(loaded) {
+                print(histogram::latency_chart(latency));
             }
-            None => {
-                let reached = percent(
-                    outcome
-                        .ceiling
-                        .as_ref()
-                        .and_then(|ceiling| ceiling.reached_percent),
-                );
-                bandwidth_cells(outcome.size_bytes, measured)
-                    .into_iter()
-                    .chain([reached])
-                    .collect()
-            }
-        };
-        cells.extend(self.show.cpu.then(|| percent(outcome.local.cpu_percent)));
-        cells.extend(outcome.partial.then(|| "partial".into()));
-        row(cells);
-        summary::details(run, outcome, &self.show.counters)
-            .iter()
-            .for_each(|line| print(format_args!("            {}", printable(line))));
-        if let Some(latency) = outcome
-            .latency_us
-            .as_ref()
-            .or(outcome.loaded_latency_us.as_ref())
-            .filter(|_| self.show.histogram)
-        {
-            print(histogram::latency_chart(latency));
         }
         if self.show.unsorted {
-            samples_us
-                .iter()
-                .zip(1..)
-                .for_each(|(&us, number)| print(format_args!("{number}, {}", self.time(us))));
+            for (number, &us) in (1..).zip(samples_us) {
+                print(format_args!("{number}, {}", self.time(us)));
+            }
         }
     }
 }
