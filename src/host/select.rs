@@ -258,12 +258,11 @@ mod tests {
             kind: [GidType::RoceV1, GidType::RoceV2][usize::from(index % 2)],
             netdev: Some(netdev.into()),
         });
-        let (state, link_layer) = (PortState::Active, LinkLayer::Ethernet);
         Port {
             device: device.into(),
             number: 1,
-            state,
-            link_layer,
+            state: PortState::Active,
+            link_layer: LinkLayer::Ethernet,
             gids: gids.collect(),
             ..Port::default()
         }

@@ -70,6 +70,13 @@ pub struct Limits {
     pub pkeys: u16,
 }
 
+impl Limits {
+    /// The reads and atomics that a QP can have outstanding, whichever end posts them.
+    pub(super) fn max_outstanding_reads(&self) -> u32 {
+        self.reads_as_initiator.min(self.reads_as_target)
+    }
+}
+
 impl std::fmt::Display for PortState {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         out.pad(match self {

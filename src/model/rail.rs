@@ -48,51 +48,47 @@ impl Rail {
 
     /// Whether packets between the two carry a GRH. Within an InfiniBand subnet they need none.
     pub fn uses_grh(&self, peer: &Self) -> bool {
-        let subnet = |choice: &Self| choice.gid.as_ref().map(|gid| gid.value.to_bits() >> 64);
-        self.needs_grh()
-            || peer.needs_grh()
-            || subnet(self)
-                .zip(subnet(peer))
-                .is_some_and(|(own, other)| own != other)
+        if self.needs_grh() || peer.needs_grh() {
+            return true;
+        }
+        match (&self.gid, &peer.gid) {
+            (Some(own), Some(other)) => subnet_prefix(own) != subnet_prefix(other),
+            _ => false,
+        }
     }
 
-    /// Fails if no packet could pass between the client's choice and the server's.
+    /// Fails if no packet could pass between the client's port and GID and the server's.
     pub fn check_pair(client: &Self, server: &Self) -> Result<()> {
-        let kind = |choice: &Self| match choice.port.link_layer {
-            LinkLayer::Infiniband => "InfiniBand",
-            LinkLayer::Ethernet if choice.port.iwarp => "iWARP",
-            LinkLayer::Ethernet => "RoCE",
-        };
-        if kind(client) != kind(server) {
-            let (ours, theirs) = (kind(client), kind(server));
+        let client_kind = client.network_kind();
+        let server_kind = server.network_kind();
+        if client_kind != server_kind {
             bail!(
                 Path,
-                "the client's {} is {ours} and the server's {} is {theirs}; name ports of one kind with -d",
+                "the client's {} is {client_kind} and the server's {} is {server_kind}; name ports of one kind with -d",
                 client.port,
                 server.port
             );
         }
-        let (true, Some(ours), Some(theirs)) = (client.port.is_roce(), &client.gid, &server.gid)
-        else {
+        if client.port.is_roce() {
+            Self::check_roce_gids(client, server)?;
+        }
+        Ok(())
+    }
+
+    fn check_roce_gids(client: &Self, server: &Self) -> Result<()> {
+        let (Some(client_gid), Some(server_gid)) = (&client.gid, &server.gid) else {
             return Ok(());
         };
-        if ours.suits(theirs) {
+        if client_gid.suits(server_gid) {
             return Ok(());
         }
-        let matching = |end: &str, own: &Self, other: &Gid| {
-            own.port
-                .gids
-                .iter()
-                .find(|gid| gid.suits(other))
-                .map(|gid| format!("-x {} on the {end}", gid.index))
-        };
-        let fixes: Vec<String> = [
-            matching("client", client, theirs),
-            matching("server", server, ours),
-        ]
-        .into_iter()
-        .flatten()
-        .collect();
+        let mut fixes = Vec::new();
+        if let Some(gid) = client.gid_that_suits(server_gid) {
+            fixes.push(format!("-x {} on the client", gid.index));
+        }
+        if let Some(gid) = server.gid_that_suits(client_gid) {
+            fixes.push(format!("-x {} on the server", gid.index));
+        }
         let fix = if fixes.is_empty() {
             "give both netdevs addresses of one kind".into()
         } else {
@@ -103,4 +99,20 @@ impl Rail {
             "the GIDs cannot reach each other: the client has {client} and the server has {server}; {fix}"
         )
     }
+
+    fn gid_that_suits(&self, other: &Gid) -> Option<&Gid> {
+        self.port.gids.iter().find(|gid| gid.suits(other))
+    }
+
+    fn network_kind(&self) -> &'static str {
+        match self.port.link_layer {
+            LinkLayer::Infiniband => "InfiniBand",
+            LinkLayer::Ethernet if self.port.iwarp => "iWARP",
+            LinkLayer::Ethernet => "RoCE",
+        }
+    }
+}
+
+fn subnet_prefix(gid: &Gid) -> u128 {
+    gid.value.to_bits() >> 64
 }

@@ -287,7 +287,8 @@ mod tests {
 
     /// An adapter of 200 Mpps with 12 for each QP, a round trip of 8 µs, and costs for doorbells and completions.
     fn adapter(knobs: Knobs) -> f64 {
-        let (moderation, qps) = (f64::from(knobs.cq_moderation), f64::from(knobs.qps));
+        let moderation = f64::from(knobs.cq_moderation);
+        let qps = f64::from(knobs.qps);
         let fetch = if knobs.inline_bytes == Some(0) {
             10.0
         } else {

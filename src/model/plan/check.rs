@@ -31,12 +31,19 @@ impl Settings {
     pub(super) fn check(&self) -> Result<()> {
         self.check_ranges()?;
         self.check_transport()?;
+        self.check_multicast()?;
+        self.check_latency()?;
         self.check_modes()?;
-        let (list, receive_list) = (
-            self.post_list.unwrap_or(1),
-            self.recv_post_list.unwrap_or(1),
-        );
-        let (tx, rx) = (self.tx_depth, self.rx_depth);
+        self.check_verify()?;
+        self.check_lists()?;
+        self.check_memory()
+    }
+
+    fn check_lists(&self) -> Result<()> {
+        let list = self.post_list.unwrap_or(1);
+        let receive_list = self.recv_post_list.unwrap_or(1);
+        let tx = self.tx_depth;
+        let rx = self.rx_depth;
         refuse_if!(
             list > tx,
             "a list of {list} (-l) cannot fit in a send queue of {tx}; raise -t or lower -l"
@@ -45,11 +52,17 @@ impl Settings {
             receive_list > rx,
             "--recv_post_list {receive_list} cannot fit in a receive queue of {rx}; raise -r"
         );
+        // The receiver may hold back one receive less than a list, and the sender needs credits for
+        // a whole list from the rest.
         let needed = list + receive_list - 1;
         refuse_if!(
             self.flow_control && needed > rx,
             "with flow control, these lists need -r {needed} or more"
         );
+        Ok(())
+    }
+
+    fn check_memory(&self) -> Result<()> {
         let memory = self
             .memory_bytes(Role::Client)
             .max(self.memory_bytes(Role::Server));
@@ -61,20 +74,14 @@ impl Settings {
     }
 
     fn check_ranges(&self) -> Result<()> {
-        let (count, spans) = match self.stop {
-            Stop::Count { messages_per_qp } => (messages_per_qp, [0.0, 1.0, 0.0]),
-            Stop::Time {
-                warm_up_seconds,
-                window_seconds,
-                cool_down_seconds,
-            } => (1, [warm_up_seconds, window_seconds, cool_down_seconds]),
-            Stop::Never => (1, [0.0, 1.0, 0.0]),
+        let messages_per_qp = match self.stop {
+            Stop::Count { messages_per_qp } => messages_per_qp,
+            Stop::Time { .. } | Stop::Never => 1,
         };
-        let rate = self
-            .rate_limit
-            .map_or(1.0, |(Rate::GbitPerS(rate) | Rate::MessagesPerS(rate))| {
-                rate
-            });
+        let rate_in_range = match self.rate_limit {
+            Some(Rate::GbitPerS(rate) | Rate::MessagesPerS(rate)) => (1e-9..=1e12).contains(&rate),
+            None => true,
+        };
         let depths = [self.tx_depth, self.rx_depth, self.poll_batch];
         let lists = [self.post_list, self.recv_post_list, self.burst_messages];
         let in_range = [
@@ -88,12 +95,9 @@ impl Settings {
             ("repeat", (1..=1000).contains(&self.repeat)),
             (
                 "message count",
-                (1..=1 << 46).contains(&count) && self.warm_up_messages <= 1 << 32,
+                (1..=1 << 46).contains(&messages_per_qp) && self.warm_up_messages <= 1 << 32,
             ),
-            (
-                "duration",
-                spans.iter().all(|span| (0.0..=MAX_SECONDS).contains(span)) && spans[1] > 0.0,
-            ),
+            ("duration", duration_in_range(self.stop)),
             (
                 "interval",
                 (0.01..=MAX_SECONDS).contains(&self.interval_seconds),
@@ -131,7 +135,7 @@ impl Settings {
                     && self.flow_labels.iter().all(|&label| label < 1 << 20),
             ),
             ("QP time-out", self.qp_timeout < 32 && self.retry_count < 8),
-            ("rate limit", (1e-9..=1e12).contains(&rate)),
+            ("rate limit", rate_in_range),
             ("latency gap", self.latency_gap_us <= 3_600_000_000),
             ("payload", self.payload_words.len() <= MAX_PAYLOAD_WORDS),
             (
@@ -139,33 +143,28 @@ impl Settings {
                 self.atomic_operation.is_some() == (self.verb == Verb::Atomic),
             ),
         ];
-        match in_range.iter().find(|(_, valid)| !valid) {
-            Some((name, _)) => bail!(
-                Usage,
+        for (name, valid) in in_range {
+            refuse_if!(
+                !valid,
                 "the test's {name} is out of range; see --help for the limits"
-            ),
-            None => Ok(()),
+            );
         }
+        Ok(())
     }
 
     fn check_transport(&self) -> Result<()> {
-        let (verb, transport, mtu, size) = (
-            self.verb,
-            self.transport,
-            self.mtu_bytes,
-            self.largest_size(),
-        );
-        let reads = matches!(verb, Verb::Read | Verb::Atomic);
+        let verb = self.verb;
+        let transport = self.transport;
         refuse_if!(
-            reads && !transport.carries(verb),
+            verb.fetches() && !transport.carries(verb),
             "{transport} cannot carry {verb} requests; use -c RC"
         );
         refuse_if!(
-            reads && self.immediate,
+            verb.fetches() && self.immediate,
             "{verb} requests carry no immediate data"
         );
         refuse_if!(
-            reads && self.outstanding_reads.is_none(),
+            verb.fetches() && self.outstanding_reads.is_none(),
             "a {verb} test needs a number of outstanding reads"
         );
         refuse_if!(
@@ -177,62 +176,73 @@ impl Settings {
             "{transport} carries only sends; use -c RC or -c UC for {verb}"
         );
         if transport.is_limited_to_mtu() {
+            let size = self.largest_size();
+            let mtu = self.mtu_bytes;
             refuse_if!(
                 size > mtu,
                 "a UD message must fit in the MTU of {mtu} bytes, and -s asks for {size}; lower -s or use -c RC"
             );
         }
-        if let Some(group) = self.multicast_gid {
-            let simple = self.qps == 1
-                && self.metric == Metric::Bandwidth
-                && self.direction != Direction::Both;
-            refuse_if!(
-                !transport.can_multicast() || !simple,
-                "-g needs send-bw with -c UD, one QP and one direction"
-            );
-            refuse_if!(
-                self.exchange == Exchange::RdmaCm,
-                "-g does not go through rdma_cm; use -z in place of -R"
-            );
-            refuse_if!(
-                !group.to_canonical().is_multicast(),
-                "-M {} is not a multicast address",
-                group.to_canonical()
-            );
+        Ok(())
+    }
+
+    fn check_multicast(&self) -> Result<()> {
+        let Some(group) = self.multicast_gid else {
+            return Ok(());
+        };
+        let is_one_stream =
+            self.qps == 1 && self.metric == Metric::Bandwidth && self.direction != Direction::Both;
+        refuse_if!(
+            !self.transport.can_multicast() || !is_one_stream,
+            "-g needs send-bw with -c UD, one QP and one direction"
+        );
+        refuse_if!(
+            self.exchange == Exchange::RdmaCm,
+            "-g does not go through rdma_cm; use -z in place of -R"
+        );
+        refuse_if!(
+            !group.to_canonical().is_multicast(),
+            "-M {} is not a multicast address",
+            group.to_canonical()
+        );
+        Ok(())
+    }
+
+    fn check_latency(&self) -> Result<()> {
+        if self.metric != Metric::Latency {
+            return Ok(());
         }
+        let streams = self.rate_limit.is_some() || self.flow_control || self.latency_under_load;
+        refuse_if!(
+            self.qps > 1,
+            "a latency test uses one QP on one device; name one device"
+        );
+        refuse_if!(
+            streams || self.direction == Direction::Both,
+            "a latency test has no stream to pace, load or reverse"
+        );
+        refuse_if!(
+            self.post_list.is_some() || self.recv_post_list.is_some(),
+            "a latency test posts no lists"
+        );
+        refuse_if!(
+            !self.ping_pongs() && self.cq_moderation > 1,
+            "{} times each completion; leave out -Q",
+            self.test()
+        );
+        refuse_if!(
+            self.events && self.polls_memory(),
+            "write-lat polls memory and has no event to sleep on; add --write_with_imm"
+        );
         Ok(())
     }
 
     fn check_modes(&self) -> Result<()> {
-        if self.metric == Metric::Latency {
-            let streams = self.rate_limit.is_some() || self.flow_control || self.latency_under_load;
-            refuse_if!(
-                self.qps > 1,
-                "a latency test uses one QP on one device; name one device"
-            );
-            refuse_if!(
-                streams || self.direction == Direction::Both,
-                "a latency test has no stream to pace, load or reverse"
-            );
-            refuse_if!(
-                self.post_list.is_some() || self.recv_post_list.is_some(),
-                "a latency test posts no lists"
-            );
-            refuse_if!(
-                !self.ping_pongs() && self.cq_moderation > 1,
-                "{} times each completion; leave out -Q",
-                self.test()
-            );
-            refuse_if!(
-                self.events && self.polls_memory(),
-                "write-lat polls memory and has no event to sleep on; add --write_with_imm"
-            );
-        }
-        let one_sided = "needs receives: use a send test, or --write_with_imm";
-        refuse_if!(self.srq && !self.two_sided(), "--use-srq {one_sided}");
+        let needs_receives = "needs receives: use a send test, or --write_with_imm";
+        refuse_if!(self.srq && !self.two_sided(), "--use-srq {needs_receives}");
         refuse_if!(
             self.flow_control && !self.two_sided(),
-            "--flow-control {one_sided}"
+            "--flow-control {needs_receives}"
         );
         refuse_if!(
             self.flow_control && self.srq,
@@ -242,34 +252,45 @@ impl Settings {
             self.stop == Stop::Never && (self.sizes_bytes.len() > 1 || self.repeat > 1),
             "--run_infinitely takes one size, once"
         );
-        if self.verify {
+        Ok(())
+    }
+
+    fn check_verify(&self) -> Result<()> {
+        if !self.verify {
+            return Ok(());
+        }
+        refuse_if!(
+            !self.payload_words.is_empty(),
+            "--verify writes its own payloads; leave out --payload_file_path"
+        );
+        refuse_if!(
+            self.srq && self.qps > self.threads,
+            "--verify cannot tell QPs apart on an SRQ; use one QP per thread"
+        );
+        let swaps = self.atomic_operation == Some(AtomicOperation::CompareAndSwap);
+        refuse_if!(
+            swaps && self.post_list > Some(1),
+            "--verify changes the operands of CMP_AND_SWAP as it goes; leave out -l"
+        );
+        if self.verb == Verb::Write && self.metric == Metric::Bandwidth {
             refuse_if!(
-                !self.payload_words.is_empty(),
-                "--verify writes its own payloads; leave out --payload_file_path"
+                !self.is_reliable(),
+                "--verify cannot tell where a write went after a loss on UC; use -c RC or send-bw"
             );
-            refuse_if!(
-                self.srq && self.qps > self.threads,
-                "--verify cannot tell QPs apart on an SRQ; use one QP per thread"
-            );
-            let swaps = self.atomic_operation == Some(AtomicOperation::CompareAndSwap);
-            refuse_if!(
-                swaps && self.post_list > Some(1),
-                "--verify changes the operands of CMP_AND_SWAP as it goes; leave out -l"
-            );
-            if self.verb == Verb::Write && self.metric == Metric::Bandwidth {
-                refuse_if!(
-                    !self.is_reliable(),
-                    "--verify cannot tell where a write went after a loss on UC; use -c RC or send-bw"
-                );
-                refuse_if!(!self.immediate, "verified writes need immediate data");
-            }
+            refuse_if!(!self.immediate, "verified writes need immediate data");
         }
         Ok(())
     }
 
     /// Whether `port`, on the host called `whose`, can carry the plan.
     pub fn fit(&self, port: &Port, whose: &str) -> Result<()> {
-        let (limits, name) = (&port.limits, format!("{port} on {whose}"));
+        let name = format!("{port} on {whose}");
+        self.fit_limits(port, &name)?;
+        self.fit_features(port, &name)
+    }
+
+    fn fit_limits(&self, port: &Port, name: &str) -> Result<()> {
+        let limits = &port.limits;
         let receive_limit = if self.srq {
             limits.srq_depth
         } else {
@@ -308,16 +329,21 @@ impl Settings {
             (
                 "-o",
                 self.outstanding_reads.unwrap_or(0),
-                limits.reads_as_initiator.min(limits.reads_as_target),
+                limits.max_outstanding_reads(),
                 "read depth",
             ),
         ];
-        for (flag, asked, most, what) in bounded {
+        for (flag, asked, limit, what) in bounded {
             refuse_if!(
-                asked > most,
-                "{flag} {asked} is past the limit of {name}: its {what} is {most}; use {flag} {most} or less"
+                asked > limit,
+                "{flag} {asked} is past the limit of {name}: its {what} is {limit}; use {flag} {limit} or less"
             );
         }
+        Ok(())
+    }
+
+    fn fit_features(&self, port: &Port, name: &str) -> Result<()> {
+        let limits = &port.limits;
         refuse_if!(
             self.verb == Verb::Atomic && !limits.atomics,
             "{name} has no atomic operations"
@@ -348,4 +374,17 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+fn duration_in_range(stop: Stop) -> bool {
+    let Stop::Time {
+        warm_up_seconds,
+        window_seconds,
+        cool_down_seconds,
+    } = stop
+    else {
+        return true;
+    };
+    let spans = [warm_up_seconds, window_seconds, cool_down_seconds];
+    window_seconds > 0.0 && spans.iter().all(|span| (0.0..=MAX_SECONDS).contains(span))
 }

@@ -19,7 +19,8 @@ pub enum Sizes {
     Listed(Vec<u32>),
 }
 
-/// A plan whose open settings are `None`. They replace the same fields of `plan`.
+/// A test as it was typed. The fields here replace those of the same name in `settings`, and
+/// `None` asks for a default that suits the devices.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Draft {
     pub settings: Settings,
@@ -35,117 +36,143 @@ pub struct Draft {
 impl Draft {
     /// The plan for these ports, or the limit that rules it out. Before the peer is known, `remote` is empty.
     pub fn settle(&self, local: &[&Port], remote: &[&Port]) -> Result<Plan> {
-        let least = |limit: fn(&Port) -> u32| {
-            local
-                .iter()
-                .chain(remote)
-                .map(|port| limit(port))
-                .min()
-                .unwrap_or(u32::MAX)
-        };
-        let mut plan = self.settings.clone();
-        plan.rails = local.len() as u32;
-        plan.threads = plan.threads.max(plan.rails);
-        plan.qps = plan.qps.max(plan.threads);
-        plan.mtu_bytes = self
-            .mtu_bytes
-            .unwrap_or(least(|port| port.active_mtu_bytes));
-        let longest = if plan.transport.is_limited_to_mtu() {
-            plan.mtu_bytes
-        } else {
-            least(|port| port.limits.message_bytes)
-        };
-        plan.sizes_bytes = match (&self.sizes, plan.verb, plan.metric) {
-            (Sizes::Listed(sizes), ..) => sizes.clone(),
-            (Sizes::All, ..) => (1..=23)
-                .map(|power| 1 << power)
-                .filter(|&size| size <= longest)
-                .collect(),
-            (_, Verb::Atomic, _) => vec![8],
-            (_, _, Metric::Latency) => vec![2],
-            (_, _, Metric::Bandwidth) => vec![longest.min(65536)],
-        };
-        if matches!(plan.verb, Verb::Read | Verb::Atomic) {
-            let most = least(|port| {
-                port.limits
-                    .reads_as_initiator
-                    .min(port.limits.reads_as_target)
-            });
-            plan.outstanding_reads.get_or_insert(most.clamp(1, 255));
+        let ports = [local, remote].concat();
+        let mut settings = self.settings.clone();
+
+        // Every rail needs a worker, and every worker needs a QP.
+        settings.rails = local.len() as u32;
+        settings.threads = settings.threads.max(settings.rails);
+        settings.qps = settings.qps.max(settings.threads);
+
+        let path_mtu_bytes = lowest(&ports, |port| port.active_mtu_bytes);
+        settings.mtu_bytes = self.mtu_bytes.unwrap_or(path_mtu_bytes);
+        settings.sizes_bytes = self.settled_sizes(&settings, &ports);
+        if settings.verb.fetches() {
+            let max_reads = lowest(&ports, |port| port.limits.max_outstanding_reads());
+            settings
+                .outstanding_reads
+                .get_or_insert(max_reads.clamp(1, 255));
         }
-        if plan.verify && plan.verb == Verb::Write && plan.metric == Metric::Bandwidth {
-            // Only a receive completion tells the target that a write has arrived.
-            plan.immediate = true;
+        if settings.metric == Metric::Bandwidth {
+            if settings.verify && settings.verb == Verb::Write {
+                // Only a receive completion tells the target that a write has arrived.
+                settings.immediate = true;
+            }
+            if settings.two_sided() && ports.iter().any(|port| port.iwarp) {
+                // iWARP has no RNR retry, so a send that finds no receive ends the connection.
+                settings.flow_control = true;
+            }
         }
-        if local.iter().chain(remote).any(|port| port.iwarp)
-            && plan.two_sided()
-            && plan.metric == Metric::Bandwidth
-        {
-            plan.flow_control = true;
+        self.settle_depths(
+            &mut settings,
+            lowest(&ports, |port| port.limits.queue_depth),
+        );
+        self.settle_moderation(&mut settings);
+
+        let plan = Plan::new(settings)?;
+        for port in local {
+            plan.fit(port, "this host")?;
         }
-        let deepest = least(|port| port.limits.queue_depth);
-        self.settle_depths(&mut plan, deepest);
-        self.settle_moderation(&mut plan);
-        let plan = Plan::new(plan)?;
-        local
-            .iter()
-            .try_for_each(|port| plan.fit(port, "this host"))?;
-        remote
-            .iter()
-            .try_for_each(|port| plan.fit(port, "the peer"))?;
+        for port in remote {
+            plan.fit(port, "the peer")?;
+        }
         Ok(plan)
     }
 
-    fn settle_depths(&self, plan: &mut Settings, deepest: u32) {
-        let (sends, mut receives) = match (plan.metric, plan.is_reliable()) {
-            (Metric::Latency, _) => (16, 16),
-            (Metric::Bandwidth, true) => (128, 512),
-            // Nothing holds an unreliable sender back, so only depth rides out a receiver's pause.
-            (Metric::Bandwidth, false) => (128, (4096 / plan.qps_of(0).max(1)).max(512)),
+    fn settled_sizes(&self, settings: &Settings, ports: &[&Port]) -> Vec<u32> {
+        let max_bytes = if settings.transport.is_limited_to_mtu() {
+            settings.mtu_bytes
+        } else {
+            lowest(ports, |port| port.limits.message_bytes)
         };
-        if plan.srq {
-            receives = receives.max(plan.qps_of(0).saturating_mul(32));
+        match &self.sizes {
+            Sizes::Listed(sizes) => sizes.clone(),
+            Sizes::All => (1..=23)
+                .map(|power| 1 << power)
+                .filter(|&size| size <= max_bytes)
+                .collect(),
+            Sizes::Default if settings.verb == Verb::Atomic => vec![8],
+            Sizes::Default if settings.metric == Metric::Latency => vec![2],
+            Sizes::Default => vec![max_bytes.min(65536)],
         }
-        if let Stop::Count { messages_per_qp } = plan.stop {
-            let all =
-                messages_per_qp.saturating_mul(if plan.srq { plan.qps_of(0).into() } else { 1 });
-            receives = all.max(16).min(receives.into()) as u32;
-        }
-        let affordable = if plan.verify {
-            (VERIFY_BYTES / plan.largest_size().max(1)).max(2) - 1
+    }
+
+    fn settle_depths(&self, settings: &mut Settings, max_device_depth: u32) {
+        let max_verify_depth = if settings.verify {
+            // A verified queue has at least one slot more than its depth.
+            let slots = VERIFY_BYTES / settings.largest_size().max(1);
+            slots.max(2) - 1
         } else {
             u32::MAX
         };
-        let depth = |usual: u32, list: Option<u32>| {
+        // A default queue holds two lists, so that one can be posted while the other is in flight.
+        let default_depth = |usual: u32, list: Option<u32>| {
+            let two_lists = list.unwrap_or(0).saturating_mul(2);
             usual
-                .min(affordable)
-                .max(list.unwrap_or(0).saturating_mul(2))
-                .min(deepest)
+                .min(max_verify_depth)
+                .max(two_lists)
+                .min(max_device_depth)
         };
-        plan.tx_depth = self.tx_depth.unwrap_or(depth(sends, plan.post_list));
-        let lists = plan
-            .recv_post_list
-            .max(plan.post_list.filter(|_| plan.flow_control));
-        plan.rx_depth = self.rx_depth.unwrap_or(depth(receives, lists));
+
+        let tx_depth = default_depth(usual_tx_depth(settings), settings.post_list);
+        settings.tx_depth = self.tx_depth.unwrap_or(tx_depth);
+
+        let mut longest_list = settings.recv_post_list;
+        if settings.flow_control {
+            // The sender waits until it has credits for a whole list.
+            longest_list = longest_list.max(settings.post_list);
+        }
+        let rx_depth = default_depth(usual_rx_depth(settings), longest_list);
+        settings.rx_depth = self.rx_depth.unwrap_or(rx_depth);
     }
 
-    fn settle_moderation(&self, plan: &mut Settings) {
-        let chosen = self
-            .cq_moderation
-            .or(plan.post_list.filter(|&list| list > 1));
-        let large = |size: &u32| *size > SIGNAL_ALL_ABOVE_BYTES;
-        plan.cq_moderation = match chosen {
-            Some(moderation) => moderation,
-            None if plan.metric == Metric::Latency || plan.sizes_bytes.iter().all(large) => 1,
-            None => {
-                plan.signal_all_above_bytes = plan
-                    .sizes_bytes
-                    .iter()
-                    .any(large)
-                    .then_some(SIGNAL_ALL_ABOVE_BYTES);
-                self.usual_moderation.unwrap_or(plan.tx_depth / 4)
-            }
-        }
-        .clamp(1, plan.tx_depth.max(1));
+    fn settle_moderation(&self, settings: &mut Settings) {
+        let is_large = |size: &u32| *size > SIGNAL_ALL_ABOVE_BYTES;
+        let moderation = if let Some(asked) = self.cq_moderation {
+            asked
+        } else if let Some(list @ 2..) = settings.post_list {
+            list
+        } else if settings.metric == Metric::Latency || settings.sizes_bytes.iter().all(is_large) {
+            1
+        } else {
+            let has_large_sizes = settings.sizes_bytes.iter().any(is_large);
+            settings.signal_all_above_bytes = has_large_sizes.then_some(SIGNAL_ALL_ABOVE_BYTES);
+            self.usual_moderation.unwrap_or(settings.tx_depth / 4)
+        };
+        // A full send queue with no signalled WQE in it would never drain.
+        settings.cq_moderation = moderation.clamp(1, settings.tx_depth.max(1));
     }
+}
+
+/// The lowest value of a limit over all the ports.
+fn lowest(ports: &[&Port], limit: fn(&Port) -> u32) -> u32 {
+    let limits = ports.iter().map(|port| limit(port));
+    limits.min().unwrap_or(u32::MAX)
+}
+
+fn usual_tx_depth(settings: &Settings) -> u32 {
+    match settings.metric {
+        Metric::Latency => 16,
+        Metric::Bandwidth => 128,
+    }
+}
+
+fn usual_rx_depth(settings: &Settings) -> u32 {
+    let worker_qps = settings.qps_of(0);
+    let mut depth = match settings.metric {
+        Metric::Latency => 16,
+        Metric::Bandwidth if settings.is_reliable() => 512,
+        // Nothing holds an unreliable sender back, so only a deep queue covers a receiver's pause.
+        Metric::Bandwidth => (4096 / worker_qps.max(1)).max(512),
+    };
+    if settings.srq {
+        depth = depth.max(worker_qps.saturating_mul(32));
+    }
+    if let Stop::Count { messages_per_qp } = settings.stop {
+        // A short test needs no more receives than it has messages.
+        let qps_per_queue = if settings.srq { worker_qps } else { 1 };
+        let messages = messages_per_qp.saturating_mul(qps_per_queue.into());
+        depth = messages.max(16).min(depth.into()) as u32;
+    }
+    depth
 }

@@ -51,6 +51,7 @@ impl Settings {
         }
     }
 
+    /// The slots that messages of this size step through.
     pub fn slots(&self, size_bytes: u32) -> Slots {
         let step = |size: u32| size.next_multiple_of(CACHE_LINE) + self.payload_offset();
         if self.metric == Metric::Latency {
@@ -77,42 +78,40 @@ impl Settings {
     /// The buffer of a worker with `qps` QPs. Each area has at least `least_bytes`.
     pub fn layout(&self, role: Role, qps: u32, least_bytes: usize) -> Layout {
         let largest = self.largest_size();
-        let area = |bytes_at: &dyn Fn(u32) -> u32| {
-            let extents = self
-                .sizes_bytes
-                .iter()
-                .map(|&size| self.slots(size).extent(bytes_at(size)));
-            extents
-                .fold(least_bytes, usize::max)
-                .next_multiple_of(CACHE_LINE as usize) as u64
-        };
-        // A receive may outlast its round, so each has room for the largest message.
-        let incoming = area(&|size| {
-            if self.verb == Verb::Send {
+        let mut outgoing_bytes = least_bytes;
+        let mut incoming_bytes = least_bytes;
+        for &size in &self.sizes_bytes {
+            // A receive may outlast its round, so each has room for the largest message.
+            let incoming_size = if self.verb == Verb::Send {
                 largest + self.payload_offset()
             } else {
                 size
+            };
+            let slots = self.slots(size);
+            outgoing_bytes = outgoing_bytes.max(slots.extent(size));
+            incoming_bytes = incoming_bytes.max(slots.extent(incoming_size));
+        }
+        // An area exists only if the end that fills it sends anything.
+        let area_bytes = |sender: Role, bytes: usize| {
+            if self.sends(sender) {
+                bytes.next_multiple_of(CACHE_LINE as usize) as u64
+            } else {
+                0
             }
-        });
+        };
         Layout {
             qps: qps.into(),
-            outgoing_bytes: if self.sends(role) {
-                area(&|size| size)
-            } else {
-                0
-            },
-            incoming_bytes: if self.sends(role.other()) {
-                incoming
-            } else {
-                0
-            },
+            outgoing_bytes: area_bytes(role, outgoing_bytes),
+            incoming_bytes: area_bytes(role.other(), incoming_bytes),
         }
     }
 
     /// A bound on what `role` allocates. It saturates, since a peer may have chosen the numbers.
     pub fn memory_bytes(&self, role: Role) -> u64 {
-        let [qps, threads, rails] = [self.qps, self.threads, self.rails].map(u64::from);
-        // Both ends' accounts are kept for each size, and for each repeat of the size in hand.
+        let qps = u64::from(self.qps);
+        let threads = u64::from(self.threads);
+        let rails = u64::from(self.rails);
+        // Both ends' results are kept for each size, and for each repeat of the current size.
         let results = self.sizes_bytes.len() as u64 + u64::from(self.repeat);
         let result_bytes = RESULT_BYTES + rails * RESULT_BYTES / 4 + threads * 256 + qps * 64;
         let probe_bytes = if self.latency_under_load {
@@ -127,20 +126,16 @@ impl Settings {
 
     fn qp_bytes(&self, role: Role) -> u64 {
         let layout = self.layout(role, 1, CYCLE_BYTES as usize);
-        // Providers round both a queue's depth and its entries up to a power of two.
-        let queue = |exists: bool, depth: u32, entry: u32| {
-            u64::from(exists)
-                * u64::from(depth.next_power_of_two())
-                * u64::from(entry.next_power_of_two() + CQE_BYTES)
-        };
-        let sends = queue(
-            self.sends(role),
-            self.tx_depth,
-            WQE_BYTES + self.inline_bytes.unwrap_or(USUAL_INLINE_BYTES),
-        );
-        let receives = queue(self.receives(role), self.rx_depth, WQE_BYTES)
-            / u64::from(self.qps_per_receive_queue());
-        layout.outgoing_bytes + layout.incoming_bytes + sends + receives + QP_BYTES
+        let mut bytes = QP_BYTES + layout.outgoing_bytes + layout.incoming_bytes;
+        if self.sends(role) {
+            let wqe_bytes = WQE_BYTES + self.inline_bytes.unwrap_or(USUAL_INLINE_BYTES);
+            bytes += queue_bytes(self.tx_depth, wqe_bytes);
+        }
+        if self.receives(role) {
+            bytes +=
+                queue_bytes(self.rx_depth, WQE_BYTES) / u64::from(self.qps_per_receive_queue());
+        }
+        bytes
     }
 
     fn qps_per_receive_queue(&self) -> u32 {
@@ -154,11 +149,13 @@ impl Settings {
             .map(|&size| self.slots(size).count)
             .max()
             .unwrap_or(1);
-        let requests = |exists: bool, depth: u32| {
-            u64::from(exists) * u64::from(slots + depth + self.poll_batch)
-        };
-        let requests = requests(self.sends(role), self.tx_depth)
-            + requests(self.receives(role), self.rx_depth);
+        let mut requests = 0;
+        if self.sends(role) {
+            requests += u64::from(slots + self.tx_depth + self.poll_batch);
+        }
+        if self.receives(role) {
+            requests += u64::from(slots + self.rx_depth + self.poll_batch);
+        }
         // A filler and a checker each work on two copies of a message.
         let scratch = if self.verify {
             4 * u64::from(self.largest_size())
@@ -167,4 +164,10 @@ impl Settings {
         };
         WORKER_BYTES + requests * u64::from(WQE_BYTES) * 2 + scratch
     }
+}
+
+/// A work queue and its share of a CQ. Providers round the depth and the WQE up to powers of two.
+fn queue_bytes(depth: u32, wqe_bytes: u32) -> u64 {
+    let entry_bytes = wqe_bytes.next_power_of_two() + CQE_BYTES;
+    u64::from(depth.next_power_of_two()) * u64::from(entry_bytes)
 }

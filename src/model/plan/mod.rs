@@ -8,6 +8,8 @@ mod draft;
 mod layout;
 mod settings;
 mod slots;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Deref;
 

@@ -50,7 +50,7 @@ pub struct Settings {
     pub pkey_index: u16,
     /// The IP TOS byte, or the GRH traffic class.
     pub tos: Option<u8>,
-    /// Dealt to the QPs in turn.
+    /// Given to the QPs in turn.
     pub flow_labels: Vec<u32>,
     /// The acknowledgement time-out is 4.096 µs times two to this power.
     pub qp_timeout: u8,
@@ -139,17 +139,13 @@ impl Settings {
     }
 
     pub fn moderation_at(&self, size_bytes: u32) -> u32 {
-        if self
-            .signal_all_above_bytes
-            .is_some_and(|limit| size_bytes > limit)
-        {
-            1
-        } else {
-            self.cq_moderation
+        match self.signal_all_above_bytes {
+            Some(limit) if size_bytes > limit => 1,
+            _ => self.cq_moderation,
         }
     }
 
-    /// The QPs of one worker. The first workers take what does not divide.
+    /// The QPs of one worker. If they do not divide evenly, the first workers have one more.
     pub fn qps_of(&self, thread: u32) -> u32 {
         self.qps / self.threads + u32::from(thread < self.qps % self.threads)
     }

@@ -93,7 +93,7 @@ pub enum Transport {
 
 /// Code asks for the property that it depends on, so that a new transport is a new arm in each match here.
 impl Transport {
-    /// Whether every message arrives, or else the sender hears of it.
+    /// Whether every message arrives, or else the sender gets an error.
     pub fn is_reliable(self) -> bool {
         match self {
             Self::Rc => true,

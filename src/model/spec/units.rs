@@ -14,12 +14,9 @@ impl fmt::Display for Bytes {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let power = (self.0.max(1).ilog2() / 10).min(4);
         let amount = self.0 as f64 / (1u64 << (10 * power)) as f64;
-        write!(
-            out,
-            "{} {}",
-            (amount * 10.0).round() / 10.0,
-            ["B", "KiB", "MiB", "GiB", "TiB"][power as usize]
-        )
+        let rounded = (amount * 10.0).round() / 10.0;
+        let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
+        write!(out, "{rounded} {unit}")
     }
 }
 
@@ -31,48 +28,53 @@ pub fn integer(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
         (None, Some(digits)) if !digits.is_empty() => (digits, 8),
         _ => (text.as_str(), 10),
     };
-    let value = u64::from_str_radix(digits, radix)
-        .ok()
-        .filter(|value| range.contains(value));
+    if let Ok(value) = u64::from_str_radix(digits, radix)
+        && range.contains(&value)
+    {
+        return Ok(value);
+    }
     let octal = if radix == 8 {
         " (a leading 0 means octal)"
     } else {
         ""
     };
-    value.ok_or_else(|| {
-        format!(
-            "expected a whole number from {} to {}{octal}",
-            range.start(),
-            range.end()
-        )
-    })
+    Err(format!(
+        "expected a whole number from {} to {}{octal}",
+        range.start(),
+        range.end()
+    ))
 }
 
 /// A size such as `4096`, `4k`, `1M` or `2GiB`. Every unit is a power of 1024.
 pub fn bytes(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let is_digit = |character: char| character.is_ascii_digit() || text.starts_with("0x");
-    let (number, unit) = text.split_at(
-        text.find(|character| !is_digit(character))
-            .unwrap_or(text.len()),
-    );
-    let units = ["", "k", "m", "g", "t"];
-    let prefix = unit.trim().trim_end_matches('b');
-    let power = units.iter().position(|&unit| {
-        prefix == unit || (!unit.is_empty() && prefix.strip_suffix('i') == Some(unit))
-    });
-    let value = power.and_then(|power| {
-        integer(number, 0..=u64::MAX)
-            .ok()?
-            .checked_mul(1 << (10 * power))
-    });
-    value.filter(|value| range.contains(value)).ok_or_else(|| {
-        format!(
+    match parse_bytes(text) {
+        Some(value) if range.contains(&value) => Ok(value),
+        _ => Err(format!(
             "expected a size from {} to {}, such as 4096, 4k or 1M",
             Bytes(*range.start()),
             Bytes(*range.end())
-        )
-    })
+        )),
+    }
+}
+
+fn parse_bytes(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    if text.starts_with("0x") {
+        // A hexadecimal size has no unit, since `b` is one of its digits.
+        return integer(&text, 0..=u64::MAX).ok();
+    }
+    let digits_end = text.find(|character: char| !character.is_ascii_digit());
+    let (digits, unit) = text.split_at(digits_end.unwrap_or(text.len()));
+    let unit_bytes: u64 = match unit.trim().trim_end_matches('b') {
+        "" => 1,
+        "k" | "ki" => 1 << 10,
+        "m" | "mi" => 1 << 20,
+        "g" | "gi" => 1 << 30,
+        "t" | "ti" => 1 << 40,
+        _ => return None,
+    };
+    let count = integer(digits, 0..=u64::MAX).ok()?;
+    count.checked_mul(unit_bytes)
 }
 
 /// Sizes and ranges, separated by commas. A range such as `64-1M` doubles, and includes its end.
@@ -84,14 +86,16 @@ pub fn sizes(text: &str) -> Result<Vec<u32>, String> {
             .iter()
             .find_map(|mark| part.split_once(mark))
             .unwrap_or((part, part));
-        let (first, last) = (size(first)?, size(last)?);
+        let first = size(first)?;
+        let last = size(last)?;
         if first > last {
             return Err(format!("the range {part} runs backwards"));
         }
-        all.extend(
-            std::iter::successors(Some(first), |size| size.checked_mul(2))
-                .take_while(|&size| size < last),
-        );
+        let mut next = first;
+        while next < last {
+            all.push(next);
+            next *= 2;
+        }
         all.push(last);
         if all.len() > MAX_SIZES {
             return Err(format!("at most {MAX_SIZES} sizes fit in one run"));
@@ -129,14 +133,13 @@ pub fn payload_words(text: &str) -> Result<Vec<u32>, String> {
                 .strip_prefix("0x")
                 .or(word.strip_prefix("0X"))
                 .unwrap_or(word);
-            let shown = || word.chars().take(20).collect::<String>();
-            let parsed = u32::from_str_radix(digits, 16);
-            words.push(parsed.map_err(|_| {
-                format!(
-                    "line {number}: '{}' is not a word such as 0xaabbccdd",
-                    shown()
-                )
-            })?);
+            let Ok(value) = u32::from_str_radix(digits, 16) else {
+                let shown: String = word.chars().take(20).collect();
+                return Err(format!(
+                    "line {number}: '{shown}' is not a word such as 0xaabbccdd"
+                ));
+            };
+            words.push(value);
         }
     }
     if words.is_empty() {
@@ -155,20 +158,18 @@ pub enum PerftestUnit {
 }
 
 impl PerftestUnit {
-    /// The Gb/s in one of it.
+    /// One of this unit, in Gb/s.
     pub fn gbits(self) -> f64 {
-        if self == Self::Gigabits {
-            1.0
-        } else {
-            f64::from(8 << 20) / 1e9
+        match self {
+            Self::Gigabits => 1.0,
+            Self::Mebibytes => f64::from(8 << 20) / 1e9,
         }
     }
 
     pub fn label(self) -> &'static str {
-        if self == Self::Gigabits {
-            "Gb/sec"
-        } else {
-            "MiB/sec"
+        match self {
+            Self::Gigabits => "Gb/sec",
+            Self::Mebibytes => "MiB/sec",
         }
     }
 }
