@@ -14,13 +14,13 @@ use crate::model::plan::Plan;
 use crate::model::plan::{Draft, Settings, Sizes};
 use crate::model::port::Port;
 use crate::model::rail::Rail;
-use crate::model::report::{End, Measurement, Outcome};
+use crate::model::report::{End, Measurement};
 use crate::model::spec::{RailName, Role, Test};
 use crate::render::terminal::summary;
 use crate::session::{self, Caps, Job, NoObserver, Session};
 use crate::{cluster, fabric, render};
 
-/// A sound peer's messages, with most of their parts present.
+/// A valid peer's messages, with most of their parts present.
 static VISIT: LazyLock<Value> =
     LazyLock::new(|| messages(include_str!("../tests/fuzz/visit.jsonl")));
 static CLUSTER: LazyLock<Value> =
@@ -46,12 +46,18 @@ static WORDS: LazyLock<Vec<Value>> = LazyLock::new(|| {
 /// Bytes from another rdmabench. The first says what the rest are.
 pub fn native(bytes: &[u8]) {
     match bytes.split_first() {
-        Some((0..32, frames)) => _ = hear(frames),
+        Some((0..32, frames)) => {
+            receive_frames(frames);
+        }
         Some((32..64, frame)) => cluster::fuzz(frame),
-        Some((64..96, edits)) => edited(&CLUSTER, edits)
-            .iter()
-            .for_each(|frame| cluster::fuzz(frame)),
-        Some((_, edits)) => _ = hear(&edited(&VISIT, edits).concat()),
+        Some((64..96, edits)) => {
+            for frame in edited(&CLUSTER, edits) {
+                cluster::fuzz(&frame);
+            }
+        }
+        Some((_, edits)) => {
+            receive_frames(&edited(&VISIT, edits).concat());
+        }
         None => {}
     }
 }
@@ -65,7 +71,7 @@ pub fn foreign(bytes: &[u8]) {
     }
 }
 
-/// The value that `index` others precede, in the order of the text.
+/// The value at `index` in a depth-first walk. Each value that is passed takes one from `index`.
 fn nth<'a>(value: &'a mut Value, index: &mut usize) -> Option<&'a mut Value> {
     let Some(left) = index.checked_sub(1) else {
         return Some(value);
@@ -78,193 +84,222 @@ fn nth<'a>(value: &'a mut Value, index: &mut usize) -> Option<&'a mut Value> {
     }
 }
 
-/// The frames of `sound`. Each four bytes of `edits` say where to change it, how and to what.
-fn edited(sound: &Value, edits: &[u8]) -> Vec<Vec<u8>> {
-    let (mut visit, mut beyond) = (sound.clone(), usize::MAX);
-    nth(&mut visit, &mut beyond);
-    let places = usize::MAX - beyond;
-    for &[high, low, how, what] in edits.as_chunks().0.iter().take(32) {
-        let model = nth(&mut visit, &mut (usize::from(what) + usize::from(how & 64)))
-            .filter(|_| how % 8 == 7)
-            .cloned();
-        let Some(value) = nth(
-            &mut visit,
-            &mut (usize::from(u16::from_be_bytes([high, low])) % places),
-        ) else {
-            continue;
-        };
-        match (how % 8, value) {
-            (7, value) => {
-                *value = model
-                    .filter(|model| model.to_string().len() < 1000)
-                    .unwrap_or_default()
-            }
-            (5 | 6, value) | (_, value @ Value::String(_)) => {
-                *value = WORDS[usize::from(what) % WORDS.len()].clone()
-            }
-            (_, Value::Bool(flag)) => *flag ^= true,
-            (_, Value::Array(items)) => {
-                let length = if items.len() > 4 {
-                    0
-                } else {
-                    usize::from(what % 4)
-                };
-                *items = items.iter().cycle().take(length).cloned().collect();
-            }
-            (_, Value::Object(fields)) => fields.clear(),
-            (0, value) => *value = what.into(),
-            (1 | 2, value) => *value = (1u64 << (what % 64)).into(),
-            (_, value) => *value = (u64::MAX >> (what % 64)).into(),
-        }
-    }
-    visit
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(frame::encode)
-        .collect()
+fn count_values(value: &Value) -> usize {
+    let children = match value {
+        Value::Array(items) => items.iter().map(count_values).sum(),
+        Value::Object(fields) => fields.values().map(count_values).sum(),
+        _ => 0,
+    };
+    1 + children
 }
 
-/// This end's own side, which is sound.
+/// The frames of `valid`, after edits. Each four bytes of `edits` say where, how and to what.
+fn edited(valid: &Value, edits: &[u8]) -> Vec<Vec<u8>> {
+    let mut messages = valid.clone();
+    let value_count = count_values(valid);
+    let (edits, _) = edits.as_chunks();
+    for &[high, low, how, what] in edits.iter().take(32) {
+        let mut target = usize::from(u16::from_be_bytes([high, low])) % value_count;
+        if how % 8 == 7 {
+            let source = usize::from(what) + usize::from(how & 64);
+            let copy = small_copy(&mut messages, source);
+            if let Some(value) = nth(&mut messages, &mut target) {
+                *value = copy;
+            }
+        } else if let Some(value) = nth(&mut messages, &mut target) {
+            mutate(value, how % 8, what);
+        }
+    }
+    match messages.as_array() {
+        Some(messages) => messages.iter().map(frame::encode).collect(),
+        None => Vec::new(),
+    }
+}
+
+/// A copy of the value at `index`, or null if it is so large that copies of copies would pile up.
+fn small_copy(messages: &mut Value, mut index: usize) -> Value {
+    match nth(messages, &mut index) {
+        Some(value) if value.to_string().len() < 1000 => value.clone(),
+        _ => Value::Null,
+    }
+}
+
+/// Changes a value, usually to another of the same type so that the message still parses.
+fn mutate(value: &mut Value, how: u8, what: u8) {
+    match (how, value) {
+        (5 | 6, value) | (_, value @ Value::String(_)) => {
+            *value = WORDS[usize::from(what) % WORDS.len()].clone()
+        }
+        (_, Value::Bool(flag)) => *flag ^= true,
+        (_, Value::Array(items)) => {
+            let length = if items.len() > 4 {
+                0
+            } else {
+                usize::from(what % 4)
+            };
+            *items = items.iter().cycle().take(length).cloned().collect();
+        }
+        (_, Value::Object(fields)) => fields.clear(),
+        (0, value) => *value = what.into(),
+        (1 | 2, value) => *value = (1u64 << (what % 64)).into(),
+        (_, value) => *value = (u64::MAX >> (what % 64)).into(),
+    }
+}
+
+/// This end's own side, which is always valid.
 struct Own {
     port: Port,
     plan: Plan,
     end: End,
-    seen: RoundResult,
+    round: RoundResult,
 }
 
 static OWN: LazyLock<Own> = LazyLock::new(|| {
-    fn part<Part: serde::de::DeserializeOwned>(pointer: &str) -> Part {
-        Part::deserialize(VISIT.pointer(pointer).expect("the visit has it"))
+    fn field<T: serde::de::DeserializeOwned>(pointer: &str) -> T {
+        T::deserialize(VISIT.pointer(pointer).expect("the visit has it"))
             .expect("the visit is sound")
     }
     let end = End {
         host: "b".into(),
-        ..part("/3/connected")
+        ..field("/3/connected")
     };
     Own {
-        port: part("/0/offer/0/port"),
-        plan: Plan::new(part("/1/test/plan")).expect("the visit is sound"),
+        port: field("/0/offer/0/port"),
+        plan: Plan::new(field("/1/test/plan")).expect("the visit is sound"),
         end,
-        seen: part("/5/seen"),
+        round: field("/5/seen"),
     }
 });
 
 /// Takes the frames as a client and as a server would, short of touching a device. Returns the number of results.
-fn hear(mut bytes: &[u8]) -> usize {
+fn receive_frames(mut bytes: &[u8]) -> usize {
     Greeting::parse(&bytes[..bytes.len().min(16)]);
     let mut messages = Vec::new();
     while let Ok(Some((message, length))) =
         frame::decode::<Message>(bytes, frame::DEFAULT_CAP_BYTES)
     {
-        messages.extend(message.check().is_ok().then_some(message));
+        if message.check().is_ok() {
+            messages.push(message);
+        }
         bytes = &bytes[length..];
     }
-    let (job, mut no_observer) = (Job::default(), NoObserver);
-    let results = [Role::Client, Role::Server].map(|role| {
+    let job = Job::default();
+    let mut no_observer = NoObserver;
+    let mut results = 0;
+    for role in [Role::Client, Role::Server] {
         let mut session = Session::new(&job, role, &mut no_observer);
         let ending = messages
             .iter()
-            .try_for_each(|message| take(&mut session, message));
-        render(session, ending)
-    });
-    results[0] + results[1]
+            .try_for_each(|message| handle_message(&mut session, message));
+        results += render_outputs(session, ending);
+    }
+    results
 }
 
-fn take(session: &mut Session, message: &Message) -> Result<()> {
+fn handle_message(session: &mut Session, message: &Message) -> Result<()> {
     let run = &mut session.report.body;
-    let (peer, partial) = match message {
-        Message::Seen(seen) => ((**seen).clone(), false),
+    match message {
+        Message::Seen(round) => record_round(session, (**round).clone(), false)?,
         Message::Beat(progress) => {
-            let mut seen = RoundResult::default();
-            seen.outcome.sent = Some(Measurement::new(
+            let mut round = RoundResult::default();
+            round.outcome.sent = Some(Measurement::new(
                 1 << 31,
                 progress.messages,
                 progress.seconds,
             ));
-            (seen, true)
+            record_round(session, round, true)?;
         }
-        other => {
-            match other {
-                Message::Offer(rails) => rails.iter().for_each(choose),
-                Message::Test(request) | Message::Attempt(request) => {
-                    run.settings = Some(request.plan().inspect(lay_out)?.to_settings())
-                }
-                Message::Connected(end) => {
-                    (run.local, run.remote) = (Some(OWN.end.clone()), Some((**end).clone()))
-                }
-                Message::Baseline(measured) => run.tcp_baseline = Some(measured.clone()),
-                Message::Failed(cause) => return Err(cause.clone()),
-                _ => drop(other.name()),
+        Message::Offer(rails) => {
+            for rail in rails {
+                settle_against(rail);
             }
-            return Ok(());
         }
-    };
-    let Some(plan) = run.settings.clone() else {
+        Message::Test(request) | Message::Attempt(request) => {
+            let plan = request.plan()?;
+            check_layout(&plan);
+            run.settings = Some(plan.to_settings());
+        }
+        Message::Connected(end) => {
+            run.local = Some(OWN.end.clone());
+            run.remote = Some((**end).clone());
+        }
+        Message::Baseline(measured) => run.tcp_baseline = Some(measured.clone()),
+        Message::Failed(cause) => return Err(cause.clone()),
+        _ => drop(message.name()),
+    }
+    Ok(())
+}
+
+/// Combines the peer's result with a valid one of this end's, and adds it to the report.
+fn record_round(session: &mut Session, peer: RoundResult, partial: bool) -> Result<()> {
+    let Some(settings) = session.report.body.settings.clone() else {
         return Ok(());
     };
-    let plan = Plan::new(plan)?;
+    let plan = Plan::new(settings)?;
     peer.check(&plan)?;
-    let mut own = OWN.seen.clone();
-    own.outcome.received = own
-        .outcome
-        .sent
-        .clone()
-        .filter(|_| plan.receives(session.role));
-    own.outcome.sent.take_if(|_| !plan.initiates(session.role));
+    let mut own = OWN.round.clone();
+    own.outcome.received = if plan.receives(session.role) {
+        own.outcome.sent.clone()
+    } else {
+        None
+    };
+    if !plan.initiates(session.role) {
+        own.outcome.sent = None;
+    }
     let result = session::outcome(&plan, session.role, plan.largest_size(), own, peer, partial);
     let repeats = vec![result; plan.repeat.min(2) as usize];
     session.record(session::median_of(repeats).expect("there is a repeat"), &[]);
     Ok(())
 }
 
-fn choose(peer: &Rail) {
-    let (ports, hint) = (
-        [OWN.port.clone()],
-        Hint {
-            peer: Some(peer),
-            ..Hint::default()
-        },
-    );
+/// Chooses a rail to match the peer's, and settles some drafts against the pair.
+fn settle_against(peer: &Rail) {
+    let ports = [OWN.port.clone()];
+    let hint = Hint {
+        peer: Some(peer),
+        ..Hint::default()
+    };
     let own = select(&ports, &RailName::default(), hint)
         .expect("a peer cannot take this host's port away");
-    let _ = (
-        Rail::check_pair(&own, peer),
-        Rail::check_pair(peer, &own),
-        own.uses_grh(peer),
-        peer.to_string(),
-    );
-    for (Test { verb, metric }, sizes) in Test::all()
-        .step_by(2)
-        .zip([Sizes::All, Sizes::Default].into_iter().cycle())
-    {
-        let plan = Settings {
+    // Any answer is acceptable here. Only a panic is a failure.
+    let _ = Rail::check_pair(&own, peer);
+    let _ = Rail::check_pair(peer, &own);
+    let _ = own.uses_grh(peer);
+    let _ = peer.to_string();
+    let tests = Test::all().step_by(2);
+    let sizes = [Sizes::All, Sizes::Default].into_iter().cycle();
+    for (Test { verb, metric }, sizes) in tests.zip(sizes) {
+        let settings = Settings {
             verb,
             metric,
             outstanding_reads: None,
             ..OWN.plan.to_settings()
         };
-        let _ = Draft {
-            settings: plan,
+        let draft = Draft {
+            settings,
             sizes,
             ..Draft::default()
+        };
+        if let Ok(plan) = draft.settle(&[&own.port], &[&peer.port]) {
+            check_layout(&plan);
         }
-        .settle(&[&own.port], &[&peer.port])
-        .inspect(lay_out);
     }
 }
 
-fn lay_out(plan: &Plan) {
+/// Asserts that the buffers are within the memory estimate, and each message within its area.
+fn check_layout(plan: &Plan) {
     let caps = Caps {
         memory_bytes: 1 << 32,
         qps: 64,
         duration: Some(Default::default()),
         ..Caps::default()
     };
-    let _ = (caps.admit(plan), plan.fit(&OWN.port, "this host"));
+    let _ = caps.admit(plan);
+    let _ = plan.fit(&OWN.port, "this host");
     for role in [Role::Client, Role::Server] {
-        let [first, last] =
-            [0, plan.threads - 1].map(|thread| plan.layout(role, plan.qps_of(thread), 4096));
+        let first = plan.layout(role, plan.qps_of(0), 4096);
+        let last = plan.layout(role, plan.qps_of(plan.threads - 1), 4096);
+        // This many workers have one QP more than the rest.
         let with_more = u64::from(plan.qps % plan.threads);
         let buffers =
             with_more * first.bytes() + (u64::from(plan.threads) - with_more) * last.bytes();
@@ -272,7 +307,10 @@ fn lay_out(plan: &Plan) {
             buffers <= plan.memory_bytes(role),
             "buffers past the estimate: {plan:?}"
         );
-        for &size in plan.sizes_bytes.iter().filter(|_| plan.sends(role)) {
+        if !plan.sends(role) {
+            continue;
+        }
+        for &size in &plan.sizes_bytes {
             assert!(
                 plan.slots(size).extent(size) as u64 <= last.outgoing_bytes,
                 "a message past its area: {plan:?}"
@@ -281,7 +319,8 @@ fn lay_out(plan: &Plan) {
     }
 }
 
-fn render(session: Session, ending: Result<()>) -> usize {
+/// Writes every output, and asserts that no control character reaches a terminal or a log.
+fn render_outputs(session: Session, ending: Result<()>) -> usize {
     let mut report = session.finish(ending);
     let limit = Some(1.0);
     let thresholds = Thresholds {
@@ -292,23 +331,17 @@ fn render(session: Session, ending: Result<()>) -> usize {
     };
     report.body.verdicts = thresholds.judge(&report.body);
     let run = &report.body;
-    run.settings
-        .iter()
-        .for_each(|plan| drop(summary::opening(run, plan, false)));
-    let chart = |result: &Outcome| {
-        drop((
-            summary::details(run, result, &[]),
-            findings::ceiling(run, result),
-        ));
-        result
-            .latency_us
-            .iter()
-            .chain(&result.loaded_latency_us)
-            .map(render::histogram::latency_chart)
-            .collect::<String>()
-    };
-    let shown =
-        summary::closing(&report).concat() + &run.results.iter().map(chart).collect::<String>();
+    if let Some(settings) = &run.settings {
+        drop(summary::opening(run, settings, false));
+    }
+    let mut shown = summary::closing(&report).concat();
+    for result in &run.results {
+        let _ = summary::details(run, result, &[]);
+        let _ = findings::ceiling(run, result);
+        for latency in result.latency_us.iter().chain(&result.loaded_latency_us) {
+            shown.push_str(&render::histogram::latency_chart(latency));
+        }
+    }
     assert!(
         shown
             .chars()
@@ -317,10 +350,8 @@ fn render(session: Session, ending: Result<()>) -> usize {
     );
     let logged = session::log_line([192, 0, 2, 1].into(), &report);
     assert!(!logged.contains(char::is_control), "{logged:?}");
-    let _ = (
-        render::junit::junit(&report),
-        render::prometheus::prometheus(&report),
-    );
+    let _ = render::junit::junit(&report);
+    let _ = render::prometheus::prometheus(&report);
     serde_json::to_vec(&report).expect("a report can be written");
     run.results.len()
 }
@@ -335,7 +366,7 @@ mod tests {
 
     #[test]
     fn the_sound_visit_reaches_results_on_both_ends() {
-        assert_eq!(hear(&edited(&VISIT, &[]).concat()), 4);
+        assert_eq!(receive_frames(&edited(&VISIT, &[]).concat()), 4);
     }
 
     proptest! {
@@ -343,8 +374,10 @@ mod tests {
 
         #[test]
         fn any_values_in_sound_frames_are_refused_or_safe_to_use(edits in vec(any::<u8>(), 0..32)) {
-            hear(&edited(&VISIT, &edits).concat());
-            edited(&CLUSTER, &edits).iter().for_each(|frame| cluster::fuzz(frame));
+            receive_frames(&edited(&VISIT, &edits).concat());
+            for frame in edited(&CLUSTER, &edits) {
+                cluster::fuzz(&frame);
+            }
         }
 
         #[test]

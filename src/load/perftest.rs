@@ -36,18 +36,22 @@ pub fn is_almost_json(text: &str) -> bool {
 /// Reads one `key: value,` to a line, with or without quotes.
 pub fn read_lines(text: &str) -> Result<Stored, Refusal> {
     let bare = |word: &str| word.trim().trim_matches('"').to_owned();
-    let (mut document, mut section, mut depth) = (json!({}), String::new(), 0);
+    let mut document = json!({});
+    let mut section = String::new();
+    // The depth is 1 inside the outer braces, and 2 inside a section such as `results`.
+    let mut depth = 0;
     for (index, line) in text.lines().enumerate() {
         let line = line.trim().trim_end_matches(',');
-        match (
-            depth,
-            line,
-            line.split_once(':')
-                .map(|(key, value)| (bare(key), value.trim())),
-        ) {
+        let entry = line
+            .split_once(':')
+            .map(|(key, value)| (bare(key), value.trim()));
+        match (depth, line, entry) {
             (_, "", _) => {}
             (0, "{", _) if section.is_empty() => depth = 1,
-            (1, _, Some((key, "{"))) => (section, depth) = (key, 2),
+            (1, _, Some((key, "{"))) => {
+                section = key;
+                depth = 2;
+            }
             (1 | 2, "}", _) => depth -= 1,
             (2, _, Some((key, value))) => {
                 document[&section][key] = value
@@ -69,7 +73,8 @@ pub fn read_lines(text: &str) -> Result<Stored, Refusal> {
 }
 
 pub fn read_json(document: &Value) -> Result<Stored, Refusal> {
-    let (info, results) = (&document["test_info"], &document["results"]);
+    let info = &document["test_info"];
+    let results = &document["results"];
     let title = info["test"].as_str().unwrap_or_default();
     let test = test_of(title)
         .ok_or_else(|| format!("is a perftest report of an unknown test, '{title}'"))?;
@@ -103,7 +108,10 @@ pub fn read_json(document: &Value) -> Result<Stored, Refusal> {
         notes: vec![note],
         ..Default::default()
     };
-    Ok(Stored::new(Report::new(run), &set_up(test, title, info)))
+    Ok(Stored::new(
+        Report::new(run),
+        &outline_of(test, title, info),
+    ))
 }
 
 fn test_of(title: &str) -> Option<Test> {
@@ -128,16 +136,20 @@ fn number(results: &Value, key: &str) -> Result<f64, Refusal> {
     })
 }
 
+/// The file does not say whether `BW_average` is in Gb/s or MiB/s. The message rate and size imply
+/// a bandwidth, and the unit is the one that agrees with it.
 fn bandwidth(
     results: &Value,
     size_bytes: u32,
     messages: u64,
 ) -> Result<(Outcome, String), Refusal> {
-    let (average, mpps) = (number(results, "BW_average")?, number(results, "MsgRate")?);
+    let average = number(results, "BW_average")?;
+    let mpps = number(results, "MsgRate")?;
     let gbit_per_mpps = f64::from(size_bytes) * 8e-3;
-    // Half of the last decimal that perftest prints.
-    let (implied, implied_error, average_error) =
-        (mpps * gbit_per_mpps, 5e-7 * gbit_per_mpps, 5e-3);
+    let implied = mpps * gbit_per_mpps;
+    // Each rounding error is half of the last decimal that perftest prints.
+    let implied_error = 5e-7 * gbit_per_mpps;
+    let average_error = 5e-3;
     let misfit = |scale: f64| (average * scale - implied).abs();
     let (unit, scale) = if misfit(1.0) <= misfit(GBIT_PER_MIB) {
         ("Gb/s", 1.0)
@@ -150,6 +162,7 @@ fn bandwidth(
              with -b, give --report_gbits to both ends or to neither"
         ));
     }
+    // Use whichever figure lost less to rounding.
     let gbit_per_s = if average == 0.0 || implied_error < average_error * scale {
         implied
     } else {
@@ -214,7 +227,8 @@ fn latency(results: &Value, verb: Verb, messages: u64) -> Result<(Outcome, Strin
     ))
 }
 
-fn set_up(test: Test, title: &str, info: &Value) -> Map<String, Value> {
+/// perftest's `test_info`, under the keys that our own reports use.
+fn outline_of(test: Test, title: &str, info: &Value) -> Map<String, Value> {
     let operations = [
         ("FETCH_AND_ADD", "fetch_and_add"),
         ("CMP_AND_SWAP", "compare_and_swap"),
@@ -238,10 +252,8 @@ fn set_up(test: Test, title: &str, info: &Value) -> Map<String, Value> {
         } else {
             value.clone()
         };
-        match (
-            SETTINGS.iter().find(|(theirs, _)| theirs == key),
-            key.as_str(),
-        ) {
+        let setting = SETTINGS.iter().find(|(theirs, _)| theirs == key);
+        match (setting, key.as_str()) {
             (Some((_, ours)), _) => settings[ours] = value,
             (None, "Device" | "GID_index") => local[key.to_lowercase()] = value,
             (None, _) => local["perftest"][key] = value,
