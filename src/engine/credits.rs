@@ -13,15 +13,22 @@ use crate::verbs::post::{Opcode, PostSender, Poster, SendTemplate, Sender};
 
 const IDLE_SECONDS: f64 = 0.1;
 
+/// Offsets of a record's 32-bit counters, all of which wrap.
+const POSTED_OFFSET: usize = 0;
+const USED_OFFSET: usize = 4;
+const IDLE_COUNT_OFFSET: usize = 8;
+
 /// What a sender remembers about one queue.
 #[derive(Clone, Copy, Default)]
 pub struct Account {
+    /// Sends that are taken to be lost, and so to have used no receive.
     written_off: u32,
     /// The sender's count and the receiver's idle count when the first last changed.
     sent: u32,
     idle_count: u32,
 }
 
+/// The sender's side of flow control.
 pub struct Spender<'a> {
     pub link: &'a CreditLink,
     pub accounts: &'a mut [Account],
@@ -29,20 +36,28 @@ pub struct Spender<'a> {
 }
 
 impl Spender<'_> {
+    /// How many more sends on `queue` are sure to find a posted receive.
     pub fn allowance(&mut self, queue: u32, window: &Window) -> u32 {
         let record = self.link.qp_state.incoming_offset() + queue as usize * CREDIT_RECORD_BYTES;
-        let [offered, used, idle_count] =
-            [0, 4, 8].map(|field| self.link.buffer.word(record + field));
-        let (account, sent) = (&mut self.accounts[queue as usize], window.posted as u32);
+        let offered = self.link.buffer.word(record + POSTED_OFFSET);
+        let used = self.link.buffer.word(record + USED_OFFSET);
+        let idle_count = self.link.buffer.word(record + IDLE_COUNT_OFFSET);
+        let account = &mut self.accounts[queue as usize];
+        let sent = window.posted as u32;
         if account.sent != sent || window.in_flight > 0 {
-            (account.sent, account.idle_count) = (sent, idle_count);
+            account.sent = sent;
+            account.idle_count = idle_count;
         } else if self.lossy && idle_count.wrapping_sub(account.idle_count) >= 2 {
+            // The first idle period may have begun before the last send, but the second cannot have.
             account.written_off = sent.wrapping_sub(used);
         }
-        (offered.wrapping_sub(sent).wrapping_add(account.written_off) as i32).max(0) as u32
+        // The counters wrap, so their difference is read as signed.
+        let credits = offered.wrapping_sub(sent).wrapping_add(account.written_off) as i32;
+        credits.max(0) as u32
     }
 }
 
+/// The receiver's side of flow control.
 pub struct Granter<'a> {
     link: &'a CreditLink,
     /// Writes all the records at once, one write at a time.
@@ -78,24 +93,30 @@ impl<'a> Granter<'a> {
         }
     }
 
+    /// Writes the records to the sender if they have changed, or if this end has been idle.
     pub fn grant(&mut self, windows: &[Window]) -> Result<(), Fault> {
         self.pump.reap()?;
         let now = clock::ticks();
         let idle =
             !self.changed && now.saturating_sub(self.quiet_since) > clock::ticks_in(IDLE_SECONDS);
-        let Some(batch) = (self.changed || idle)
-            .then(|| self.pump.stage(true))
-            .flatten()
-        else {
+        if !self.changed && !idle {
+            return Ok(());
+        }
+        let Some(batch) = self.pump.stage(true) else {
+            // The previous write is still in flight, so its buffer must not change.
             return Ok(());
         };
-        let (buffer, start) = (&self.link.buffer, self.link.qp_state.outgoing_offset());
-        let idle_count = buffer.word(start + 8).wrapping_add(idle.into());
+        let buffer = &self.link.buffer;
+        let start = self.link.qp_state.outgoing_offset();
+        let idle_count = buffer
+            .word(start + IDLE_COUNT_OFFSET)
+            .wrapping_add(idle.into());
         for (window, record) in windows.iter().zip((start..).step_by(CREDIT_RECORD_BYTES)) {
             let fields = [window.posted as u32, window.completed() as u32, idle_count];
             buffer.write(record, fields.map(u32::to_le_bytes).as_flattened());
         }
-        (self.changed, self.quiet_since) = (false, now);
+        self.changed = false;
+        self.quiet_since = now;
         Ok(self.pump.poster.post(0, batch)?)
     }
 }

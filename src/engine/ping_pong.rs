@@ -13,7 +13,7 @@ use crate::memory::PolledByte;
 use crate::verbs::post::{Batch, Poster, Sender};
 
 /// On a lossy transport, a ping is given up after this long, or ten times the slowest answer so far.
-const LEAST_PATIENCE_SECONDS: f64 = 0.1;
+const MIN_TIMEOUT_SECONDS: f64 = 0.1;
 
 /// The last byte of the outgoing and of the incoming message. An answer echoes its ping's.
 #[derive(Clone, Copy)]
@@ -61,7 +61,7 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
         }
     }
 
-    /// Answers each ping at once, and does its chores afterwards. It times from one answer to the next.
+    /// Answers each ping at once, and reposts afterwards. It times from one answer to the next.
     pub fn follow(&mut self, started_at: u64) -> Result<(), Fault> {
         match (self.receives.is_some(), self.markers.is_some()) {
             (false, _) => self.follow_by::<false, true>(started_at),
@@ -70,39 +70,40 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
         }
     }
 
-    /// The constants say how a message shows, so that the timed span need not ask.
+    /// `RECEIVED` means that an answer completes a receive, and `MARKED` that it carries a marker.
+    /// They are constants so that the timed span does not branch on them.
     #[inline(never)]
     fn lead_by<const RECEIVED: bool, const MARKED: bool>(
         &mut self,
         started_at: u64,
     ) -> Result<(), Fault> {
-        let (mut answered, mut slowest, mut previous) = (0, 0, started_at);
-        let least_patience = clock::ticks_in(LEAST_PATIENCE_SECONDS);
+        let mut answered = 0;
+        let mut slowest = 0;
+        let mut previous = started_at;
+        let min_timeout = clock::ticks_in(MIN_TIMEOUT_SECONDS);
         while self.sent < self.quota && self.pause() {
             let marker = (self.sent + 1) as u8;
             let Some(batch) = self.prepare(marker)? else {
                 break;
             };
-            let patience = (MARKED && self.lossy).then(|| least_patience.max(10 * slowest));
+            let timeout = (MARKED && self.lossy).then(|| min_timeout.max(10 * slowest));
             let start = self.clock.start();
             self.sends.poster.post_prepared()?;
-            match self.wait::<RECEIVED, MARKED>(
-                |found| found == marker,
-                patience.map(|ticks| (start, ticks)),
-            )? {
+            let timer = timeout.map(|ticks| (start, ticks));
+            match self.wait::<RECEIVED, MARKED>(|found| found == marker, timer)? {
                 Arrival::At(end) => {
                     self.check_payload(batch.sequence)?;
                     answered += 1;
                     slowest = slowest.max(end.saturating_sub(start));
                     self.record(started_at, start, end);
-                    self.shared
-                        .sent
-                        .note_wait(end.saturating_sub(std::mem::replace(&mut previous, end)));
+                    let waited = end.saturating_sub(previous);
+                    previous = end;
+                    self.shared.sent.note_wait(waited);
                     self.shared.sent.stamp(answered, end);
                 }
-                // Nothing has answered yet, so the path may only be slow.
+                // Nothing has answered yet, so the path may only be slow. The timeout grows.
                 Arrival::GivenUp if answered == 0 => {
-                    slowest = (slowest + patience.unwrap_or(0) / 5).min(least_patience * 2)
+                    slowest = (slowest + timeout.unwrap_or(0) / 5).min(min_timeout * 2)
                 }
                 Arrival::GivenUp => {}
                 Arrival::Stopped => return Ok(()),
@@ -117,7 +118,8 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
         &mut self,
         started_at: u64,
     ) -> Result<(), Fault> {
-        let (mut seen, mut previous) = (0, None);
+        let mut seen = 0;
+        let mut previous = None;
         while self.sent < self.quota && self.shared.command.load(Relaxed) != STOP {
             let Arrival::At(arrived) =
                 self.wait::<RECEIVED, MARKED>(|found| found != seen, None)?
@@ -126,9 +128,9 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
             };
             seen = self.markers.map_or(0, |markers| markers.incoming.get());
             self.check_payload(self.sends.windows[0].posted)?;
-            let Some(_) = self.prepare(seen)? else {
+            if self.prepare(seen)?.is_none() {
                 return Ok(());
-            };
+            }
             self.sends.poster.post_prepared()?;
             if let Some(start) = previous.replace(arrived) {
                 self.record(started_at, start, arrived);
@@ -174,12 +176,12 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
         Ok(Some(batch))
     }
 
-    /// Waits for a message whose marker, if there are markers, is `wanted`. `patience` is a start and a span in ticks.
+    /// Waits for a message whose marker, if there are markers, is `wanted`. `timeout` is a start and a span in ticks.
     #[inline(always)]
     fn wait<const RECEIVED: bool, const MARKED: bool>(
         &mut self,
         wanted: impl Fn(u8) -> bool,
-        patience: Option<(u64, u64)>,
+        timeout: Option<(u64, u64)>,
     ) -> Result<Arrival, Fault> {
         let mut spins = 0u32;
         loop {
@@ -206,7 +208,7 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
                 self.repost()?;
             } else if self.shared.command.load(Relaxed) == STOP {
                 return Ok(Arrival::Stopped);
-            } else if patience
+            } else if timeout
                 .is_some_and(|(start, ticks)| self.clock.raw().saturating_sub(start) > ticks)
             {
                 return Ok(Arrival::GivenUp);
@@ -253,7 +255,7 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
         Ok(self.shared.command.load(Relaxed) != STOP)
     }
 
-    /// Sees the last message off, so that teardown cannot cut it short.
+    /// Waits for every signalled send to complete, so that teardown cannot cut the last one short.
     fn drain(&mut self) -> Result<(), Fault> {
         while self.sends.windows[0].in_flight > self.sends.windows[0].unsignalled
             && self.reap_sends()?

@@ -108,33 +108,36 @@ impl<P: Poster, G: Gate> Pump<P, G> {
         )
     }
 
-    /// Returns whether anything was posted.
+    /// Posts as many WQEs as fit on each queue with free slots. Returns whether any was posted.
     #[inline(always)]
     pub fn refill(&mut self) -> Result<bool, Fault> {
-        let (rules, mut any) = (self.rules, false);
+        let rules = self.rules;
+        let mut posted = false;
         for &queue in &self.to_refill {
             let window = &mut self.windows[queue as usize];
             let count = window.next_count(rules, self.gate.allowance(queue, window));
             if count != 0 {
-                // A gate may stay shut for long, so nothing is left waiting for a later signal.
+                // A gate may hold the next batch back for long, so this batch's last WQE is signalled.
                 let batch = window.take(count, rules, G::LIMITS);
                 self.gate.before_post(queue, batch, &mut self.poster);
                 self.poster.post(queue, batch)?;
-                any = true;
+                posted = true;
             }
+            // A queue that the gate held back stays listed, since no completion may come to list it.
             window.listed = G::LIMITS && window.next_count(rules, u32::MAX) > 0;
         }
         if G::LIMITS {
             self.to_refill
                 .retain(|&queue| self.windows[queue as usize].listed);
-            if any && !self.to_refill.is_empty() {
+            // The queues take turns to go first, so that one cannot use up a shared allowance.
+            if posted && !self.to_refill.is_empty() {
                 self.to_refill.rotate_left(1);
             }
         } else {
             self.to_refill.clear();
         }
         self.gate.after_refill(&self.windows)?;
-        Ok(any)
+        Ok(posted)
     }
 
     /// Accounts for one request on the first queue, for the caller to post. None while the queue is full.
@@ -151,7 +154,8 @@ impl<P: Poster, G: Gate> Pump<P, G> {
         for (window, queue) in self.windows.iter_mut().zip(0..) {
             window.wind_down();
             self.goal += u64::from(window.in_flight) + window.remaining;
-            if !std::mem::replace(&mut window.listed, true) {
+            if !window.listed {
+                window.listed = true;
                 self.to_refill.push(queue);
             }
         }

@@ -8,10 +8,10 @@ use crossbeam::utils::CachePadded;
 
 use super::Fault;
 
-/// Commands only ever rise.
+/// Wait for the start. Commands are set with `fetch_max`, so none can undo a later one in this list.
 pub const HOLD: u8 = 0;
 pub const RUN: u8 = 1;
-/// Post no more, and see out what is in flight.
+/// Post no more, and wait for the WQEs in flight to complete.
 pub const WIND_DOWN: u8 = 2;
 pub const STOP: u8 = 3;
 
@@ -58,7 +58,9 @@ impl FlowCounter {
 
     /// The count, and when it was reached unless the worker is busy.
     pub fn read(&self) -> (u64, Option<u64>) {
-        let (stamped_count, stamp) = (self.stamped_count.load(Acquire), self.stamp.load(Acquire));
+        // The loads mirror the stores in `stamp`, so the stamp is at least as new as its count.
+        let stamped_count = self.stamped_count.load(Acquire);
+        let stamp = self.stamp.load(Acquire);
         let count = self.count.load(Acquire);
         (count, (count == stamped_count).then_some(stamp))
     }

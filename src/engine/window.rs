@@ -4,13 +4,15 @@ use crate::verbs::post::Batch;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
+    /// The most WQEs that may be in flight.
     pub depth: u32,
+    /// One WQE in this many is signalled.
     pub moderation: u32,
     /// Requests go in lists of exactly this many, the last one aside. A batch may hold several.
     pub list: u32,
 }
 
-/// It outlasts a round, since unused receives stay posted.
+/// The counts of one queue. It outlasts a round, since unused receives stay posted.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Window {
     pub posted: u64,
@@ -31,10 +33,14 @@ impl Window {
     /// How many requests to post next, of at most `allowed`: whole lists, or all that remain.
     #[inline(always)]
     pub fn next_count(&self, rules: Rules, allowed: u32) -> u32 {
-        match (rules.depth - self.in_flight).min(allowed) {
-            room if self.remaining <= room.into() => self.remaining as u32,
-            room if rules.list == 1 => room,
-            room => room - room % rules.list,
+        let room = (rules.depth - self.in_flight).min(allowed);
+        if self.remaining <= room.into() {
+            self.remaining as u32
+        } else if rules.list == 1 {
+            // This case only avoids the division below.
+            room
+        } else {
+            room - room % rules.list
         }
     }
 
@@ -42,10 +48,12 @@ impl Window {
     /// the requests left unsignalled would keep the next list out for good.
     #[inline(always)]
     pub fn take(&mut self, count: u32, rules: Rules, flush: bool) -> Batch {
-        let (sequence, first_signal) = (self.posted, rules.moderation - self.unsignalled);
+        let sequence = self.posted;
+        let first_signal = rules.moderation - self.unsignalled;
         self.posted += u64::from(count);
         self.remaining -= u64::from(count);
         self.in_flight += count;
+        // This is a remainder by the moderation, which divides only if one subtraction is not enough.
         let mut unsignalled = self.unsignalled + count;
         if unsignalled >= rules.moderation {
             unsignalled -= rules.moderation;
@@ -53,9 +61,9 @@ impl Window {
                 unsignalled %= rules.moderation;
             }
         }
-        let out_of_turn = unsignalled != 0
+        let signal_last = unsignalled != 0
             && (flush || self.remaining == 0 || unsignalled + rules.list > rules.depth);
-        let tail = if out_of_turn { unsignalled } else { 0 };
+        let tail = if signal_last { unsignalled } else { 0 };
         self.unsignalled = unsignalled - tail;
         Batch {
             sequence,
@@ -67,7 +75,8 @@ impl Window {
 
     /// Ends the round early. One more request goes out if that is needed to retire the unsignalled ones.
     pub fn wind_down(&mut self) {
-        self.remaining = self.remaining.min(self.unsignalled.min(1).into());
+        let still_needed = u64::from(self.unsignalled > 0);
+        self.remaining = self.remaining.min(still_needed);
     }
 }
 
@@ -88,7 +97,8 @@ mod tests {
             remaining: messages,
             ..Window::default()
         };
-        let (mut signalled, mut retired) = (VecDeque::new(), 0);
+        let mut signalled = VecDeque::new();
+        let mut retired = 0;
         while window.remaining > 0 || window.in_flight > 0 {
             if window.posted >= wind_down_at {
                 window.wind_down();

@@ -22,18 +22,18 @@ pub enum Flow {
 }
 
 pub struct Workers<'a> {
-    slots: &'a [Shared],
-    /// How many of the slots belong to the test itself. A probe's comes after them.
+    shared: &'a [Shared],
+    /// How many workers belong to the test itself. The latency probe, if any, comes after them.
     measured: usize,
     threads: Vec<Thread>,
     wake: &'a OwnedFd,
 }
 
-/// Starts a worker on each lane, holds them once their receives are posted, and hands them to `control`.
-/// They are stopped when it returns.
+/// Starts a thread for each worker, and calls `control` once all have posted their receives and are
+/// waiting to start. The workers are stopped when it returns.
 pub fn run<Outcome>(
-    lanes: &mut [WorkerResources],
-    ledgers: &mut [QueueState],
+    resources: &mut [WorkerResources],
+    queue_states: &mut [QueueState],
     round: &Round,
     control: impl FnOnce(&Workers) -> Outcome,
 ) -> Result<(Outcome, Vec<WorkerTotals>)> {
@@ -41,96 +41,105 @@ pub fn run<Outcome>(
         |cause: std::io::Error| error!(Resource, "cannot start a worker: {cause}; lower --threads");
     let wake = &eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
         .map_err(|cause| no_thread(cause.into()))?;
-    let slots: Vec<Shared> = lanes.iter().map(|_| Shared::default()).collect();
-    let measured = lanes[0].plan.threads as usize;
+    let shared: Vec<Shared> = resources.iter().map(|_| Shared::default()).collect();
+    let measured = resources[0].plan.threads as usize;
     let probe_round = Round {
-        size_bytes: lanes[lanes.len() - 1].plan.largest_size(),
+        size_bytes: resources[resources.len() - 1].plan.largest_size(),
         quota: None,
         keep_samples: 0,
         ..round.clone()
     };
     std::thread::scope(|scope| {
         let mut workers = Workers {
-            slots: &slots,
+            shared: &shared,
             measured,
             threads: Vec::new(),
             wake,
         };
-        let (all_ready, mut handles) = (WaitGroup::new(), Vec::new());
-        for (index, ((lane, ledger), slot)) in lanes.iter_mut().zip(ledgers).zip(&slots).enumerate()
+        // Each worker drops its clone when it is ready, or when it fails before that.
+        let all_ready = WaitGroup::new();
+        let mut handles = Vec::new();
+        for (index, (resources, queue_state)) in resources.iter_mut().zip(queue_states).enumerate()
         {
-            let (ready, round) = (
-                all_ready.clone(),
-                if index < measured {
-                    round
-                } else {
-                    &probe_round
-                },
-            );
+            let shared = &shared[index];
+            let ready = all_ready.clone();
+            let round = if index < measured {
+                round
+            } else {
+                &probe_round
+            };
             let thread = std::thread::Builder::new().name(format!("worker {index}"));
             let worker = thread
-                .spawn_scoped(scope, move || work(lane, ledger, round, slot, ready, wake))
+                .spawn_scoped(scope, move || {
+                    work(resources, queue_state, round, shared, ready, wake)
+                })
                 .map_err(no_thread)?;
             workers.threads.push(worker.thread().clone());
             handles.push(worker);
         }
         all_ready.wait();
         let outcome = control(&workers);
+        // Dropping them sends the command to stop, without which the joins could wait for ever.
         drop(workers);
-        Ok((
-            outcome,
-            handles
-                .into_iter()
-                .map(|worker| worker.join().unwrap_or_default())
-                .collect(),
-        ))
+        let totals = handles
+            .into_iter()
+            .map(|worker| worker.join().unwrap_or_default())
+            .collect();
+        Ok((outcome, totals))
     })
 }
 
 fn work(
-    lane: &WorkerResources,
-    ledger: &mut QueueState,
+    resources: &WorkerResources,
+    queue_state: &mut QueueState,
     round: &Round,
-    slot: &Shared,
+    shared: &Shared,
     ready: WaitGroup,
     wake: &OwnedFd,
 ) -> WorkerTotals {
-    let (ready, mut totals) = (std::cell::Cell::new(Some(ready)), WorkerTotals::default());
-    let notify = || _ = rustix::io::write(wake, &1u64.to_ne_bytes());
+    let ready = std::cell::Cell::new(Some(ready));
+    let mut totals = WorkerTotals::default();
+    let notify = || {
+        // The write fails only if the eventfd is full, and then it is readable already.
+        let _ = rustix::io::write(wake, &1u64.to_ne_bytes());
+    };
     let wait_for_start = || {
-        ready.take();
-        while slot.command.load(Acquire) == HOLD {
+        drop(ready.take());
+        while shared.command.load(Acquire) == HOLD {
             std::thread::park();
         }
     };
     let worker = Worker {
-        resources: lane,
+        resources,
         round,
-        shared: slot,
+        shared,
         wait_for_start: &wait_for_start,
         notify: &notify,
     };
-    let outcome = match lane.placement.core {
-        core if !core.pin() => Err(Fault::Unpinned { core: core.id }),
-        _ => catch_unwind(AssertUnwindSafe(|| worker.work(ledger, &mut totals)))
-            .unwrap_or(Err(Fault::Panic)),
+    let core = resources.placement.core;
+    let outcome = if core.pin() {
+        let work = AssertUnwindSafe(|| worker.work(queue_state, &mut totals));
+        catch_unwind(work).unwrap_or(Err(Fault::Panic))
+    } else {
+        Err(Fault::Unpinned { core: core.id })
     };
     if let Err(fault) = outcome {
-        slot.fault.get_or_init(|| fault);
+        shared.fault.get_or_init(|| fault);
     }
-    [&slot.sent, &slot.received]
-        .iter()
-        .for_each(|counter| counter.finished.store(true, Release));
+    shared.sent.finished.store(true, Release);
+    shared.received.finished.store(true, Release);
     notify();
     totals
 }
 
 impl Workers<'_> {
     fn command(&self, command: u8) {
-        self.slots
-            .iter()
-            .for_each(|slot| _ = slot.command.fetch_max(command, Release));
-        self.threads.iter().for_each(Thread::unpark);
+        for shared in self.shared {
+            shared.command.fetch_max(command, Release);
+        }
+        for thread in &self.threads {
+            thread.unpark();
+        }
     }
 
     pub fn start(&self) {
@@ -151,22 +160,21 @@ impl Workers<'_> {
         let _ = rustix::io::read(self.wake, &mut [0; 8]);
     }
 
-    /// The first lane that failed, and how.
+    /// The index of the first worker that failed, and how.
     pub fn fault(&self) -> Option<(usize, Fault)> {
-        self.slots
+        self.shared
             .iter()
             .enumerate()
-            .find_map(|(lane, slot)| Some((lane, *slot.fault.get()?)))
+            .find_map(|(index, shared)| Some((index, *shared.fault.get()?)))
     }
 
     fn counters(&self, flow: Flow) -> impl Iterator<Item = &FlowCounter> {
-        self.slots[..self.measured].iter().map(move |slot| {
-            if flow == Flow::Sent {
-                &*slot.sent
-            } else {
-                &*slot.received
-            }
-        })
+        self.shared[..self.measured]
+            .iter()
+            .map(move |shared| match flow {
+                Flow::Sent => &*shared.sent,
+                Flow::Received => &*shared.received,
+            })
     }
 
     pub fn finished(&self, flow: Flow) -> bool {
@@ -176,9 +184,9 @@ impl Workers<'_> {
 
     /// Whether a probe that this end leads has had its last answer.
     pub fn probe_finished(&self) -> bool {
-        self.slots[self.measured..]
+        self.shared[self.measured..]
             .iter()
-            .all(|slot| slot.sent.finished.load(Acquire))
+            .all(|shared| shared.sent.finished.load(Acquire))
     }
 
     /// When the first worker started, in ticks.
@@ -193,24 +201,23 @@ impl Workers<'_> {
     pub fn read(&self, flow: Flow, origin: u64) -> Reading {
         let readings: Vec<(u64, Option<u64>)> =
             self.counters(flow).map(FlowCounter::read).collect();
-        let (now, since) = (clock::ticks(), |ticks: u64| {
-            clock::seconds(ticks.saturating_sub(origin))
-        });
-        let last = readings
+        let now = clock::ticks();
+        let since_origin = |ticks: u64| clock::seconds(ticks.saturating_sub(origin));
+        // A count without a stamp comes from a busy worker, whose last completion was just now.
+        let last_completion = readings
             .iter()
             .filter(|(count, _)| *count > 0)
             .map(|(_, stamp)| stamp.unwrap_or(now))
             .max();
+        let longest_wait = self
+            .counters(flow)
+            .map(FlowCounter::take_longest_wait)
+            .max();
         Reading {
-            now: since(now),
-            last_completion: last.map_or(0.0, since),
+            now: since_origin(now),
+            last_completion: last_completion.map_or(0.0, since_origin),
             counts: readings.iter().map(|(count, _)| *count).collect(),
-            longest_wait: clock::seconds(
-                self.counters(flow)
-                    .map(FlowCounter::take_longest_wait)
-                    .max()
-                    .unwrap_or(0),
-            ),
+            longest_wait: clock::seconds(longest_wait.unwrap_or(0)),
         }
     }
 }

@@ -49,10 +49,8 @@ static CLOCK: LazyLock<(Clock, f64)> = LazyLock::new(|| {
     let (start, first) = Clock::Cycles.paired();
     std::thread::sleep(CALIBRATION);
     let (end, last) = Clock::Cycles.paired();
-    (
-        Clock::Cycles,
-        (end - start).as_secs_f64() / (last - first) as f64,
-    )
+    let tick_seconds = (end - start).as_secs_f64() / (last - first) as f64;
+    (Clock::Cycles, tick_seconds)
 });
 
 pub fn clock() -> Clock {
@@ -76,12 +74,16 @@ pub fn ticks_in(seconds: f64) -> u64 {
 pub fn cost() -> f64 {
     const READINGS: u32 = 200;
     let clock = clock();
-    let trial = |_| {
+    const TRIALS: u32 = 5;
+    let mut best = f64::INFINITY;
+    for _ in 0..TRIALS {
         let start = Instant::now();
-        (0..READINGS).for_each(|_| _ = std::hint::black_box(clock.raw()));
-        start.elapsed().as_secs_f64() / f64::from(READINGS)
-    };
-    (0..5).map(trial).fold(f64::INFINITY, f64::min)
+        for _ in 0..READINGS {
+            std::hint::black_box(clock.raw());
+        }
+        best = best.min(start.elapsed().as_secs_f64() / f64::from(READINGS));
+    }
+    best
 }
 
 #[cfg(test)]
@@ -91,9 +93,13 @@ mod tests {
     #[test]
     fn ticks_agree_with_the_system_clock() {
         ticks();
-        let (outer, first, inner) = (Instant::now(), ticks(), Instant::now());
+        let outer = Instant::now();
+        let first = ticks();
+        let inner = Instant::now();
         std::thread::sleep(std::time::Duration::from_millis(50));
-        let (least, measured, most) = (inner.elapsed(), seconds(ticks() - first), outer.elapsed());
+        let least = inner.elapsed();
+        let measured = seconds(ticks() - first);
+        let most = outer.elapsed();
         assert!(
             (least.as_secs_f64() * 0.99..most.as_secs_f64() * 1.01).contains(&measured),
             "{measured}"

@@ -32,7 +32,8 @@ impl Recorder {
     #[inline]
     pub fn record(&mut self, ticks: u64) {
         self.histogram.saturating_record(ticks);
-        (self.min, self.max) = (self.min.min(ticks), self.max.max(ticks));
+        self.min = self.min.min(ticks);
+        self.max = self.max.max(ticks);
         self.sum += u128::from(ticks);
         self.squares += u128::from(ticks) * u128::from(ticks);
         if self.kept.len() < self.kept.capacity() {
@@ -42,15 +43,20 @@ impl Recorder {
 
     /// None without samples. A tick lasts `tick_us`.
     pub fn summary(&self, span: Span, tick_us: f64) -> Option<Latency> {
-        let samples = Some(self.histogram.len()).filter(|&samples| samples > 0)?;
+        let samples = self.histogram.len();
+        if samples == 0 {
+            return None;
+        }
         let scale = if span == Span::HalfRoundTrip {
             tick_us / 2.0
         } else {
             tick_us
         };
+        // The histogram rounds to its buckets, which could put a percentile past the true extremes.
         let us = |ticks: u64| ticks.clamp(self.min, self.max) as f64 * scale;
         let percentile = |percent: f64| us(self.histogram.value_at_percentile(percent));
         let mean = self.sum as f64 / samples as f64;
+        let variance = self.squares as f64 / samples as f64 - mean * mean;
         let steps = self
             .histogram
             .iter_quantiles(5)
@@ -71,10 +77,7 @@ impl Recorder {
             p99_99: Some(percentile(99.99)),
             max: us(self.max),
             mean: mean * scale,
-            stdev: (self.squares as f64 / samples as f64 - mean * mean)
-                .max(0.0)
-                .sqrt()
-                * scale,
+            stdev: variance.max(0.0).sqrt() * scale,
             clock_cost: None,
             distribution: distribution.collect(),
         })
@@ -88,7 +91,9 @@ mod tests {
     #[test]
     fn the_maximum_is_the_worst_sample_and_a_small_deviation_survives() {
         let mut recorder = Recorder::new(0);
-        (0..1000).for_each(|index| recorder.record(1000 + index % 2 * 200));
+        for index in 0..1000 {
+            recorder.record(1000 + index % 2 * 200);
+        }
         let steady = recorder.summary(Span::RoundTrip, 0.001).unwrap();
         assert!((steady.stdev - 0.1).abs() < 1e-9 && (steady.mean - 1.1).abs() < 1e-9);
         recorder.record(500_003);

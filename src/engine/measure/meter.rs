@@ -7,7 +7,7 @@ use crate::model::report::{Interval, Measurement, Share, fairness, gbit_per_s};
 
 /// When there are this many intervals, neighbours merge and later ones are twice as long.
 const MAX_INTERVALS: usize = 4096;
-const SHORTEST_PEAK_SECONDS: f64 = 0.1;
+const MIN_PEAK_SECONDS: f64 = 0.1;
 
 /// The workers' counts. Times are in seconds since traffic started.
 #[derive(Clone, Debug, Default)]
@@ -44,7 +44,7 @@ pub struct Meter {
     peak_start: Point,
     peak: f64,
     /// A peak must span this many messages, so that one lump cannot pass for a rate.
-    least_peak_messages: u64,
+    min_peak_messages: u64,
     longest_wait: f64,
 }
 
@@ -66,7 +66,7 @@ impl Meter {
             slowest: None,
             peak_start: start,
             peak: 0.0,
-            least_peak_messages: 4 * in_flight,
+            min_peak_messages: 4 * in_flight,
             longest_wait: 0.0,
         }
     }
@@ -77,10 +77,9 @@ impl Meter {
 
     /// Messages and seconds in the window so far.
     pub fn so_far(&self, reading: &Reading) -> (u64, f64) {
-        (
-            reading.total() - self.opening.total(),
-            (reading.last_completion - self.opening.last_completion).max(0.0),
-        )
+        let messages = reading.total() - self.opening.total();
+        let seconds = reading.last_completion - self.opening.last_completion;
+        (messages, seconds.max(0.0))
     }
 
     /// Returns the interval that this reading ends, if it ends one.
@@ -90,16 +89,16 @@ impl Meter {
             at: reading.last_completion,
             total: reading.total(),
         };
-        let (seconds, messages) = (
-            point.at - self.peak_start.at,
-            point.total - self.peak_start.total,
-        );
-        if seconds >= SHORTEST_PEAK_SECONDS && messages >= self.least_peak_messages {
-            (self.peak, self.peak_start) = (self.peak.max(messages as f64 / seconds), point);
+        let seconds = point.at - self.peak_start.at;
+        let messages = point.total - self.peak_start.total;
+        if seconds >= MIN_PEAK_SECONDS && messages >= self.min_peak_messages {
+            self.peak = self.peak.max(messages as f64 / seconds);
+            self.peak_start = point;
         }
         if reading.now < self.next_interval_at {
             return None;
         }
+        // During a stall there is no recent completion to end on, so the interval ends now.
         let stalled = reading.now - point.at > self.interval_seconds / 2.0
             || point.at <= self.interval_start.at;
         let interval = self.interval_until(Point {
@@ -114,10 +113,8 @@ impl Meter {
 
     fn store(&mut self, interval: Interval) {
         let rate = interval.messages as f64 / interval.seconds;
-        (self.slowest, self.peak) = (
-            Some(self.slowest.map_or(rate, |slowest| slowest.min(rate))),
-            self.peak.max(rate),
-        );
+        self.slowest = Some(self.slowest.map_or(rate, |slowest| slowest.min(rate)));
+        self.peak = self.peak.max(rate);
         if self.room_in_newest == 0 && self.intervals.len() == MAX_INTERVALS {
             self.intervals = self
                 .intervals
@@ -148,6 +145,18 @@ impl Meter {
         }
     }
 
+    /// A last interval that is too short to give a fair rate is joined to those before it.
+    fn store_last_interval(&mut self, end: Point) {
+        let mut last = self.interval_until(end);
+        while last.seconds < self.interval_seconds / 2.0 {
+            let Some(before) = self.intervals.pop() else {
+                break;
+            };
+            last = joined(before, last);
+        }
+        self.store(last);
+    }
+
     /// Closes the window. If traffic was meant to go on, a stall that has not ended stays inside it.
     pub fn close(
         mut self,
@@ -170,21 +179,10 @@ impl Meter {
         if stalled {
             longest_wait = waiting;
         }
-        let mut last = self.interval_until(end);
-        while let Some(&before) = self
-            .intervals
-            .last()
-            .filter(|_| last.seconds < self.interval_seconds / 2.0)
-        {
-            self.intervals.pop();
-            last = joined(before, last);
-        }
-        self.store(last);
+        self.store_last_interval(end);
 
-        let (messages, seconds) = (
-            end.total - self.opening.total(),
-            (end.at - self.opening.last_completion).max(0.0),
-        );
+        let messages = end.total - self.opening.total();
+        let seconds = (end.at - self.opening.last_completion).max(0.0);
         let share = |messages| Share {
             messages,
             gbit_per_s: gbit_per_s(size_bytes, messages, seconds),
@@ -195,19 +193,24 @@ impl Meter {
             .zip(&self.opening.counts)
             .map(|(end, start)| end - start)
             .collect();
+        // Workers are dealt to the rails in turn.
         let by_rail = (0..rails as usize)
             .map(|rail| by_thread.iter().skip(rail).step_by(rails as usize).sum());
-        let in_gbits =
-            |rate: f64| Some(rate * f64::from(size_bytes) * 8.0 / 1e9).filter(|_| seconds > 0.0);
-        let mean = messages as f64 / seconds;
+
+        let mut peak_gbit_per_s = None;
+        let mut min_gbit_per_s = None;
+        if seconds > 0.0 {
+            let in_gbits = |rate: f64| rate * f64::from(size_bytes) * 8.0 / 1e9;
+            let peak = in_gbits(self.peak.max(messages as f64 / seconds));
+            // Rounding must not put the peak below the reported mean, or the minimum above it.
+            let mean = gbit_per_s(size_bytes, messages, seconds);
+            peak_gbit_per_s = Some(peak.max(mean));
+            min_gbit_per_s = self.slowest.map(|rate| in_gbits(rate).min(mean));
+        }
         Measurement {
             warm_up_seconds: self.opening.last_completion,
-            peak_gbit_per_s: in_gbits(self.peak.max(mean))
-                .map(|peak| peak.max(share(messages).gbit_per_s)),
-            min_gbit_per_s: self
-                .slowest
-                .and_then(in_gbits)
-                .map(|least| least.min(share(messages).gbit_per_s)),
+            peak_gbit_per_s,
+            min_gbit_per_s,
             longest_stall_seconds: Some(longest_wait),
             intervals: self.intervals,
             rails: by_rail.map(share).collect(),
@@ -245,7 +248,9 @@ mod tests {
             }
         };
         let mut meter = Meter::open(reading(0.5), 1.0, lump);
-        (6..seconds * 10 + 5).for_each(|tenth| _ = meter.sample(&reading(f64::from(tenth) / 10.0)));
+        for tenth in 6..seconds * 10 + 5 {
+            meter.sample(&reading(f64::from(tenth) / 10.0));
+        }
         meter.close(&reading(f64::from(seconds) + 0.5), true, 1 << 20, 1)
     }
 
