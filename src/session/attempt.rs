@@ -1,6 +1,6 @@
 //! A trial that either end may decline, and that leaves nothing but its two ends in the report. Both ends run this.
 
-use super::{Job, NoObserver, Session};
+use super::{NoObserver, Session};
 use crate::control::{Channel, Message, receive_as};
 use crate::model::error::{Error, Result, error};
 use crate::model::plan::Plan;
@@ -15,19 +15,21 @@ impl Session<'_> {
         rails: RailPairs,
         admit: impl FnOnce(&mut Session) -> Result<Plan>,
     ) -> Result<Result<Outcome>> {
-        let (mut job, mut no_observer) = (
-            Job {
-                watch_path: None,
-                ..self.job.clone()
-            },
-            NoObserver,
-        );
+        let mut job = self.job.clone();
+        job.watch_path = None;
         job.local.pause_before_teardown = Default::default();
         job.local.posting = self.posting;
-        let mut aside = Session::new(&job, self.role, &mut no_observer);
-        (aside.ports, aside.route) = (self.ports.clone(), self.route.clone());
-        let allocated = admit(&mut aside).and_then(|plan| aside.allocate(channel, &plan, rails));
+
+        // The attempt has a session of its own, so that it stays out of this one's output and results.
+        let mut no_observer = NoObserver;
+        let mut scratch = Session::new(&job, self.role, &mut no_observer);
+        scratch.ports = self.ports.clone();
+        scratch.route = self.route.clone();
+        let allocated =
+            admit(&mut scratch).and_then(|plan| scratch.allocate(channel, &plan, rails));
         crate::sys::wait::check_signals()?;
+
+        // Each end says whether it declines, so that either both go on or neither does.
         channel.send(&Message::Declined(allocated.as_ref().err().cloned()));
         let peers_refusal = receive_as!(channel, Message::Declined(cause) => cause)?;
         let ending = match (allocated, peers_refusal) {
@@ -39,14 +41,15 @@ impl Session<'_> {
                     format!("on the {}, {:.500}", self.role.other(), refusal.message),
                 )));
             }
-            (Ok(endpoint), None) => aside.connect_and_measure(channel, endpoint),
+            (Ok(endpoint), None) => scratch.connect_and_measure(channel, endpoint),
         };
-        let mut run = aside.report.body;
-        (self.report.body.local, self.report.body.remote) = (run.local, run.remote);
+        let mut run = scratch.report.body;
+        self.report.body.local = run.local;
+        self.report.body.remote = run.remote;
         ending?;
-        run.results
-            .pop()
-            .map(Ok)
-            .ok_or_else(|| error!(Protocol, "an attempt measured nothing"))
+        match run.results.pop() {
+            Some(outcome) => Ok(Ok(outcome)),
+            None => Err(error!(Protocol, "an attempt measured nothing")),
+        }
     }
 }

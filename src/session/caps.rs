@@ -30,9 +30,11 @@ impl Default for Caps {
 }
 
 impl Caps {
-    /// `plan` has passed its own check.
+    /// Refuses a plan that asks for more than this server allows.
     pub fn admit(&self, plan: &Plan) -> Result<()> {
-        let (qps, threads, memory) = (plan.qps, plan.threads, plan.memory_bytes(Role::Server));
+        let qps = plan.qps;
+        let threads = plan.threads;
+        let memory = plan.memory_bytes(Role::Server);
         if qps > self.qps {
             bail!(
                 Refused,
@@ -48,14 +50,15 @@ impl Caps {
             );
         }
         if memory > self.memory_bytes {
-            let (needed, most) = (Bytes(memory), Bytes(self.memory_bytes));
+            let needed = Bytes(memory);
+            let limit = Bytes(self.memory_bytes);
             bail!(
                 Refused,
-                "the test needs {needed} of memory and this server allows {most} (--max-memory); lower -s, -q, -t or -r"
+                "the test needs {needed} of memory and this server allows {limit} (--max-memory); lower -s, -q, -t or -r"
             );
         }
-        let each = match plan.stop {
-            // These are ended when their time is up.
+        let round_seconds = match plan.stop {
+            // Their length is unknown, so the channel's expiry ends them instead.
             Stop::Count { .. } | Stop::Never => 0.0,
             Stop::Time {
                 warm_up_seconds,
@@ -63,12 +66,12 @@ impl Caps {
                 cool_down_seconds,
             } => warm_up_seconds + window_seconds + cool_down_seconds,
         };
-        let seconds = each * plan.sizes_bytes.len() as f64 * f64::from(plan.repeat);
-        if let Some(most) = self.duration.filter(|most| seconds > most.as_secs_f64()) {
+        let seconds = round_seconds * plan.sizes_bytes.len() as f64 * f64::from(plan.repeat);
+        if let Some(limit) = self.duration.filter(|limit| seconds > limit.as_secs_f64()) {
             bail!(
                 Refused,
                 "the test would last {seconds:.1} s and this server allows {} s (--max-duration); lower -D",
-                most.as_secs()
+                limit.as_secs()
             );
         }
         Ok(())

@@ -23,7 +23,8 @@ impl Session<'_> {
             several => several.to_vec(),
         };
         if !peers.is_empty() && names.len() != peers.len() {
-            let (own, other) = (self.role, self.role.other());
+            let own = self.role;
+            let other = self.role.other();
             bail!(
                 Usage,
                 "the device lists differ in length: the {own} names {} and the {other} {}; give both ends as many",
@@ -32,35 +33,27 @@ impl Session<'_> {
             );
         }
         let mut choices: Vec<Rail> = Vec::new();
-        for (rail, name) in names.iter().enumerate() {
-            let peer = peers.get(rail);
-            let to_gid = peer
-                .filter(|peer| peer.port.is_roce())
-                .and_then(|peer| peer.gid.as_ref());
+        for (index, name) in names.iter().enumerate() {
+            let peer = peers.get(index);
+            // rdma_cm and a bound address both tie the first rail to the control connection's route.
             let pinned =
-                rail == 0 && (local.exchange != Exchange::Tcp || local.bind_address.is_some());
-            let route = to_gid
-                .filter(|_| !pinned)
-                .map_or(route.clone(), |gid| Route::to_gid(gid.value, route.clone()));
-            let taken = |port: &&Port| {
-                name.device.is_none() && choices.iter().any(|choice| choice.port == **port)
+                index == 0 && (local.exchange != Exchange::Tcp || local.bind_address.is_some());
+            let route = if pinned {
+                route.clone()
+            } else {
+                route_to_rail(peer, route.clone())
             };
-            let free: Vec<Port> = self
-                .ports
-                .iter()
-                .filter(|port| !taken(port))
-                .cloned()
-                .collect();
-            if let Some(number) = name.port.filter(|_| free.is_empty()) {
-                bail!(
-                    Path,
-                    "this host has no port {number} left for another rail; leave out -O or shorten -i"
-                );
-            }
+            let free = free_ports(&self.ports, name, &choices);
             if free.is_empty() {
+                if let Some(number) = name.port {
+                    bail!(
+                        Path,
+                        "this host has no port {number} left for another rail; leave out -O or shorten -i"
+                    );
+                }
                 bail!(
                     Usage,
-                    "the device lists differ in length: the peer uses {} ports and this host has {rail}; name them with -d",
+                    "the device lists differ in length: the peer uses {} ports and this host has {index}; name them with -d",
                     names.len()
                 );
             }
@@ -82,7 +75,7 @@ impl Session<'_> {
                 );
             }
             choices.push(choice);
-            if rail == 0 {
+            if index == 0 {
                 self.route = route;
             }
         }
@@ -91,41 +84,39 @@ impl Session<'_> {
 
     /// Chooses for a connection that exists. With rdma_cm, it must have come by the port that was chosen.
     pub fn choose_on(&mut self, channel: &Channel, peers: &[Rail]) -> Result<Vec<Rail>> {
-        let (local, peer) = (channel.local_address.ip(), channel.peer_address.ip());
+        let local = channel.local_address.ip();
+        let peer = channel.peer_address.ip();
         let choices = self.choose(Some(Route::from(local, peer)), peers)?;
         let rail = &choices[0];
-        if let Some(way) = channel
-            .binding()
-            .filter(|way| (&way.device, way.port) != (&rail.port.device, rail.port.number))
-        {
-            let instead = rail
-                .address
-                .map_or(format!("an address of {}", rail.port), |address| {
-                    address.to_string()
-                });
+        let Some(binding) = channel.binding() else {
+            return Ok(choices);
+        };
+        if binding.device != rail.port.device || binding.port != rail.port.number {
+            let instead = match rail.address {
+                Some(address) => address.to_string(),
+                None => format!("an address of {}", rail.port),
+            };
             bail!(
                 Path,
                 "the client came to {local}, which is on {} port {}, but the server was told to use {}. \
                  Connect to {instead}, or start the server with -d {}",
-                way.device,
-                way.port,
+                binding.device,
+                binding.port,
                 rail.port,
-                way.device
+                binding.device
             );
         }
         Ok(choices)
     }
 
     pub fn check_pairs(&self, own: &[Rail], peers: &[Rail]) -> Result<()> {
-        let (clients, servers) = if self.role == Role::Client {
-            (own, peers)
-        } else {
-            (peers, own)
-        };
-        clients
-            .iter()
-            .zip(servers)
-            .try_for_each(|(client, server)| Rail::check_pair(client, server))
+        for (own, peer) in own.iter().zip(peers) {
+            match self.role {
+                Role::Client => Rail::check_pair(own, peer)?,
+                Role::Server => Rail::check_pair(peer, own)?,
+            }
+        }
+        Ok(())
     }
 
     /// Adds what the routing table says to an error about a path that never worked.
@@ -138,4 +129,25 @@ impl Session<'_> {
             _ => error,
         }
     }
+}
+
+/// The route to the GID of a peer on RoCE. For any other peer, it is the control connection's.
+fn route_to_rail(peer: Option<&Rail>, control_route: Option<Route>) -> Option<Route> {
+    match peer {
+        Some(Rail {
+            port,
+            gid: Some(gid),
+            ..
+        }) if port.is_roce() => Route::to_gid(gid.value, control_route),
+        _ => control_route,
+    }
+}
+
+/// The ports open to the rail called `name`. Only a rail that names its device may share a port.
+fn free_ports(ports: &[Port], name: &RailName, chosen: &[Rail]) -> Vec<Port> {
+    let mut free = ports.to_vec();
+    if name.device.is_none() {
+        free.retain(|port| chosen.iter().all(|rail| rail.port != *port));
+    }
+    free
 }

@@ -32,8 +32,8 @@ pub fn loopback(job: &Job, observer: &mut dyn Observer) -> Report {
 }
 
 fn settle(draft: &Draft, own: &[Rail], peers: &[Rail]) -> Result<Plan> {
-    let [own, peers] =
-        [own, peers].map(|rails| rails.iter().map(|rail| &rail.port).collect::<Vec<_>>());
+    let own: Vec<_> = own.iter().map(|rail| &rail.port).collect();
+    let peers: Vec<_> = peers.iter().map(|rail| &rail.port).collect();
     draft.settle(&own, &peers)
 }
 
@@ -43,23 +43,25 @@ impl Session<'_> {
         &mut self,
         converse: impl FnOnce(&mut Session, Client) -> Result<()>,
     ) -> Result<()> {
-        let (job, rails) = (self.job, self.preflight(None)?);
+        let job = self.job;
+        let rails = self.preflight(None)?;
         let (to_server, to_client) = Channel::pair(job.local.timeout)?;
         std::thread::scope(|scope| {
             scope
                 .spawn(|| Session::new(job, Role::Server, &mut NoObserver).serve_client(to_client));
-            Client::enter(self, to_server, rails).and_then(|client| converse(self, client))
+            let client = Client::enter(self, to_server, rails)?;
+            converse(self, client)
         })
     }
 
-    /// Refuses what this host alone rules out, before any peer is troubled.
+    /// Refuses what this host alone rules out, before any peer is contacted.
     pub fn preflight(&mut self, route: Option<Route>) -> Result<Vec<Rail>> {
         let rails = self.choose(route, &[])?;
         let plan = settle(&self.job.draft, &rails, &[])?;
         crate::endpoint::check_local_options(&plan, self.role, &self.job.local, &rails)?;
-        rails
-            .iter()
-            .try_for_each(|rail| check_inline_limit(&plan, &self.job.local, rail))?;
+        for rail in &rails {
+            check_inline_limit(&plan, &self.job.local, rail)?;
+        }
         Ok(rails)
     }
 
@@ -73,14 +75,17 @@ impl Session<'_> {
             );
         }
         let addresses = control::resolve(host, local)?;
-        let bound = local
-            .bind_address
-            .map(|source| Route::from(source, addresses[0].ip()));
-        let rails = self.preflight(bound.or_else(|| Route::to(addresses[0])))?;
-        if let Some(source) = local
-            .bind_address
-            .filter(|&source| local.exchange != Exchange::Tcp && rails[0].address != Some(source))
-        {
+        let route = match local.bind_address {
+            Some(source) => Some(Route::from(source, addresses[0].ip())),
+            None => Route::to(addresses[0]),
+        };
+        let rails = self.preflight(route)?;
+        let cm_source = if local.exchange == Exchange::Tcp {
+            None
+        } else {
+            local.bind_address
+        };
+        if let Some(source) = cm_source.filter(|&source| rails[0].address != Some(source)) {
             bail!(
                 Path,
                 "--bind_source_ip {source} is not the address of {}, and rdma_cm binds only one; leave one out",
@@ -102,7 +107,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// Passes the server's secret and its queue, and agrees on the rails.
+    /// Authenticates, waits in the server's queue, and agrees on the rails.
     pub fn enter(session: &mut Session, channel: Channel, rails: Vec<Rail>) -> Result<Self> {
         let mut client = Self {
             channel,
@@ -111,7 +116,10 @@ impl Client {
         };
         match client.agree(session) {
             Ok(()) => Ok(client),
-            Err(error) => client.leave(Err(error.clone())).and(Err(error)),
+            Err(error) => {
+                client.channel.close_with(Some(&error));
+                Err(error)
+            }
         }
     }
 
@@ -126,7 +134,8 @@ impl Client {
                 other => return Err(self.channel.unexpected(&other)),
             }
         };
-        // The server may have been told another rail or GID than the route suggested. What is unnamed here follows it.
+        // The server may use another rail or GID than the route suggested, so this end chooses
+        // again to match it.
         self.rails = session.choose_on(&self.channel, &self.peer_rails)?;
         session.check_pairs(&self.rails, &self.peer_rails)
     }
@@ -138,11 +147,10 @@ impl Client {
 
     /// Runs one plan. Its results replace those in the session's report.
     pub fn run(&mut self, session: &mut Session, plan: &Plan) -> Result<()> {
-        let (rails, given) = (self.rails.clone(), session.job.given.clone());
         let request = TestRequest {
             plan: serde_json::json!(plan.to_settings()),
-            rails,
-            given,
+            rails: self.rails.clone(),
+            given: session.job.given.clone(),
         };
         self.channel.send(&Message::Test(Box::new(request)));
         session.trial(
@@ -173,7 +181,7 @@ impl Client {
         )
     }
 
-    /// Tells the server how it all ended, and passes that on.
+    /// Closes the connection, sending the error if there is one. Returns `ending` unchanged.
     pub fn leave(mut self, ending: Result<()>) -> Result<()> {
         if ending.is_ok() {
             self.channel.send(&Message::Bye);

@@ -14,23 +14,27 @@ use crate::model::spec::{Exchange, Role};
 use crate::sys::wait;
 use crate::text::output::{self, printable};
 
-/// Callers that may be proving themselves at once, beside those admitted.
-const MAX_STRANGERS: usize = 64;
+/// Connections that may be authenticating at once, in addition to the clients in the queue.
+const MAX_UNAUTHENTICATED: usize = 64;
 
 /// Admitted clients in order of arrival. The first `parallel` of them run.
 struct Queue {
     tickets: Mutex<VecDeque<u64>>,
     moved: Condvar,
     parallel: usize,
-    most_waiting: usize,
+    max_waiting: usize,
 }
 
-struct Place<'a>(&'a Queue, u64);
+/// A client's place in the queue, which it gives up when this is dropped.
+struct Place<'a> {
+    queue: &'a Queue,
+    ticket: u64,
+}
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.0.lock().retain(|&ticket| ticket != self.1);
-        self.0.moved.notify_all();
+        self.queue.lock().retain(|&ticket| ticket != self.ticket);
+        self.queue.moved.notify_all();
     }
 }
 
@@ -39,31 +43,39 @@ impl Queue {
         self.tickets.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Waits briefly for the ticket's turn, and returns how many clients are then ahead of it.
+    fn wait_briefly(&self, ticket: u64) -> usize {
+        let ahead =
+            |tickets: &VecDeque<u64>| tickets.iter().take_while(|&&other| other != ticket).count();
+        let must_wait = |tickets: &mut VecDeque<u64>| ahead(tickets) >= self.parallel;
+        let waited = self
+            .moved
+            .wait_timeout_while(self.lock(), wait::SLICE, must_wait);
+        let (tickets, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        ahead(&tickets)
+    }
+
     fn wait_for_turn(&self, ticket: u64, channel: &mut Channel) -> Result<Place<'_>> {
         let mut tickets = self.lock();
-        if tickets.len() >= self.parallel + self.most_waiting {
+        if tickets.len() >= self.parallel + self.max_waiting {
             bail!(
                 Refused,
                 "this server is busy and lets only {} clients wait (--max-waiting); try again later",
-                self.most_waiting
+                self.max_waiting
             );
         }
         tickets.push_back(ticket);
         drop(tickets);
-        let place = Place(self, ticket);
+        let place = Place {
+            queue: self,
+            ticket,
+        };
         loop {
-            let ahead = |tickets: &VecDeque<u64>| {
-                tickets.iter().take_while(|&&other| other != ticket).count()
-            };
-            let waited = self
-                .moved
-                .wait_timeout_while(self.lock(), wait::SLICE, |tickets| {
-                    ahead(tickets) >= self.parallel
-                });
-            let ahead = ahead(&waited.unwrap_or_else(PoisonError::into_inner).0);
+            let ahead = self.wait_briefly(ticket);
             if ahead < self.parallel {
                 return Ok(place);
             }
+            // The channel is kept alive meanwhile, so that a client that has gone frees its place.
             channel.pump();
             while channel.poll_message()?.is_some() {}
             channel.heartbeat(&Message::Queued(ahead as u32));
@@ -78,16 +90,16 @@ impl Queue {
 pub fn serve(
     job: &Job,
     parallel: usize,
-    most_waiting: usize,
+    max_waiting: usize,
     observer: &mut dyn Observer,
 ) -> Result<()> {
     Session::new(job, Role::Server, &mut NoObserver).check_own_options()?;
     let mut listener = Listener::new(&job.local);
     if job.local.exchange == Exchange::Tcp {
         listener.open_tcp()?;
-        listener
-            .open_cm()
-            .unwrap_or_else(|cause| observer.note(&format!("serving on TCP only: {cause}")));
+        if let Err(cause) = listener.open_cm() {
+            observer.note(&format!("serving on TCP only: {cause}"));
+        }
     } else {
         listener.open_cm()?;
     }
@@ -96,9 +108,9 @@ pub fn serve(
         tickets: Mutex::default(),
         moved: Condvar::new(),
         parallel,
-        most_waiting,
+        max_waiting,
     };
-    let visitors = &AtomicUsize::new(0);
+    let connections = &AtomicUsize::new(0);
     std::thread::scope(|scope| {
         for ticket in 0.. {
             let Some((mut channel, greeting)) =
@@ -111,22 +123,26 @@ pub fn serve(
                 observer.note(&format!(
                     "dropped a stock perftest client from {from}, which cannot send its test; use ib_* or a test's name"
                 ));
-            } else if visitors.load(Ordering::Relaxed) >= parallel + most_waiting + MAX_STRANGERS {
+            } else if connections.load(Ordering::Relaxed)
+                >= parallel + max_waiting + MAX_UNAUTHENTICATED
+            {
                 channel.send(&Message::Failed(error!(
                     Refused,
                     "too many are calling at once; try again later"
                 )));
                 observer.note(&format!("dropped a caller from {from}: too many at once"));
             } else {
-                visitors.fetch_add(1, Ordering::Relaxed);
-                let visit = move || {
-                    let report =
-                        catch_unwind(AssertUnwindSafe(|| visit(job, queue, ticket, channel)));
-                    output::print(log_line(from, &report.unwrap_or_else(|_| panicked(job))));
-                    visitors.fetch_sub(1, Ordering::Relaxed);
+                connections.fetch_add(1, Ordering::Relaxed);
+                let serve_and_log = move || {
+                    let report = catch_unwind(AssertUnwindSafe(|| {
+                        serve_connection(job, queue, ticket, channel)
+                    }));
+                    let report = report.unwrap_or_else(|_| panicked(job));
+                    output::print(log_line(from, &report));
+                    connections.fetch_sub(1, Ordering::Relaxed);
                 };
-                if let Err(cause) = std::thread::Builder::new().spawn_scoped(scope, visit) {
-                    visitors.fetch_sub(1, Ordering::Relaxed);
+                if let Err(cause) = std::thread::Builder::new().spawn_scoped(scope, serve_and_log) {
+                    connections.fetch_sub(1, Ordering::Relaxed);
                     observer.note(&format!("dropped a caller from {from}: {cause}"));
                 }
             }
@@ -135,7 +151,7 @@ pub fn serve(
     })
 }
 
-fn visit(job: &Job, queue: &Queue, ticket: u64, mut channel: Channel) -> Report {
+fn serve_connection(job: &Job, queue: &Queue, ticket: u64, mut channel: Channel) -> Report {
     let mut job = job.clone();
     job.local.exchange = if channel.binding().is_some() {
         Exchange::RdmaCm
@@ -149,7 +165,7 @@ fn visit(job: &Job, queue: &Queue, ticket: u64, mut channel: Channel) -> Report 
         .receive_offer(&mut channel)
         .and_then(|offer| Ok((offer, queue.wait_for_turn(ticket, &mut channel)?)));
     let ending = match admitted {
-        Ok((offer, _place)) => session.host(channel, offer),
+        Ok((offer, _place)) => session.serve_tests(channel, offer),
         Err(cause) => {
             channel.close_with(Some(&cause));
             Err(cause)
@@ -180,13 +196,9 @@ pub fn log_line(from: IpAddr, report: &Report) -> String {
         run.started_at,
         run.test.as_deref().unwrap_or("-")
     );
-    if let Some((device, remote)) = run
-        .local
-        .as_ref()
-        .and_then(|end| end.path.device.as_ref())
-        .zip(run.remote.as_ref())
-    {
-        // The client's own word, which must not pass for further fields.
+    let device = run.local.as_ref().and_then(|end| end.path.device.as_ref());
+    if let (Some(device), Some(remote)) = (device, &run.remote) {
+        // The client chose this name, so it must not be able to forge further fields.
         let host = remote.host.replace(
             |mark: char| mark.is_whitespace() || "=:".contains(mark),
             "_",
@@ -205,10 +217,8 @@ pub fn log_line(from: IpAddr, report: &Report) -> String {
             None => format!(" gbit_per_s={:.6}", last.measurement.gbit_per_s),
         };
     }
-    printable(
-        &report
-            .error
-            .iter()
-            .fold(line, |line, error| format!("{line}: {error}")),
-    )
+    if let Some(error) = &report.error {
+        line += &format!(": {error}");
+    }
+    printable(&line)
 }

@@ -1,4 +1,4 @@
-//! The server's end of one client's visit.
+//! The server's end of one client's connection.
 
 use std::time::Instant;
 
@@ -35,17 +35,14 @@ impl Session<'_> {
         let local = &self.job.local;
         let mut listener = Listener::new(local);
         if local.exchange == Exchange::Tcp {
-            listener.open_tcp()
+            listener.open_tcp()?;
         } else {
-            listener.open_cm()
-        }?;
+            listener.open_cm()?;
+        }
         self.observer.listening(listener.port)?;
         let since = Instant::now();
-        while self
-            .job
-            .wait_for_client
-            .is_none_or(|longest| since.elapsed() < longest)
-        {
+        let max_wait = self.job.wait_for_client;
+        while max_wait.is_none_or(|max_wait| since.elapsed() < max_wait) {
             match listener.poll(|dropped| self.observer.note(&dropped.message))? {
                 None => {}
                 Some((_, Greeting::Stock(_))) if local.secret.is_some() => {
@@ -60,7 +57,7 @@ impl Session<'_> {
                 Some((mut channel, Greeting::Native)) => match self.receive_offer(&mut channel) {
                     Ok(offer) => {
                         drop(listener);
-                        return self.host(channel, offer);
+                        return self.serve_tests(channel, offer);
                     }
                     Err(cause) => {
                         self.observer.note(&format!(
@@ -79,7 +76,7 @@ impl Session<'_> {
         )
     }
 
-    /// Admits the caller, before anything is allocated for it, and hears its rails.
+    /// Admits the caller, before anything is allocated for it, and receives its rails.
     pub(super) fn receive_offer(&self, channel: &mut Channel) -> Result<Vec<Rail>> {
         channel.frame_cap = self.job.caps.frame_bytes.min(WAITING_CAP_BYTES);
         secret::authenticate_client(channel, self.job.local.secret.as_ref())?;
@@ -91,63 +88,57 @@ impl Session<'_> {
 
     pub fn serve_client(&mut self, mut channel: Channel) -> Result<()> {
         let offer = self.receive_offer(&mut channel)?;
-        self.host(channel, offer)
+        self.serve_tests(channel, offer)
     }
 
-    /// Runs the client's tests until it says goodbye.
-    pub(super) fn host(&mut self, mut channel: Channel, offer: Vec<Rail>) -> Result<()> {
-        channel.frame_cap = self.job.caps.frame_bytes;
-        channel.expiry = self
-            .job
-            .caps
-            .duration
-            .map(|cap| (Instant::now() + cap, cap));
-        let mut converse = || {
-            let rails = self.choose_on(&channel, &offer)?;
-            channel.send(&Message::Offer(rails.clone()));
-            loop {
-                match channel.receive()? {
-                    Message::Test(request) => {
-                        let plan = self.accept(&request, &rails)?;
-                        self.trial(
-                            &mut channel,
-                            &plan,
-                            RailPairs {
-                                local: &rails,
-                                remote: &request.rails,
-                            },
-                        )?;
-                    }
-                    Message::Attempt(request) => {
-                        self.note(
-                            "the client is tuning; only its winner is shown and reported here"
-                                .into(),
-                        );
-                        let admit = |aside: &mut Session| aside.accept(&request, &rails);
-                        let _ = self.attempt(
-                            &mut channel,
-                            RailPairs {
-                                local: &rails,
-                                remote: &request.rails,
-                            },
-                            admit,
-                        )?;
-                    }
-                    Message::Bye => return Ok(()),
-                    other => return Err(channel.unexpected(&other)),
-                }
-            }
-        };
-        let ending = converse();
+    /// Runs the client's tests, and then closes the connection with the error, if there was one.
+    pub(super) fn serve_tests(&mut self, mut channel: Channel, offer: Vec<Rail>) -> Result<()> {
+        let caps = self.job.caps;
+        channel.frame_cap = caps.frame_bytes;
+        channel.expiry = caps.duration.map(|cap| (Instant::now() + cap, cap));
+        let ending = self.answer_requests(&mut channel, &offer);
         channel.close_with(ending.as_ref().err());
         ending
     }
 
+    /// Answers the client's offer of rails, and then each of its requests until `Bye`.
+    fn answer_requests(&mut self, channel: &mut Channel, offer: &[Rail]) -> Result<()> {
+        let rails = self.choose_on(channel, offer)?;
+        channel.send(&Message::Offer(rails.clone()));
+        loop {
+            match channel.receive()? {
+                Message::Test(request) => {
+                    let plan = self.accept(&request, &rails)?;
+                    let pairs = RailPairs {
+                        local: &rails,
+                        remote: &request.rails,
+                    };
+                    self.trial(channel, &plan, pairs)?;
+                }
+                Message::Attempt(request) => {
+                    self.note(
+                        "the client is tuning; only its winner is shown and reported here".into(),
+                    );
+                    let pairs = RailPairs {
+                        local: &rails,
+                        remote: &request.rails,
+                    };
+                    let admit = |scratch: &mut Session| scratch.accept(&request, &rails);
+                    // Only the client has a use for an attempt's result or refusal.
+                    let _ = self.attempt(channel, pairs, admit)?;
+                }
+                Message::Bye => return Ok(()),
+                other => return Err(channel.unexpected(&other)),
+            }
+        }
+    }
+
+    /// Checks a request against this server's caps and devices, and notes the flags that it overrides.
     fn accept(&mut self, request: &TestRequest, rails: &[Rail]) -> Result<Plan> {
         let plan = request.plan()?;
         self.report.body.test = Some(plan.test().to_string());
         self.job.caps.admit(&plan)?;
-        if [plan.rails as usize, request.rails.len()] != [rails.len(); 2] {
+        if plan.rails as usize != rails.len() || request.rails.len() != rails.len() {
             bail!(
                 Protocol,
                 "the test has {} rails where {} were agreed",
@@ -155,9 +146,9 @@ impl Session<'_> {
                 rails.len()
             );
         }
-        rails
-            .iter()
-            .try_for_each(|rail| plan.fit(&rail.port, "the server"))?;
+        for rail in rails {
+            plan.fit(&rail.port, "the server")?;
+        }
         self.check_pairs(rails, &request.rails)?;
         for (flag, own) in &self.job.given {
             match request.given.get(flag) {

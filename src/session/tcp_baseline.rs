@@ -82,7 +82,7 @@ impl Receiver {
 }
 
 fn receive(mut stream: TcpStream, timeout: Duration) -> io::Result<TcpBaseline> {
-    prepare(&stream, timeout)?;
+    set_socket_options(&stream, timeout)?;
     let mut round_trip = Duration::MAX;
     for _ in 0..EXCHANGES {
         let asked = Instant::now();
@@ -90,9 +90,10 @@ fn receive(mut stream: TcpStream, timeout: Duration) -> io::Result<TcpBaseline> 
         stream.read_exact(&mut [0])?;
         round_trip = round_trip.min(asked.elapsed());
     }
+    // This byte tells the sender to start the stream.
     stream.write_all(&[0])?;
-    count(&mut stream, WARM_UP)?;
-    let (bytes, seconds) = count(&mut stream, WINDOW)?;
+    read_for(&mut stream, WARM_UP)?;
+    let (bytes, seconds) = read_for(&mut stream, WINDOW)?;
     let round_trip_us = Some(round_trip.as_secs_f64() * 1e6);
     Ok(TcpBaseline {
         bytes,
@@ -103,9 +104,10 @@ fn receive(mut stream: TcpStream, timeout: Duration) -> io::Result<TcpBaseline> 
 }
 
 /// Reads for at least `span`. Returns the bytes and the seconds.
-fn count(stream: &mut TcpStream, span: Duration) -> io::Result<(u64, f64)> {
+fn read_for(stream: &mut TcpStream, span: Duration) -> io::Result<(u64, f64)> {
     let mut chunk = vec![0; CHUNK_BYTES];
-    let (started, mut bytes) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut bytes = 0;
     while started.elapsed() < span {
         match stream.read(&mut chunk)? {
             0 => return Err(ErrorKind::UnexpectedEof.into()),
@@ -117,7 +119,7 @@ fn count(stream: &mut TcpStream, span: Duration) -> io::Result<(u64, f64)> {
 
 /// Streams from `local` until the receiver at `to` has measured enough.
 pub fn send(local: IpAddr, to: SocketAddr, timeout: Duration) -> Result<()> {
-    let sent = connect(local, to, timeout).and_then(|stream| flood(stream, timeout));
+    let sent = connect(local, to, timeout).and_then(|stream| send_stream(stream, timeout));
     sent.map_err(|cause| failure(format_args!("from {local} to {to}"), &cause))
 }
 
@@ -129,14 +131,16 @@ fn connect(local: IpAddr, to: SocketAddr, timeout: Duration) -> io::Result<TcpSt
     Ok(socket.into())
 }
 
-fn flood(mut stream: TcpStream, timeout: Duration) -> io::Result<()> {
-    prepare(&stream, timeout)?;
+/// Answers the timed exchanges, and then writes until the receiver closes the connection.
+fn send_stream(mut stream: TcpStream, timeout: Duration) -> io::Result<()> {
+    set_socket_options(&stream, timeout)?;
     for _ in 0..EXCHANGES {
         stream.read_exact(&mut [0])?;
         stream.write_all(&[0])?;
     }
     stream.read_exact(&mut [0])?;
-    let (started, chunk) = (Instant::now(), vec![0; CHUNK_BYTES]);
+    let started = Instant::now();
+    let chunk = vec![0; CHUNK_BYTES];
     while started.elapsed().saturating_sub(WARM_UP + WINDOW) < timeout {
         match stream.write(&chunk) {
             Ok(_) => {}
@@ -154,7 +158,7 @@ fn flood(mut stream: TcpStream, timeout: Duration) -> io::Result<()> {
     Err(ErrorKind::TimedOut.into())
 }
 
-fn prepare(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
+fn set_socket_options(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
     stream.set_nodelay(true)?;
     stream.set_read_timeout(Some(timeout))?;
     stream.set_write_timeout(Some(timeout))

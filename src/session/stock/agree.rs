@@ -4,15 +4,15 @@ use super::peer::Peer;
 use crate::control::perftest::opening;
 use crate::control::perftest::terms::{self, Extent, Terms, USUAL_SECONDS};
 use crate::model::error::{Result, bail};
-use crate::model::plan::Settings;
 use crate::model::plan::{Draft, Plan, Sizes};
 use crate::model::rail::Rail;
 use crate::model::spec::{self, Direction, Exchange, Metric, Stop, Verb};
 use crate::session::{Job, Session};
 
+/// Versions are in hundredths, so this is 5.70.
 const OLDEST: u32 = 570;
 const FIRST_TO_NEGOTIATE: u32 = 628;
-/// What this end's small messages step through, and by.
+/// Small messages step through a page, one cache line at a time.
 const PAGE_BYTES: u32 = 4096;
 const CACHE_LINE_BYTES: u32 = 64;
 
@@ -38,70 +38,92 @@ pub fn agree(session: &mut Session, peer: &mut Peer) -> Result<Agreed> {
     let ports: Vec<_> = rails.iter().map(|rail| &rail.port).collect();
     let mut draft = job.draft.clone();
     let own = draft.settle(&ports, &[])?;
-    refuse_uncarried(job, &own, peer)?;
+    refuse_unsupported(job, &own, peer)?;
     fit_schedule(session, &mut draft);
 
-    let page = peer.swap(PAGE_BYTES.to_be_bytes().into())?;
-    let area_bytes = peer.validated(opening::page_bytes(&page))?.max(PAGE_BYTES) as usize;
-    let cache_line = peer.swap(CACHE_LINE_BYTES.to_be_bytes().into())?;
-    peer.validated(opening::cache_line_bytes(&cache_line))?;
-    let mtu = peer.swap(opening::mtu_message(own.mtu_bytes))?;
-    let mtu_bytes = peer.validated(opening::mtu_bytes(&mtu))?.min(own.mtu_bytes);
-    if let Some(asked) = draft
-        .mtu_bytes
-        .replace(mtu_bytes)
-        .filter(|&asked| asked > mtu_bytes)
-    {
-        bail!(
-            Usage,
-            "-m {asked} is past the MTU of {}, which is {mtu_bytes}; give both ends the same -m",
-            peer.name()
-        );
-    }
+    let area_bytes = exchange_page_and_cache_line(peer)?;
+    draft.mtu_bytes = Some(agree_on_mtu(peer, own.mtu_bytes, draft.mtu_bytes)?);
 
     let has_limit = ["iters", "duration", "run_infinitely"]
         .iter()
         .any(|flag| job.given.contains_key(*flag));
     let follows_client = peer.speaks_first() && !has_limit;
     if peer.version < FIRST_TO_NEGOTIATE {
+        let plan = draft.settle(&ports, &[])?;
         return Ok(Agreed {
-            plan: draft.settle(&ports, &[])?,
+            plan,
             rails,
             area_bytes,
             follows_client,
         });
     }
-    // A server hears first, so it can take on what its own flags leave open, and answer in the client's length.
-    let early = peer
-        .speaks_first()
-        .then(|| peer.hear(terms::LENGTHS))
-        .transpose()?;
-    let heard = early
-        .as_ref()
-        .map(|bytes| peer.validated(Terms::parse(bytes)))
-        .transpose()?;
-    draft.settings.stop = heard
-        .as_ref()
-        .and_then(Terms::stop)
-        .filter(|_| follows_client)
-        .unwrap_or(draft.settings.stop);
+
+    // A server receives the client's terms before it sends its own. It can therefore adopt what its
+    // flags leave open, and answer with a message of the length that the client's version expects.
+    let [_, mut terms_length] = terms::LENGTHS;
+    let mut client_terms = None;
+    if peer.speaks_first() {
+        let bytes = peer.hear(terms::LENGTHS)?;
+        let theirs = peer.validated(Terms::parse(&bytes))?;
+        if follows_client {
+            draft.settings.stop = theirs.stop().unwrap_or(draft.settings.stop);
+        }
+        terms_length = bytes.len();
+        client_terms = Some(theirs);
+    }
     let plan = draft.settle(&ports, &[])?;
-    peer.unit = heard.as_ref().map_or(peer.unit, Terms::unit);
-    let own = Terms::new(
-        &plan,
-        extent(job, &plan),
-        peer.unit,
-        ports[0].limits.reads_as_target.max(1),
-    );
-    peer.channel
-        .write(own.encode(early.map_or(terms::LENGTHS[1], |bytes| bytes.len())));
-    let theirs = match heard {
+    if let Some(theirs) = &client_terms {
+        peer.unit = theirs.unit();
+    }
+    let reads_served = ports[0].limits.reads_as_target.max(1);
+    let own = Terms::new(&plan, extent(job, &plan), peer.unit, reads_served);
+    peer.channel.write(own.encode(terms_length));
+    let theirs = match client_terms {
         Some(theirs) => theirs,
-        None => peer
-            .hear(terms::LENGTHS)
-            .and_then(|bytes| peer.validated(Terms::parse(&bytes)))?,
+        None => {
+            let bytes = peer.hear(terms::LENGTHS)?;
+            peer.validated(Terms::parse(&bytes))?
+        }
     };
-    let differences = own.differences(&theirs);
+    check_same_test(peer, &own, &theirs)?;
+
+    let mut settings = plan.to_settings();
+    if let Some(reads) = plan.outstanding_reads {
+        settings.outstanding_reads = Some(reads.min(theirs.reads.max(1)));
+    }
+    Ok(Agreed {
+        plan: Plan::new(settings)?,
+        rails,
+        area_bytes,
+        follows_client: false,
+    })
+}
+
+/// Returns the larger of the two ends' pages, in bytes.
+fn exchange_page_and_cache_line(peer: &mut Peer) -> Result<usize> {
+    let page = peer.swap(PAGE_BYTES.to_be_bytes().into())?;
+    let page_bytes = peer.validated(opening::page_bytes(&page))?;
+    let cache_line = peer.swap(CACHE_LINE_BYTES.to_be_bytes().into())?;
+    peer.validated(opening::cache_line_bytes(&cache_line))?;
+    Ok(page_bytes.max(PAGE_BYTES) as usize)
+}
+
+/// Returns the smaller of the two ends' MTUs. `asked` is the value of `-m`.
+fn agree_on_mtu(peer: &mut Peer, own_bytes: u32, asked: Option<u32>) -> Result<u32> {
+    let message = peer.swap(opening::mtu_message(own_bytes))?;
+    let mtu_bytes = peer.validated(opening::mtu_bytes(&message))?.min(own_bytes);
+    if let Some(asked) = asked.filter(|&asked| asked > mtu_bytes) {
+        bail!(
+            Usage,
+            "-m {asked} is past the MTU of {}, which is {mtu_bytes}; give both ends the same -m",
+            peer.name()
+        );
+    }
+    Ok(mtu_bytes)
+}
+
+fn check_same_test(peer: &Peer, own: &Terms, theirs: &Terms) -> Result<()> {
+    let differences = own.differences(theirs);
     if !differences.is_empty() {
         bail!(
             Protocol,
@@ -110,22 +132,10 @@ pub fn agree(session: &mut Session, peer: &mut Peer) -> Result<Agreed> {
             differences.join("; ")
         );
     }
-    let outstanding_reads = plan
-        .outstanding_reads
-        .map(|reads| reads.min(theirs.reads.max(1)));
-    let plan = Plan::new(Settings {
-        outstanding_reads,
-        ..plan.to_settings()
-    })?;
-    Ok(Agreed {
-        plan,
-        rails,
-        area_bytes,
-        follows_client: false,
-    })
+    Ok(())
 }
 
-/// `-D` as it was typed. Without perftest's margins, the brief warm-up comes on top of it.
+/// `-D` as it was typed. perftest's equal margins lie inside it, whereas our own warm-up comes on top.
 fn typed_seconds(stop: Stop) -> Option<f64> {
     let Stop::Time {
         warm_up_seconds,
@@ -135,16 +145,14 @@ fn typed_seconds(stop: Stop) -> Option<f64> {
     else {
         return None;
     };
-    Some(
-        window_seconds
-            + if warm_up_seconds == cool_down_seconds {
-                2.0 * warm_up_seconds
-            } else {
-                0.0
-            },
-    )
+    if warm_up_seconds == cool_down_seconds {
+        Some(window_seconds + 2.0 * warm_up_seconds)
+    } else {
+        Some(window_seconds)
+    }
 }
 
+/// The length of the test, as perftest's terms state it.
 fn extent(job: &Job, plan: &Plan) -> Extent {
     let (iterations, seconds) = match plan.stop {
         Stop::Count { messages_per_qp } => (messages_per_qp, USUAL_SECONDS),
@@ -156,10 +164,8 @@ fn extent(job: &Job, plan: &Plan) -> Extent {
                 .given
                 .get("iters")
                 .and_then(|flag| spec::integer(flag.strip_prefix("-n ")?, 1..=u64::MAX).ok());
-            (
-                typed.unwrap_or(if plan.verb == Verb::Write { 5000 } else { 1000 }),
-                USUAL_SECONDS,
-            )
+            let perftest_default = if plan.verb == Verb::Write { 5000 } else { 1000 };
+            (typed.unwrap_or(perftest_default), USUAL_SECONDS)
         }
     };
     Extent {
@@ -172,9 +178,16 @@ fn extent(job: &Job, plan: &Plan) -> Extent {
 /// The peer counts every message and keeps its own time, so nothing may come on top of `-n` or `-D`.
 fn fit_schedule(session: &mut Session, draft: &mut Draft) {
     let plan = &mut draft.settings;
-    if matches!(plan.stop, Stop::Time { warm_up_seconds, cool_down_seconds, .. } if warm_up_seconds != cool_down_seconds)
+    if let Stop::Time {
+        warm_up_seconds,
+        cool_down_seconds,
+        ..
+    } = plan.stop
     {
-        plan.stop = typed_seconds(plan.stop).map_or(plan.stop, terms::timed);
+        let has_equal_margins = warm_up_seconds == cool_down_seconds;
+        if !has_equal_margins {
+            plan.stop = typed_seconds(plan.stop).map_or(plan.stop, terms::timed);
+        }
     }
     if plan.two_sided() || plan.ping_pongs() {
         plan.warm_up_messages = 0;
@@ -184,14 +197,14 @@ fn fit_schedule(session: &mut Session, draft: &mut Draft) {
     }
 }
 
-fn refuse_uncarried(job: &Job, plan: &Plan, peer: &Peer) -> Result<()> {
-    let (sweep, endless) = (job.draft.sizes == Sizes::All, plan.stop == Stop::Never);
-    let (both, through_cm) = (
-        plan.direction == Direction::Both,
-        plan.exchange == Exchange::RdmaCm,
-    );
+/// Refuses the options that perftest's protocol cannot express.
+fn refuse_unsupported(job: &Job, plan: &Plan, peer: &Peer) -> Result<()> {
+    let sweep = job.draft.sizes == Sizes::All;
+    let endless = plan.stop == Stop::Never;
+    let both = plan.direction == Direction::Both;
+    let through_cm = plan.exchange == Exchange::RdmaCm;
     let seconds = typed_seconds(plan.stop);
-    let uncarried = [
+    let unsupported = [
         (job.local.secret.is_some(), "--secret-file"),
         (plan.verify, "--verify"),
         (plan.repeat > 1, "--repeat"),
@@ -239,7 +252,7 @@ fn refuse_uncarried(job: &Job, plan: &Plan, peer: &Peer) -> Result<()> {
             "--send_with_imm, which came with 6.28,",
         ),
     ];
-    match uncarried.into_iter().find(|(applies, _)| *applies) {
+    match unsupported.into_iter().find(|(applies, _)| *applies) {
         Some((_, what)) => {
             bail!(
                 Usage,

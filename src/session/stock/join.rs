@@ -29,39 +29,24 @@ pub fn join(session: &mut Session, peer: &mut Peer, endpoint: &mut Endpoint) -> 
             _ => failure,
         })?;
     }
-    let keys = endpoint.qp_infos();
-    // A one-sided latency test gives its only key once more than the others do.
+    let own_qps = endpoint.qp_infos();
+    // perftest's one-sided latency tests exchange their only key one extra time.
     if plan.metric == Metric::Latency && plan.verb != Verb::Send {
-        introduce(session, peer, endpoint, &keys)?;
+        exchange_keys(session, peer, endpoint, &own_qps)?;
     }
-    let heard = introduce(session, peer, endpoint, &keys)?;
-    let peer_keys: Vec<QpInfo> = heard.iter().map(|key| key.keys).collect();
-    endpoint.set_peer_qp_infos(&peer_keys)?;
-    let connected = match through_cm {
-        true if session.role == Role::Server => endpoint.address_datagrams(),
-        true => Ok(()),
-        false => endpoint.connect_by_hand(),
+    let peer_keys = exchange_keys(session, peer, endpoint, &own_qps)?;
+    let peer_qps: Vec<QpInfo> = peer_keys.iter().map(|key| key.keys).collect();
+    endpoint.set_peer_qp_infos(&peer_qps)?;
+    let connected = if !through_cm {
+        endpoint.connect_by_hand()
+    } else if session.role == Role::Server {
+        endpoint.address_datagrams()
+    } else {
+        Ok(())
     };
     connected.map_err(|failure| session.with_route_advice(failure, &endpoint.rails[0]))?;
     let local = endpoint.describe()?;
-
-    let pairs: Vec<_> = keys
-        .iter()
-        .zip(&peer_keys)
-        .map(|(&own, peer)| (own_key(endpoint, own), peer.qp))
-        .collect();
-    peer.first_key = pairs[0];
-    let (all, first) = (&pairs[..], &pairs[..1]);
-    for &pair in if plan.verb == Verb::Send {
-        [first, all]
-    } else {
-        [all, first]
-    }
-    .into_iter()
-    .flatten()
-    {
-        peer.repeat_key(pair, &mut || {})?;
-    }
+    repeat_keys(peer, endpoint, &own_qps, &peer_qps)?;
 
     let run = &mut session.report.body;
     if let Some(settings) = &mut run.settings {
@@ -73,19 +58,43 @@ pub fn join(session: &mut Session, peer: &mut Peer, endpoint: &mut Endpoint) -> 
         settings.mtu_bytes = endpoint.path_mtu_bytes;
         settings.outstanding_reads = plan.outstanding_reads.map(|reads| reads.min(served.into()));
     }
-    (run.local, run.remote) = (Some(local), Some(describe(peer, &endpoint.peer_rails[0])));
+    run.local = Some(local);
+    run.remote = Some(describe(peer, &endpoint.peer_rails[0]));
     session
         .observer
-        .connected(&session.report.body, [&keys, &peer_keys]);
+        .connected(&session.report.body, [&own_qps, &peer_qps]);
+    Ok(())
+}
+
+/// Once connected, perftest exchanges every key again, and the first key once more. Its send tests
+/// do these two steps in the opposite order.
+fn repeat_keys(
+    peer: &mut Peer,
+    endpoint: &Endpoint,
+    own_qps: &[QpInfo],
+    peer_qps: &[QpInfo],
+) -> Result<()> {
+    let mut pairs = Vec::new();
+    for (&own, remote) in own_qps.iter().zip(peer_qps) {
+        pairs.push((own_key(endpoint, own), remote.qp));
+    }
+    let first = pairs[0];
+    peer.first_key = first;
+    if endpoint.plan.verb == Verb::Send {
+        pairs.insert(0, first);
+    } else {
+        pairs.push(first);
+    }
+    for pair in pairs {
+        peer.repeat_key(pair, &mut || {})?;
+    }
     Ok(())
 }
 
 fn own_key(endpoint: &Endpoint, keys: QpInfo) -> Key {
     let rail = &endpoint.rails[0];
-    let gid = rail
-        .gid
-        .as_ref()
-        .filter(|_| rail.needs_grh() || endpoint.peer_rails[0].gid_named);
+    let names_gid = rail.needs_grh() || endpoint.peer_rails[0].gid_named;
+    let gid = if names_gid { rail.gid.as_ref() } else { None };
     let reads = endpoint.plan.outstanding_reads.unwrap_or(1) as u16;
     Key {
         lid: rail.port.lid,
@@ -95,34 +104,36 @@ fn own_key(endpoint: &Endpoint, keys: QpInfo) -> Key {
     }
 }
 
-/// Swaps each QP's key for the first time. A server suits its answers to what it has just heard.
-fn introduce(
+/// Exchanges each QP's key, and returns the peer's. A server receives first, so that its own keys
+/// can suit the client's path.
+fn exchange_keys(
     session: &mut Session,
     peer: &mut Peer,
     endpoint: &mut Endpoint,
     keys: &[QpInfo],
 ) -> Result<Vec<Key>> {
-    let mut heard: Vec<Key> = Vec::new();
+    let mut received: Vec<Key> = Vec::new();
     for &own in keys {
         if !peer.speaks_first() {
             peer.say_key(own_key(endpoint, own));
         }
         let key = peer.hear_key()?;
-        check_key(peer, endpoint, key, heard.first())?;
-        if heard.is_empty() {
+        check_key(peer, endpoint, key, received.first())?;
+        if received.is_empty() {
             learn_path(session, peer, endpoint, key)?;
         }
         if peer.speaks_first() {
             peer.say_key(own_key(endpoint, own));
         }
-        heard.push(key);
+        received.push(key);
     }
-    Ok(heard)
+    Ok(received)
 }
 
 fn check_key(peer: &Peer, endpoint: &Endpoint, key: Key, first: Option<&Key>) -> Result<()> {
-    let (plan, rail) = (&endpoint.plan, &endpoint.rails[0]);
-    let aims_at_peer = plan.verb != Verb::Send && plan.sends(endpoint.role);
+    let plan = &endpoint.plan;
+    let rail = &endpoint.rails[0];
+    let accesses_peer_memory = plan.verb != Verb::Send && plan.sends(endpoint.role);
     let by_hand = plan.exchange != Exchange::RdmaCm;
     let no_gid = key
         .gid
@@ -140,7 +151,10 @@ fn check_key(peer: &Peer, endpoint: &Endpoint, key: Key, first: Option<&Key>) ->
             plan.outstanding_reads.is_some() && key.reads == 0,
             "serves no reads or atomics",
         ),
-        (aims_at_peer && key.keys.address == 0, "offers no memory"),
+        (
+            accesses_peer_memory && key.keys.address == 0,
+            "offers no memory",
+        ),
         (
             plan.verb == Verb::Atomic && !key.keys.address.is_multiple_of(8),
             "offers memory that is not aligned",
@@ -154,24 +168,24 @@ fn check_key(peer: &Peer, endpoint: &Endpoint, key: Key, first: Option<&Key>) ->
             "has no InfiniBand LID",
         ),
     ];
-    faults
-        .into_iter()
-        .find(|(found, _)| *found)
-        .map_or(Ok(()), |(_, did)| Err(peer.mismatch(Kind::Protocol, did)))
+    for (found, description) in faults {
+        if found {
+            return Err(peer.mismatch(Kind::Protocol, description));
+        }
+    }
+    Ok(())
 }
 
 /// Fills in the peer's port. Its link layer and RoCE version can only be taken to be this end's.
 fn learn_path(session: &mut Session, peer: &Peer, endpoint: &mut Endpoint, key: Key) -> Result<()> {
-    let (own, through_cm) = (
-        &endpoint.rails[0],
-        endpoint.plan.exchange == Exchange::RdmaCm,
-    );
-    // With -R a key may hold the GID of whichever device the peer opened first.
-    let routed = peer
-        .channel
-        .binding()
-        .filter(|_| through_cm && own.port.is_roce())
-        .map(|way| (0, way.peer_gid));
+    let own = &endpoint.rails[0];
+    let through_cm = endpoint.plan.exchange == Exchange::RdmaCm;
+    // With -R a key may hold the GID of whichever device the peer opened first, so the GID that
+    // rdma_cm resolved is preferred.
+    let routed = match peer.channel.binding() {
+        Some(binding) if through_cm && own.port.is_roce() => Some((0, binding.peer_gid)),
+        _ => None,
+    };
     let kind = own
         .gid
         .as_ref()
@@ -182,6 +196,10 @@ fn learn_path(session: &mut Session, peer: &Peer, endpoint: &mut Endpoint, key: 
         kind,
         netdev: None,
     });
+    let address = match &gid {
+        Some(gid) if own.port.is_roce() => Some(gid.value.to_canonical()),
+        _ => None,
+    };
     endpoint.peer_rails[0] = Rail {
         port: Port {
             lid: key.lid,
@@ -190,10 +208,7 @@ fn learn_path(session: &mut Session, peer: &Peer, endpoint: &mut Endpoint, key: 
             ..Port::default()
         },
         gid_named: gid.is_some(),
-        address: gid
-            .as_ref()
-            .filter(|_| own.port.is_roce())
-            .map(|gid| gid.value.to_canonical()),
+        address,
         gid,
         because: String::new(),
     };
@@ -211,16 +226,18 @@ fn learn_path(session: &mut Session, peer: &Peer, endpoint: &mut Endpoint, key: 
 }
 
 fn connect_through_cm(peer: &mut Peer, endpoint: &mut Endpoint) -> Result<()> {
-    let (port, datagrams) = (peer.control_port(), !endpoint.plan.transport.is_connected());
+    let port = peer.control_port();
+    let datagrams = !endpoint.plan.transport.is_connected();
     endpoint.peer_rails[0].address = Some(peer.channel.peer_address.ip());
-    // Before 6.29 a client that is turned away crashes, so the door opens before the barrier.
-    let doors = peer
-        .speaks_first()
-        .then(|| endpoint.listen_through_cm(Some(port)))
-        .transpose()?;
+    // Before 6.29 a client crashes if it is rejected, so the server listens before the barrier.
+    let listeners = if peer.speaks_first() {
+        Some(endpoint.listen_through_cm(Some(port))?)
+    } else {
+        None
+    };
     peer.meet_without_keys()?;
-    match doors {
-        Some(doors) => endpoint.accept_through_cm(doors)?,
+    match listeners {
+        Some(listeners) => endpoint.accept_through_cm(listeners)?,
         None => {
             endpoint.dial_through_cm(&[CmPort {
                 rail: 0,
@@ -229,38 +246,41 @@ fn connect_through_cm(peer: &mut Peer, endpoint: &mut Endpoint) -> Result<()> {
                 ticket: None,
             }])?;
             if must_show_way_back(&endpoint.plan, endpoint.role) {
-                show_way_back(endpoint)?;
+                send_first_datagram(endpoint)?;
             }
         }
     }
     peer.meet_without_keys()
 }
 
+/// Whether this end must send a datagram from which the server learns the client's address.
 pub fn must_show_way_back(plan: &Plan, role: Role) -> bool {
     let is_ud_through_cm = plan.exchange == Exchange::RdmaCm && !plan.transport.is_connected();
     role == Role::Client && is_ud_through_cm && plan.sends(Role::Server)
 }
 
 /// A stock UD server learns where to send from one datagram. A server of ours posts no receive for it, and so drops it.
-fn show_way_back(endpoint: &Endpoint) -> Result<()> {
-    let (wire, rail) = (&endpoint.workers[0].qps[0], &endpoint.rails[0]);
+fn send_first_datagram(endpoint: &Endpoint) -> Result<()> {
+    let qp_state = &endpoint.workers[0].qps[0];
+    let rail = &endpoint.rails[0];
     let failed = |cause: &dyn std::fmt::Display| {
         error!(
             Transfer,
             "cannot send the first datagram from {rail}: {cause}"
         )
     };
-    let server = wire
+    let server = qp_state
         .destination()
         .datagram
         .expect("a UD QP has its destination once it is connected");
-    wire.qp
+    qp_state
+        .qp
         .send_own_number(server)
         .map_err(|cause| failed(&cause))?;
     let mut polled = WcArray::new(1);
     let deadline = Instant::now() + endpoint.local.timeout;
     loop {
-        match wire.qp.spec().send_cq.poll(&mut polled) {
+        match qp_state.qp.spec().send_cq.poll(&mut polled) {
             Some([completion]) if completion.status == 0 => return Ok(()),
             Some([completion]) => return Err(failed(&diagnosis::completion(completion.status))),
             Some(_) => {}
