@@ -5,6 +5,7 @@ mod common;
 
 mod choice;
 mod faults;
+mod invariants;
 mod payloads;
 mod peers;
 mod wqes;

@@ -4,9 +4,14 @@
 mod common;
 
 mod cluster;
+mod differential;
 mod harness;
+mod hosts;
+mod loops;
+mod outputs;
 mod perftest;
 mod posting;
+mod providers;
 mod scale;
 mod serve;
 mod signals;

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod arrived;
 mod cluster;
 mod compare;
 mod formats;

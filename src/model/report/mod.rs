@@ -1,5 +1,6 @@
 //! The JSON documents. Every number has its unit in its key, and what was not measured is null.
 
+mod arrived;
 pub mod cluster;
 pub mod facts;
 mod outcome;
@@ -29,12 +30,23 @@ pub enum Status {
     Interrupted,
 }
 
+/// Whether a finding means that something is wrong.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    #[default]
+    Fault,
+    /// Worth knowing, on a host or link that is healthy. It changes no exit code.
+    Advice,
+}
+
 /// Something that explains a number or is wrong with a host or link.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Finding {
     /// Stable across releases.
     pub code: String,
+    pub level: Level,
     /// What was seen, naming the host or the node and port.
     pub message: String,
     /// What to try.
@@ -52,10 +64,19 @@ impl Finding {
     ) -> Self {
         Self {
             code: code.into().to_owned(),
+            level: Level::Fault,
             message: message.into(),
             advice: advice.into(),
             evidence: Default::default(),
         }
+    }
+
+    pub fn at_level(self, level: Level) -> Self {
+        Self { level, ..self }
+    }
+
+    pub fn is_fault(&self) -> bool {
+        self.level == Level::Fault
     }
 
     pub fn with(mut self, name: &str, value: impl Into<serde_json::Value>) -> Self {

@@ -20,6 +20,8 @@ pub struct Outcome {
     /// The receiver's own count of those messages.
     pub delivered_messages: Option<u64>,
     pub lost_messages: Option<u64>,
+    /// The rate of the delivered messages, where the receiver can know it.
+    pub delivered_gbit_per_s: Option<f64>,
     /// Payloads or atomic updates checked on both ends, warm-up included.
     pub verified_messages: Option<u64>,
     pub latency_us: Option<Latency>,

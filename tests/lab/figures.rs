@@ -1,0 +1,1 @@
+//! Figures on slow and lossy links, and faults of single QPs and rails.

@@ -1,0 +1,1 @@
+//! The tests over Soft-iWARP.

@@ -1,0 +1,1 @@
+//! Seeded mixes of legal flags, held to the invariants of docs/measuring.md.

@@ -1,0 +1,1 @@
+//! What the installed perftest runs, the ib_* names run.

@@ -1,0 +1,1 @@
+//! Host files as launchers and schedulers write them.

@@ -1,0 +1,1 @@
+//! A result survives any signal, and any state of its outputs.

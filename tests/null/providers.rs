@@ -1,0 +1,1 @@
+//! Each provider's quirks, as modes of the null device.

@@ -1,0 +1,1 @@
+//! Every view and gate uses what arrived.
