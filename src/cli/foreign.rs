@@ -45,6 +45,37 @@ const REFUSED: [(&str, &str); 8] = [
     ),
 ];
 
+/// The refused flags that change nothing in stock perftest's eight programs, or nothing that is
+/// measured. Under its names they get a warning, whose end is here, in place of a refusal. A flag
+/// that takes a value ends in `=`.
+const INERT: [(&str, &str); 4] = [
+    ("as in perftest 6.29; use --bind_source_ip", "source_ip="),
+    (
+        "outside raw Ethernet",
+        "source_mac= dest_mac= dest_ip= source_port= dest_port= local_mac= remote_mac= local_ip= remote_ip= \
+         local_port= remote_port= hop_limit= ethertype= vlan_pcp= flows= flows_burst= reply_every= typical_pkt_size= \
+         server client mac_fwd tcp vlan_en raw_ipv6 raw_mcast promiscuous sniffer",
+    ),
+    ("here, and a stock peer must run without it", "dont_xchg_versions"),
+    ("since the first bad byte is always named", "data_validation_debug"),
+];
+
+/// Each inert flag, with the end of its warning.
+pub fn inert_flags() -> Vec<(&'static str, &'static str)> {
+    let mut all = Vec::new();
+    for (why, flags) in INERT {
+        all.extend(flags.split(' ').map(|flag| (flag.trim_end_matches('='), why)));
+    }
+    all
+}
+
+/// How many values follow `long`, if it is an inert flag.
+pub fn inert_value_count(long: &str) -> Option<usize> {
+    let mut flags = INERT.iter().flat_map(|(_, flags)| flags.split(' '));
+    let flag = flags.find(|flag| flag.trim_end_matches('=') == long)?;
+    Some(flag.ends_with('=').into())
+}
+
 /// The rest of perftest's long flags. No flag of our own makes an abbreviation of one of them ambiguous.
 const SUPPORTED: &str = "CPU-freq MGID all atomic_type bidirectional bind_source_ip burst_size comm_rdma_cm connection \
     cpu_util cq-mod cqe_poll data_validation disable_dynamic_polling disable_numa disable_pcie_relaxed dlid dualport \

@@ -14,10 +14,11 @@ pub fn program_name(test: Test) -> String {
     format!("ib_{test}").replace('-', "_")
 }
 
-/// The test that a program of this path runs, if it has one of perftest's names.
+/// The test that a program of this path runs, if its name starts with one of perftest's. Sites keep
+/// several builds side by side, under names such as `ib_write_bw_nongdr`.
 pub fn test_of(program: &OsStr) -> Option<Test> {
-    let name = Path::new(program).file_name()?;
-    Test::all().find(|&test| *name == *program_name(test))
+    let name = Path::new(program).file_name()?.to_string_lossy();
+    Test::all().find(|&test| name.starts_with(&program_name(test)))
 }
 
 /// Makes all eight links to this binary, or none if a name is taken. Those that already lead here stay.

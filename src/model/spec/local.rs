@@ -33,6 +33,8 @@ pub struct LocalOptions {
     /// Fail, rather than carry on, if the device has no thread domains.
     pub require_lock_free: bool,
     pub posting: Posting,
+    /// Carry on, rather than fail, if the device inlines less than the plan asks.
+    pub accepts_less_inline: bool,
     pub completion_vector: u32,
     /// The least memory offered to the peer on each QP.
     pub least_area_bytes: usize,
@@ -59,6 +61,7 @@ impl Default for LocalOptions {
             relaxed_ordering: true,
             require_lock_free: false,
             posting: Posting::Auto,
+            accepts_less_inline: false,
             completion_vector: 0,
             least_area_bytes: 4096,
             pause_before_teardown: Duration::ZERO,

@@ -1,5 +1,9 @@
 //! The command line under perftest's eight names, and the command that makes links with those names.
 
+mod lenient;
+mod line;
+mod numbers;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -12,6 +16,7 @@ use super::test::{self, Announce, Invocation};
 use super::workload::Style;
 use crate::control::perftest::VERSION;
 use crate::model::error::{Error, Kind, Result};
+use crate::model::note::Note;
 use crate::model::plan::Draft;
 use crate::model::report::{Report, Verdict};
 use crate::model::spec::{Direction, Metric, Stop, Test, Verb};
@@ -108,8 +113,9 @@ fn command(test: Test) -> clap::Command {
 pub fn run(test: Test, mut arguments: Vec<OsString>) -> u8 {
     let command = command(test);
     foreign::spell_out(&mut arguments, &command);
+    let warnings = lenient::rewrite(test, &command, &mut arguments);
     match command.try_get_matches_from(arguments) {
-        Ok(matches) => run_parsed(test, &matches).unwrap_or_else(|failure| {
+        Ok(matches) => run_parsed(test, &matches, warnings).unwrap_or_else(|failure| {
             print_error(&failure.message);
             FAILURE
         }),
@@ -152,9 +158,12 @@ fn default_depths(draft: &mut Draft) {
     }
 }
 
-fn run_parsed(test: Test, matches: &ArgMatches) -> Result<u8> {
+fn run_parsed(test: Test, matches: &ArgMatches, warnings: Vec<String>) -> Result<u8> {
     let mut invocation = Invocation::new(test, Style::Perftest, matches)?;
     default_depths(&mut invocation.job.draft);
+    invocation.job.local.accepts_less_inline = true;
+    let as_note = |warning| Note::Warning(warning).to_string();
+    invocation.job.notes.extend(warnings.into_iter().map(as_note));
     let flags = &invocation.flags.results;
     let unit = invocation.job.perftest_unit;
     let look = Look {
@@ -177,6 +186,11 @@ fn run_parsed(test: Test, matches: &ArgMatches) -> Result<u8> {
     let thresholds = flags.thresholds(unit.gbits());
     let mut report = invocation.run(&mut printer, Announce::IfPicked, thresholds)?;
     printer.close();
+    for warning in lenient::lowered(&invocation.job, &report.body) {
+        let note = as_note(warning);
+        output::warn(&note);
+        report.body.notes.push(note);
+    }
     if flags.limit_bandwidth.is_some() {
         excuse_misses(&mut report, "min-gbits");
     }

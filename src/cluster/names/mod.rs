@@ -1,6 +1,8 @@
 //! Lists of hosts and of pairs, as people type them and as Slurm abbreviates them.
 
-use std::collections::HashMap;
+mod host_line;
+
+use std::collections::{HashMap, HashSet};
 
 use super::schedule::Pair;
 use crate::model::report::cluster::MAX_RANKS;
@@ -67,6 +69,25 @@ fn too_many() -> String {
     format!("there are more than the limit of {MAX_RANKS} hosts")
 }
 
+fn is_plain(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
+        && name
+            .chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
+}
+
+/// A link-local address ends in its interface, as in `fe80::1%ib0`.
+fn is_ipv6(host: &str) -> bool {
+    let (address, interface) = host.split_once('%').unwrap_or((host, "none"));
+    address.parse::<std::net::Ipv6Addr>().is_ok() && is_plain(interface)
+}
+
+/// Whether `login` is `HOST` or `USER@HOST`.
+fn is_login(login: &str) -> bool {
+    let (user, host) = login.split_once('@').unwrap_or(("none", login));
+    is_plain(user) && (is_plain(host) || is_ipv6(host))
+}
+
 /// The names that a word such as `rack[1-2]-node[01-16]` stands for. None can be taken for an option or by a shell.
 fn expand(word: &str) -> Parsed<Vec<String>> {
     let mut names = vec![String::new()];
@@ -92,16 +113,10 @@ fn expand(word: &str) -> Parsed<Vec<String>> {
             .collect();
         rest = after;
     }
-    let is_plain = |part: &str| {
-        part.starts_with(|first: char| first.is_ascii_alphanumeric() || "_:".contains(first))
-            && part
-                .chars()
-                .all(|letter| letter.is_ascii_alphanumeric() || "._-:".contains(letter))
-    };
     let complete = |name: String| match name + rest {
-        name if name.len() <= MAX_NAME_BYTES && name.splitn(2, '@').all(is_plain) => Ok(name),
+        name if name.len() <= MAX_NAME_BYTES && is_login(&name) => Ok(name),
         _ => Err(format!(
-            "'{word:.60}' is not a host: a name has up to {MAX_NAME_BYTES} letters, digits and . _ - : \
+            "'{word:.60}' is not a host: a name has up to {MAX_NAME_BYTES} letters, digits and . _ - \
              and starts with a letter or digit"
         )),
     };
@@ -112,27 +127,32 @@ pub fn without_user(host: &str) -> &str {
     host.rsplit('@').next().unwrap_or(host)
 }
 
-/// Each may be `USER@HOST`. The `slots=N` of an MPI host file is passed over, since a host runs one rank.
+/// The hosts of a list or a host file, each once and in order of first mention. Each may be `USER@HOST`.
 pub fn hosts(text: &str) -> Parsed<Vec<String>> {
-    let mut hosts = Vec::new();
+    let mut hosts: Vec<String> = Vec::new();
+    // The line of each host's first mention, and its place in `hosts`.
     let mut seen = HashMap::new();
+    // Schedulers name a host once for each slot, and a range is costly to expand again.
+    let mut seen_entries = HashSet::new();
     for (line, words) in lines(text) {
-        let is_slots = |word: &str| {
-            ["slots=", "max_slots=", "max-slots="]
-                .iter()
-                .any(|key| word.starts_with(key))
-        };
-        for word in words.into_iter().filter(|word| !is_slots(word)) {
-            for host in expand(word).map_err(|cause| format!("line {line}: {cause}"))? {
-                if let Some(first) = seen.insert(without_user(&host).to_ascii_lowercase(), line) {
-                    return Err(format!(
-                        "line {line}: {host} is already on line {first}; list each host once"
-                    ));
+        let here = |cause: String| format!("line {line}: {cause}");
+        for entry in host_line::entries(&words).map_err(here)? {
+            if !seen_entries.insert(entry.clone()) {
+                continue;
+            }
+            for host in expand(&entry).map_err(here)? {
+                let key = without_user(&host).to_ascii_lowercase();
+                let (first, index) = *seen.entry(key).or_insert((line, hosts.len()));
+                if index == hosts.len() {
+                    hosts.push(host);
+                } else if !hosts[index].eq_ignore_ascii_case(&host) {
+                    return Err(here(format!(
+                        "{host} is already on line {first} with another user; give each host one user"
+                    )));
                 }
-                hosts.push(host);
             }
             if hosts.len() > MAX_RANKS {
-                return Err(format!("line {line}: {}", too_many()));
+                return Err(here(too_many()));
             }
         }
     }
