@@ -56,7 +56,7 @@ pub struct PortFlags {
     /// Check a change and show it, but do not send it
     #[arg(long)]
     dry_run: bool,
-    /// Allow a mask that the peer does not share, or cutting the port that these packets use
+    /// Allow a mask that the peer does not share, a new M_Key, or cutting the port that these packets use
     #[arg(long)]
     force: bool,
     /// After reset, enable or on, wait this long for the link to come up
@@ -124,10 +124,15 @@ struct Shared {
     /// How often to repeat a request that gets no reply
     #[arg(long, value_name = "N", default_value_t = ClientOptions::RETRIES)]
     retries: u8,
-    /// The most requests on their way at once
-    #[arg(long, value_name = "N", default_value_t = ClientOptions::IN_FLIGHT)]
-    #[arg(value_parser = value_parser!(u16).range(1..=256))]
-    in_flight: u16,
+    /// The most subnet management requests on their way at once. They have no flow control [default: 4]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
+    in_flight: Option<u16>,
+    /// The same for counter requests [default: --in-flight if it is given, else 32]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
+    counters_in_flight: Option<u16>,
+    /// Name nodes from this file of GUIDs and names [default: /etc/rdma/ib-node-name-map]
+    #[arg(long, value_name = "PATH")]
+    node_name_map: Option<PathBuf>,
     /// The M_Key, or `ask` to read it from stdin
     #[arg(short = 'y', long, alias = "m_key", value_name = "KEY")]
     m_key: Option<String>,
@@ -225,12 +230,15 @@ impl Shared {
             Some(text) => fabric::key("-y", text)?,
             None => 0,
         };
+        let counters_in_flight = self.counters_in_flight.or(self.in_flight);
         Ok(ClientOptions {
             device: self.ca.clone(),
             port: self.ca_port,
             timeout: Duration::from_millis(self.timeout_ms.into()),
             retries: self.retries,
-            in_flight: self.in_flight.into(),
+            in_flight: self.in_flight.unwrap_or(ClientOptions::IN_FLIGHT).into(),
+            counters_in_flight: counters_in_flight.unwrap_or(ClientOptions::COUNTERS_IN_FLIGHT).into(),
+            node_names: fabric::node_names::load(self.node_name_map.as_deref())?,
             m_key,
             ..ClientOptions::default()
         })

@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use super::local::{self, LocalPort};
+use super::node_names::NodeNames;
+use super::planes::DevicePair;
 use super::umad::Umad;
 use crate::model::error::{Result, bail};
 use crate::model::fabric::answer::{Answer, Failure};
-use crate::model::fabric::mad::{self, Agent, MadAddress, Packet, Reply, Request, UNICAST_LIDS};
+use crate::model::fabric::mad::{self, Agent, Class, MadAddress, Packet, Reply, Request, UNICAST_LIDS};
 
 /// Subnet management travels without flow control, so a node drops what it has no buffer for.
 const IN_FLIGHT_PER_AGENT: usize = 4;
@@ -37,7 +39,11 @@ pub struct ClientOptions {
     /// For one attempt.
     pub timeout: Duration,
     pub retries: u8,
+    /// The most SMPs on their way at once.
     pub in_flight: usize,
+    /// The same for counter requests and other general services, which have flow control.
+    pub counters_in_flight: usize,
+    pub node_names: NodeNames,
     pub m_key: u64,
     /// The number of the signal that asked the program to end, or zero.
     pub signal: Arc<AtomicUsize>,
@@ -45,8 +51,11 @@ pub struct ClientOptions {
 
 impl ClientOptions {
     pub const TIMEOUT_MS: u32 = 500;
-    pub const RETRIES: u8 = 7;
-    pub const IN_FLIGHT: u16 = 32;
+    pub const RETRIES: u8 = 3;
+    /// SMPs share VL15 with the subnet manager's own, and a full buffer drops either. This is
+    /// opensm's limit.
+    pub const IN_FLIGHT: u16 = 4;
+    pub const COUNTERS_IN_FLIGHT: u16 = 32;
 }
 
 impl Default for ClientOptions {
@@ -57,6 +66,8 @@ impl Default for ClientOptions {
             timeout: Duration::from_millis(Self::TIMEOUT_MS.into()),
             retries: Self::RETRIES,
             in_flight: Self::IN_FLIGHT.into(),
+            counters_in_flight: Self::COUNTERS_IN_FLIGHT.into(),
+            node_names: NodeNames::new(),
             m_key: 0,
             signal: Arc::default(),
         }
@@ -89,8 +100,15 @@ pub struct Client {
 impl Client {
     pub fn open(options: ClientOptions) -> Result<Self> {
         let umad = Umad::load()?;
-        let local = local::choose(&umad.ports(), options.device.as_deref(), options.port)?.clone();
-        Ok(Self::over(Box::new(umad.open(&local)?), local, options))
+        let local = local::choose(&umad.ports(), options.device.as_deref(), options.port)?;
+        let channel: Box<dyn MadChannel> = match &local.data_port {
+            None => Box::new(umad.open(&local, |_| true)?),
+            Some(data_port) => Box::new(DevicePair::new(
+                umad.open(&local, Class::is_subnet_management)?,
+                Umad::load()?.open(data_port, |class| !class.is_subnet_management())?,
+            )),
+        };
+        Ok(Self::over(channel, local, options))
     }
 
     pub fn over(channel: Box<dyn MadChannel>, local: LocalPort, options: ClientOptions) -> Self {
@@ -140,7 +158,7 @@ impl Client {
         Ok(answers)
     }
 
-    /// Takes a waiting attempt that is due, if both this client and the attempt's agent have room for it.
+    /// Takes a waiting attempt that is due, if both its window and its agent have room for it.
     fn take_sendable(
         &self,
         requests: &[Request],
@@ -148,18 +166,26 @@ impl Client {
         in_flight: &[InFlight],
         now: Instant,
     ) -> Option<Attempt> {
-        if in_flight.len() >= self.options.in_flight {
-            return None;
-        }
+        let is_smp = |attempt: &Attempt| {
+            let class = requests[attempt.request].agent.address().class;
+            class.is_subnet_management()
+        };
+        let smps = in_flight.iter().filter(|sent| is_smp(&sent.attempt)).count();
         let is_sendable = |attempt: &Attempt| {
+            let window_has_room = if is_smp(attempt) {
+                smps < self.options.in_flight
+            } else {
+                in_flight.len() - smps < self.options.counters_in_flight
+            };
             let agent = &requests[attempt.request].agent;
             let to_same_agent = in_flight
                 .iter()
                 .filter(|sent| requests[sent.attempt.request].agent == *agent);
-            attempt.due <= now && to_same_agent.count() < IN_FLIGHT_PER_AGENT
+            window_has_room && attempt.due <= now && to_same_agent.count() < IN_FLIGHT_PER_AGENT
         };
         // Only the front of the queue is searched, which bounds the cost in a large sweep.
-        let mut front = waiting.iter().take(self.options.in_flight);
+        let both_windows = self.options.in_flight + self.options.counters_in_flight;
+        let mut front = waiting.iter().take(both_windows);
         let index = front.position(is_sendable)?;
         waiting.remove(index)
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::client::Client;
+use super::partition::{BOTH_LIMITED, Membership};
 use crate::model::error::Result;
 use crate::model::fabric::answer::{Answer, Failure};
 use crate::model::fabric::counters::{
@@ -92,13 +93,14 @@ impl Capabilities {
 #[derive(Default)]
 pub struct CounterReader {
     capabilities: HashMap<u16, Answer<Capabilities>>,
+    pub membership: Membership,
 }
 
 impl CounterReader {
     /// Every counter of every port, each at the greatest width on offer.
     pub fn read(&mut self, client: &mut Client, ports: &[&NodePort]) -> Result<Vec<Counts>> {
         self.learn(client, ports)?;
-        let selections: Vec<_> = ports.iter().map(|port| select(port)).collect();
+        let selections: Vec<_> = ports.iter().map(|port| self.select(port)).collect();
         self.fetch(client, &selections, Scope::Everything)
     }
 
@@ -108,11 +110,11 @@ impl CounterReader {
         self.learn(client, ports)?;
         let clean_switches = self.switches_without_errors(client, ports)?;
         let is_clean = |port: &NodePort| {
-            port.info.is_up() && agent_lid(port).is_some_and(|lid| clean_switches.contains(&lid))
+            port.info.is_up() && self.agent_lid(port).is_some_and(|lid| clean_switches.contains(&lid))
         };
         let selections: Vec<_> = ports
             .iter()
-            .map(|port| if is_clean(port) { None } else { select(port) })
+            .map(|port| if is_clean(port) { None } else { self.select(port) })
             .collect();
         let mut all_counts = self.fetch(client, &selections, Scope::Errors)?;
         for (counts, port) in all_counts.iter_mut().zip(ports) {
@@ -132,7 +134,7 @@ impl CounterReader {
         let mut lids = BTreeSet::new();
         for port in ports {
             if port.node.info.is_switch
-                && let Some(lid) = agent_lid(port)
+                && let Some(lid) = self.agent_lid(port)
                 && self.capabilities[&lid].is_ok_and(|agent| agent.mask & ALL_PORT_SELECT != 0)
             {
                 lids.insert(lid);
@@ -162,7 +164,7 @@ impl CounterReader {
     /// Sets all of one port's counters to zero.
     pub fn clear(&mut self, client: &mut Client, port: &NodePort) -> Result<Option<Answer<()>>> {
         self.learn(client, &[port])?;
-        let Some(lid) = agent_lid(port) else {
+        let Some(lid) = self.agent_lid(port) else {
             return Ok(None);
         };
         let capabilities = match self.capabilities[&lid] {
@@ -203,11 +205,41 @@ impl CounterReader {
         Ok(Some(Ok(())))
     }
 
+    /// Why the counters of `port` are not asked for, if they are not.
+    pub fn why_unread(&self, port: &NodePort) -> Option<&'static str> {
+        let has_base_port_0 = port.node.switch.is_some_and(|switch| !switch.enhanced_port_0);
+        if !port.node.is_routed {
+            // A packet to a LID that is not routed would itself count as an error at some switch.
+            Some("that takes an active link and a LID at both nodes")
+        } else if port.is_internal() && has_base_port_0 {
+            Some("a base port 0 has none")
+        } else if self.membership.excludes(port) {
+            Some(BOTH_LIMITED)
+        } else {
+            None
+        }
+    }
+
+    fn agent_lid(&self, port: &NodePort) -> Option<u16> {
+        if self.why_unread(port).is_some() {
+            return None;
+        }
+        port.node.management_info.lid()
+    }
+
+    fn select(&self, port: &NodePort) -> Option<PortSelect> {
+        Some(PortSelect {
+            lid: self.agent_lid(port)?,
+            port: port.number,
+        })
+    }
+
     /// Asks each agent that is new to this reader for its capabilities.
     fn learn(&mut self, client: &mut Client, ports: &[&NodePort]) -> Result<()> {
+        self.membership.learn(client, ports)?;
         let mut unknown = BTreeMap::new();
         for port in ports {
-            if let Some(lid) = agent_lid(port).filter(|lid| !self.capabilities.contains_key(lid)) {
+            if let Some(lid) = self.agent_lid(port).filter(|lid| !self.capabilities.contains_key(lid)) {
                 // The request must name a port that has counters.
                 let first = match port.node.switch {
                     Some(switch) if switch.enhanced_port_0 => 0,
@@ -274,26 +306,6 @@ impl CounterReader {
             .map(|selection| selection.map(&mut next_sample))
             .collect())
     }
-}
-
-/// A packet to a LID that is not routed would itself count as an error at some switch.
-fn agent_lid(port: &NodePort) -> Option<u16> {
-    let is_base_port_0 = port.is_internal()
-        && port
-            .node
-            .switch
-            .is_some_and(|switch| !switch.enhanced_port_0);
-    if !port.node.is_routed || is_base_port_0 {
-        return None;
-    }
-    port.node.management_info.lid()
-}
-
-fn select(port: &NodePort) -> Option<PortSelect> {
-    Some(PortSelect {
-        lid: agent_lid(port)?,
-        port: port.number,
-    })
 }
 
 fn get(lid: u16, attribute: Attribute, port: u8) -> Request {

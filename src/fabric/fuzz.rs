@@ -70,6 +70,8 @@ pub fn local_port() -> LocalPort {
         sm_lid: 2,
         sm_sl: 0,
         p_keys: vec![0xffff],
+        guid: 2,
+        data_port: None,
     }
 }
 

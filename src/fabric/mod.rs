@@ -10,7 +10,10 @@ mod discover;
 #[cfg(any(test, feature = "fuzzing"))]
 mod fuzz;
 mod local;
+pub mod node_names;
+mod partition;
 pub mod path;
+mod planes;
 pub mod port;
 mod read;
 pub mod records;

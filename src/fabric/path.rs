@@ -108,6 +108,7 @@ impl PathWatch {
             let options = ClientOptions {
                 device: Some(adapter.unwrap_or(device).into()),
                 port: adapter.is_none().then_some(port),
+                node_names: super::node_names::load(None)?,
                 ..ClientOptions::default()
             };
             Self::over(Client::open(options)?, from_lid, to_lid)
@@ -217,6 +218,7 @@ impl Path {
             findings.extend(link.not_active());
             findings.extend(link.findings());
         }
+        findings.extend(self.reader.membership.finding());
         let counted = self
             .ports()
             .zip(counts)

@@ -64,6 +64,10 @@ fn decode_node(
         Ok(data) => mad::node_description(&data),
         Err(_) => String::new(),
     };
+    let is_aggregation_node = info.is_aggregation_node(&name);
+    if let Some(mapped) = client.options.node_names.get(&info.guid) {
+        name = mapped.clone();
+    }
     if name.is_empty() {
         name = guid_text(info.guid);
     }
@@ -74,6 +78,7 @@ fn decode_node(
         agent,
         info,
         name,
+        is_aggregation_node,
         management_info,
         switch,
         is_routed,

@@ -35,6 +35,8 @@ pub struct Body {
 pub struct Checked {
     pub switches: usize,
     pub hosts: usize,
+    /// The SHARP engines inside switches. They are not among the hosts.
+    pub aggregation_nodes: usize,
     pub links: usize,
     /// Switch ports with no link and no sign of having had one.
     pub unused_ports: usize,
@@ -99,6 +101,7 @@ fn check_counters(
     };
 
     let findings = &mut document.findings;
+    findings.extend(reader.membership.finding());
     let mut unused_ports = 0;
     for (port, counts) in subnet.loose_ports.iter().zip(&totals) {
         if port.info.is_up() {
@@ -130,13 +133,16 @@ fn check_counters(
         .iter()
         .filter(|counts| matches!(counts, Some(Ok(_))))
         .count();
-    let (switches, hosts): (Vec<_>, Vec<_>) =
+    let (switches, adapters): (Vec<_>, Vec<_>) =
         subnet.nodes.iter().partition(|node| node.info.is_switch);
+    let (aggregation_nodes, hosts): (Vec<_>, Vec<_>) =
+        adapters.into_iter().partition(|node| node.is_aggregation_node);
     // A host with several ports on the subnet is several nodes.
     let host_guids: HashSet<_> = hosts.iter().map(|node| node.info.guid).collect();
     document.body.checked = Some(Checked {
         switches: switches.len(),
         hosts: host_guids.len(),
+        aggregation_nodes: aggregation_nodes.len(),
         links: subnet.links.len(),
         unused_ports,
         ports_with_counters,

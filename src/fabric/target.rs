@@ -145,15 +145,16 @@ fn ask_administrator(client: &mut Client, guid: u64, sm_lid: Option<u16>) -> Res
     const RECORD_PORT_GUID: Field = Field::at(192, 64);
     const MATCH_PORT_GUID: u64 = 1 << 8;
     const NO_RECORDS: u16 = 3 << 8;
-    let lid = sm_lid.unwrap_or(client.local.sm_lid);
-    if !UNICAST_LIDS.contains(&lid) || !client.local.is_active() {
+    let local = client.local.general_services();
+    let lid = sm_lid.unwrap_or(local.sm_lid);
+    if !UNICAST_LIDS.contains(&lid) || !local.is_active() {
         return Ok(None);
     }
     let mut record = [0; 32];
     RECORD_PORT_GUID.set(&mut record, guid);
     let agent = Agent::Administrator {
         lid,
-        sl: client.local.sm_sl,
+        sl: local.sm_sl,
         components: MATCH_PORT_GUID,
     };
     match client.ask(Request::get(&agent, Attribute::NodeRecord, 0u8).with(&record))? {

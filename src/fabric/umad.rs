@@ -16,8 +16,6 @@ use crate::model::fabric::mad::{
 const NAME_BYTES: usize = 20;
 const MAX_DEVICES: usize = 512;
 const SM_DISABLED: u32 = 1 << 10;
-const FULL_MEMBER: u16 = 0x8000;
-const DEFAULT_PARTITION: u16 = 0x7fff;
 
 /// `umad_port_t`
 #[repr(C)]
@@ -149,6 +147,8 @@ impl Umad {
                 sm_lid: port.sm_lid as u16,
                 sm_sl: port.sm_sl as u8,
                 p_keys,
+                guid: u64::from_be(port.guid_be),
+                data_port: None,
             });
         }
         // SAFETY: `umad_get_ca` filled it, and nothing borrowed from it remains.
@@ -156,7 +156,8 @@ impl Umad {
         ports
     }
 
-    pub fn open(self, local: &LocalPort) -> Result<OpenPort> {
+    /// Opens `local` for the classes that `carries` picks. The kernel refuses one whose QP the device lacks.
+    pub fn open(self, local: &LocalPort, carries: fn(Class) -> bool) -> Result<OpenPort> {
         let name = CString::new(local.device.as_str()).expect("the name came from a C string");
         // SAFETY: the name ends in a zero byte.
         let handle = unsafe { (self.umad_open_port)(name.as_ptr(), local.number.into()) };
@@ -185,7 +186,9 @@ impl Umad {
             buffer,
         };
         for class in Class::ALL {
-            port.register(class)?;
+            if carries(class) {
+                port.register(class)?;
+            }
         }
         Ok(port)
     }
@@ -234,24 +237,15 @@ impl OpenPort {
             .agents
             .iter()
             .find(|(registered, _)| *registered == class);
-        let (_, agent) = entry.expect("every class is registered");
+        let (_, agent) = entry.expect("a port is sent only the classes that it carries");
         *agent
-    }
-
-    /// Prefers full membership of the partition to limited, and falls back to the table's first entry.
-    fn p_key_index(&self, p_key: Option<u16>) -> usize {
-        let partition = p_key.unwrap_or(DEFAULT_PARTITION) & !FULL_MEMBER;
-        let index_of = |key| self.local.p_keys.iter().position(|&entry| entry == key);
-        index_of(partition | FULL_MEMBER)
-            .or(index_of(partition))
-            .unwrap_or(0)
     }
 }
 
 impl MadChannel for OpenPort {
     fn send(&mut self, to: &MadAddress, packet: &Packet, timeout: Duration) -> Result<()> {
         let agent = self.agent(to.class);
-        let p_key_index = self.p_key_index(to.p_key) as c_int;
+        let p_key_index = self.local.p_key_index(to.p_key) as c_int;
         self.buffer.0[..self.header_bytes].fill(0);
         self.buffer.0[self.header_bytes..][..PACKET_BYTES].copy_from_slice(packet);
         let umad = &self.umad;

@@ -256,6 +256,10 @@ impl Display for sweep::Body {
             .subnet_manager
             .as_ref()
             .map(|manager| format!("LID {}", or_dash(manager.lid)));
+        let engines = match checked.aggregation_nodes {
+            0 => String::new(),
+            count => format!(", aggregation nodes {count}"),
+        };
         let mut rows = vec![
             (
                 "Swept from",
@@ -264,7 +268,7 @@ impl Display for sweep::Body {
             (
                 "Found",
                 format!(
-                    "switches {switches}, hosts {hosts}, links {links}, unused ports {unused_ports}"
+                    "switches {switches}, hosts {hosts}{engines}, links {links}, unused ports {unused_ports}"
                 ),
             ),
             ("Counters read", format!("{counted} of {ports} ports")),

@@ -234,6 +234,7 @@ fn keys_are_hidden_unless_asked_for() {
     for arguments in [
         "13 1 -y 0x5ec2e7",
         "12 1 mkey 0x5ec2e7",
+        "12 1 mkey 0x5ec2e7 --force",
         "12 1 mkey 0x5ec2e7z",
         "13 1 -y 5ec2e7z",
     ] {
@@ -248,7 +249,7 @@ fn keys_are_hidden_unless_asked_for() {
     std::fs::write(&typed, "0x5EC2E7\r\n").unwrap();
     let mut command = fabric.command(RDMABENCH);
     command
-        .args("port -K 12 1 mkey ask --dry-run".split(' '))
+        .args("port -K 12 1 mkey ask --dry-run --force".split(' '))
         .stdin(std::fs::File::open(typed).unwrap());
     assert_has(&fabric.finish(&mut command).stdout, "0x00000000005ec2e7");
 }

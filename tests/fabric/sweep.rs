@@ -174,3 +174,20 @@ fn libibumad_is_not_linked() {
         "{libraries}"
     );
 }
+
+#[test]
+fn a_node_name_map_names_nodes_and_aggregation_nodes_are_not_hosts() {
+    let engine = "Mellanox Technologies Aggregation Node";
+    let fabric = Simulator::routed(&FAULTY.replace("host7", engine));
+    let spine = fabric.json("port 1 0", 0)["port"]["node_guid"].clone();
+    let spine = spine.as_str().unwrap();
+    let map = format!("\u{feff}# core\r\n\r\n{spine}\t\"core #1\"  # row 3\r\n0x1 plain name\r\n");
+    std::fs::write(fabric.folder.path().join("map"), map).unwrap();
+    let text = fabric.text("fabric --node-name-map map").stdout;
+    assert_has(&text, "between core #1 port 2 and leaf2 port 8");
+    assert_has(&text, "hosts 6, aggregation nodes 1,");
+
+    std::fs::write(fabric.folder.path().join("map"), "0x1 a\nspine 0x2\n").unwrap();
+    assert_has(&fabric.error("fabric --node-name-map map", 2), "line 2 of");
+    assert_has(&fabric.error("fabric --node-name-map absent", 2), "cannot read");
+}

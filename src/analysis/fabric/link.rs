@@ -16,8 +16,7 @@ pub struct PhysicalLink {
 }
 
 /// What speed and width have in common: each is negotiated from two ends' masks.
-trait Negotiated: Copy + Ord + Display {
-    const NAME: &str;
+pub trait Negotiated: Copy + Ord + Display {
     const LIMITED: Code;
     const TRAINING_FAILED: Code;
     fn of(port: &NodePort) -> Choice<Self>;
@@ -25,10 +24,11 @@ trait Negotiated: Copy + Ord + Display {
     fn best(near: &Choice<Self>, far: &Choice<Self>) -> Option<Self>;
     /// The operation of the `port` command that lets `end` reach this value.
     fn enabling(self, end: &Choice<Self>) -> String;
+    /// The option of opensm that governs the mask which holds this value.
+    fn opensm_option(self) -> &'static str;
 }
 
 impl Negotiated for Speed {
-    const NAME: &str = "speed";
     const LIMITED: Code = Code::LinkSpeedLimited;
     const TRAINING_FAILED: Code = Code::LinkSpeedTrainingFailed;
 
@@ -50,10 +50,17 @@ impl Negotiated for Speed {
             _ => format!("espeed {}", list(&EXTENDED_SPEEDS.part_of(&end.supported))),
         }
     }
+
+    fn opensm_option(self) -> &'static str {
+        match self {
+            Self::Sdr | Self::Ddr | Self::Qdr => "force_link_speed",
+            Self::Fdr10 => "fdr10",
+            _ => "force_link_speed_ext",
+        }
+    }
 }
 
 impl Negotiated for Width {
-    const NAME: &str = "width";
     const LIMITED: Code = Code::LinkWidthLimited;
     const TRAINING_FAILED: Code = Code::LinkWidthTrainingFailed;
 
@@ -72,6 +79,10 @@ impl Negotiated for Width {
 
     fn enabling(self, end: &Choice<Self>) -> String {
         format!("width {}", list(&(&end.enabled | &BTreeSet::from([self]))))
+    }
+
+    fn opensm_option(self) -> &'static str {
+        "force_link_width"
     }
 }
 
@@ -274,11 +285,10 @@ impl PhysicalLink {
             settings.join(" and ")
         );
         let advice = format!(
-            "run {}, then {}. If the old setting returns, the subnet manager forces it (opensm: \
-             force_link_{})",
+            "run {}, then {}. If the old setting returns, the subnet manager forces it (opensm: {})",
             commands.join(" and "),
             self.retraining(),
-            T::NAME
+            best.opensm_option()
         );
         let finding = self
             .finding(T::LIMITED, message, advice)

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use super::guard::{plain_text, resolve};
 use super::operations::{Action, Setting, Value};
 use super::{PortCommand, Step};
-use crate::analysis::fabric::link::{self, PhysicalLink};
+use crate::analysis::fabric::link::{self, Negotiated, PhysicalLink};
 use crate::model::error::{Error, error};
 use crate::model::fabric::answer::{Answer, Failure};
 use crate::model::fabric::mad::{LinkState, PhysicalState, PortInfo};
 use crate::model::fabric::node::NodePort;
-use crate::model::ib_rates::{BASE_SPEEDS, EXTENDED_SPEEDS, Speed, WIDTHS, list};
+use crate::model::ib_rates::{BASE_SPEEDS, EXTENDED_SPEEDS, Speed, WIDTHS, Width, list};
 
 /// The port's reply to the last Set. It holds no PortInfo if only the vendor's attribute was set.
 pub type SetReply = Answer<Option<PortInfo>>;
@@ -128,6 +128,36 @@ impl Change<'_> {
         ends.into_iter().map(fallback_warning).collect()
     }
 
+    /// Warns of each mask that will not hold as it was asked for.
+    pub fn mask_warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for setting in self.settings() {
+            if let Some(option) = overruling_option(setting, self.before) {
+                warnings.push(format!(
+                    "by default opensm enables all that a port supports, so its next sweep can undo \
+                     this {}; to keep it, set {option} in opensm.conf",
+                    setting.name
+                ));
+            }
+        }
+        warnings.extend(self.xdr_remains());
+        warnings
+    }
+
+    /// XDR has a mask of its own, in which zero means "no change".
+    fn xdr_remains(&self) -> Option<String> {
+        let excludes_xdr = self
+            .settings()
+            .any(|setting| matches!(setting.value, Value::ExtendedSpeeds(Some(_))));
+        let port = self.before;
+        (excludes_xdr && port.speeds().enabled.contains(&Speed::Xdr)).then(|| {
+            format!(
+                "espeed sets only FDR to NDR, so XDR stays enabled on {port} and the link can still \
+                 train to it; turn XDR off with the vendor's tools"
+            )
+        })
+    }
+
     /// Whether the port did what `action` asks.
     pub fn followed(&self, action: Action, after: &NodePort, reply: &SetReply) -> bool {
         let before = &self.before.info;
@@ -168,6 +198,12 @@ impl Change<'_> {
     }
 
     pub fn failure(&self, ignored: &[&str], reply: &SetReply) -> Error {
+        if ignored == ["espeed"]
+            && reply.is_ok()
+            && let Some(message) = self.xdr_remains()
+        {
+            return error!(Other, "{message}");
+        }
         let port = self.before;
         let operations = ignored.join(" and ");
         let has_lids = port.info.get(PortInfo::LID) != 0 && port.info.get(PortInfo::SM_LID) != 0;
@@ -222,7 +258,7 @@ fn compare(setting: &Setting, port: &NodePort) -> Comparison {
             wanted: list(&resolve(wanted, &BASE_SPEEDS, &speeds)),
         },
         Value::ExtendedSpeeds(Some(wanted)) => Comparison {
-            found: list(&EXTENDED_SPEEDS.part_of(&speeds.enabled)),
+            found: list_from_fdr(&speeds.enabled),
             wanted: list(wanted),
         },
         // "All" includes XDR, which is outside the mask of extended speeds.
@@ -242,6 +278,25 @@ fn compare(setting: &Setting, port: &NodePort) -> Comparison {
             found: plain_text(*field, port.info.get(*field)),
             wanted: plain_text(*field, *value),
         },
+    }
+}
+
+/// The option of opensm whose default would undo `setting`, if that leaves out something that `port` supports.
+fn overruling_option(setting: &Setting, port: &NodePort) -> Option<&'static str> {
+    let speeds = port.speeds().supported;
+    let speed_left_out = |supported: BTreeSet<Speed>, wanted| {
+        let left_out = supported.difference(wanted).next();
+        left_out.map(|speed| speed.opensm_option())
+    };
+    match &setting.value {
+        Value::Speeds(Some(wanted)) => speed_left_out(BASE_SPEEDS.part_of(&speeds), wanted),
+        Value::ExtendedSpeeds(Some(wanted)) => speed_left_out(EXTENDED_SPEEDS.part_of(&speeds), wanted),
+        Value::Fdr10(false) if speeds.contains(&Speed::Fdr10) => Some(Speed::Fdr10.opensm_option()),
+        Value::Widths(Some(wanted)) => {
+            let left_out = port.widths().supported.difference(wanted).next().copied();
+            left_out.map(Width::opensm_option)
+        }
+        _ => None,
     }
 }
 

@@ -1,6 +1,6 @@
 //! Clears a port's counters, and reads them back to see that they fell.
 
-use super::{Body, ChangeRecord, PortCommand, why_uncounted};
+use super::{Body, ChangeRecord, PortCommand};
 use crate::fabric::client::Client;
 use crate::fabric::counters::CounterReader;
 use crate::fabric::records::PortRecord;
@@ -15,7 +15,7 @@ pub fn run(client: &mut Client, job: &PortCommand, port: &NodePort, body: &mut B
             bail!(
                 Path,
                 "the counters of {port} cannot be cleared: {}",
-                why_uncounted(port)
+                reader.why_unread(port).unwrap_or("it has no LID")
             );
         };
         answer.map_err(unanswered)

@@ -38,6 +38,14 @@ pub fn risks(
             action.name()
         ));
     }
+    for Setting { name, value } in &operations.settings {
+        // From level 2 up, a port does not even answer reads that lack its key.
+        if let Value::Plain(PortInfo::M_KEY, _) | Value::Plain(PortInfo::M_KEY_PROTECTION, 2..) = value {
+            risks.push(format!(
+                "{name} can lock the subnet manager, and every tool without the key, out of {port}"
+            ));
+        }
+    }
     let Some(peer) = peer else { return risks };
     for Setting { name, value } in &operations.settings {
         let risk = match value {

@@ -192,18 +192,19 @@ fn explain(
         Ok(link) => link.ends().to_vec(),
         Err(_) => vec![port],
     };
-    let all_counts = CounterReader::default().read(client, &ends)?;
+    let mut reader = CounterReader::default();
+    let all_counts = reader.read(client, &ends)?;
+    findings.extend(reader.membership.finding());
     let far = link.ok().map(|link| &link.far);
     // The near end comes first, as in `ends`.
     let records_and_peers = [(&mut body.port, far), (&mut body.peer, Some(port))];
     let mut counted = Vec::new();
     for ((end, counts), (record, peer)) in ends.iter().zip(&all_counts).zip(records_and_peers) {
         *record = record.take().map(|record| record.counted(counts));
-        if counts.is_none() {
-            body.notes.push(format!(
-                "The counters of {end} were not read: {}.",
-                why_uncounted(end)
-            ));
+        if let Some(why) = reader.why_unread(end)
+            && !reader.membership.excludes(end)
+        {
+            body.notes.push(format!("The counters of {end} were not read: {why}."));
         }
         counted.push(PortCounts {
             port: end,
@@ -213,12 +214,4 @@ fn explain(
     }
     findings.extend(counter_findings(counted, Span::Lifetime));
     Ok(())
-}
-
-fn why_uncounted(port: &NodePort) -> &'static str {
-    if port.node.is_routed {
-        "a base port 0 has none"
-    } else {
-        "that takes an active link and a LID at both nodes"
-    }
 }

@@ -232,7 +232,7 @@ fn a_new_key_is_read_back_with_that_key_even_if_the_reply_is_lost() {
             &mut fabric.client(KEY),
             SWITCH_LID,
             0,
-            "mkey 0x99 mkeylease 60 mkeyprot 3",
+            "mkey 0x99 mkeylease 60 mkeyprot 3 --force",
         );
         assert_eq!(codes(&report), [""; 0]);
         let management_info = fabric.model().nodes[SWITCH].ports[0];
@@ -252,7 +252,7 @@ fn a_hidden_key_is_not_taken_for_no_key() {
     let fabric = Fabric::new();
     lock(&fabric, HOST, 1);
     assert_fails(
-        &port(&mut fabric.client(0), HOST_LID, 1, "mkey 0"),
+        &port(&mut fabric.client(0), HOST_LID, 1, "mkey 0 --force"),
         "give it with -y",
     );
 }

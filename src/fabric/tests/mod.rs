@@ -4,6 +4,7 @@ mod agents;
 mod changes;
 mod decoder;
 mod model;
+mod production;
 mod transport;
 
 use super::port::{self, Operations, PortCommand};

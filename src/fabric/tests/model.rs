@@ -26,6 +26,8 @@ pub struct Node {
     /// Hands performance requests on to this LID and QP.
     pub redirect: Option<(u16, u32)>,
     pub symbol_errors: u64,
+    /// Of the default partition.
+    pub is_full_member: bool,
 }
 
 pub struct Model {
@@ -62,6 +64,7 @@ impl Fabric {
             wide_errors: false,
             redirect: None,
             symbol_errors: 0,
+            is_full_member: true,
         };
         let mut nodes = [
             node(0xa0, &[1, 0, 0]),
@@ -84,14 +87,17 @@ impl Fabric {
         self.0.lock().unwrap()
     }
 
-    pub fn client(&self, m_key: u64) -> Client {
-        let channel = ModelChannel {
+    pub fn channel(&self) -> impl MadChannel + use<> {
+        ModelChannel {
             fabric: self.clone(),
             arrivals: VecDeque::new(),
             current: [0; 256],
-        };
+        }
+    }
+
+    pub fn client(&self, m_key: u64) -> Client {
         Client::over(
-            Box::new(channel),
+            Box::new(self.channel()),
             local_port(),
             ClientOptions {
                 m_key,
@@ -189,6 +195,10 @@ impl Model {
                 data[20..28].copy_from_slice(&(node as u64 + 1).to_be_bytes());
             }
             0x12 => (data[7], data[16]) = (3, u8::from(self.enhanced_port_0) << 3),
+            0x16 => {
+                let membership = u8::from(self.nodes[node].is_full_member) << 7;
+                data[..2].copy_from_slice(&[membership | 0x7f, 0xff]);
+            }
             0x19 => data[..4].copy_from_slice(&[255, 0, 1, 2]),
             0x20 => data[20] = 3,
             0x15 => {

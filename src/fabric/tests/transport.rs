@@ -141,6 +141,7 @@ impl MadChannel for Mute {
 fn a_wait_ends_without_the_kernel() {
     let options = ClientOptions {
         retries: 0,
+        in_flight: 32,
         timeout: Duration::from_millis(1),
         ..ClientOptions::default()
     };

@@ -16,6 +16,7 @@ pub struct Node {
     pub agent: Agent,
     pub info: NodeInfo,
     pub name: String,
+    pub is_aggregation_node: bool,
     /// The port that has the LID, capabilities and M_Key: port 0 of a switch, the entry port of a host.
     pub management_info: PortInfo,
     pub switch: Option<SwitchInfo>,

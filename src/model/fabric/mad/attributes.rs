@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::{Data, Field, SMP_DATA_BYTES};
 
 pub const UNICAST_LIDS: std::ops::RangeInclusive<u16> = 1..=0xbfff;
+const MELLANOX: u32 = 0x2c9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NodeInfo {
@@ -34,9 +35,15 @@ impl NodeInfo {
         }
     }
 
+    /// Whether this is the SHARP engine inside a switch, which presents itself as an adapter.
+    pub fn is_aggregation_node(&self, description: &str) -> bool {
+        const QUANTUM_ENGINE: u16 = 0xcf09;
+        let has_its_id = self.vendor == MELLANOX && self.device == QUANTUM_ENGINE;
+        !self.is_switch && (has_its_id || description.ends_with("Aggregation Node"))
+    }
+
     /// Whether the chip is known to have the vendor's attribute for FDR10. Others may not answer at all.
     pub fn knows_fdr10(&self) -> bool {
-        const MELLANOX: u32 = 0x2c9;
         const BULL: u32 = 0x119f;
         matches!(
             (self.vendor, self.device),

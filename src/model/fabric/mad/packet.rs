@@ -51,6 +51,11 @@ impl Class {
         Self::Directed,
     ];
 
+    /// Whether it travels on QP 0 and VL15. The other classes are general services, on QP 1.
+    pub fn is_subnet_management(self) -> bool {
+        matches!(self, Self::Routed | Self::Directed)
+    }
+
     pub fn version(self) -> u8 {
         if self == Self::Administration { 2 } else { 1 }
     }
@@ -121,6 +126,7 @@ pub enum Attribute {
     NodeRecord,
     SwitchInfo,
     PortInfo,
+    PKeyTable,
     ForwardingTable,
     SmInfo,
     /// Mellanox's ExtendedPortInfo, which holds FDR10.
@@ -137,6 +143,7 @@ impl Attribute {
             Self::NodeInfo | Self::NodeRecord => 0x11,
             Self::SwitchInfo | Self::PortCounters => 0x12,
             Self::PortInfo => 0x15,
+            Self::PKeyTable => 0x16,
             Self::ForwardingTable => 0x19,
             Self::PortCountersExtended => 0x1d,
             Self::SmInfo => 0x20,
