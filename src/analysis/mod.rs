@@ -1,6 +1,7 @@
 //! Every judgement: ceilings, findings, thresholds, comparisons and blame. All of it is a pure
 //! function of recorded facts.
 
+mod allowance;
 pub mod blame;
 pub mod compare;
 pub mod doctor;

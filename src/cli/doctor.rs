@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use super::values::destination;
 use crate::doctor;
+use crate::host::facts::site;
 use crate::model::error::Result;
 use crate::text::output::{self, Destination};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Check this host's RDMA set-up, with no peer and without changing anything
-    #[command(after_help = "Exits 4 if something needs a fix.")]
+    #[command(after_help = "Exits 4 if something needs a fix. Advice leaves the exit code at 0.")]
     Doctor {
         /// Check only these devices
         #[arg(
@@ -26,7 +27,24 @@ pub enum Command {
         /// Write the report; with -, to stdout in place of the list
         #[arg(long, value_name = "PATH")]
         json: Option<PathBuf>,
+        #[command(flatten)]
+        site: SiteFlags,
     },
+}
+
+// Every command that judges counters takes these.
+#[derive(clap::Args, Clone, Debug)]
+pub struct SiteFlags {
+    /// Judge counters by this TOML file's thresholds [default: $RDMABENCH_COUNTER_THRESHOLDS]
+    #[arg(long, value_name = "PATH")]
+    counter_thresholds: Option<PathBuf>,
+}
+
+impl SiteFlags {
+    /// Puts the site's thresholds in force for this process.
+    pub fn adopt(&self) -> Result<()> {
+        site::adopt(self.counter_thresholds.as_deref())
+    }
 }
 
 impl Command {
@@ -36,7 +54,9 @@ impl Command {
             devices,
             port,
             json,
+            site,
         } = self;
+        site.adopt()?;
         let json = destination("--json", json.as_deref())?;
         let report = doctor::examine(&doctor::Scope { devices, port });
         if report.error.is_none() && json != Some(Destination::Stdout) {
@@ -47,7 +67,7 @@ impl Command {
         }
         match report.error {
             Some(cause) => Err(cause),
-            None => Ok(report.exit_code(report.findings.is_empty())),
+            None => Ok(report.exit_code(!report.has_faults())),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Reads facts about the host and its adapters.
 
+pub mod site;
+
 use crate::model::ib_rates::{LinkRate, Mask, Speed, WIDTHS, Width};
 use crate::model::port::Port;
 use crate::model::report::LinkLayer;
@@ -35,6 +37,7 @@ pub fn host() -> HostFacts {
         libibverbs: proc
             .text("self/maps")
             .and_then(|maps| libibverbs_version(&maps)),
+        counter_thresholds: Some(site::counter_thresholds().clone()),
     }
 }
 

@@ -14,8 +14,9 @@ pub fn to_text(finding: &Finding) -> String {
 
 /// The code and the message, without the advice.
 pub(super) fn first_line(finding: &Finding) -> String {
+    let level = if finding.is_fault() { "" } else { "advice: " };
     format!(
-        "[{}] {}",
+        "[{}] {level}{}",
         printable(&finding.code),
         printable(&finding.message)
     )

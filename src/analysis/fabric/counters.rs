@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use crate::analysis::allowance::Exposure;
 use crate::analysis::fabric::Code;
+use crate::host::counter_names::Meaning;
 use crate::model::fabric::answer::Failure;
-use crate::model::fabric::counters::{Cause, CounterRecord, Counts, Reading, Sample};
+use crate::model::fabric::counters::{Cause, Counter, CounterRecord, Counts, Reading, Sample};
 use crate::model::fabric::node::NodePort;
-use crate::model::report::Finding;
+use crate::model::report::{CounterThresholds, Finding, Level};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Span {
@@ -26,15 +28,23 @@ pub fn counter_findings<'a>(
     ports: impl IntoIterator<Item = PortCounts<'a>>,
     span: Span,
 ) -> Vec<Finding> {
+    judge_counters(ports, span, crate::host::facts::site::counter_thresholds())
+}
+
+pub fn judge_counters<'a>(
+    ports: impl IntoIterator<Item = PortCounts<'a>>,
+    span: Span,
+    thresholds: &CounterThresholds,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
     // One agent serves all the ports of a switch, and its failure is reported once.
     let mut failed_agents = HashSet::new();
     for PortCounts { port, peer, counts } in ports {
         match counts {
             Some(Ok(sample)) => match span {
-                Span::Lifetime => findings.extend(lifetime(port, peer, sample)),
+                Span::Lifetime => findings.extend(lifetime(port, peer, sample, thresholds)),
                 Span::Seconds(seconds) => {
-                    findings.extend(risen(port, &place(port, peer), sample, seconds))
+                    findings.extend(risen(port, &place(port, peer), sample, seconds, thresholds))
                 }
             },
             Some(Err(failure)) if failed_agents.insert(port.node.info.port_guid) => {
@@ -61,9 +71,15 @@ fn unreadable(port: &NodePort, failure: Failure) -> Finding {
     port.finding(Code::CountersUnreadable, message, advice)
 }
 
-fn lifetime(port: &NodePort, peer: Option<&NodePort>, sample: &Sample) -> Option<Finding> {
-    if !sample.has_errors() {
-        return None;
+fn lifetime(
+    port: &NodePort,
+    peer: Option<&NodePort>,
+    sample: &Sample,
+    thresholds: &CounterThresholds,
+) -> Option<Finding> {
+    if excessive(sample, None, thresholds).is_empty() {
+        // Waits are no errors, and their counter saturates on healthy ports.
+        return saturated(port, &place(port, peer), sample, Cause::is_error);
     }
     let readings: Vec<_> = notable(sample).collect();
     let message = format!(
@@ -80,11 +96,18 @@ fn lifetime(port: &NodePort, peer: Option<&NodePort>, sample: &Sample) -> Option
     Some(with_counters(finding, &readings))
 }
 
-fn risen(port: &NodePort, place: &str, rise: &Sample, seconds: f64) -> Vec<Finding> {
+fn risen(
+    port: &NodePort,
+    place: &str,
+    rise: &Sample,
+    seconds: f64,
+    thresholds: &CounterThresholds,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let readings: Vec<_> = notable(rise).collect();
+    let readings = excessive(rise, Some(seconds), thresholds);
     if !readings.is_empty() {
-        let code = if rise.has_errors() {
+        let is_error = |reading: &&Reading| reading.counter.cause.is_error();
+        let code = if readings.iter().any(is_error) {
             Code::PortErrorsRose
         } else {
             Code::PortCongested
@@ -96,36 +119,77 @@ fn risen(port: &NodePort, place: &str, rise: &Sample, seconds: f64) -> Vec<Findi
         let finding = with_counters(port.finding(code, message, advice(&readings)), &readings);
         findings.push(finding.with("seconds", seconds));
     }
-    let stuck = rise
-        .readings
-        .iter()
-        .filter(|reading| reading.saturated && reading.counter.cause != Cause::Traffic);
-    let stuck: Vec<_> = stuck.map(|reading| reading.counter.name).collect();
-    if !stuck.is_empty() {
-        let message = format!(
-            "{place} is saturated in {}, so a rise there cannot be seen",
-            stuck.join(" and ")
-        );
-        let advice = format!(
-            "clear the counters with {} and measure again",
-            port.command("clear")
-        );
-        findings.push(
-            port.finding(Code::CounterSaturated, message, advice)
-                .with("saturated", stuck),
-        );
-    }
+    findings.extend(saturated(port, place, rise, |cause| cause != Cause::Traffic));
     if rise.was_cleared {
         let message = format!(
             "the counters of {place} were cleared between the samples, so part of the rise is lost"
         );
-        findings.push(port.finding(
-            Code::CountersCleared,
-            message,
-            "measure again; a performance manager may be running",
-        ));
+        let advice = "measure again; a performance manager may be running";
+        let finding = port.finding(Code::CountersCleared, message, advice);
+        findings.push(finding.at_level(Level::Advice));
     }
     findings
+}
+
+fn saturated(
+    port: &NodePort,
+    place: &str,
+    sample: &Sample,
+    matters: fn(Cause) -> bool,
+) -> Option<Finding> {
+    let stuck = sample
+        .readings
+        .iter()
+        .filter(|reading| reading.saturated && matters(reading.counter.cause));
+    let stuck: Vec<_> = stuck.map(|reading| reading.counter.name).collect();
+    if stuck.is_empty() {
+        return None;
+    }
+    let message = format!(
+        "{place} is saturated in {}, so a rise there cannot be seen",
+        stuck.join(" and ")
+    );
+    let advice = format!(
+        "clear the counters with {} and measure again",
+        port.command("clear")
+    );
+    let finding = port.finding(Code::CounterSaturated, message, advice);
+    Some(finding.with("saturated", stuck).at_level(Level::Advice))
+}
+
+/// The counters that are past their thresholds. `seconds` is None for totals.
+fn excessive<'a>(
+    sample: &'a Sample,
+    seconds: Option<f64>,
+    thresholds: &CounterThresholds,
+) -> Vec<&'a Reading> {
+    let packets = sample
+        .nonzero()
+        .filter(|reading| reading.counter.name.ends_with("Pkts"))
+        .map(|reading| reading.value as f64)
+        .sum();
+    let exposure = Exposure { packets, seconds };
+    let is_excessive = |reading: &&Reading| {
+        meaning(reading.counter)
+            .is_some_and(|meaning| reading.value as f64 > exposure.allowance(meaning, thresholds))
+    };
+    sample.nonzero().filter(is_excessive).collect()
+}
+
+/// The same as a host makes of these counters in its own sysfs.
+fn meaning(counter: &Counter) -> Option<Meaning> {
+    Some(match counter.cause {
+        Cause::LinkLoss => Meaning::LinkFlap,
+        Cause::Signal if counter.name == "LinkErrorRecoveryCounter" => Meaning::LinkFlap,
+        Cause::Signal | Cause::Upstream => Meaning::PhysicalError,
+        Cause::Discards
+        | Cause::Routing
+        | Cause::Partition
+        | Cause::Overrun
+        | Cause::ManagementLoad => Meaning::Discard,
+        Cause::Waiting => Meaning::CreditWait,
+        Cause::Traffic => return None,
+    })
 }
 
 /// The errors and waits that are not zero.

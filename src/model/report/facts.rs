@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::CounterThresholds;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HostFacts {
@@ -12,6 +14,8 @@ pub struct HostFacts {
     pub cpu_model: Option<String>,
     pub cpu_governor: Option<String>,
     pub libibverbs: Option<String>,
+    /// Null from a program that has none to set.
+    pub counter_thresholds: Option<CounterThresholds>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

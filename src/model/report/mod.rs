@@ -2,6 +2,7 @@
 
 mod arrived;
 pub mod cluster;
+mod counter_thresholds;
 pub mod facts;
 mod outcome;
 mod run;
@@ -11,6 +12,7 @@ mod tuning;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use counter_thresholds::CounterThresholds;
 pub use outcome::*;
 pub use run::*;
 pub use settings::SettingsRecord;
@@ -115,6 +117,11 @@ impl<Body> Document<Body> {
             Status::Failed
         };
         self.error = Some(error);
+    }
+
+    /// Advice does not count.
+    pub fn has_faults(&self) -> bool {
+        self.findings.iter().any(Finding::is_fault)
     }
 
     /// The exit code: the error's if there is one, else by whether the command's checks passed.
