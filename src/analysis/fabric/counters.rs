@@ -119,7 +119,9 @@ fn risen(
         let finding = with_counters(port.finding(code, message, advice(&readings)), &readings);
         findings.push(finding.with("seconds", seconds));
     }
-    findings.extend(saturated(port, place, rise, |cause| cause != Cause::Traffic));
+    findings.extend(saturated(port, place, rise, |cause| {
+        cause != Cause::Traffic
+    }));
     if rise.was_cleared {
         let message = format!(
             "the counters of {place} were cleared between the samples, so part of the rise is lost"

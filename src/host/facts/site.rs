@@ -58,11 +58,20 @@ fn read(path: &Path) -> Result<CounterThresholds> {
 
 /// A key that the text leaves out keeps its default.
 fn parse(text: &str) -> Result<CounterThresholds> {
-    let line_at = |offset: usize| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+    let line_at = |offset: usize| {
+        text.bytes()
+            .take(offset)
+            .filter(|&byte| byte == b'\n')
+            .count()
+            + 1
+    };
     let given: BTreeMap<Spanned<String>, f64> = toml::from_str(text).map_err(|cause| {
         let line = line_at(cause.span().map_or(0, |span| span.start));
         let cause = cause.message();
-        error!(Usage, "line {line}: {cause}; write each threshold as `name = number`, in no table")
+        error!(
+            Usage,
+            "line {line}: {cause}; write each threshold as `name = number`, in no table"
+        )
     })?;
 
     // The keys are those of the recorded form, so that a report's table can be pasted into a file.
@@ -76,10 +85,17 @@ fn parse(text: &str) -> Result<CounterThresholds> {
         let line = line_at(key.span().start);
         let key = key.into_inner();
         if !known.contains(&key) {
-            bail!(Usage, "line {line}: {key:?} is no threshold; they are {}", known.join(", "));
+            bail!(
+                Usage,
+                "line {line}: {key:?} is no threshold; they are {}",
+                known.join(", ")
+            );
         }
         if !(0.0..=MAX_THRESHOLD).contains(&value) {
-            bail!(Usage, "line {line}: {key} is {value}; give a number from 0 to {MAX_THRESHOLD:e}");
+            bail!(
+                Usage,
+                "line {line}: {key} is {value}; give a number from 0 to {MAX_THRESHOLD:e}"
+            );
         }
         table[key] = Value::from(value);
     }
@@ -92,7 +108,8 @@ mod tests {
 
     #[test]
     fn a_file_saved_on_windows_sets_only_what_it_names() {
-        let text = "\u{feff}# Ours\r\n\r\nlink_flaps = 3\r\ndiscards_per_million_packets = 2.5e1\r\n";
+        let text =
+            "\u{feff}# Ours\r\n\r\nlink_flaps = 3\r\ndiscards_per_million_packets = 2.5e1\r\n";
         let expected = CounterThresholds {
             link_flaps: 3.0,
             discards_per_million_packets: 25.0,
