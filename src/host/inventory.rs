@@ -3,6 +3,7 @@
 use super::route;
 use crate::model::error::{Result, bail};
 use crate::model::port::Port;
+use crate::sys::netlink;
 use crate::sys::sysfs::Folder;
 use crate::verbs;
 
@@ -24,10 +25,8 @@ pub fn ports() -> Result<Vec<Port>> {
         }
     }
     for port in &mut ports {
-        port.netdev = port
-            .gids
-            .iter()
-            .find_map(|gid| gid.netdev.clone())
+        port.netdev = netlink::rdma::netdev_of(port)
+            .or_else(|| port.gids.iter().find_map(|gid| gid.netdev.clone()))
             .or_else(|| netdev_in_sysfs(port));
         let own = interfaces
             .iter()

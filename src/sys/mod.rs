@@ -5,6 +5,7 @@
 pub mod barrier;
 pub mod cycles;
 pub mod ethtool;
+pub mod netlink;
 pub mod sysfs;
 pub mod usage;
 pub mod wait;
