@@ -84,5 +84,9 @@ fn number(attributes: &[u8], kind: u16) -> Option<u32> {
 
 fn text(attributes: &[u8], kind: u16) -> Option<String> {
     let bytes = attribute(attributes, kind)?;
-    Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').into())
+    Some(
+        String::from_utf8_lossy(&bytes)
+            .trim_end_matches('\0')
+            .into(),
+    )
 }
