@@ -10,6 +10,8 @@ use super::ip_rules;
 use crate::analysis::doctor::facts::{
     DeviceFile, Host, Ipv4Sysctls, Module, Netdev, PortFacts, Prefix,
 };
+use crate::host::counters::Snapshot;
+use crate::host::facts::{cpu_quota, site};
 use crate::host::{facts, route};
 use crate::model::error::Result;
 use crate::model::port::Port;
@@ -64,6 +66,8 @@ impl Sources {
             memlock_bytes: self.memlock_bytes,
             may_lock_anything: self.may_lock_anything().unwrap_or(false),
             governors: facts::governors(&self.sysfs),
+            cpu_quota: cpu_quota::cpu_quota(&self.sysfs, &self.proc),
+            counter_thresholds: site::counter_thresholds().clone(),
             has_several_numa_nodes: self.sysfs.has("devices/system/node/node1"),
             netdevs: self.netdevs(),
             routed_sources: self.routed_sources.clone().unwrap_or_default(),
@@ -73,6 +77,7 @@ impl Sources {
     fn port_facts(&self, port: Port) -> PortFacts {
         let mut facts = PortFacts {
             adapter: facts::adapter_in(&self.sysfs, &port),
+            totals: Snapshot::read_in(&self.sysfs, &port).totals(),
             ipoib_mode: self
                 .sysfs
                 .netdev(&port)

@@ -6,6 +6,8 @@ mod gather;
 mod ip_rules;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod whole_hosts;
 
 pub use crate::analysis::doctor::Scope;
 use crate::analysis::doctor::{self, Report};

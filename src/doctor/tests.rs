@@ -6,18 +6,18 @@ use crate::analysis::doctor::CheckResult;
 use crate::analysis::doctor::facts::Prefix;
 use crate::model::port::{Gid, Port, PortState};
 use crate::model::report::{GidType, LinkLayer};
-use crate::sys::sysfs::fake::{CARD, Tree};
+use crate::sys::sysfs::fake::{CARD, PORT, Tree};
 
-const GOVERNOR: &str = "devices/system/cpu/cpufreq/policy0/scaling_governor";
+pub const GOVERNOR: &str = "devices/system/cpu/cpufreq/policy0/scaling_governor";
 
-struct Case {
-    tree: Tree,
-    host: Sources,
-    ports: Vec<Port>,
+pub struct Case {
+    pub tree: Tree,
+    pub host: Sources,
+    pub ports: Vec<Port>,
 }
 
 /// An InfiniBand host with nothing to fix.
-fn healthy() -> Case {
+pub fn healthy() -> Case {
     let (tree, port) = Tree::mlx5();
     tree.write(
         "class",
@@ -44,6 +44,7 @@ fn healthy() -> Case {
         ],
     );
     tree.write("", &[(GOVERNOR, "performance")]);
+    tree.write(PORT, &[("counters/symbol_error", "0")]);
     let host = Sources {
         name: "a".into(),
         sysfs: tree.top(),
@@ -72,7 +73,7 @@ fn healthy() -> Case {
 }
 
 impl Case {
-    fn report(&self, scope: &Scope) -> Report {
+    pub fn report(&self, scope: &Scope) -> Report {
         doctor::examine(&self.host.gather(Ok(self.ports.clone())), scope)
     }
 
@@ -95,7 +96,7 @@ impl Case {
         }
     }
 
-    fn remove(&self, path: &str) {
+    pub fn remove(&self, path: &str) {
         let path = self.tree.top().join(path);
         std::fs::remove_file(path.path())
             .or_else(|_| std::fs::remove_dir_all(path.path()))
@@ -114,7 +115,7 @@ fn a_healthy_host_passes_every_check() {
             .all(|check| check.result == CheckResult::Pass),
         "{report:#?}"
     );
-    assert!(render(&report).ends_with("12 checks, nothing to fix."));
+    assert!(render(&report).ends_with("13 checks, nothing to fix."));
 }
 
 #[test]
@@ -145,7 +146,7 @@ fn each_fault_gives_its_own_finding() {
             case.tree.write("class/net/ib0", &[("mode", "connected")])
         }),
         ("pcie_degraded", |case| {
-            case.tree.write(CARD, &[("current_link_width", "8")])
+            case.tree.write(CARD, &[("current_link_width", "4")])
         }),
         ("numa_node_unknown", |case| {
             case.tree.write(CARD, &[("numa_node", "-1")])
@@ -196,7 +197,7 @@ fn a_scope_leaves_ports_out_and_must_name_real_ones() {
             devices: vec![device.into()],
             port,
         });
-        report.exit_code(report.findings.is_empty())
+        report.exit_code(!report.has_faults())
     };
     assert_eq!(
         [

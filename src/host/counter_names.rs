@@ -1,4 +1,6 @@
-//! What the counters of rxe, mlx5, bnxt_re, irdma, efa and their netdevs stand for.
+//! What the counters of rxe, mlx5, mlx4, bnxt_re, irdma, efa and their netdevs stand for.
+
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Meaning {
@@ -60,6 +62,11 @@ fn of_driver(name: &str) -> Option<Meaning> {
             CongestionMark
         }
         "rx_icrc_encapsulated" => PhysicalError,
+        // mlx4
+        "rq_num_oos" | "sq_num_oos" => SequenceError,
+        "sq_num_to" | "sq_num_tree" => Retry,
+        "rq_num_dup" => Duplicate,
+        "rq_num_rnr" | "sq_num_rnr" | "sq_num_rree" => ReceiverNotReady,
         // bnxt_re
         "seq_err_naks_rcvd" | "oos_drop_count" | "missing_resp" => SequenceError,
         "to_retransmits" | "max_retry_exceeded" => Retry,
@@ -109,6 +116,8 @@ fn of_ethtool(name: &str) -> Option<Meaning> {
         }
         "rx_priority__xoff_rx" | "tx_priority__xoff_tx" => Meaning::Pause,
         "rx_discards_phy" | "tx_discards_phy" | "rx_prio_discards" => Meaning::Discard,
+        "rx_prio_buf_discard" | "rx_prio_cong_discard" => Meaning::Discard,
+        "rx_prio_marked" => Meaning::CongestionMark,
         "rx_crc_errors_phy" | "rx_symbol_err_phy" | "rx_fcs_err_frames" => Meaning::PhysicalError,
         _ => return None,
     })
@@ -188,6 +197,20 @@ pub const PACKETS: [Traffic; 4] = [
         unit: 1,
     },
 ];
+
+/// The packets that a port sent and received, by the best of these counts. A missing one is zero.
+pub fn packets(counts: &BTreeMap<String, u64>) -> f64 {
+    let total = |paths: &[&str]| -> f64 {
+        let known = paths.iter().filter_map(|&path| counts.get(path));
+        known.map(|&count| count as f64).sum()
+    };
+    // An Ethernet port counts the errors of its IP traffic too.
+    let of_netdev = total(&["netdev/tx_packets", "netdev/rx_packets"]);
+    PACKETS
+        .iter()
+        .map(|traffic| total(traffic.sent) + total(traffic.received))
+        .fold(of_netdev, f64::max)
+}
 
 impl Traffic {
     /// Sent and received, if `value` knows every path.

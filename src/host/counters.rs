@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::{counter_names, facts};
+use super::counter_names;
+use super::facts::{self, cpu_quota};
 use crate::model::port::Port;
 use crate::model::report::LinkLayer;
 use crate::model::report::facts::CounterChanges;
@@ -19,6 +20,7 @@ const MAX_CACHE_WAIT: Duration = Duration::from_millis(100);
 pub struct Snapshot {
     folder: Folder,
     values: BTreeMap<String, u64>,
+    missing: bool,
     /// When `hw_counters` were read.
     started: Instant,
     finished: Instant,
@@ -26,7 +28,16 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn read(port: &Port) -> Self {
-        Self::read_in(&Folder::sysfs(), port)
+        Self::read_with_quota(&Folder::sysfs(), &Folder::new("/proc"), port)
+    }
+
+    /// Adds how often the process's CPU quota has stopped it, if it has one.
+    pub fn read_with_quota(sysfs: &Folder, proc: &Folder, port: &Port) -> Self {
+        let mut snapshot = Self::read_in(sysfs, port);
+        if let Some(quota) = cpu_quota::cpu_quota(sysfs, proc) {
+            snapshot.values.extend(cpu_quota::throttling(&quota));
+        }
+        snapshot
     }
 
     pub fn read_in(sysfs: &Folder, port: &Port) -> Self {
@@ -36,23 +47,23 @@ impl Snapshot {
             read_counters(&folder.join("hw_counters"), "hw_counters").collect();
         let finished = Instant::now();
         values.extend(read_counters(&folder.join("counters"), "counters"));
+        let missing = values.is_empty();
         // An InfiniBand port's netdev is IPoIB, which sees nothing of other QPs.
-        if port.link_layer == LinkLayer::Ethernet
-            && let Some(netdev) = sysfs.netdev(port)
-        {
-            values.extend(netdev_counters(&netdev));
-            // The RDMA traffic of a real adapter does not pass through its netdev.
-            if !facts::adapter_in(sysfs, port).software {
-                values.remove("netdev/tx_bytes");
-                values.remove("netdev/rx_bytes");
-            }
+        if port.link_layer == LinkLayer::Ethernet {
+            values.extend(ethernet_counters(sysfs, port));
         }
         Self {
             folder,
             values,
+            missing,
             started,
             finished,
         }
+    }
+
+    /// The counts since each counter was cleared, by the keys of `CounterChanges::changes`.
+    pub fn totals(self) -> BTreeMap<String, u64> {
+        self.values
     }
 
     /// Call it before traffic resumes: if the kernel may have answered both snapshots from one cached reading,
@@ -73,9 +84,32 @@ impl Snapshot {
         }
         CounterChanges {
             stale,
+            missing: self.missing,
             ..changes(&earlier.values, &values)
         }
     }
+}
+
+/// A bond has no driver statistics of its own, so those of its slaves are added up.
+fn ethernet_counters(sysfs: &Folder, port: &Port) -> BTreeMap<String, u64> {
+    let adapter = facts::adapter_in(sysfs, port);
+    let netdevs = match adapter.bond {
+        Some(bond) => bond.slaves,
+        None => Vec::from_iter(port.netdev.clone()),
+    };
+    let mut values = BTreeMap::<String, u64>::new();
+    for name in netdevs {
+        for (path, value) in netdev_counters(&sysfs.join("class/net").join(name)) {
+            let total = values.entry(path).or_default();
+            *total = total.saturating_add(value);
+        }
+    }
+    // The RDMA traffic of a real adapter does not pass through its netdev.
+    if !adapter.software {
+        values.remove("netdev/tx_bytes");
+        values.remove("netdev/rx_bytes");
+    }
+    values
 }
 
 fn netdev_counters(netdev: &Folder) -> BTreeMap<String, u64> {
@@ -254,6 +288,10 @@ mod tests {
 
     #[test]
     fn a_port_without_files_has_no_counters() {
-        assert_eq!(moved(&[]), CounterChanges::default());
+        let expected = CounterChanges {
+            missing: true,
+            ..CounterChanges::default()
+        };
+        assert_eq!(moved(&[]), expected);
     }
 }

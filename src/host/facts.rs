@@ -1,16 +1,22 @@
 //! Reads facts about the host and its adapters.
 
+pub mod bond;
+pub mod cpu_quota;
+mod gpus;
 pub mod site;
 
 use crate::model::ib_rates::{LinkRate, Mask, Speed, WIDTHS, Width};
 use crate::model::port::Port;
 use crate::model::report::LinkLayer;
-use crate::model::report::facts::{AdapterFacts, HostFacts, Pcie, PcieLink};
+use crate::model::report::facts::{AdapterFacts, Bond, HostFacts, Pcie, PcieLink};
 use crate::sys::sysfs::Folder;
 use crate::sys::sysfs::field;
 
 /// Soft-RoCE, Soft-iWARP and the benchmarks' null device.
 const SOFTWARE_DRIVERS: [&str; 3] = ["rxe", "siw", "null"];
+
+/// Red Hat (QEMU), VMware, Microsoft and Amazon. The links of their bridges are made up.
+const HYPERVISOR_VENDORS: [&str; 4] = ["0x1b36", "0x15ad", "0x1414", "0x1d0f"];
 
 /// The bits of `ibv_port_attr`'s `active_speed`. Its `active_width` is coded as in PortInfo.
 const VERBS_SPEEDS: Mask<Speed> = Mask(&[
@@ -26,8 +32,11 @@ const VERBS_SPEEDS: Mask<Speed> = Mask(&[
 ]);
 
 pub fn host() -> HostFacts {
-    let proc = Folder::new("/proc");
-    let governors = governors(&Folder::sysfs());
+    host_in(&Folder::sysfs(), &Folder::new("/proc"))
+}
+
+pub fn host_in(sysfs: &Folder, proc: &Folder) -> HostFacts {
+    let governors = governors(sysfs);
     HostFacts {
         kernel: Some(rustix::system::uname().release().to_string_lossy().into()),
         cpu_model: proc
@@ -38,6 +47,8 @@ pub fn host() -> HostFacts {
             .text("self/maps")
             .and_then(|maps| libibverbs_version(&maps)),
         counter_thresholds: Some(site::counter_thresholds().clone()),
+        cpu_quota: cpu_quota::cpu_quota(sysfs, proc),
+        adapters_near_gpus: gpus::adapters_near_gpus(sysfs),
     }
 }
 
@@ -84,7 +95,11 @@ pub fn adapter_in(sysfs: &Folder, port: &Port) -> AdapterFacts {
             ..common
         };
     }
-    let link = link_facts(sysfs, port);
+    let bond = bond::bond(sysfs, port);
+    let link = match &bond {
+        Some(bond) => bonded_link_facts(sysfs, bond),
+        None => link_facts(sysfs, port),
+    };
     AdapterFacts {
         driver: device.follow("device/driver").map(|driver| driver.name()),
         link_gbit_per_s: link.as_ref().map(|link| link.gbit_per_s),
@@ -95,6 +110,7 @@ pub fn adapter_in(sysfs: &Folder, port: &Port) -> AdapterFacts {
         forced_tos: device
             .text(&format!("tc/{number}/traffic_class"))
             .and_then(|text| forced_tos(&text)),
+        bond,
         ..common
     }
 }
@@ -141,17 +157,35 @@ fn link_facts(sysfs: &Folder, port: &Port) -> Option<LinkFacts> {
         });
     }
     // Verbs can only round an Ethernet rate to InfiniBand's steps, so the netdev knows better.
-    let mbit_per_s = sysfs
-        .netdev(port)
-        .and_then(|netdev| netdev.number::<u32>("speed"));
-    let gbit_per_s = match mbit_per_s {
-        Some(speed) if speed != 0 && speed != u32::MAX => f64::from(speed) / 1e3,
-        _ => nominal_gbit_per_s(verbs_rate(port)?),
+    let gbit_per_s = match sysfs.netdev(port).as_ref().and_then(netdev_gbit_per_s) {
+        Some(gbit_per_s) => gbit_per_s,
+        None => nominal_gbit_per_s(verbs_rate(port)?),
     };
     Some(LinkFacts {
         name: format!("{gbit_per_s} GbE"),
         gbit_per_s,
     })
+}
+
+fn bonded_link_facts(sysfs: &Folder, bond: &Bond) -> Option<LinkFacts> {
+    let mut gbit_per_s = 0.0;
+    let mut rates = Vec::new();
+    for slave in &bond.carrying_slaves {
+        let rate = netdev_gbit_per_s(&sysfs.join("class/net").join(slave))?;
+        gbit_per_s += rate;
+        rates.push(rate.to_string());
+    }
+    (!rates.is_empty()).then(|| LinkFacts {
+        name: format!("{} GbE", rates.join("+")),
+        gbit_per_s,
+    })
+}
+
+fn netdev_gbit_per_s(netdev: &Folder) -> Option<f64> {
+    match netdev.number::<u32>("speed")? {
+        0 | u32::MAX => None,
+        mbit_per_s => Some(f64::from(mbit_per_s) / 1e3),
+    }
 }
 
 fn verbs_rate(port: &Port) -> Option<LinkRate> {
@@ -207,7 +241,9 @@ fn pcie(device: &Folder) -> Option<Pcie> {
         let Some(link) = pcie_link(&bridge, "current") else {
             break;
         };
-        if link.gbit_per_s() < pcie.link.gbit_per_s() {
+        let vendor = bridge.text("vendor").unwrap_or_default();
+        let is_emulated = HYPERVISOR_VENDORS.contains(&vendor.as_str());
+        if !is_emulated && link.gbit_per_s() < pcie.link.gbit_per_s() {
             pcie.link = link;
             pcie.narrowed_at = Some(bridge.name());
         }

@@ -6,7 +6,8 @@ use std::net::Ipv4Addr;
 
 use crate::model::error::Error;
 use crate::model::port::Port;
-use crate::model::report::facts::AdapterFacts;
+use crate::model::report::CounterThresholds;
+use crate::model::report::facts::{AdapterFacts, CpuQuota};
 
 pub struct Host {
     pub name: String,
@@ -23,6 +24,8 @@ pub struct Host {
     /// Whether CAP_IPC_LOCK lifts that limit.
     pub may_lock_anything: bool,
     pub governors: Vec<String>,
+    pub cpu_quota: Option<CpuQuota>,
+    pub counter_thresholds: CounterThresholds,
     pub has_several_numa_nodes: bool,
     /// Every netdev that has an IPv4 address, by name.
     pub netdevs: BTreeMap<String, Netdev>,
@@ -33,6 +36,8 @@ pub struct Host {
 pub struct PortFacts {
     pub port: Port,
     pub adapter: AdapterFacts,
+    /// Its counters, by the keys of `CounterChanges::changes`.
+    pub totals: BTreeMap<String, u64>,
     /// None if the port has no IPoIB netdev.
     pub ipoib_mode: Option<String>,
     /// How many CPUs of the adapter's NUMA node this process may use.

@@ -1,5 +1,6 @@
 //! The checks of `rdmabench doctor`, over facts about one host.
 
+mod counters;
 pub mod facts;
 mod port;
 mod subnets;
@@ -11,15 +12,17 @@ use serde::{Deserialize, Serialize};
 use self::facts::{Host, PortFacts};
 use crate::model::error::{Result, bail};
 use crate::model::port::Port;
-use crate::model::report::{Document, Finding};
+use crate::model::report::{CounterThresholds, Document, Finding, Level};
 
 pub type Report = Document<Checkup>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Checkup {
     pub host: String,
-    /// Each that needs a fix has an entry in `findings`, in the same order.
+    /// Each that needs a fix or has advice has an entry in `findings`, in the same order.
     pub checks: Vec<Check>,
+    #[serde(default)]
+    pub counter_thresholds: CounterThresholds,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +37,8 @@ pub struct Check {
 pub enum CheckResult {
     Pass,
     Fix,
+    /// Nothing is wrong, but there is something to know.
+    Advice,
     /// The host does not tell, as in a container or virtual machine.
     Unknown,
 }
@@ -42,6 +47,12 @@ enum Answer {
     Pass(String),
     Fix(Finding),
     Unknown(String),
+}
+
+impl Answer {
+    fn advice(finding: Finding) -> Self {
+        Self::Fix(finding.at_level(Level::Advice))
+    }
 }
 
 type Answers = Vec<(CheckName, Answer)>;
@@ -54,6 +65,7 @@ enum CheckName {
     DeviceFiles,
     Memlock,
     CpuGovernor,
+    CpuQuota,
     Devices,
     PortState,
     SubnetManager,
@@ -61,6 +73,7 @@ enum CheckName {
     Mtu,
     Gids,
     Ipoib,
+    Counters,
     Pcie,
     Numa,
     Subnets,
@@ -76,10 +89,14 @@ enum Code {
     DeviceFileUnusable,
     MemlockLow,
     CpuGovernor,
+    CpuQuota,
+    PortErrors,
+    CounterSaturated,
     PortDown,
     NoSubnetManager,
     MtuLow,
     NoRoutableGid,
+    NoGidInNamespace,
     IpoibMtuLow,
     NumaNodeUnknown,
     FarNumaNode,
@@ -114,6 +131,7 @@ pub fn examine(host: &Host, scope: &Scope) -> Report {
     let mut report = Report::new(Checkup {
         host: host.name.clone(),
         checks: Vec::new(),
+        counter_thresholds: host.counter_thresholds.clone(),
     });
     if let Err(error) = check_scope(host, scope) {
         report.fail(error);
@@ -124,7 +142,7 @@ pub fn examine(host: &Host, scope: &Scope) -> Report {
         answers.push((CheckName::Devices, Answer::Fix(no_devices(host))));
     }
     for port in scope.ports(host) {
-        answers.extend(port::checks(host, port));
+        answers.extend(port::checks(host, scope, port));
     }
     for answer in subnets::checks(host, scope) {
         answers.push((CheckName::Subnets, answer));
@@ -141,8 +159,12 @@ fn record(report: &mut Report, name: CheckName, answer: Answer) {
         Answer::Unknown(message) => (CheckResult::Unknown, message),
         Answer::Fix(finding) => {
             let message = finding.message.clone();
+            let result = match finding.level {
+                Level::Fault => CheckResult::Fix,
+                Level::Advice => CheckResult::Advice,
+            };
             report.findings.push(finding);
-            (CheckResult::Fix, message)
+            (result, message)
         }
     };
 

@@ -1,8 +1,9 @@
 //! Checks of one port and its adapter.
 
 use super::facts::{Host, PortFacts};
-use super::{Answer, Answers, CheckName, Code};
-use crate::analysis::findings::adapter::{link_degraded, pcie_degraded};
+use super::{Answer, Answers, CheckName, Code, Scope, counters};
+use crate::analysis::findings::adapter::{bond_degraded, link_degraded, pcie_degraded};
+use crate::host::counter_names::packets;
 use crate::model::port::{Port, PortState};
 use crate::model::report::facts::AdapterFacts;
 use crate::model::report::{Finding, GidType, LinkLayer};
@@ -22,7 +23,7 @@ struct PortChecker<'a> {
     name: String,
 }
 
-pub fn checks(host: &Host, facts: &PortFacts) -> Answers {
+pub fn checks(host: &Host, scope: &Scope, facts: &PortFacts) -> Answers {
     let PortFacts { port, adapter, .. } = facts;
     let name = format!("{} {port}", host.name);
     let checker = PortChecker {
@@ -32,7 +33,10 @@ pub fn checks(host: &Host, facts: &PortFacts) -> Answers {
         facts,
         name,
     };
-    let mut answers = vec![(CheckName::PortState, checker.state())];
+    if port.state != PortState::Down && is_outside_namespace(port) {
+        return vec![(CheckName::Gids, checker.outside_namespace(scope))];
+    }
+    let mut answers = vec![(CheckName::PortState, checker.state(scope))];
     // The rate, MTU and addresses that a port reports mean nothing while it has no link.
     if port.state != PortState::Down {
         if port.link_layer == LinkLayer::Infiniband {
@@ -44,12 +48,20 @@ pub fn checks(host: &Host, facts: &PortFacts) -> Answers {
         if let Some(answer) = checker.ipoib() {
             answers.push((CheckName::Ipoib, answer));
         }
+        if !adapter.software {
+            let answer = counters::check(&checker.name, facts, &host.counter_thresholds);
+            answers.push((CheckName::Counters, answer));
+        }
     }
     if !adapter.software {
         answers.push((CheckName::Pcie, checker.pcie()));
         answers.push((CheckName::Numa, checker.numa()));
     }
     answers
+}
+
+fn is_outside_namespace(port: &Port) -> bool {
+    port.is_roce() && port.gids.is_empty() && port.netdev.is_none()
 }
 
 impl PortChecker<'_> {
@@ -74,7 +86,18 @@ impl PortChecker<'_> {
         self.port.netdev.as_deref().unwrap_or("NETDEV")
     }
 
-    fn state(&self) -> Answer {
+    /// Whether this is a port that nobody has cabled, beside one that works. A port that has
+    /// carried packets or has an address is in use, and so is one that was asked for by name.
+    fn is_spare(&self, scope: &Scope) -> bool {
+        let is_stand_in = |other: &PortFacts| {
+            let may_stand_in = scope.devices.is_empty() || other.port.device == self.port.device;
+            may_stand_in && other.port.state != PortState::Down
+        };
+        let was_used = packets(&self.facts.totals) > 0.0 || !self.port.addresses.is_empty();
+        !was_used && scope.ports(self.host).any(is_stand_in)
+    }
+
+    fn state(&self, scope: &Scope) -> Answer {
         if self.port.state != PortState::Down {
             return self.pass(format_args!("link up, {}", self.port.state));
         }
@@ -93,7 +116,12 @@ impl PortChecker<'_> {
             "is down",
             advice + "; -d and -i leave an unused port out",
         );
-        Answer::Fix(finding.with("physical_state", self.port.physical_state))
+        let finding = finding.with("physical_state", self.port.physical_state);
+        if self.is_spare(scope) {
+            Answer::advice(finding)
+        } else {
+            Answer::Fix(finding)
+        }
     }
 
     fn subnet_manager(&self) -> Answer {
@@ -116,7 +144,9 @@ impl PortChecker<'_> {
     }
 
     fn rate(&self) -> Answer {
-        match (link_degraded(&self.name, self.adapter), &self.adapter.link) {
+        let fault = link_degraded(&self.name, self.adapter)
+            .or_else(|| bond_degraded(&self.name, self.adapter));
+        match (fault, &self.adapter.link) {
             (Some(finding), _) => Answer::Fix(finding),
             (None, Some(link)) => self.pass(link),
             _ if self.adapter.software => self.pass("a software device, which has no true rate"),
@@ -149,11 +179,27 @@ impl PortChecker<'_> {
             format_args!("has an MTU of {active} bytes but supports {most}"),
             advice,
         );
-        Answer::Fix(
+        Answer::advice(
             finding
                 .with("active_mtu_bytes", active)
                 .with("max_mtu_bytes", most),
         )
+    }
+
+    /// A pod that was given one rail sees the host's others too, and they are not its concern.
+    fn outside_namespace(&self, scope: &Scope) -> Answer {
+        let is_usable = |other: &PortFacts| {
+            other.port.state != PortState::Down && !is_outside_namespace(&other.port)
+        };
+        if scope.devices.is_empty() && scope.ports(self.host).any(is_usable) {
+            return self.unknown("it was not given to this network namespace");
+        }
+        Answer::Fix(self.finding(
+            Code::NoGidInNamespace,
+            "has no GID that belongs to this network namespace",
+            "give the container a netdev on it (macvlan, ipvlan or a virtual function) with an address, or use \
+             the host's network",
+        ))
     }
 
     fn gids(&self) -> Answer {
@@ -211,13 +257,18 @@ impl PortChecker<'_> {
             format_args!("has {state}, where {best} is possible"),
             advice,
         );
-        Some(Answer::Fix(
+        Some(Answer::advice(
             finding.with("mode", mode).with("mtu_bytes", mtu),
         ))
     }
 
     fn pcie(&self) -> Answer {
-        match (pcie_degraded(&self.name, self.adapter), &self.adapter.pcie) {
+        let link_gbit_per_s = match self.port.state {
+            PortState::Down => 0.0,
+            _ => self.adapter.link_gbit_per_s.unwrap_or(0.0),
+        };
+        let fault = pcie_degraded(&self.name, self.adapter, link_gbit_per_s);
+        match (fault, &self.adapter.pcie) {
             (Some(finding), _) => Answer::Fix(finding),
             (None, Some(pcie)) => self.pass(format_args!("{} runs {}", pcie.address, pcie.link)),
             (None, None) => self.unknown("the PCIe link cannot be read"),
@@ -230,7 +281,7 @@ impl PortChecker<'_> {
                 return self.unknown("it has no NUMA node");
             }
             let advice = "update the BIOS or the virtual machine's topology, or write the node to the card's numa_node";
-            return Answer::Fix(self.finding(
+            return Answer::advice(self.finding(
                 Code::NumaNodeUnknown,
                 "has no NUMA node on a host with several",
                 advice,
@@ -247,7 +298,7 @@ impl PortChecker<'_> {
         }
         let text = format_args!("is on NUMA node {node}, where this process may use no CPU");
         let advice = format!("widen the cpuset or `taskset` to the CPUs of node {node}");
-        Answer::Fix(
+        Answer::advice(
             self.finding(Code::FarNumaNode, text, advice)
                 .with("numa_node", node),
         )

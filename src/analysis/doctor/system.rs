@@ -1,19 +1,28 @@
 //! Checks of what all ports depend on: the kernel's modules, device files, locked memory and CPU frequency.
 
-use super::facts::{Host, Module};
+use std::io::ErrorKind;
+
+use super::facts::{DeviceFile, Host, Module};
 use super::{Answer, Answers, CheckName, Code, Scope};
 use crate::model::report::{Finding, LinkLayer};
+use crate::text::number::rough;
 
 /// Enough for large messages on many QPs.
 const AMPLE_MEMLOCK_BYTES: u64 = 1 << 30;
+/// A worker polls without rest, and the control thread needs time beside it.
+const AMPLE_QUOTA_CPUS: f64 = 2.0;
 
 pub fn checks(host: &Host, scope: &Scope) -> Answers {
-    vec![
+    let mut answers = vec![
         (CheckName::Modules, modules(host, scope)),
         (CheckName::DeviceFiles, device_files(host, scope)),
         (CheckName::Memlock, memlock(host)),
         (CheckName::CpuGovernor, governor(host)),
-    ]
+    ];
+    if let Some(answer) = cpu_quota(host) {
+        answers.push((CheckName::CpuQuota, answer));
+    }
+    answers
 }
 
 fn module_names(modules: &[Module]) -> Vec<&'static str> {
@@ -36,10 +45,12 @@ fn modules(host: &Host, scope: &Scope) -> Answer {
     if missing.is_empty() {
         return Answer::Pass(format!("loaded: {}", module_names(&wanted).join(", ")));
     }
+    // The tests run without ib_umad, which only `port`, `path` and `fabric` need.
+    let answer = if missing == [Module::IbUmad] { Answer::advice } else { Answer::Fix };
     let missing = module_names(&missing);
     let message = format!("{} has not loaded {}", host.name, missing.join(", "));
     let advice = format!("modprobe -a {}", missing.join(" "));
-    Answer::Fix(Finding::new(Code::ModuleMissing, message, advice).with("modules", missing))
+    answer(Finding::new(Code::ModuleMissing, message, advice).with("modules", missing))
 }
 
 fn device_files(host: &Host, scope: &Scope) -> Answer {
@@ -51,6 +62,9 @@ fn device_files(host: &Host, scope: &Scope) -> Answer {
             .as_ref()
             .is_some_and(|device| !scope.has_device(device))
         {
+            continue;
+        }
+        if scope.devices.is_empty() && is_withheld(host, file) {
             continue;
         }
         files.push(file.name.as_str());
@@ -71,6 +85,29 @@ fn device_files(host: &Host, scope: &Scope) -> Answer {
     );
     let advice = "in a container, pass them in (--device); otherwise install rdma-core's udev rules, or chmod a+rw";
     Answer::Fix(Finding::new(Code::DeviceFileUnusable, message, advice).with("files", faults))
+}
+
+/// A container sees all of its host's devices in sysfs, and is given the files of only some.
+fn is_withheld(host: &Host, file: &DeviceFile) -> bool {
+    let Some(device) = &file.device else {
+        return false;
+    };
+    let only_others_open =
+        !host.ports.is_empty() && host.ports.iter().all(|facts| facts.port.device != *device);
+    file.fault == Some(ErrorKind::NotFound) && only_others_open
+}
+
+/// None if there is no quota.
+fn cpu_quota(host: &Host) -> Option<Answer> {
+    let quota = host.cpu_quota.as_ref()?;
+    let limit = format!("{} CPUs ({})", rough(quota.cpus), quota.file);
+    if quota.cpus >= AMPLE_QUOTA_CPUS {
+        return Some(Answer::Pass(limit));
+    }
+    let message = format!("on {}, a cgroup limits this process to {limit}", host.name);
+    let advice = "allow one CPU for each of --threads, and one more";
+    let finding = Finding::new(Code::CpuQuota, message, advice);
+    Some(Answer::advice(finding.with("quota_cpus", quota.cpus)))
 }
 
 fn memlock(host: &Host) -> Answer {
@@ -107,5 +144,5 @@ fn governor(host: &Host) -> Answer {
         host.name
     );
     let advice = "cpupower frequency-set -g performance";
-    Answer::Fix(Finding::new(Code::CpuGovernor, message, advice).with("governors", governors))
+    Answer::advice(Finding::new(Code::CpuGovernor, message, advice).with("governors", governors))
 }

@@ -1,6 +1,7 @@
 //! Faults of one adapter, which both a run and `doctor` report. `name` is the host and port.
 
 use super::Code;
+use super::ceiling::pcie_payload_gbit_per_s;
 use crate::host::facts::parse_link;
 use crate::model::ib_rates::{Speed, Width};
 use crate::model::report::Finding;
@@ -36,7 +37,22 @@ pub fn link_degraded(name: &str, adapter: &AdapterFacts) -> Option<Finding> {
     )
 }
 
-pub fn pcie_degraded(name: &str, adapter: &AdapterFacts) -> Option<Finding> {
+pub fn bond_degraded(name: &str, adapter: &AdapterFacts) -> Option<Finding> {
+    let bond = adapter.bond.as_ref()?;
+    if bond.down_slaves.is_empty() {
+        return None;
+    }
+    let down = bond.down_slaves.join(" and ");
+    let finding = Finding::new(
+        Code::BondDegraded,
+        format!("{name} is the bond {}, which has no link on {down}", bond.netdev),
+        format!("check the cable and switch port of {down}"),
+    );
+    Some(finding.with("port", name).with("down_slaves", bond.down_slaves.clone()))
+}
+
+/// A slot that is slower than its card is a fault only if it cannot feed `links_gbit_per_s`.
+pub fn pcie_degraded(name: &str, adapter: &AdapterFacts, links_gbit_per_s: f64) -> Option<Finding> {
     let pcie = adapter.pcie.as_ref()?;
     let link = pcie.link;
     let capable = pcie.capable?;
@@ -45,7 +61,8 @@ pub fn pcie_degraded(name: &str, adapter: &AdapterFacts) -> Option<Finding> {
         .as_ref()
         .map(|bridge| format!(" at bridge {bridge}"))
         .unwrap_or_default();
-    if link.gbit_per_s() >= capable.gbit_per_s() {
+    let binds = pcie_payload_gbit_per_s(link) < links_gbit_per_s;
+    if !binds || link.gbit_per_s() >= capable.gbit_per_s() {
         return None;
     }
     let rate = rough(link.gbit_per_s());

@@ -1,8 +1,8 @@
 //! The most payload that a run's links could carry.
 
-use super::{RailEnd, packets, rail_ends, sides};
+use super::{RailEnd, packets, rail_ends, rate, sides};
 use crate::model::plan::Settings;
-use crate::model::report::facts::Ceiling;
+use crate::model::report::facts::{Ceiling, PcieLink};
 use crate::model::report::{Outcome, RailRecord, Run};
 use crate::model::spec::{Direction, Metric};
 use crate::text::number::rough;
@@ -38,8 +38,8 @@ pub fn ceiling(run: &Run, outcome: &Outcome) -> Option<Ceiling> {
         gbit_per_s,
         mut name,
     } = limit;
-    let measured = outcome.measurement.gbit_per_s;
-    if measured > gbit_per_s * TOLERANCE {
+    let arrived = outcome.arrived_gbit_per_s();
+    if arrived.is_some_and(|arrived| arrived > gbit_per_s * TOLERANCE) {
         let claimed = rough(gbit_per_s);
         return Some(unknown(format!(
             "the run passed the {claimed} Gb/s of {name}, so that is not the true limit"
@@ -51,7 +51,7 @@ pub fn ceiling(run: &Run, outcome: &Outcome) -> Option<Ceiling> {
     }
     Some(Ceiling {
         gbit_per_s: Some(gbit_per_s),
-        reached_percent: Some(measured / gbit_per_s * 100.0),
+        reached_percent: arrived.map(|arrived| arrived / gbit_per_s * 100.0),
         limit: name,
     })
 }
@@ -105,7 +105,7 @@ fn lowest_limit(run: &Run, plan: &Settings, index: usize, size_bytes: u32) -> Op
         limits.extend(
             ports
                 .iter()
-                .filter_map(|&port| link_limit(port, payload_share)),
+                .filter_map(|&port| link_limit(port, plan, payload_share)),
         );
     }
 
@@ -125,32 +125,52 @@ fn lowest_limit(run: &Run, plan: &Settings, index: usize, size_bytes: u32) -> Op
         .min_by(|one, other| one.gbit_per_s.total_cmp(&other.gbit_per_s))
 }
 
-/// Rails on one port get equal shares of it.
-fn link_limit(port: RailEnd, payload_share: f64) -> Option<Limit> {
-    let RailEnd { end, rail } = port;
-    let sharers = end
-        .rails
-        .iter()
-        .filter(|other| other.path == rail.path)
-        .count();
+/// Rails on one port get equal shares of it. On a bond, each QP keeps to one slave.
+fn link_limit(port: RailEnd, plan: &Settings, payload_share: f64) -> Option<Limit> {
+    let adapter = &port.rail.adapter;
+    let sharers = port.link_sharers() as f64;
+    let links = adapter.links() as f64;
+    let qps = f64::from(plan.qps.div_ceil(plan.rails.max(1)).max(1));
+    let links_used = links.min(qps * sharers);
+    let mut name = format!("the {} link of {}", adapter.link.as_ref()?, port.name());
+    if links_used < links {
+        name += &format!(", whose QPs can use {links_used} of its {links} slaves");
+    }
+    let usable_gbit_per_s = adapter.link_gbit_per_s? * links_used / links;
     Some(Limit {
-        gbit_per_s: rail.adapter.link_gbit_per_s? * payload_share / sharers as f64,
-        name: format!(
-            "the {} link of {}",
-            rail.adapter.link.as_ref()?,
-            port.name()
-        ),
+        gbit_per_s: usable_gbit_per_s * payload_share / sharers,
+        name,
     })
 }
 
+/// The most payload that a PCIe link carries in each direction, in large messages.
+pub(super) fn pcie_payload_gbit_per_s(link: PcieLink) -> f64 {
+    link.gbit_per_s() * PCIE_PAYLOAD_BYTES / (PCIE_PAYLOAD_BYTES + PCIE_PACKET_OVERHEAD_BYTES)
+}
+
+/// Whether the run carried more than this port's PCIe link could, which shows that link to be made up.
+pub(super) fn beat_pcie(run: &Run, port: RailEnd) -> bool {
+    let (Some(plan), Some(pcie)) = (&run.settings, &port.rail.adapter.pcie) else {
+        return false;
+    };
+    let rails_share = slot_sharers(port).count() as f64 / port.end.rails.len() as f64;
+    let most = pcie_payload_gbit_per_s(pcie.link) * rate::senders(plan);
+    let mut rates = run.results.iter().filter_map(Outcome::arrived_gbit_per_s);
+    rates.any(|arrived| arrived * rails_share > most * TOLERANCE)
+}
+
+/// The rails of this end that are on the same card, this one included.
+pub(super) fn slot_sharers(port: RailEnd<'_>) -> impl Iterator<Item = RailEnd<'_>> {
+    let RailEnd { end, rail: own } = port;
+    let on_card = end.rails.iter().filter(move |rail| slot(rail) == slot(own));
+    on_card.map(move |rail| RailEnd { end, rail })
+}
+
 /// Rails on one card get equal shares of its slot.
-fn pcie_limit(RailEnd { end, rail }: RailEnd, payload_share: f64) -> Option<Limit> {
+fn pcie_limit(port: RailEnd, payload_share: f64) -> Option<Limit> {
+    let RailEnd { end, rail } = port;
     let pcie = rail.adapter.pcie.as_ref()?;
-    let sharers = end
-        .rails
-        .iter()
-        .filter(|other| slot(other) == slot(rail))
-        .count();
+    let sharers = slot_sharers(port).count();
     Some(Limit {
         gbit_per_s: pcie.link.gbit_per_s() * payload_share / sharers as f64,
         name: format!(

@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Code, FULL_PERCENT, RailEnd, largest_size, reached_percent, sides};
-use crate::host::counter_names::{Meaning, meaning};
+use super::advice::{Setting, steps};
+use super::{Code, RailEnd, counter_thresholds, is_full, sides};
+use crate::analysis::allowance::Exposure;
+use crate::host::counter_names::{self, Meaning, meaning};
 use crate::model::report::facts::CounterChanges;
-use crate::model::report::{Finding, Run};
+use crate::model::report::{CounterThresholds, Finding, Level, Run};
 
 /// A software device that waits for a CPU times out now and then, though nothing was lost.
 const SOFTWARE_TIME_OUTS_PER_PACKET: f64 = 0.002;
-/// The length of a tick is the device's choice. Healthy ports wait for far fewer than this.
-const CREDIT_WAIT_TICKS_PER_SECOND: f64 = 1e6;
+/// The counters are read a little before and after the traffic, so no run counts as shorter.
+const MIN_SECONDS: f64 = 0.1;
 
 /// One port, and how its counters moved at each size.
 pub struct PortCounters<'run> {
@@ -72,11 +74,7 @@ impl CounterSums {
             .sum()
     }
 
-    /// None if nothing moved.
-    fn finding(&self, code: Code, what: &str, advice: &str) -> Option<Finding> {
-        if self.0.is_empty() {
-            return None;
-        }
+    fn finding(&self, code: Code, what: &str, advice: &str) -> Finding {
         let mut ports = Vec::new();
         for (port, changes) in &self.0 {
             let changes: Vec<_> = changes
@@ -86,7 +84,7 @@ impl CounterSums {
             ports.push(format!("{port}: {}", changes.join(", ")));
         }
         let message = format!("{what} ({})", ports.join("; "));
-        Some(Finding::new(code, message, advice).with("counters", serde_json::json!(self.0)))
+        Finding::new(code, message, advice).with("counters", serde_json::json!(self.0))
     }
 }
 
@@ -95,123 +93,216 @@ fn name(path: &str) -> &str {
 }
 
 pub fn findings(run: &Run) -> Vec<Finding> {
-    let ports = port_counters(run);
-    let moved = |meaning| CounterSums::of(&ports, &[meaning]);
-    let mut found = vec![
-        moved(Meaning::LinkFlap).finding(
-            Code::LinkFlap,
-            "a link went down or retrained during the run",
-            "reseat or replace that port's cable or transceiver, and read the kernel's and the switch's logs",
-        ),
-        moved(Meaning::PhysicalError).finding(
-            Code::PhysicalErrors,
-            "packets or symbols arrived damaged",
-            "clean, reseat or replace the cable into that port; on Ethernet, check that both ends use the same FEC",
-        ),
-        moved(Meaning::Discard).finding(
-            Code::PacketsDiscarded,
-            "a port threw packets away",
-            "check that flow control (PFC) covers this traffic class, and that MTUs agree along the path",
-        ),
-        retransmissions(&ports),
-        moved(Meaning::ReceiverNotReady).finding(
-            Code::ReceiverNotReady,
-            "messages arrived while the receiver had no receive posted",
-            "raise -r, give the receiver a core of its own or more --threads, or use write-bw, which needs no receives",
-        ),
-    ];
+    let judge = Judge {
+        ports: port_counters(run),
+        thresholds: counter_thresholds(run),
+        setting: Setting::of(run),
+        per_rail: exposure_per_rail(run),
+    };
+    let mut found = Vec::from(judge.errors());
     // Flow control on a full link is doing its job.
-    let reached = largest_size(run).and_then(|outcome| reached_percent(run, outcome));
-    if reached.is_none_or(|percent| percent < FULL_PERCENT) {
-        found.extend(back_pressure(run, &ports));
+    if !is_full(run) {
+        found.extend(judge.back_pressure());
     }
-    found.extend(ports.iter().map(counters_unreliable));
+    for counters in &judge.ports {
+        found.push(counters_unreliable(counters, judge.setting));
+        found.push(no_counters(counters));
+    }
     found.into_iter().flatten().collect()
 }
 
-fn retransmissions(ports: &[PortCounters]) -> Option<Finding> {
-    let gaps = CounterSums::of(ports, &[Meaning::SequenceError]).total();
-    let retries = CounterSums::of(ports, &[Meaning::Retry]).total();
-    // The packets behind a message that found no receive are out of sequence and sent again, though none was lost.
-    let mut excused = 2.0 * CounterSums::of(ports, &[Meaning::ReceiverNotReady]).total();
-    if gaps == 0.0
-        && ports
-            .iter()
-            .any(|counters| counters.port.rail.adapter.software)
-    {
-        excused += SOFTWARE_TIME_OUTS_PER_PACKET
-            * CounterSums::matching(ports, |path| name(path) == "sent_pkts").total();
+/// By the run's own count, which serves for ports that count no packets.
+fn exposure_per_rail(run: &Run) -> Exposure {
+    let plan = run.settings.as_ref();
+    let mtu_bytes = plan.map_or(1, |plan| plan.mtu_bytes.max(1));
+    let rails = plan.map_or(1, |plan| plan.rails.max(1));
+    let mut packets = 0.0;
+    let mut seconds = 0.0;
+    for outcome in &run.results {
+        let messages =
+            outcome.local.total_sent_messages as f64 + outcome.remote.total_sent_messages as f64;
+        packets += messages * f64::from(outcome.size_bytes.div_ceil(mtu_bytes).max(1));
+        seconds += outcome.measurement.warm_up_seconds + outcome.measurement.seconds;
     }
-    if gaps + retries <= excused {
-        return None;
+    Exposure {
+        packets: packets / f64::from(rails),
+        seconds: Some(f64::max(seconds, MIN_SECONDS)),
     }
-    CounterSums::of(ports, &[Meaning::SequenceError, Meaning::Retry, Meaning::Duplicate]).finding(
-        Code::Retransmissions,
-        "packets were lost or late, and were sent again",
-        "look for drops on each switch port of the path; on RoCE, send in a lossless class (-T or --dscp) with PFC \
-         or ECN set up; on a long path, raise -u",
-    )
 }
 
-fn back_pressure(run: &Run, ports: &[PortCounters]) -> [Option<Finding>; 3] {
-    [
-        CounterSums::of(ports, &[Meaning::CongestionMark]).finding(
-            Code::CongestionMarks,
-            "a switch marked packets as congested, which slows the sender",
-            "look for other flows or a slower link on the path, and check the switches' ECN thresholds",
-        ),
-        CounterSums::of(ports, &[Meaning::Pause]).finding(
-            Code::PauseFrames,
-            "pause frames stopped the traffic",
-            "a port that sends them (tx) cannot drain into its host: check its PCIe and NUMA placement; a port that \
-             receives them (rx) is held up by the switch or the peer",
-        ),
-        credit_stalls(run, ports),
-    ]
+struct Judge<'run> {
+    ports: Vec<PortCounters<'run>>,
+    thresholds: CounterThresholds,
+    setting: Setting,
+    per_rail: Exposure,
 }
 
-fn credit_stalls(run: &Run, ports: &[PortCounters]) -> Option<Finding> {
-    let seconds: f64 = run
-        .results
-        .iter()
-        .map(|outcome| outcome.measurement.seconds)
-        .sum();
-    let waits = CounterSums::of(ports, &[Meaning::CreditWait]);
-    if waits.total() <= CREDIT_WAIT_TICKS_PER_SECOND * seconds.max(0.1) {
-        return None;
+impl Judge<'_> {
+    /// Each counter of each port is held against the threshold by itself, since several may count
+    /// one event, and a healthy rail must not dilute a bad one.
+    fn is_excessive(&self, meaning: Meaning) -> bool {
+        self.ports.iter().any(|port| {
+            let readings = port.readings.iter();
+            let counted: f64 = readings.map(|reading| counter_names::packets(&reading.changes)).sum();
+            let exposure = Exposure {
+                packets: counted.max(self.per_rail.packets),
+                ..self.per_rail
+            };
+            let allowance = exposure.allowance(meaning, &self.thresholds);
+            let sums = CounterSums::of(std::slice::from_ref(port), &[meaning]);
+            sums.0.values().flat_map(BTreeMap::values).any(|&events| events as f64 > allowance)
+        })
     }
-    waits.finding(
-        Code::CreditStalls,
-        "a port had data to send but no credits from the fabric",
-        "find the slow or shared link with `rdmabench path`; if there is none, the receiving host is not keeping up",
-    )
+
+    /// The finding lists every port at which such a counter moved.
+    fn finding(&self, meaning: Meaning, code: Code, what: &str, advice: &str) -> Option<Finding> {
+        self.is_excessive(meaning)
+            .then(|| CounterSums::of(&self.ports, &[meaning]).finding(code, what, advice))
+    }
+
+    fn errors(&self) -> [Option<Finding>; 5] {
+        let Setting { infiniband, roce, .. } = self.setting;
+        [
+            self.finding(
+                Meaning::LinkFlap,
+                Code::LinkFlap,
+                "a link went down or retrained during the run",
+                "reseat or replace that port's cable or transceiver, and read the kernel's and the switch's logs",
+            ),
+            self.finding(
+                Meaning::PhysicalError,
+                Code::PhysicalErrors,
+                "packets or symbols arrived damaged",
+                &steps(&[
+                    (true, "clean, reseat or replace the cable into that port"),
+                    (roce, "check that both ends of the cable use the same FEC"),
+                ]),
+            ),
+            self.finding(
+                Meaning::Discard,
+                Code::PacketsDiscarded,
+                "a port threw packets away",
+                &steps(&[
+                    (roce, "check that flow control (PFC) covers this traffic class"),
+                    (infiniband, "look for a congested hop with `rdmabench path`"),
+                    (true, "check that MTUs agree along the path"),
+                ]),
+            ),
+            self.retransmissions(),
+            self.receiver_not_ready(),
+        ]
+    }
+
+    fn receiver_not_ready(&self) -> Option<Finding> {
+        // Under a test that uses no receives, these are another program's events.
+        if !self.setting.two_sided {
+            return None;
+        }
+        self.finding(
+            Meaning::ReceiverNotReady,
+            Code::ReceiverNotReady,
+            "messages arrived while the receiver had no receive posted",
+            "raise -r, or give the receiver a core of its own",
+        )
+    }
+
+    fn retransmissions(&self) -> Option<Finding> {
+        let Setting { infiniband, roce, reliable, .. } = self.setting;
+        let ports = &self.ports;
+        let gaps = CounterSums::of(ports, &[Meaning::SequenceError]).total();
+        let retries = CounterSums::of(ports, &[Meaning::Retry]).total();
+        // The packets behind a message that found no receive are out of sequence and sent again, though none was lost.
+        let mut excused = 2.0 * CounterSums::of(ports, &[Meaning::ReceiverNotReady]).total();
+        if gaps == 0.0 && ports.iter().any(|counters| counters.port.rail.adapter.software) {
+            excused += SOFTWARE_TIME_OUTS_PER_PACKET
+                * CounterSums::matching(ports, |path| name(path) == "sent_pkts").total();
+        }
+        let is_excessive = self.is_excessive(Meaning::SequenceError) || self.is_excessive(Meaning::Retry);
+        if !reliable || !is_excessive || gaps + retries <= excused {
+            return None;
+        }
+        let advice = steps(&[
+            (true, "look for drops on each switch port of the path"),
+            (infiniband, "`rdmabench path` reads their counters"),
+            (roce, "send in a lossless class (-T or --dscp) with PFC or ECN set up"),
+            // iWARP's time-outs are TCP's, which -u does not set.
+            ((infiniband || roce) && retries > 0.0, "on a long path, raise -u"),
+        ]);
+        let sums = CounterSums::of(ports, &[Meaning::SequenceError, Meaning::Retry, Meaning::Duplicate]);
+        Some(sums.finding(Code::Retransmissions, "packets were lost or late, and were sent again", &advice))
+    }
+
+    fn back_pressure(&self) -> [Option<Finding>; 3] {
+        [
+            self.finding(
+                Meaning::CongestionMark,
+                Code::CongestionMarks,
+                "packets were marked as congested, which slows the sender",
+                "look for other flows or a slower link on the path, and check the switches' marking thresholds",
+            ),
+            self.finding(
+                Meaning::Pause,
+                Code::PauseFrames,
+                "pause frames stopped the traffic",
+                "a port that sends them (tx) cannot drain into its host: check its PCIe and NUMA placement; a port that \
+                 receives them (rx) is held up by the switch or the peer",
+            ),
+            self.finding(
+                Meaning::CreditWait,
+                Code::CreditStalls,
+                "a port had data to send but no credits from the fabric",
+                "find the slow or shared link with `rdmabench path`; if there is none, the receiving host is not keeping up",
+            ),
+        ]
+    }
 }
 
-fn counters_unreliable(counters: &PortCounters) -> Option<Finding> {
+fn counters_unreliable(counters: &PortCounters, setting: Setting) -> Option<Finding> {
     let mut unreliable = BTreeSet::new();
+    let mut is_stale = false;
     for reading in &counters.readings {
-        for path in reading.saturated.iter().chain(&reading.reset) {
+        // One that was saturated before the run says nothing about the run. `doctor` reports it.
+        let saturated = reading.saturated.iter().filter(|&path| reading.changes.contains_key(path));
+        for path in saturated.chain(&reading.reset) {
             // Credit waits are no errors, and their counter saturates on healthy ports.
             if meaning(path).is_some_and(|meaning| meaning != Meaning::CreditWait) {
                 unreliable.insert(name(path));
             }
         }
-        if reading.stale {
-            unreliable.insert("hw_counters");
-        }
+        is_stale |= reading.stale;
     }
-    let unreliable = Vec::from_iter(unreliable);
-    let name = counters.port.name();
+    let advice = steps(&[
+        (setting.infiniband && !unreliable.is_empty(), "clear the counters with `perfquery -R`"),
+        (is_stale, "set hw_counters/lifespan to 100 or less"),
+        (true, "run again"),
+    ]);
+    if is_stale {
+        unreliable.insert("hw_counters");
+    }
     if unreliable.is_empty() {
         return None;
     }
-    let finding = Finding::new(
-        Code::CountersUnreliable,
-        format!(
-            "{name} may hide errors: {} saturated, cleared or cached during the run",
-            unreliable.join(", ")
-        ),
-        "clear saturated counters with `perfquery -R`, keep hw_counters/lifespan at 100 or less, and run again",
+    let unreliable = Vec::from_iter(unreliable);
+    let name = counters.port.name();
+    let message = format!(
+        "{name} may hide errors: {} saturated, cleared or cached during the run",
+        unreliable.join(", ")
     );
+    let finding = Finding::new(Code::CountersUnreliable, message, advice).at_level(Level::Advice);
     Some(finding.with("port", name).with("counters", unreliable))
+}
+
+/// A software device's packets pass through its netdev, which counts them.
+fn no_counters(counters: &PortCounters) -> Option<Finding> {
+    let is_missing = counters.readings.iter().any(|reading| reading.missing);
+    if !is_missing || counters.port.rail.adapter.software {
+        return None;
+    }
+    let name = counters.port.name();
+    let finding = Finding::new(
+        Code::NoCounters,
+        format!("{name} shows no counters, so its errors and retransmissions could not be seen"),
+        "if this is a container with its own network namespace, read them on its host with `rdma statistic`",
+    );
+    Some(finding.with("port", name).at_level(Level::Advice))
 }

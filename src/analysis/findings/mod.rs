@@ -1,20 +1,23 @@
 //! Why a number is what it is. Everything here is a pure function of recorded facts.
 
 pub mod adapter;
+mod advice;
 mod ceiling;
 mod counters;
 mod packets;
 mod posting;
+mod quota;
 mod rate;
 mod set_up;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod traffic;
 mod validity;
 
 pub use ceiling::ceiling;
 
-use crate::model::report::{End, EndOutcome, Finding, Outcome, RailRecord, Run};
+use crate::model::report::{CounterThresholds, End, EndOutcome, Finding, Outcome, RailRecord, Run};
+use crate::model::spec::Role;
 
 /// At this share of the ceiling, nothing is holding a run back.
 const FULL_PERCENT: f64 = 90.0;
@@ -29,7 +32,9 @@ enum Code {
     FarGpu,
     TosOverridden,
     LinkDegraded,
+    BondDegraded,
     PcieDegraded,
+    CpuThrottled,
     LinkFlap,
     PhysicalErrors,
     PacketsDiscarded,
@@ -39,6 +44,7 @@ enum Code {
     CongestionMarks,
     PauseFrames,
     CountersUnreliable,
+    NoCounters,
     PortShared,
     PortBypassed,
     DirectPathFailed,
@@ -51,17 +57,59 @@ enum Code {
     UnstableIntervals,
 }
 
+/// The faults that can keep a run below its ceiling. A slow link or slot is not among them, since
+/// the ceiling allows for it.
+const CAUSES_OF_SHORTFALL: [Code; 13] = [
+    Code::FarNumaNode,
+    Code::FarGpu,
+    Code::CpuThrottled,
+    Code::LinkFlap,
+    Code::PhysicalErrors,
+    Code::PacketsDiscarded,
+    Code::ReceiverNotReady,
+    Code::Retransmissions,
+    Code::CreditStalls,
+    Code::CongestionMarks,
+    Code::PauseFrames,
+    Code::PortShared,
+    Code::MessagesLost,
+];
+
 /// Causes come before their symptoms.
 pub fn findings(run: &Run) -> Vec<Finding> {
     let mut found = set_up::findings(run);
+    found.extend(quota::findings(run));
     found.extend(counters::findings(run));
     found.extend(traffic::findings(run));
-    let explained = !found.is_empty();
-    // A slower way of posting does not account for a low rate, so it must not hide the findings that look for a cause.
     found.extend(posting::findings(run));
+    let doubts = validity::findings(run);
+    let explained = found.iter().chain(&doubts).any(explains_shortfall);
     found.extend(rate::findings(run, explained));
-    found.extend(validity::findings(run));
+    found.extend(doubts);
     found
+}
+
+fn explains_shortfall(finding: &Finding) -> bool {
+    let mut causes = CAUSES_OF_SHORTFALL.into_iter().map(<&str>::from);
+    finding.is_fault() && causes.any(|code| code == finding.code)
+}
+
+/// The client's if its site has set any, and else the server's, so that both ends judge alike.
+fn counter_thresholds(run: &Run) -> CounterThresholds {
+    let ends = match run.role {
+        Role::Client => [&run.local, &run.remote],
+        Role::Server => [&run.remote, &run.local],
+    };
+    let tables = ends.into_iter().flatten();
+    let tables = tables.filter_map(|end| end.system.counter_thresholds.as_ref());
+    let chosen = tables.min_by_key(|table| table.file.is_none());
+    chosen.cloned().unwrap_or_default()
+}
+
+/// Whether the largest size came so near its ceiling that nothing held it back.
+fn is_full(run: &Run) -> bool {
+    let reached = largest_size(run).and_then(|outcome| reached_percent(run, outcome));
+    reached.is_some_and(|percent| percent >= FULL_PERCENT)
 }
 
 /// One end of a run.
@@ -115,6 +163,19 @@ impl RailEnd<'_> {
             (Some(device), Some(number)) => format!("{host} {device} port {number}"),
             _ => host.clone(),
         }
+    }
+
+    /// The rails of this end that use the same physical port, this one included. The virtual
+    /// functions of a port are devices of their own, but have their card's PCI address.
+    fn link_sharers(self) -> usize {
+        fn link(rail: &RailRecord) -> Option<(&str, Option<u8>)> {
+            Some((&rail.adapter.pcie.as_ref()?.address, rail.path.port))
+        }
+        let own = link(self.rail);
+        let shares = |other: &&RailRecord| {
+            other.path == self.rail.path || (own.is_some() && link(other) == own)
+        };
+        self.end.rails.iter().filter(shares).count()
     }
 
     /// Two hosts can share a name, but then their ports' addresses differ.

@@ -1,8 +1,9 @@
 //! Findings about what held a bandwidth test's rate down.
 
-use super::{Code, FULL_PERCENT, ceiling, largest_size, reached_percent, sides, validity};
+use super::advice::{Setting, steps};
+use super::{Code, ceiling, is_full, largest_size, rail_ends, reached_percent, sides, validity};
 use crate::model::plan::Settings;
-use crate::model::report::{Finding, Outcome, Run, Span};
+use crate::model::report::{Finding, Level, Outcome, Run, Span};
 use crate::model::spec::{Direction, Metric, Verb};
 use crate::text::number::rough;
 
@@ -26,13 +27,12 @@ pub fn findings(run: &Run, explained: bool) -> Vec<Finding> {
         return Vec::new();
     }
     let mut found = Vec::new();
-    let full = reached_percent(run, outcome).is_some_and(|percent| percent >= FULL_PERCENT);
-    if !full && plan.rate_limit.is_none() && !validity::is_too_short(plan, outcome) {
-        found.extend(cpu_bound(run, outcome));
-        if found.is_empty() {
-            found.extend(window_too_small(run, plan, outcome));
-        }
-        if found.is_empty() && !explained {
+    if !is_full(run) && plan.rate_limit.is_none() && !validity::is_too_short(plan, outcome) {
+        // These two are limits of the test's own settings, and no fault of a host or link.
+        let own_limit = cpu_bound(run, outcome).or_else(|| window_too_small(run, plan, outcome));
+        if let Some(finding) = own_limit {
+            found.push(finding.at_level(Level::Advice));
+        } else if !explained {
             found.extend(below_ceiling(run, plan, outcome));
         }
     }
@@ -49,12 +49,17 @@ fn cpu_bound(run: &Run, outcome: &Outcome) -> Option<Finding> {
     })?;
     let host = &end.host;
     let size = outcome.size_bytes;
+    let governor = end.system.cpu_governor.as_deref();
+    let advice = steps(&[
+        (true, "add --threads, or use larger messages"),
+        (governor.is_some_and(|name| name != "performance"), "set the CPU governor to performance"),
+    ]);
     let finding = Finding::new(
         Code::CpuBound,
         format!(
             "at {size} bytes the sender on {host} was busy {busy:.0}% of the time, so its queue never filled"
         ),
-        "add --threads, or use larger messages; check the CPU governor with `rdmabench doctor`",
+        advice,
     );
     Some(
         finding
@@ -82,8 +87,8 @@ pub fn senders(plan: &Settings) -> f64 {
 }
 
 /// How long a request was in flight if the window was always full, by Little's law.
-fn flight_us(plan: &Settings, outcome: &Outcome) -> f64 {
-    window(plan) / outcome.measurement.mpps
+fn flight_us(plan: &Settings, outcome: &Outcome) -> Option<f64> {
+    Some(window(plan) / outcome.arrived_mpps()?)
 }
 
 fn measured_round_trip_us(run: &Run, outcome: &Outcome) -> Option<f64> {
@@ -106,7 +111,7 @@ fn measured_round_trip_us(run: &Run, outcome: &Outcome) -> Option<f64> {
 /// Only RC holds a request until the far end has answered.
 fn window_too_small(run: &Run, plan: &Settings, outcome: &Outcome) -> Option<Finding> {
     let window = window(plan);
-    let flight = flight_us(plan, outcome);
+    let flight = flight_us(plan, outcome)?;
     let round_trip = measured_round_trip_us(run, outcome);
     let waited_in_no_queue = match round_trip {
         Some(round_trip) => flight <= (round_trip * 1.5).max(BARE_ROUND_TRIP_US),
@@ -145,19 +150,31 @@ fn below_ceiling(run: &Run, plan: &Settings, outcome: &Outcome) -> Option<Findin
     if outcome.size_bytes < LARGE_MESSAGE_BYTES || reached >= LOW_PERCENT {
         return None;
     }
-    let rate = rough(outcome.measurement.gbit_per_s);
+    let rate = rough(outcome.arrived_gbit_per_s()?);
     let most_text = rough(most);
-    let flight = rough(flight_us(plan, outcome));
+    let flight = rough(flight_us(plan, outcome)?);
+    let setting = Setting::of(run);
+    let deepen = format!("if the round trip is near {flight} µs (--tcp-baseline measures it), raise -t or -q");
+    let is_loopback = match rail_ends(run).collect::<Vec<_>>()[..] {
+[near, far] => near.is_same_port(far),
+_ => false,
+};
+    let is_bonded = rail_ends(run).any(|port| port.rail.adapter.links() > 1);
+    let advice = steps(&[
+        (!is_loopback, "look for a slow link between the hosts"),
+        (!is_loopback && setting.infiniband, "`rdmabench path` shows each hop"),
+        (is_bonded && plan.qps > 1, "the bond may have hashed the QPs onto one slave, so raise -q"),
+        (!is_loopback && setting.reliable && run.tcp_baseline.is_none(), &deepen),
+        (!is_loopback, "compare with --loopback on each host"),
+        (is_loopback, "raise -q, and check the card with `rdmabench doctor`"),
+    ]);
     let finding = Finding::new(
         Code::BelowCeiling,
         format!(
             "{rate} Gb/s is far below the {most_text} Gb/s of {}, and neither host shows why",
             ceiling.limit
         ),
-        format!(
-            "look for a slow link between the hosts (`rdmabench path`); if the round trip is near {flight} µs \
-                 (--tcp-baseline measures it), raise -t or -q; compare with --loopback on each host"
-        ),
+        advice,
     );
     Some(
         finding
@@ -169,7 +186,7 @@ fn below_ceiling(run: &Run, plan: &Settings, outcome: &Outcome) -> Option<Findin
 fn tcp_slow(run: &Run, plan: &Settings, outcome: &Outcome) -> Option<Finding> {
     let tcp = run.tcp_baseline.as_ref()?.gbit_per_s;
     // TCP ran one way, on one rail.
-    let rdma = outcome.measurement.gbit_per_s / senders(plan) / f64::from(plan.rails.max(1));
+    let rdma = outcome.arrived_gbit_per_s()? / senders(plan) / f64::from(plan.rails.max(1));
     if tcp >= rdma.min(ONE_STREAM_GBIT_PER_S) / 4.0 {
         return None;
     }
@@ -180,8 +197,11 @@ fn tcp_slow(run: &Run, plan: &Settings, outcome: &Outcome) -> Option<Finding> {
             rough(tcp),
             rough(rdma)
         ),
-        "check that the addresses belong to the RDMA ports, then the IPoIB mode and MTU (`rdmabench doctor`), \
-             offloads, shaping and firewall rules",
+        steps(&[
+            (true, "check that the addresses belong to the RDMA ports"),
+            (Setting::of(run).infiniband, "check the IPoIB mode and MTU (`rdmabench doctor`)"),
+            (true, "look at offloads, shaping and firewall rules"),
+        ]),
     );
     Some(
         finding

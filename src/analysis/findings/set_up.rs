@@ -2,20 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use super::{Code, RailEnd, adapter, sides};
+use super::advice::Setting;
+use super::{Code, RailEnd, adapter, ceiling, is_full, sides};
 use crate::model::report::PcieDistance;
-use crate::model::report::{End, Finding, RailRecord, Run};
+use crate::model::report::{End, Finding, Level, RailRecord, Run};
 
 /// The TOS byte without its two ECN bits, which belong to the network.
 const DSCP_BITS: u8 = 0xfc;
 
 pub fn findings(run: &Run) -> Vec<Finding> {
     let mut found = Vec::new();
+    // A far core or GPU is no fault if the run filled its link all the same.
+    let placement_level = if is_full(run) { Level::Advice } else { Level::Fault };
+    let placed = |finding: Finding| finding.at_level(placement_level);
     let ends: Vec<_> = sides(run).collect();
     if let [local, remote] = ends[..] {
         for (near, far) in local.rail_ends().zip(remote.rail_ends()) {
             found.extend(link_rates_differ(near, far));
-            found.extend(mtus_differ(near, far));
+            found.extend(mtus_differ(near, far, Setting::of(run)));
         }
     }
     for side in ends {
@@ -25,8 +29,9 @@ pub fn findings(run: &Run) -> Vec<Finding> {
             let rail = port.rail;
             let of_rail = [
                 adapter::link_degraded(&name, &rail.adapter),
-                adapter::pcie_degraded(&name, &rail.adapter),
-                far_numa_node(&name, end, index),
+                adapter::bond_degraded(&name, &rail.adapter),
+                pcie_degraded(run, port),
+                far_numa_node(&name, end, index).map(placed),
                 tos_overridden(&name, run, rail),
             ];
             for finding in of_rail.into_iter().flatten() {
@@ -36,9 +41,19 @@ pub fn findings(run: &Run) -> Vec<Finding> {
                 }
             }
         }
-        found.extend(far_gpu(end));
+        found.extend(far_gpu(end).map(placed));
     }
     found
+}
+
+fn pcie_degraded(run: &Run, port: RailEnd) -> Option<Finding> {
+    if ceiling::beat_pcie(run, port) {
+        return None;
+    }
+    let share_of_link =
+        |port: RailEnd| Some(port.rail.adapter.link_gbit_per_s? / port.link_sharers() as f64);
+    let links_gbit_per_s = ceiling::slot_sharers(port).filter_map(share_of_link).sum();
+    adapter::pcie_degraded(&port.name(), &port.rail.adapter, links_gbit_per_s)
 }
 
 fn link_rates_differ(near: RailEnd, far: RailEnd) -> Option<Finding> {
@@ -49,7 +64,10 @@ fn link_rates_differ(near: RailEnd, far: RailEnd) -> Option<Finding> {
     let near_link = near.rail.adapter.link.as_ref()?;
     let far_link = far.rail.adapter.link.as_ref()?;
     let slower = if near_rate < far_rate { local } else { remote };
-    if near_rate == far_rate {
+    // A bond is a match for a single link as fast as one of its slaves, or as all of them.
+    let near_slave_rate = near_rate / near.rail.adapter.links() as f64;
+    let far_slave_rate = far_rate / far.rail.adapter.links() as f64;
+    if near_rate == far_rate || near_slave_rate == far_slave_rate {
         return None;
     }
     let finding = Finding::new(
@@ -66,7 +84,7 @@ fn link_rates_differ(near: RailEnd, far: RailEnd) -> Option<Finding> {
     )
 }
 
-fn mtus_differ(near: RailEnd, far: RailEnd) -> Option<Finding> {
+fn mtus_differ(near: RailEnd, far: RailEnd, setting: Setting) -> Option<Finding> {
     let local = &near.name();
     let remote = &far.name();
     let near_mtu = near.rail.active_mtu_bytes?;
@@ -75,13 +93,18 @@ fn mtus_differ(near: RailEnd, far: RailEnd) -> Option<Finding> {
     if near_mtu == far_mtu {
         return None;
     }
+    let owner = if setting.infiniband {
+        "its switch port, or the subnet manager's limit"
+    } else {
+        "its netdev and the switches"
+    };
     let finding = Finding::new(
         Code::MtusDiffer,
         format!(
             "{local} has an MTU of {near_mtu} bytes but {remote} has {far_mtu}; packets must fit the smaller"
         ),
         format!(
-            "raise the MTU of {smaller}: on RoCE that of its netdev and the switches, on InfiniBand the SM's"
+            "raise the MTU of {smaller}: that of {owner}"
         ),
     );
     Some(
@@ -136,19 +159,31 @@ fn far_gpu(end: &End) -> Option<Finding> {
     if gpu.distance() != Some(PcieDistance::AcrossRootComplexes) {
         return None;
     }
+    let nearer = nearer_pairing(end, &gpu.pci_address)?;
     let finding = Finding::new(
         Code::FarGpu,
         format!(
             "on {}, GPU {} and the adapter are under different PCIe root complexes",
             end.host, gpu.index
         ),
-        "pair the adapter with a GPU behind the same PCIe switch (`nvidia-smi topo -m`)",
+        nearer,
     );
     Some(
         finding
             .with("host", end.host.as_str())
             .with("gpu_pci_address", gpu.pci_address.as_str()),
     )
+}
+
+/// None if neither has a nearer partner, as where each device is in a PCI domain of its own.
+fn nearer_pairing(end: &End, gpu_address: &str) -> Option<String> {
+    let device = end.rails.first()?.path.device.as_ref()?;
+    let neighbours = &end.system.adapters_near_gpus;
+    if let Some(adapters) = neighbours.get(gpu_address) {
+        return Some(format!("use {} with this GPU", adapters.join(" or ")));
+    }
+    let (address, _) = neighbours.iter().find(|(_, adapters)| adapters.contains(device))?;
+    Some(format!("use the GPU at {address} with {device}"))
 }
 
 fn tos_overridden(name: &str, run: &Run, rail: &RailRecord) -> Option<Finding> {

@@ -11,15 +11,15 @@ use crate::model::plan::Settings;
 use crate::model::port::Port;
 use crate::model::report::facts::{CounterChanges, TcpBaseline};
 use crate::model::report::{
-    End, Features, GidType, Gpu, Interval, Latency, LinkLayer, Measurement, Outcome, Path,
+    CounterThresholds, End, Features, GidType, Gpu, Interval, Latency, LinkLayer, Measurement, Outcome, Path,
     RailRecord, Run, Worker,
 };
-use crate::model::spec::{Direction, Metric, Rate, Transport, Verb};
+use crate::model::spec::{Direction, Metric, Rate, Role, Transport, Verb};
 use crate::sys::sysfs::fake::{BRIDGE, CARD, PORT, Tree};
 
 const SIZE: u32 = 65536;
 
-fn end(host: &str, (tree, port): &(Tree, Port)) -> End {
+pub fn end(host: &str, tree: &Tree, port: &Port) -> End {
     let roce = port.link_layer == LinkLayer::Ethernet;
     let rail = RailRecord {
         path: Path {
@@ -42,6 +42,7 @@ fn end(host: &str, (tree, port): &(Tree, Port)) -> End {
     End {
         host: host.into(),
         rails: vec![rail],
+        system: facts::host_in(&tree.top(), &tree.top().join("proc")),
         workers,
         features: Some(Features::default()),
         ..End::default()
@@ -74,6 +75,10 @@ fn outcome(size_bytes: u32, gbit_per_s: f64) -> Outcome {
 }
 
 fn between(a: &(Tree, Port), b: &(Tree, Port), gbit_per_s: f64) -> Run {
+    write_bw(end("a", &a.0, &a.1), end("b", &b.0, &b.1), gbit_per_s)
+}
+
+pub fn write_bw(client: End, server: End, gbit_per_s: f64) -> Run {
     let queues = Settings {
         rails: 1,
         qps: 1,
@@ -88,8 +93,8 @@ fn between(a: &(Tree, Port), b: &(Tree, Port), gbit_per_s: f64) -> Run {
             interval_seconds: 1.0,
             ..queues
         }),
-        local: Some(end("a", a)),
-        remote: Some(end("b", b)),
+        local: Some(client),
+        remote: Some(server),
         results: vec![outcome(SIZE, gbit_per_s)],
         ..Run::default()
     }
@@ -331,7 +336,7 @@ fn a_congested_mlx5_is_named_with_the_counters_of_both_ends() {
         counted(&[("hw_counters/np_ecn_marked_roce_packets", "92000")]);
     run.results[0].local.counters[0]
         .changes
-        .insert("ethtool/rx_prio3_pause".into(), 40);
+        .insert("ethtool/rx_prio3_pause".into(), 4000);
     assert_codes(&run, &["congestion_marks", "pause_frames"]);
     let marks = &findings(&run)[0];
     assert!(
@@ -347,33 +352,143 @@ fn a_congested_mlx5_is_named_with_the_counters_of_both_ends() {
 }
 
 #[test]
-fn each_drivers_counters_lead_to_their_finding() {
-    for (path, value, code) in [
-        ("hw_counters/packet_seq_err", "1", "retransmissions"),
-        ("hw_counters/to_retransmits", "3", "retransmissions"),
-        ("hw_counters/RetransSegs", "3", "retransmissions"),
-        ("hw_counters/retrans_pkts", "3", "retransmissions"),
-        ("hw_counters/rnr_naks_rcvd", "3", "receiver_not_ready"),
-        ("hw_counters/cnpHandled", "3", "congestion_marks"),
-        ("hw_counters/rx_drops", "3", "packets_discarded"),
-        ("counters/symbol_error", "3", "physical_errors"),
-        ("counters/link_downed", "1", "link_flap"),
-        ("counters/port_xmit_wait", "900000000", "credit_stalls"),
+fn each_drivers_counters_lead_to_their_finding_past_their_threshold() {
+    // The run has 7.6 million packets and lasts 5 s.
+    for (path, most_allowed, code) in [
+        ("hw_counters/packet_seq_err", 78, "retransmissions"),
+        ("hw_counters/roce_adp_retrans", 78, "retransmissions"),
+        ("hw_counters/rq_num_oos", 78, "retransmissions"),
+        ("hw_counters/sq_num_to", 78, "retransmissions"),
+        ("hw_counters/to_retransmits", 78, "retransmissions"),
+        ("hw_counters/RetransSegs", 78, "retransmissions"),
+        ("hw_counters/retrans_pkts", 78, "retransmissions"),
+        ("hw_counters/rnr_naks_rcvd", 78, "receiver_not_ready"),
+        ("hw_counters/cnpHandled", 7631, "congestion_marks"),
+        ("ethtool/rx_prio3_marked", 7631, "congestion_marks"),
+        ("ethtool/rx_prio3_pause", 502, "pause_frames"),
+        ("ethtool/rx_prio3_buf_discard", 9, "packets_discarded"),
+        ("hw_counters/rx_drops", 9, "packets_discarded"),
+        ("counters/symbol_error", 2, "physical_errors"),
+        ("counters/link_downed", 0, "link_flap"),
+        ("counters/port_xmit_wait", 5_000_002, "credit_stalls"),
     ] {
-        let mut run = edr(50.0);
-        run.results[0].remote.counters = counted(&[(path, value)]);
-        assert_codes(&run, &[code]);
+        for (count, code) in [(most_allowed, "below_ceiling"), (most_allowed + 1, code)] {
+            let mut run = edr(50.0);
+            plan(&mut run).verb = Verb::Send;
+            run.results[0].remote.counters = changed(path, count);
+            assert_codes(&run, &[code]);
+        }
     }
+}
+
+fn changed(path: &str, count: u64) -> Vec<CounterChanges> {
+    vec![CounterChanges {
+        changes: [(path.into(), count)].into(),
+        ..CounterChanges::default()
+    }]
+}
+
+#[test]
+fn both_ends_judge_by_the_clients_file_or_else_the_servers() {
+    let site = |link_flaps| {
+        Some(CounterThresholds {
+            file: Some("site.toml".into()),
+            link_flaps,
+            ..CounterThresholds::default()
+        })
+    };
+    let mut run = edr(97.0);
+    run.role = Role::Client;
+    run.results[0].local.counters = changed("counters/link_downed", 1);
+    run.remote.as_mut().unwrap().system.counter_thresholds = site(1.0);
+    assert_codes(&run, &[]);
+    local(&mut run).system.counter_thresholds = site(0.0);
+    assert_codes(&run, &["link_flap"]);
+    run.role = Role::Server;
+    std::mem::swap(&mut run.local, &mut run.remote);
+    assert_codes(&run, &["link_flap"]);
 }
 
 #[test]
 fn a_starved_receiver_is_not_blamed_on_the_network() {
     let mut run = edr(50.0);
+    plan(&mut run).verb = Verb::Send;
     run.results[0].remote.counters = counted(&[
-        ("hw_counters/out_of_buffer", "70"),
-        ("hw_counters/out_of_sequence", "70"),
+        ("hw_counters/out_of_buffer", "700"),
+        ("hw_counters/out_of_sequence", "700"),
     ]);
     assert_codes(&run, &["receiver_not_ready"]);
+}
+
+#[test]
+fn advice_fits_the_link_layer() {
+    let of_roce = ["PFC", "--dscp", "FEC", "netdev"];
+    let of_infiniband = ["rdmabench path", "subnet manager", "perfquery", "IPoIB"];
+    for path in ["counters/symbol_error", "counters/port_xmit_discards", "hw_counters/roce_adp_retrans", "none"] {
+        for (link_layer, iwarp, unfit) in [
+            (LinkLayer::Infiniband, false, of_roce.to_vec()),
+            (LinkLayer::Ethernet, false, of_infiniband.to_vec()),
+            (LinkLayer::Ethernet, true, [&of_infiniband[..], &["PFC", "raise -u"]].concat()),
+        ] {
+            let mut run = edr(40.0);
+            for end in [&mut run.local, &mut run.remote].into_iter().flatten() {
+                end.rails[0].link_layer = link_layer;
+                end.rails[0].iwarp = iwarp;
+            }
+            local(&mut run).rails[0].active_mtu_bytes = Some(1024);
+            run.tcp_baseline = Some(TcpBaseline::default());
+            run.results[0].local.counters = changed(path, 5000);
+            let found = findings(&run);
+            assert_eq!(found.len(), 3, "{found:#?}");
+            for finding in found {
+                assert!(!unfit.iter().any(|word| finding.advice.contains(word)), "{finding:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_lossy_stream_is_judged_by_what_arrived() {
+    let mut run = edr(97.0);
+    plan(&mut run).transport = Transport::Uc;
+    let sent = run.results[0].measurement.messages;
+    for (lost, reached_percent, is_fault) in [(1, 97.6, false), (sent / 4 * 3, 24.4, true), (sent, 0.0, true)] {
+        run.results[0].sent_messages = Some(sent);
+        run.results[0].delivered_messages = Some(sent - lost);
+        run.results[0].lost_messages = Some(lost);
+        let reached = ceiling(&run, &run.results[0]).unwrap().reached_percent;
+        assert!((reached.unwrap() - reached_percent).abs() < 0.1, "{reached:?}");
+        assert_codes(&run, &["messages_lost"]);
+        let finding = &findings(&run)[0];
+        assert_eq!(finding.is_fault(), is_fault);
+        // A write uses no receives.
+        assert!(!finding.advice.contains("raise -r"), "{finding:?}");
+    }
+}
+
+#[test]
+fn a_slow_slot_is_no_fault_unless_it_binds() {
+    for (lanes, gbit_per_s, expected) in [
+        ("8", 97.0, &[][..]),
+        ("4", 58.0, &["pcie_degraded"]),
+        ("4", 20.0, &["pcie_degraded", "below_ceiling"]),
+        ("1", 97.0, &[]),
+    ] {
+        let narrow = Tree::mlx5();
+        narrow.0.write(CARD, &[("current_link_width", lanes)]);
+        assert_codes(&between(&Tree::mlx5(), &narrow, gbit_per_s), expected);
+    }
+}
+
+#[test]
+fn virtual_functions_of_one_port_share_its_link() {
+    let mut run = edr(97.0);
+    for end in [&mut run.local, &mut run.remote].into_iter().flatten() {
+        end.rails.push(end.rails[0].clone());
+        end.rails[1].path.device = Some("mlx5_2".into());
+    }
+    assert_ceiling(&run, 99.35, "EDR");
+    assert_codes(&run, &[]);
 }
 
 #[test]
@@ -391,20 +506,23 @@ fn a_software_device_may_time_out_but_not_lose_packets() {
         ("rcvd_seq_err", &["retransmissions"]),
     ] {
         let path = format!("hw_counters/{path}");
-        run.results[0].local.counters = counted(&[("hw_counters/sent_pkts", "5000"), (&path, "2")]);
+        run.results[0].local.counters = counted(&[("hw_counters/sent_pkts", "5000"), (&path, "9")]);
         assert_codes(&run, expected);
     }
 }
 
 #[test]
-fn a_saturated_error_counter_is_not_taken_for_a_clean_link() {
-    let mut run = edr(97.0);
-    let saturated = vec!["counters/symbol_error".into()];
-    run.results[0].local.counters = vec![CounterChanges {
-        saturated,
-        ..CounterChanges::default()
-    }];
-    assert_codes(&run, &["counters_unreliable"]);
+fn only_a_counter_that_saturates_during_the_run_is_the_runs() {
+    let mut run = edr(40.0);
+    for (change, expected) in [(None, &["below_ceiling"][..]), (Some(1), &["counters_unreliable", "below_ceiling"])] {
+        let path = String::from("counters/symbol_error");
+        run.results[0].local.counters = vec![CounterChanges {
+            changes: change.map(|change| (path.clone(), change)).into_iter().collect(),
+            saturated: vec![path],
+            ..CounterChanges::default()
+        }];
+        assert_codes(&run, expected);
+    }
 }
 
 #[test]
@@ -428,7 +546,7 @@ fn resent_packets_are_not_taken_for_other_traffic() {
     ];
     for (gaps, expected) in [
         ("5000", &["retransmissions"][..]),
-        ("1", &["retransmissions", "port_shared"]),
+        ("200", &["retransmissions", "port_shared"]),
     ] {
         run.results[0].remote.counters =
             counted(&[files[0], files[1], ("hw_counters/out_of_sequence", gaps)]);
@@ -446,6 +564,8 @@ fn placement_and_mtu_faults_are_named() {
         ..Gpu::default()
     };
     local(&mut run).features.as_mut().unwrap().gpu = Some(gpu);
+    assert_codes(&run, &["mtus_differ", "far_numa_node"]);
+    local(&mut run).system.adapters_near_gpus = [("0000:3c:00.0".into(), vec!["mlx5_0".into()])].into();
     assert_codes(&run, &["mtus_differ", "far_numa_node", "far_gpu"]);
 }
 

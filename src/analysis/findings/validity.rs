@@ -1,8 +1,11 @@
 //! Findings that say why a figure should not be taken at face value.
 
-use super::{Code, rail_ends, rate};
+use super::advice::steps;
+use super::{Code, counter_thresholds, rail_ends, rate};
+use crate::analysis::allowance::Exposure;
+use crate::host::counter_names::Meaning;
 use crate::model::plan::Settings;
-use crate::model::report::{Finding, Interval, Measurement, Outcome, Run};
+use crate::model::report::{Finding, Interval, Level, Measurement, Outcome, Run};
 use crate::model::spec::Metric;
 use crate::text::number::rough;
 
@@ -19,7 +22,7 @@ pub fn findings(run: &Run) -> Vec<Finding> {
         return Vec::new();
     };
     [
-        messages_lost(run),
+        messages_lost(run, plan),
         unstable_intervals(run, plan),
         too_short(run, plan),
     ]
@@ -77,11 +80,12 @@ fn too_short(run: &Run, plan: &Settings) -> Option<Finding> {
         finding
             .with("messages", messages)
             .with("seconds", seconds)
-            .with("sizes_bytes", sizes),
+            .with("sizes_bytes", sizes)
+            .at_level(Level::Advice),
     )
 }
 
-fn messages_lost(run: &Run) -> Option<Finding> {
+fn messages_lost(run: &Run, plan: &Settings) -> Option<Finding> {
     let total = |count: fn(&Outcome) -> Option<u64>| {
         run.results
             .iter()
@@ -93,17 +97,30 @@ fn messages_lost(run: &Run) -> Option<Finding> {
     if lost == 0 {
         return None;
     }
+    let exposure = Exposure {
+        packets: sent as f64,
+        seconds: None,
+    };
+    let allowance = exposure.allowance(Meaning::Discard, &counter_thresholds(run));
+    let is_stray = lost as f64 <= allowance && lost < sent / 2;
+    let is_stream = plan.metric == Metric::Bandwidth;
+    let is_paced = plan.rate_limit.is_some();
+    let advice = steps(&[
+        (is_stream && plan.two_sided(), "raise -r"),
+        (is_stream && !is_paced, "pace the sender with --rate_limit"),
+        (is_stream && is_paced, "lower --rate_limit"),
+        (true, "look for drops on the path"),
+    ]);
     let finding = Finding::new(
         Code::MessagesLost,
-        format!(
-            "{lost} of {sent} messages never arrived, so the sender's rate overstates what was delivered"
-        ),
-        "raise -r, or pace the sender with --rate_limit; if loss remains, look for drops on the path",
+        format!("{lost} of {sent} messages never arrived"),
+        advice,
     );
     Some(
         finding
             .with("lost_messages", lost)
-            .with("sent_messages", sent),
+            .with("sent_messages", sent)
+            .at_level(if is_stray { Level::Advice } else { Level::Fault }),
     )
 }
 

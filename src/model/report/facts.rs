@@ -16,6 +16,18 @@ pub struct HostFacts {
     pub libibverbs: Option<String>,
     /// Null from a program that has none to set.
     pub counter_thresholds: Option<CounterThresholds>,
+    /// Null if the process's cgroup has none.
+    pub cpu_quota: Option<CpuQuota>,
+    /// The RDMA devices under each GPU's root complex, by the GPU's PCI address.
+    pub adapters_near_gpus: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct CpuQuota {
+    pub cpus: f64,
+    /// The cgroup's file that sets it.
+    pub file: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -36,6 +48,26 @@ pub struct AdapterFacts {
     pub forced_tos: Option<u8>,
     /// The TOS of rdma_cm connections that ask for none.
     pub default_roce_tos: Option<u8>,
+    /// Null unless the port drives several links. `link_gbit_per_s` is then their sum.
+    pub bond: Option<Bond>,
+}
+
+impl AdapterFacts {
+    /// How many links carry the port's traffic. A QP uses only one of them.
+    pub fn links(&self) -> usize {
+        let slaves = self.bond.as_ref().map(|bond| bond.carrying_slaves.len());
+        slaves.unwrap_or(1).max(1)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Bond {
+    pub netdev: String,
+    pub slaves: Vec<String>,
+    /// Those that are up and are not standing by.
+    pub carrying_slaves: Vec<String>,
+    pub down_slaves: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -81,7 +113,7 @@ impl std::fmt::Display for PcieLink {
 #[serde(default)]
 pub struct CounterChanges {
     /// By path under the port's sysfs folder, such as `hw_counters/sent_pkts`, or as `netdev/NAME` and
-    /// `ethtool/NAME`. Each is in its own unit. Zeros are left out.
+    /// `ethtool/NAME`; under a CPU quota, also `cgroup/NAME`. Each is in its own unit. Zeros are left out.
     pub changes: BTreeMap<String, u64>,
     /// What the port sent for all its users, headers included.
     pub sent_bytes: Option<u64>,
@@ -92,6 +124,8 @@ pub struct CounterChanges {
     pub reset: Vec<String>,
     /// Whether the kernel caches `hw_counters` for so long that their changes may be incomplete.
     pub stale: bool,
+    /// Whether the port shows neither `counters` nor `hw_counters`, as in a network namespace.
+    pub missing: bool,
 }
 
 /// The most payload that the path could carry at this size.
