@@ -14,7 +14,7 @@ const ERRORS: [Meaning; 3] = [Meaning::PhysicalError, Meaning::Discard, Meaning:
 /// `name` is the host and port.
 pub fn check(name: &str, facts: &PortFacts, thresholds: &CounterThresholds) -> Answer {
     let PortFacts { port, totals, .. } = facts;
-    if totals.keys().all(|path| path.starts_with("netdev/") || path.starts_with("ethtool/")) {
+    if totals.keys().all(|path| is_of_netdev(path)) {
         return Answer::Unknown(format!(
             "{port}: it shows no counters, as in a container with its own network namespace"
         ));
@@ -29,6 +29,10 @@ pub fn check(name: &str, facts: &PortFacts, thresholds: &CounterThresholds) -> A
         let Some(meaning) = meaning(path).filter(|meaning| ERRORS.contains(meaning)) else {
             continue;
         };
+        // A netdev's discards include those of TCP, which finds its rate by losing packets.
+        if meaning == Meaning::Discard && is_of_netdev(path) {
+            continue;
+        }
         // The carrier changes twice in each flap.
         let events = if path == "netdev/carrier_changes" { total / 2 } else { total };
         if events as f64 > exposure.allowance(meaning, thresholds) {
@@ -59,4 +63,8 @@ pub fn check(name: &str, facts: &PortFacts, thresholds: &CounterThresholds) -> A
         return Answer::Pass(format!("{port}: errors are within their thresholds"));
     };
     Answer::Fix(finding.with("port", name))
+}
+
+fn is_of_netdev(path: &str) -> bool {
+    path.starts_with("netdev/") || path.starts_with("ethtool/")
 }
