@@ -36,8 +36,13 @@ impl Case {
         }
         self.write(function, "numa_node", "0");
         self.write(function, &format!("infiniband/{device}/node_type"), "1: CA");
-        self.tree.link(&format!("class/infiniband/{device}/device"), function);
-        self.write("class/infiniband_verbs", &format!("uverbs{index}/ibdev"), &device);
+        self.tree
+            .link(&format!("class/infiniband/{device}/device"), function);
+        self.write(
+            "class/infiniband_verbs",
+            &format!("uverbs{index}/ibdev"),
+            &device,
+        );
         self.write("dev/infiniband", &format!("uverbs{index}"), "");
         self.tree.write(
             &format!("class/infiniband/{device}/ports/1"),
@@ -76,8 +81,10 @@ impl Case {
 
     fn add_gpu(&self, function: &str) {
         let (_, address) = function.rsplit_once('/').unwrap();
-        self.tree.write(function, &[("vendor", "0x10de"), ("class", "0x030200")]);
-        self.tree.link(&format!("bus/pci/devices/{address}"), function);
+        self.tree
+            .write(function, &[("vendor", "0x10de"), ("class", "0x030200")]);
+        self.tree
+            .link(&format!("bus/pci/devices/{address}"), function);
     }
 
     fn write(&self, folder: &str, name: &str, text: &str) {
@@ -128,7 +135,11 @@ fn roce_bond() -> Case {
     case.add_roce_adapter(CARD, "bond0");
     case.tree.write(
         "class/net/bond0",
-        &[("speed", "400000"), ("bonding/mode", "802.3ad 4"), ("bonding/slaves", "eth0 eth1")],
+        &[
+            ("speed", "400000"),
+            ("bonding/mode", "802.3ad 4"),
+            ("bonding/slaves", "eth0 eth1"),
+        ],
     );
     for slave in ["class/net/eth0", "class/net/eth1"] {
         case.tree.write(
@@ -140,7 +151,8 @@ fn roce_bond() -> Case {
                 ("statistics/rx_crc_errors", "0"),
             ],
         );
-        case.tree.link(&format!("{slave}/master"), "class/net/bond0");
+        case.tree
+            .link(&format!("{slave}/master"), "class/net/bond0");
     }
     case.tree.link("class/net/eth0/device", CARD);
     case
@@ -153,7 +165,11 @@ fn cloud_vm() -> Case {
     case.add_adapter(&format!("{bridge}/0101:01:00.0"));
     case.tree.write(
         bridge,
-        &[("vendor", "0x1b36"), ("current_link_speed", "2.5 GT/s PCIe"), ("current_link_width", "1")],
+        &[
+            ("vendor", "0x1b36"),
+            ("current_link_speed", "2.5 GT/s PCIe"),
+            ("current_link_width", "1"),
+        ],
     );
     case.add_gpu("devices/pci0001:00/0001:00:00.0");
     case.remove(GOVERNOR);
@@ -189,17 +205,31 @@ fn with_far_gpu(mut run: Run, pci_address: &str) -> Run {
 #[track_caller]
 fn assert_raised(found: &[Finding], faults: &[&str], advice: &[&str]) {
     let codes = |is_fault: bool| -> Vec<&str> {
-        let at_level = found.iter().filter(|finding| finding.is_fault() == is_fault);
+        let at_level = found
+            .iter()
+            .filter(|finding| finding.is_fault() == is_fault);
         at_level.map(|finding| finding.code.as_str()).collect()
     };
     assert_eq!([codes(true), codes(false)], [faults, advice], "{found:#?}");
-    let manual = concat!(include_str!("../../docs/doctor.md"), include_str!("../../docs/findings.md"));
+    let manual = concat!(
+        include_str!("../../docs/doctor.md"),
+        include_str!("../../docs/findings.md")
+    );
     for finding in found {
-        assert!(manual.contains(&format!("`{}`", finding.code)), "{} is undocumented", finding.code);
+        assert!(
+            manual.contains(&format!("`{}`", finding.code)),
+            "{} is undocumented",
+            finding.code
+        );
     }
 }
 
-const SERVER_ADVICE: [&str; 4] = ["cpu_governor", "ipoib_mtu_low", "counter_saturated", "port_down"];
+const SERVER_ADVICE: [&str; 4] = [
+    "cpu_governor",
+    "ipoib_mtu_low",
+    "counter_saturated",
+    "port_down",
+];
 
 #[test]
 fn doctor_finds_no_fault_with_a_healthy_host() {
@@ -216,22 +246,43 @@ fn a_run_finds_no_fault_with_a_healthy_host() {
     assert_raised(&findings(&roce_bond().run(194.0, one_retry)), &[], &[]);
     let on_gpu = with_far_gpu(cloud_vm().run(340.0, one_retry), "0001:00:00.0");
     assert_raised(&findings(&on_gpu), &[], &[]);
-    let idle_quota = |case: &Case| case.write(POD_CGROUP, "cpu.stat", "nr_periods 950\nnr_throttled 70");
-    assert_raised(&findings(&pod().run(194.0, idle_quota)), &[], &["no_counters"]);
+    let idle_quota =
+        |case: &Case| case.write(POD_CGROUP, "cpu.stat", "nr_periods 950\nnr_throttled 70");
+    assert_raised(
+        &findings(&pod().run(194.0, idle_quota)),
+        &[],
+        &["no_counters"],
+    );
 }
 
 #[test]
 fn doctor_names_each_planted_fault_and_no_other() {
     type Planted = (fn() -> Case, &'static str, fn(&mut Case));
     let planted: [Planted; 8] = [
-        (gpu_server, "port_down", |case| case.ports[5].state = PortState::Down),
-        (gpu_server, "link_degraded", |case| case.ports[5].active_width = 1),
-        (gpu_server, "pcie_degraded", |case| case.write(CARD, "current_link_width", "8")),
-        (roce_bond, "bond_degraded", |case| case.write("class/net/eth1", "bonding_slave/mii_status", "down")),
-        (roce_bond, "port_errors", |case| case.write("class/net/eth1", "statistics/rx_crc_errors", "5000000")),
-        (cloud_vm, "port_errors", |case| case.write(PORT, "counters/link_downed", "90")),
-        (cloud_vm, "memlock_low", |case| case.host.memlock_bytes = Some(8 << 20)),
-        (pod, "no_gid_in_namespace", |case| drop(case.ports.remove(0))),
+        (gpu_server, "port_down", |case| {
+            case.ports[5].state = PortState::Down
+        }),
+        (gpu_server, "link_degraded", |case| {
+            case.ports[5].active_width = 1
+        }),
+        (gpu_server, "pcie_degraded", |case| {
+            case.write(CARD, "current_link_width", "8")
+        }),
+        (roce_bond, "bond_degraded", |case| {
+            case.write("class/net/eth1", "bonding_slave/mii_status", "down")
+        }),
+        (roce_bond, "port_errors", |case| {
+            case.write("class/net/eth1", "statistics/rx_crc_errors", "5000000")
+        }),
+        (cloud_vm, "port_errors", |case| {
+            case.write(PORT, "counters/link_downed", "90")
+        }),
+        (cloud_vm, "memlock_low", |case| {
+            case.host.memlock_bytes = Some(8 << 20)
+        }),
+        (pod, "no_gid_in_namespace", |case| {
+            drop(case.ports.remove(0))
+        }),
     ];
     for (host, code, plant) in planted {
         let mut case = host();
@@ -244,23 +295,42 @@ fn doctor_names_each_planted_fault_and_no_other() {
 
 #[test]
 fn a_run_names_each_planted_fault_and_no_other() {
-    assert_raised(&findings(&gpu_server().run(150.0, |_| {})), &["below_ceiling"], &[]);
+    assert_raised(
+        &findings(&gpu_server().run(150.0, |_| {})),
+        &["below_ceiling"],
+        &[],
+    );
 
     let damaged = |case: &Case| case.write(PORT, "counters/symbol_error", "300");
-    assert_raised(&findings(&gpu_server().run(150.0, damaged)), &["physical_errors"], &[]);
+    assert_raised(
+        &findings(&gpu_server().run(150.0, damaged)),
+        &["physical_errors"],
+        &[],
+    );
 
-    let found = findings(&with_far_gpu(gpu_server().run(150.0, |_| {}), "0000:52:00.0"));
+    let found = findings(&with_far_gpu(
+        gpu_server().run(150.0, |_| {}),
+        "0000:52:00.0",
+    ));
     assert_raised(&found, &["far_gpu"], &[]);
     assert_eq!(found[0].advice, "use mlx5_4 with this GPU");
 
     let slave_flaps = |case: &Case| case.write("class/net/eth1", "carrier_changes", "8");
-    assert_raised(&findings(&roce_bond().run(194.0, slave_flaps)), &["link_flap"], &[]);
+    assert_raised(
+        &findings(&roce_bond().run(194.0, slave_flaps)),
+        &["link_flap"],
+        &[],
+    );
 
-    let throttled = |case: &Case| case.write(POD_CGROUP, "cpu.stat", "nr_periods 950\nnr_throttled 118");
+    let throttled =
+        |case: &Case| case.write(POD_CGROUP, "cpu.stat", "nr_periods 950\nnr_throttled 118");
     let found = findings(&pod().run(90.0, throttled));
     assert_raised(&found, &["cpu_throttled"], &["no_counters"]);
     let message = &found[0].message;
-    assert!(message.contains("pod1/cpu.max") && message.contains("48 of 50"), "{message}");
+    assert!(
+        message.contains("pod1/cpu.max") && message.contains("48 of 50"),
+        "{message}"
+    );
 }
 
 #[test]
@@ -274,7 +344,10 @@ fn a_bond_gives_each_qp_one_slave() {
     let mut case = roce_bond();
     for netdev in ["bond0", "eth0"] {
         case.ports[0].netdev = Some(netdev.into());
-        assert_eq!([1, 2, 16].map(|qps| slaves_used(&case, qps)), [1.0, 2.0, 2.0]);
+        assert_eq!(
+            [1, 2, 16].map(|qps| slaves_used(&case, qps)),
+            [1.0, 2.0, 2.0]
+        );
     }
     case.write("class/net/bond0", "bonding/mode", "active-backup 1");
     case.write("class/net/bond0", "bonding/active_slave", "eth1");
@@ -282,6 +355,10 @@ fn a_bond_gives_each_qp_one_slave() {
 
     // A slave on another card is another RDMA device.
     case.write("class/net/bond0", "bonding/mode", "802.3ad 4");
-    case.write("class/net/eth1", "device/infiniband/mlx5_1/node_type", "1: CA");
+    case.write(
+        "class/net/eth1",
+        "device/infiniband/mlx5_1/node_type",
+        "1: CA",
+    );
     assert_eq!(slaves_used(&case, 16), 1.0);
 }

@@ -34,7 +34,11 @@ pub fn check(name: &str, facts: &PortFacts, thresholds: &CounterThresholds) -> A
             continue;
         }
         // The carrier changes twice in each flap.
-        let events = if path == "netdev/carrier_changes" { total / 2 } else { total };
+        let events = if path == "netdev/carrier_changes" {
+            total / 2
+        } else {
+            total
+        };
         if events as f64 > exposure.allowance(meaning, thresholds) {
             excessive.insert(path.as_str(), total);
         } else if highest_value(path) == Some(total) {
@@ -43,7 +47,10 @@ pub fn check(name: &str, facts: &PortFacts, thresholds: &CounterThresholds) -> A
     }
 
     let finding = if !excessive.is_empty() {
-        let counts: Vec<_> = excessive.iter().map(|(path, total)| format!("{path} {total}")).collect();
+        let counts: Vec<_> = excessive
+            .iter()
+            .map(|(path, total)| format!("{path} {total}"))
+            .collect();
         Finding::new(
             Code::PortErrors,
             format!("{name} has counted {} in {:.0} packets", counts.join(", "), exposure.packets),
@@ -54,7 +61,10 @@ pub fn check(name: &str, facts: &PortFacts, thresholds: &CounterThresholds) -> A
     } else if !saturated.is_empty() {
         Finding::new(
             Code::CounterSaturated,
-            format!("{name} is saturated in {}, so a rise there cannot be seen", saturated.join(" and ")),
+            format!(
+                "{name} is saturated in {}, so a rise there cannot be seen",
+                saturated.join(" and ")
+            ),
             format!("perfquery -R -C {} -P {}", port.device, port.number),
         )
         .with("saturated", saturated)

@@ -46,7 +46,11 @@ fn modules(host: &Host, scope: &Scope) -> Answer {
         return Answer::Pass(format!("loaded: {}", module_names(&wanted).join(", ")));
     }
     // The tests run without ib_umad, which only `port`, `path` and `fabric` need.
-    let answer = if missing == [Module::IbUmad] { Answer::advice } else { Answer::Fix };
+    let answer = if missing == [Module::IbUmad] {
+        Answer::advice
+    } else {
+        Answer::Fix
+    };
     let missing = module_names(&missing);
     let message = format!("{} has not loaded {}", host.name, missing.join(", "));
     let advice = format!("modprobe -a {}", missing.join(" "));

@@ -45,10 +45,17 @@ pub fn bond_degraded(name: &str, adapter: &AdapterFacts) -> Option<Finding> {
     let down = bond.down_slaves.join(" and ");
     let finding = Finding::new(
         Code::BondDegraded,
-        format!("{name} is the bond {}, which has no link on {down}", bond.netdev),
+        format!(
+            "{name} is the bond {}, which has no link on {down}",
+            bond.netdev
+        ),
         format!("check the cable and switch port of {down}"),
     );
-    Some(finding.with("port", name).with("down_slaves", bond.down_slaves.clone()))
+    Some(
+        finding
+            .with("port", name)
+            .with("down_slaves", bond.down_slaves.clone()),
+    )
 }
 
 /// A slot that is slower than its card is a fault only if it cannot feed `links_gbit_per_s`.

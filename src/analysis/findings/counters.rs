@@ -143,14 +143,19 @@ impl Judge<'_> {
     fn is_excessive(&self, meaning: Meaning) -> bool {
         self.ports.iter().any(|port| {
             let readings = port.readings.iter();
-            let counted: f64 = readings.map(|reading| counter_names::packets(&reading.changes)).sum();
+            let counted: f64 = readings
+                .map(|reading| counter_names::packets(&reading.changes))
+                .sum();
             let exposure = Exposure {
                 packets: counted.max(self.per_rail.packets),
                 ..self.per_rail
             };
             let allowance = exposure.allowance(meaning, &self.thresholds);
             let sums = CounterSums::of(std::slice::from_ref(port), &[meaning]);
-            sums.0.values().flat_map(BTreeMap::values).any(|&events| events as f64 > allowance)
+            sums.0
+                .values()
+                .flat_map(BTreeMap::values)
+                .any(|&events| events as f64 > allowance)
         })
     }
 
@@ -161,7 +166,9 @@ impl Judge<'_> {
     }
 
     fn errors(&self) -> [Option<Finding>; 5] {
-        let Setting { infiniband, roce, .. } = self.setting;
+        let Setting {
+            infiniband, roce, ..
+        } = self.setting;
         [
             self.finding(
                 Meaning::LinkFlap,
@@ -207,29 +214,52 @@ impl Judge<'_> {
     }
 
     fn retransmissions(&self) -> Option<Finding> {
-        let Setting { infiniband, roce, reliable, .. } = self.setting;
+        let Setting {
+            infiniband,
+            roce,
+            reliable,
+            ..
+        } = self.setting;
         let ports = &self.ports;
         let gaps = CounterSums::of(ports, &[Meaning::SequenceError]).total();
         let retries = CounterSums::of(ports, &[Meaning::Retry]).total();
         // The packets behind a message that found no receive are out of sequence and sent again, though none was lost.
         let mut excused = 2.0 * CounterSums::of(ports, &[Meaning::ReceiverNotReady]).total();
-        if gaps == 0.0 && ports.iter().any(|counters| counters.port.rail.adapter.software) {
+        if gaps == 0.0
+            && ports
+                .iter()
+                .any(|counters| counters.port.rail.adapter.software)
+        {
             excused += SOFTWARE_TIME_OUTS_PER_PACKET
                 * CounterSums::matching(ports, |path| name(path) == "sent_pkts").total();
         }
-        let is_excessive = self.is_excessive(Meaning::SequenceError) || self.is_excessive(Meaning::Retry);
+        let is_excessive =
+            self.is_excessive(Meaning::SequenceError) || self.is_excessive(Meaning::Retry);
         if !reliable || !is_excessive || gaps + retries <= excused {
             return None;
         }
         let advice = steps(&[
             (true, "look for drops on each switch port of the path"),
             (infiniband, "`rdmabench path` reads their counters"),
-            (roce, "send in a lossless class (-T or --dscp) with PFC or ECN set up"),
+            (
+                roce,
+                "send in a lossless class (-T or --dscp) with PFC or ECN set up",
+            ),
             // iWARP's time-outs are TCP's, which -u does not set.
-            ((infiniband || roce) && retries > 0.0, "on a long path, raise -u"),
+            (
+                (infiniband || roce) && retries > 0.0,
+                "on a long path, raise -u",
+            ),
         ]);
-        let sums = CounterSums::of(ports, &[Meaning::SequenceError, Meaning::Retry, Meaning::Duplicate]);
-        Some(sums.finding(Code::Retransmissions, "packets were lost or late, and were sent again", &advice))
+        let sums = CounterSums::of(
+            ports,
+            &[Meaning::SequenceError, Meaning::Retry, Meaning::Duplicate],
+        );
+        Some(sums.finding(
+            Code::Retransmissions,
+            "packets were lost or late, and were sent again",
+            &advice,
+        ))
     }
 
     fn back_pressure(&self) -> [Option<Finding>; 3] {
@@ -262,7 +292,10 @@ fn counters_unreliable(counters: &PortCounters, setting: Setting) -> Option<Find
     let mut is_stale = false;
     for reading in &counters.readings {
         // One that was saturated before the run says nothing about the run. `doctor` reports it.
-        let saturated = reading.saturated.iter().filter(|&path| reading.changes.contains_key(path));
+        let saturated = reading
+            .saturated
+            .iter()
+            .filter(|&path| reading.changes.contains_key(path));
         for path in saturated.chain(&reading.reset) {
             // Credit waits are no errors, and their counter saturates on healthy ports.
             if meaning(path).is_some_and(|meaning| meaning != Meaning::CreditWait) {
@@ -272,7 +305,10 @@ fn counters_unreliable(counters: &PortCounters, setting: Setting) -> Option<Find
         is_stale |= reading.stale;
     }
     let advice = steps(&[
-        (setting.infiniband && !unreliable.is_empty(), "clear the counters with `perfquery -R`"),
+        (
+            setting.infiniband && !unreliable.is_empty(),
+            "clear the counters with `perfquery -R`",
+        ),
         (is_stale, "set hw_counters/lifespan to 100 or less"),
         (true, "run again"),
     ]);

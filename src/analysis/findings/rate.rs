@@ -52,7 +52,10 @@ fn cpu_bound(run: &Run, outcome: &Outcome) -> Option<Finding> {
     let governor = end.system.cpu_governor.as_deref();
     let advice = steps(&[
         (true, "add --threads, or use larger messages"),
-        (governor.is_some_and(|name| name != "performance"), "set the CPU governor to performance"),
+        (
+            governor.is_some_and(|name| name != "performance"),
+            "set the CPU governor to performance",
+        ),
     ]);
     let finding = Finding::new(
         Code::CpuBound,
@@ -154,19 +157,33 @@ fn below_ceiling(run: &Run, plan: &Settings, outcome: &Outcome) -> Option<Findin
     let most_text = rough(most);
     let flight = rough(flight_us(plan, outcome)?);
     let setting = Setting::of(run);
-    let deepen = format!("if the round trip is near {flight} µs (--tcp-baseline measures it), raise -t or -q");
+    let deepen = format!(
+        "if the round trip is near {flight} µs (--tcp-baseline measures it), raise -t or -q"
+    );
     let is_loopback = match rail_ends(run).collect::<Vec<_>>()[..] {
-[near, far] => near.is_same_port(far),
-_ => false,
-};
+        [near, far] => near.is_same_port(far),
+        _ => false,
+    };
     let is_bonded = rail_ends(run).any(|port| port.rail.adapter.links() > 1);
     let advice = steps(&[
         (!is_loopback, "look for a slow link between the hosts"),
-        (!is_loopback && setting.infiniband, "`rdmabench path` shows each hop"),
-        (is_bonded && plan.qps > 1, "the bond may have hashed the QPs onto one slave, so raise -q"),
-        (!is_loopback && setting.reliable && run.tcp_baseline.is_none(), &deepen),
+        (
+            !is_loopback && setting.infiniband,
+            "`rdmabench path` shows each hop",
+        ),
+        (
+            is_bonded && plan.qps > 1,
+            "the bond may have hashed the QPs onto one slave, so raise -q",
+        ),
+        (
+            !is_loopback && setting.reliable && run.tcp_baseline.is_none(),
+            &deepen,
+        ),
         (!is_loopback, "compare with --loopback on each host"),
-        (is_loopback, "raise -q, and check the card with `rdmabench doctor`"),
+        (
+            is_loopback,
+            "raise -q, and check the card with `rdmabench doctor`",
+        ),
     ]);
     let finding = Finding::new(
         Code::BelowCeiling,
@@ -199,7 +216,10 @@ fn tcp_slow(run: &Run, plan: &Settings, outcome: &Outcome) -> Option<Finding> {
         ),
         steps(&[
             (true, "check that the addresses belong to the RDMA ports"),
-            (Setting::of(run).infiniband, "check the IPoIB mode and MTU (`rdmabench doctor`)"),
+            (
+                Setting::of(run).infiniband,
+                "check the IPoIB mode and MTU (`rdmabench doctor`)",
+            ),
             (true, "look at offloads, shaping and firewall rules"),
         ]),
     );

@@ -13,7 +13,11 @@ const DSCP_BITS: u8 = 0xfc;
 pub fn findings(run: &Run) -> Vec<Finding> {
     let mut found = Vec::new();
     // A far core or GPU is no fault if the run filled its link all the same.
-    let placement_level = if is_full(run) { Level::Advice } else { Level::Fault };
+    let placement_level = if is_full(run) {
+        Level::Advice
+    } else {
+        Level::Fault
+    };
     let placed = |finding: Finding| finding.at_level(placement_level);
     let ends: Vec<_> = sides(run).collect();
     if let [local, remote] = ends[..] {
@@ -103,9 +107,7 @@ fn mtus_differ(near: RailEnd, far: RailEnd, setting: Setting) -> Option<Finding>
         format!(
             "{local} has an MTU of {near_mtu} bytes but {remote} has {far_mtu}; packets must fit the smaller"
         ),
-        format!(
-            "raise the MTU of {smaller}: that of {owner}"
-        ),
+        format!("raise the MTU of {smaller}: that of {owner}"),
     );
     Some(
         finding
@@ -182,7 +184,9 @@ fn nearer_pairing(end: &End, gpu_address: &str) -> Option<String> {
     if let Some(adapters) = neighbours.get(gpu_address) {
         return Some(format!("use {} with this GPU", adapters.join(" or ")));
     }
-    let (address, _) = neighbours.iter().find(|(_, adapters)| adapters.contains(device))?;
+    let (address, _) = neighbours
+        .iter()
+        .find(|(_, adapters)| adapters.contains(device))?;
     Some(format!("use the GPU at {address} with {device}"))
 }
 

@@ -11,8 +11,8 @@ use crate::model::plan::Settings;
 use crate::model::port::Port;
 use crate::model::report::facts::{CounterChanges, TcpBaseline};
 use crate::model::report::{
-    CounterThresholds, End, Features, GidType, Gpu, Interval, Latency, LinkLayer, Measurement, Outcome, Path,
-    RailRecord, Run, Worker,
+    CounterThresholds, End, Features, GidType, Gpu, Interval, Latency, LinkLayer, Measurement,
+    Outcome, Path, RailRecord, Run, Worker,
 };
 use crate::model::spec::{Direction, Metric, Rate, Role, Transport, Verb};
 use crate::sys::sysfs::fake::{BRIDGE, CARD, PORT, Tree};
@@ -424,11 +424,20 @@ fn a_starved_receiver_is_not_blamed_on_the_network() {
 fn advice_fits_the_link_layer() {
     let of_roce = ["PFC", "--dscp", "FEC", "netdev"];
     let of_infiniband = ["rdmabench path", "subnet manager", "perfquery", "IPoIB"];
-    for path in ["counters/symbol_error", "counters/port_xmit_discards", "hw_counters/roce_adp_retrans", "none"] {
+    for path in [
+        "counters/symbol_error",
+        "counters/port_xmit_discards",
+        "hw_counters/roce_adp_retrans",
+        "none",
+    ] {
         for (link_layer, iwarp, unfit) in [
             (LinkLayer::Infiniband, false, of_roce.to_vec()),
             (LinkLayer::Ethernet, false, of_infiniband.to_vec()),
-            (LinkLayer::Ethernet, true, [&of_infiniband[..], &["PFC", "raise -u"]].concat()),
+            (
+                LinkLayer::Ethernet,
+                true,
+                [&of_infiniband[..], &["PFC", "raise -u"]].concat(),
+            ),
         ] {
             let mut run = edr(40.0);
             for end in [&mut run.local, &mut run.remote].into_iter().flatten() {
@@ -441,7 +450,10 @@ fn advice_fits_the_link_layer() {
             let found = findings(&run);
             assert_eq!(found.len(), 3, "{found:#?}");
             for finding in found {
-                assert!(!unfit.iter().any(|word| finding.advice.contains(word)), "{finding:?}");
+                assert!(
+                    !unfit.iter().any(|word| finding.advice.contains(word)),
+                    "{finding:?}"
+                );
             }
         }
     }
@@ -452,12 +464,19 @@ fn a_lossy_stream_is_judged_by_what_arrived() {
     let mut run = edr(97.0);
     plan(&mut run).transport = Transport::Uc;
     let sent = run.results[0].measurement.messages;
-    for (lost, reached_percent, is_fault) in [(1, 97.6, false), (sent / 4 * 3, 24.4, true), (sent, 0.0, true)] {
+    for (lost, reached_percent, is_fault) in [
+        (1, 97.6, false),
+        (sent / 4 * 3, 24.4, true),
+        (sent, 0.0, true),
+    ] {
         run.results[0].sent_messages = Some(sent);
         run.results[0].delivered_messages = Some(sent - lost);
         run.results[0].lost_messages = Some(lost);
         let reached = ceiling(&run, &run.results[0]).unwrap().reached_percent;
-        assert!((reached.unwrap() - reached_percent).abs() < 0.1, "{reached:?}");
+        assert!(
+            (reached.unwrap() - reached_percent).abs() < 0.1,
+            "{reached:?}"
+        );
         assert_codes(&run, &["messages_lost"]);
         let finding = &findings(&run)[0];
         assert_eq!(finding.is_fault(), is_fault);
@@ -514,10 +533,16 @@ fn a_software_device_may_time_out_but_not_lose_packets() {
 #[test]
 fn only_a_counter_that_saturates_during_the_run_is_the_runs() {
     let mut run = edr(40.0);
-    for (change, expected) in [(None, &["below_ceiling"][..]), (Some(1), &["counters_unreliable", "below_ceiling"])] {
+    for (change, expected) in [
+        (None, &["below_ceiling"][..]),
+        (Some(1), &["counters_unreliable", "below_ceiling"]),
+    ] {
         let path = String::from("counters/symbol_error");
         run.results[0].local.counters = vec![CounterChanges {
-            changes: change.map(|change| (path.clone(), change)).into_iter().collect(),
+            changes: change
+                .map(|change| (path.clone(), change))
+                .into_iter()
+                .collect(),
             saturated: vec![path],
             ..CounterChanges::default()
         }];
@@ -565,7 +590,8 @@ fn placement_and_mtu_faults_are_named() {
     };
     local(&mut run).features.as_mut().unwrap().gpu = Some(gpu);
     assert_codes(&run, &["mtus_differ", "far_numa_node"]);
-    local(&mut run).system.adapters_near_gpus = [("0000:3c:00.0".into(), vec!["mlx5_0".into()])].into();
+    local(&mut run).system.adapters_near_gpus =
+        [("0000:3c:00.0".into(), vec!["mlx5_0".into()])].into();
     assert_codes(&run, &["mtus_differ", "far_numa_node", "far_gpu"]);
 }
 

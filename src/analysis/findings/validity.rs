@@ -120,7 +120,11 @@ fn messages_lost(run: &Run, plan: &Settings) -> Option<Finding> {
         finding
             .with("lost_messages", lost)
             .with("sent_messages", sent)
-            .at_level(if is_stray { Level::Advice } else { Level::Fault }),
+            .at_level(if is_stray {
+                Level::Advice
+            } else {
+                Level::Fault
+            }),
     )
 }
 

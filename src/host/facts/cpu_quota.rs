@@ -24,7 +24,9 @@ pub fn cpu_quota(sysfs: &Folder, proc: &Folder) -> Option<CpuQuota> {
             quotas.extend(quota_of(&top.join(group)));
         }
     }
-    quotas.into_iter().min_by(|one, other| one.cpus.total_cmp(&other.cpus))
+    quotas
+        .into_iter()
+        .min_by(|one, other| one.cpus.total_cmp(&other.cpus))
 }
 
 /// No limit is written as `max` or `-1`, neither of which parses.
