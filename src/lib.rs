@@ -24,5 +24,6 @@ mod verbs;
 
 /// Runs the command line of this process and returns its exit code.
 pub fn main() -> std::process::ExitCode {
+    sys::usage::limits::raise_soft_limits();
     cli::run(std::env::args_os().collect()).into()
 }

@@ -113,14 +113,17 @@ impl Regions {
         buffer: &Buffer,
         access: Access,
     ) -> io::Result<Self> {
-        let local_only = Access {
-            remote: None,
+        // On iWARP, a read's answer is placed as a write would be, so its sink must be open to the peer's writes.
+        // The kernel does the same for its own reads, in `rdma_rw_init_one_mr`.
+        let is_iwarp_sink = spec.port.iwarp && spec.plan.verb == Verb::Read;
+        let outgoing_access = Access {
+            remote: is_iwarp_sink.then_some(Verb::Write),
             ..access
         };
         let outgoing = Half::outgoing(&spec.layout);
         let incoming = Half::incoming(&spec.layout);
         Ok(Self {
-            outgoing: RegisteredHalf::new(spec, pd, buffer, outgoing, local_only)?,
+            outgoing: RegisteredHalf::new(spec, pd, buffer, outgoing, outgoing_access)?,
             incoming: RegisteredHalf::new(spec, pd, buffer, incoming, access)?,
         })
     }

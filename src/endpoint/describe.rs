@@ -1,16 +1,17 @@
-//! What a connected endpoint really uses, read back from its QPs.
+//! What a connected endpoint really uses, taken from its QPs.
 
 use std::ffi::OsStr;
 
 use super::{Endpoint, QpState, WorkerResources};
 use crate::host::facts;
-use crate::model::error::{Result, bail, error};
+use crate::model::error::{Result, bail};
+use crate::model::plan::Settings;
 use crate::model::rail::Rail;
 use crate::model::report::PcieDistance;
 use crate::model::report::{End, Features, Gpu, Path, RailRecord, Worker};
 use crate::model::spec::{Memory, PostingMethod};
 use crate::sys::sysfs::Folder;
-use crate::verbs::QpPath;
+use crate::verbs::{Address, QpPath};
 
 impl Rail {
     /// The rail as the report shows it. `gid_index` is None where packets carry no GRH.
@@ -30,6 +31,9 @@ impl Rail {
             },
             link_layer: port.link_layer,
             iwarp: port.iwarp,
+            provider: port.provider.clone(),
+            tos: None,
+            service_level: None,
             gid_type: gid.map(|gid| gid.kind),
             netdev: gid
                 .and_then(|gid| gid.netdev.clone())
@@ -39,6 +43,18 @@ impl Rail {
             adapter: facts::adapter(port),
         }
     }
+
+    /// As [`Self::record`], with what the packets to `address` carry.
+    fn record_of(&self, address: &Address) -> RailRecord {
+        let gid_index = address.gids.map(|(index, _)| index);
+        let mut record = self.record(gid_index);
+        if self.port.provider().own_network.is_none() {
+            // A traffic class travels only in a GRH.
+            record.tos = gid_index.is_some().then_some(address.traffic_class);
+            record.service_level = Some(address.service_level);
+        }
+        record
+    }
 }
 
 impl Endpoint {
@@ -46,14 +62,14 @@ impl Endpoint {
     pub fn describe(&mut self) -> Result<End> {
         let mut rails = Vec::new();
         for (worker, rail) in self.workers.iter().zip(&self.rails) {
-            let Some(path) = self.path_of(&worker.qps[0], rail)? else {
+            let Some(path) = self.path_of(&worker.qps[0]) else {
                 rails.push(rail.record(None));
                 continue;
             };
             let gid_index = path.address.gids.map(|(index, _)| index);
             check_on_named_rail(rail, path.address.port, gid_index)?;
             self.path_mtu_bytes = self.path_mtu_bytes.min(path.mtu_bytes);
-            rails.push(rail.record(gid_index));
+            rails.push(rail.record_of(&path.address));
         }
         Ok(End {
             host: rustix::system::uname().nodename().to_string_lossy().into(),
@@ -66,24 +82,29 @@ impl Endpoint {
         })
     }
 
-    /// None if the QP has no address vector to read. rdma_cm's binding, which was checked when
+    /// The plan as the connection carries it. rdma_cm may lower the MTU, and its route may set a TOS or an SL
+    /// that nobody asked for. [`Self::describe`] must come first.
+    pub fn settings_in_force(&self) -> Settings {
+        let mut settings = self.plan.to_settings();
+        settings.mtu_bytes = self.path_mtu_bytes;
+        if let Some(QpPath { address, .. }) = self.path_of(&self.workers[0].qps[0]) {
+            settings.service_level = address.service_level;
+            if address.gids.is_some() && address.traffic_class != 0 {
+                settings.tos = Some(address.traffic_class);
+            }
+        }
+        settings
+    }
+
+    /// None if the QP was given no address vector. rdma_cm's binding, which was checked when
     /// connecting, is then all that is known.
-    fn path_of(&self, state: &QpState, rail: &Rail) -> Result<Option<QpPath>> {
-        if let Some(datagram_path) = &state.datagram_path {
-            return Ok(Some(QpPath {
+    fn path_of(&self, state: &QpState) -> Option<QpPath> {
+        match &state.datagram_path {
+            Some(datagram_path) => Some(QpPath {
                 address: datagram_path.handle.address,
                 mtu_bytes: self.plan.mtu_bytes,
-            }));
-        }
-        if rail.port.iwarp || state.is_datagram() {
-            return Ok(None);
-        }
-        match state.qp.path() {
-            Ok(path) => Ok(Some(path)),
-            Err(cause) => Err(error!(
-                Path,
-                "cannot read back the path of {}: {cause}", rail.port
-            )),
+            }),
+            None => state.qp.path(),
         }
     }
 
@@ -166,13 +187,19 @@ impl Endpoint {
 
 fn check_on_named_rail(rail: &Rail, port: u8, gid_index: Option<u8>) -> Result<()> {
     let named_index = rail.gid.as_ref().map(|gid| gid.index);
-    let is_other_gid = rail.gid_named && gid_index != named_index;
+    // A path within an InfiniBand subnet has no GRH, and is that of the port's first GID.
+    let used_index = gid_index.unwrap_or(0);
+    let is_other_gid = rail.gid_named && Some(used_index) != named_index;
     if port != rail.port.number || is_other_gid {
-        let used = gid_index.map_or("no GID".into(), |index| format!("GID {index}"));
+        let fix = if rail.port.is_roce() {
+            "It picks the RoCE version by `cma_roce_mode`; change that, change -x,"
+        } else {
+            "It takes the path from the subnet manager; leave out -x,"
+        };
         bail!(
             Path,
-            "{rail} was named, but rdma_cm put the connection on port {port} with {used}. It picks \
-             the RoCE version by `cma_roce_mode`; change that, change -x, or use -z in place of -R"
+            "{rail} was named, but rdma_cm put the connection on port {port} with GID {used_index}. {fix} \
+             or use -z in place of -R"
         );
     }
     Ok(())

@@ -2,7 +2,7 @@
 //!
 //! [`Endpoint::open`] allocates a [`WorkerResources`] for each thread. The two ends then swap their
 //! QPs' numbers and keys, and connect either by hand (`manual`) or through rdma_cm (`through_cm`).
-//! Last, [`Endpoint::describe`] reads back what the QPs really use, for the report.
+//! Last, [`Endpoint::describe`] tells what the QPs really use, for the report.
 
 mod buffers;
 pub mod cm;
@@ -10,6 +10,7 @@ mod describe;
 mod direct_check;
 mod event_monitor;
 mod flow_control;
+mod footprint;
 mod local_checks;
 mod manual;
 mod open;
@@ -35,6 +36,7 @@ pub use worker_resources::WorkerResources;
 
 use crate::model::error::{Error, error};
 use crate::model::spec::Bytes;
+use crate::sys::usage::limits;
 
 /// Explains a failure to make `what`, and what to do about it, for a test that pins `pinned_bytes`.
 pub fn resource_error(
@@ -55,7 +57,8 @@ pub fn resource_error(
         }
         (ErrorKind::InvalidInput, _) => "The device refuses these sizes; lower -q, -t or -r".into(),
         (ErrorKind::Unsupported, _) => "The device does not support it".into(),
-        _ => "See dmesg, and run `rdmabench doctor`".into(),
+        _ => limits::limit_behind(cause, device)
+            .unwrap_or("See dmesg, and run `rdmabench doctor`".into()),
     };
     error!(Resource, "cannot make {what} on {device}: {cause}. {fix}")
 }

@@ -9,15 +9,14 @@ use crossbeam::sync::WaitGroup;
 use super::local_checks::{check_local_options, open_context};
 use super::placement::{self, Demand, Placement};
 use super::worker_resources::WorkerSpec;
-use super::{QpState, WorkerResources, posting};
+use super::{QpState, WorkerResources, footprint, posting};
 use crate::host::facts;
 use crate::model::error::{Result, bail, error};
 use crate::model::note::Note;
 use crate::model::plan::Plan;
 use crate::model::qp_info::QpInfo;
 use crate::model::rail::{Rail, RailPairs};
-use crate::model::spec::{Bytes, LocalOptions, Memory, Role};
-use crate::sys::usage;
+use crate::model::spec::{LocalOptions, Memory, Role};
 use crate::verbs::Context;
 use crate::verbs::cm::Id;
 
@@ -95,8 +94,8 @@ impl Endpoint {
         if plan.latency_under_load {
             specs.push(spec_of(plan.probe(), &probe_options, 0, 1));
         }
-        let buffer_bytes = lay_out_in_sequence(&mut specs);
-        check_free_memory(local, buffer_bytes)?;
+        lay_out_in_sequence(&mut specs);
+        let _turn = footprint::reserve(local, &specs)?;
 
         let mut adapter_nodes = Vec::new();
         for rail in rails.local {
@@ -172,8 +171,8 @@ pub(super) fn qps_mut(
         .flat_map(|worker| std::iter::repeat(worker.rail).zip(worker.all_qps_mut()))
 }
 
-/// Puts the workers' buffers one after another in a mapped file. Returns their total size.
-fn lay_out_in_sequence(specs: &mut [WorkerSpec]) -> u64 {
+/// Puts the workers' buffers one after another in a mapped file.
+fn lay_out_in_sequence(specs: &mut [WorkerSpec]) {
     let mut total_bytes = 0;
     for spec in specs.iter_mut() {
         spec.file_offset = total_bytes;
@@ -182,22 +181,6 @@ fn lay_out_in_sequence(specs: &mut [WorkerSpec]) -> u64 {
     for spec in specs {
         spec.pinned_bytes = total_bytes;
     }
-    total_bytes
-}
-
-fn check_free_memory(local: &LocalOptions, buffer_bytes: u64) -> Result<()> {
-    if let Some(free_bytes) = usage::meminfo("MemAvailable")
-        && local.memory == Memory::Host
-        && buffer_bytes > free_bytes
-    {
-        bail!(
-            Resource,
-            "the test needs {} of buffers and this host has {} free; lower -s or -q",
-            Bytes(buffer_bytes),
-            Bytes(free_bytes)
-        );
-    }
-    Ok(())
 }
 
 /// Makes each worker's resources on a thread that is pinned to that worker's core.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::direct_check::{self, Verdict};
 use super::local_checks::open_context;
-use super::resource_error;
-use crate::model::error::{Result, bail};
+use crate::model::error::{Error, Result, bail, error};
 use crate::model::plan::Plan;
+use crate::model::provider::WrApi;
 use crate::model::rail::Rail;
 use crate::model::spec::{
     AtomicOperation, LocalOptions, Memory, Posting, PostingMethod, Role, Transport, Verb,
@@ -81,7 +81,7 @@ pub(super) fn choose(
 }
 
 fn provider_method(plan: &Plan, context: &Arc<Context>) -> PostingMethod {
-    let wants_wr = !plan.old_post_send && context.has_sound_wr_api();
+    let wants_wr = !plan.old_post_send && context.provider().wr_api == WrApi::Sound;
     if wants_wr && probe_qp(plan, context, PostingMethod::Wr, 0).is_ok() {
         PostingMethod::Wr
     } else {
@@ -117,6 +117,15 @@ pub(super) fn check_named_method(plan: &Plan, local: &LocalOptions, rail: &Rail)
         }
         Posting::Only(PostingMethod::Wr) => {
             let context = open_context(rail)?;
+            let provider = context.provider();
+            if let WrApi::Broken(reason) = provider.wr_api {
+                bail!(
+                    Usage,
+                    "--posting wr cannot run on {device}: the {} provider's ibv_wr_* is unsound, since {reason}; \
+                     use --posting send",
+                    provider.name
+                );
+            }
             // If no QP can be made at all, the cause is another, and the run will name it.
             if let Err(cause) = probe_qp(plan, &context, PostingMethod::Wr, 0)
                 && probe_qp(plan, &context, PostingMethod::Send, 0).is_ok()
@@ -144,21 +153,20 @@ pub fn check_inline_limit(plan: &Plan, local: &LocalOptions, rail: &Rail) -> Res
         // The direct path makes its QPs as `ibv_wr_*` does, and so has the same limit.
         Posting::Auto | Posting::Provider => provider_method(plan, &context),
     };
-    let qp = probe_qp(plan, &context, method, inline_bytes);
-    let qp = qp.map_err(|cause| resource_error("a QP", &context.name, &cause, 0))?;
-    refuse_short_inline(plan, qp.spec().inline_bytes, &context.name)
+    match probe_qp(plan, &context, method, inline_bytes) {
+        Ok(qp) if qp.spec().inline_bytes < inline_bytes => {
+            Err(inline_error(inline_bytes, qp.spec().inline_bytes, &context.name))
+        }
+        // If no QP can be made at all, the cause is another, and the run will name it.
+        Ok(_) | Err(_) => Ok(()),
+    }
 }
 
-pub(super) fn refuse_short_inline(plan: &Plan, granted: u32, device: &str) -> Result<()> {
-    if let Some(asked) = plan.inline_bytes
-        && asked > granted
-    {
-        bail!(
-            Usage,
-            "-I {asked} is past the limit of {device}, which inlines at most {granted} bytes; use -I {granted} or less"
-        );
-    }
-    Ok(())
+pub(super) fn inline_error(asked: u32, granted: u32, device: &str) -> Error {
+    error!(
+        Usage,
+        "-I {asked} is past the limit of {device}, which inlines at most {granted} bytes; use -I {granted} or less"
+    )
 }
 
 /// The smallest QP of the test's kind, made only to learn what the device grants.

@@ -1,16 +1,17 @@
 //! Creating a worker's CQs, SRQ and QPs.
 
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use super::QpState;
 use super::buffers::Regions;
-use super::posting::{cq_kind, opcode, refuse_short_inline, wanted_inline_bytes};
+use super::posting::{cq_kind, inline_error, opcode, wanted_inline_bytes};
 use super::worker_resources::WorkerSpec;
-use crate::model::error::Result;
+use crate::model::error::{Error, Result, error};
 use crate::model::plan::MAX_CYCLED_SLOTS;
 use crate::model::spec::PostingMethod;
 use crate::sys::wait;
-use crate::verbs::{CompletionChannel, Cq, CqSpec, Pd, Qp, QpSpec, Srq};
+use crate::verbs::{CompletionChannel, Cq, CqSpec, Pd, Qp, QpSpec, Srq, largest_granted};
 
 pub(super) struct Queues {
     pub qps: Vec<QpState>,
@@ -67,18 +68,19 @@ impl Queues {
             qp_spec.recv_cq = recv_cqs.cq_of(index);
             qp_spec.outgoing = regions.outgoing.slice_of(index);
             qp_spec.incoming = regions.incoming.slice_of(index);
-            // The first QP finds the inline size that the device grants, and the others copy it.
-            let qp = if index == 0 {
-                Qp::with_most_inline(qp_spec)
+            // Without -I, the first QP finds the inline size that the device grants, and the others copy it.
+            let qp = if index == 0 && plan.inline_bytes.is_none() {
+                Qp::with_most_inline(qp_spec.clone())
             } else {
-                Qp::new(qp_spec)
+                Qp::new(qp_spec.clone())
             };
-            let qp = qp.map_err(spec.cannot_make("a QP"))?;
+            let qp = match qp {
+                Ok(qp) => qp,
+                Err(cause) if index == 0 => return Err(first_qp_error(spec, &qp_spec, cause)),
+                Err(cause) => return Err(spec.cannot_make("a QP")(cause)),
+            };
             qp_spec = qp.spec().clone();
             qps.push(QpState::new(qp, spec.peer_verb()));
-        }
-        if sends {
-            refuse_short_inline(plan, qp_spec.inline_bytes, &spec.context.name)?;
         }
         Ok(Self {
             qps,
@@ -89,7 +91,53 @@ impl Queues {
     }
 }
 
-fn send_depth(spec: &WorkerSpec) -> u32 {
+/// Finds which of its sizes the device refuses in a QP, and the most that it grants. A device reports the depth of
+/// its smallest WQEs, and the ring holds fewer of any others.
+fn first_qp_error(spec: &WorkerSpec, refused: &QpSpec, cause: io::Error) -> Error {
+    let device = &spec.context.name;
+    if cause.kind() == ErrorKind::Unsupported && spec.method != PostingMethod::Direct {
+        let transport = refused.transport;
+        return error!(Usage, "{device} has no {transport}: {cause}; change -c");
+    }
+    let attempt = |send_depth, recv_depth, inline_bytes| {
+        Qp::new(QpSpec {
+            send_depth,
+            recv_depth,
+            inline_bytes,
+            ..refused.clone()
+        })
+    };
+    if cause.kind() != ErrorKind::InvalidInput || attempt(1, 1, 0).is_err() {
+        return spec.cannot_make("a QP")(cause);
+    }
+    let inline_bytes = match spec.plan.inline_bytes {
+        Some(_) => refused.inline_bytes,
+        None => 0,
+    };
+    if attempt(1, 1, inline_bytes).is_err() {
+        let most = largest_granted(0, inline_bytes, |bytes| attempt(1, 1, bytes));
+        return inline_error(inline_bytes, most, device);
+    }
+    let too_deep = |flag: &str, asked: u32, most: u32| {
+        error!(
+            Usage,
+            "{flag} {asked} is past the limit of {device}, whose queue holds at most {most} requests of this kind; \
+             use {flag} {most} or less"
+        )
+    };
+    if attempt(refused.send_depth, 1, inline_bytes).is_err() {
+        let most = largest_granted(1, refused.send_depth, |depth| {
+            attempt(depth, 1, inline_bytes)
+        });
+        return too_deep("-t", spec.plan.tx_depth, most);
+    }
+    let most = largest_granted(1, refused.recv_depth, |depth| {
+        attempt(refused.send_depth, depth, inline_bytes)
+    });
+    too_deep("-r", spec.plan.rx_depth, most)
+}
+
+pub(super) fn send_depth(spec: &WorkerSpec) -> u32 {
     match spec.method {
         // A ring with a WQE for every slot never has to change a WQE's addresses.
         PostingMethod::Direct => spec.plan.tx_depth.max(MAX_CYCLED_SLOTS),
@@ -122,7 +170,15 @@ impl CqSet {
                 vector: spec.local.completion_vector,
                 kind: cq_kind(spec.method),
             };
-            cqs.push(Cq::new(pd, &cq_spec).map_err(spec.cannot_make("a completion queue"))?);
+            match Cq::new(pd, &cq_spec) {
+                Ok(cq) => cqs.push(cq),
+                // Older EFA devices have the call that arms a CQ, and refuse only the CQ.
+                Err(cause) if channel.is_some() && cause.kind() == ErrorKind::Unsupported => {
+                    let device = &spec.context.name;
+                    return Err(error!(Usage, "{device} has no completion events; leave out -e"));
+                }
+                Err(cause) => return Err(spec.cannot_make("a completion queue")(cause)),
+            }
         }
         Ok(Self {
             cqs,

@@ -7,6 +7,8 @@ pub mod ib_rates;
 pub mod note;
 pub mod plan;
 pub mod port;
+pub mod provider;
+mod provider_fit;
 pub mod qp_info;
 pub mod rail;
 pub mod report;

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
+use super::provider::{self, Provider};
 use super::report::{GidType, LinkLayer};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +34,9 @@ pub struct Port {
     /// The entries that are not empty.
     pub gids: Vec<Gid>,
     pub limits: Limits,
+    /// The name of its provider, if that is in the table of providers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +72,28 @@ pub struct Limits {
     pub datagrams: bool,
     pub events: bool,
     pub pkeys: u16,
+}
+
+impl Port {
+    pub fn provider(&self) -> &'static Provider {
+        let known = self.provider.as_deref().and_then(Provider::named);
+        known.unwrap_or(&provider::UNKNOWN)
+    }
+
+    /// Whether it has a LID and a subnet manager. The link layer does not tell, since verbs give a port that has
+    /// none as InfiniBand.
+    pub fn is_infiniband(&self) -> bool {
+        self.link_layer == LinkLayer::Infiniband && self.provider().own_network.is_none()
+    }
+
+    /// The kind of network that it is on.
+    pub fn network(&self) -> &'static str {
+        match self.link_layer {
+            LinkLayer::Infiniband => self.provider().own_network.unwrap_or("InfiniBand"),
+            LinkLayer::Ethernet if self.iwarp => "iWARP",
+            LinkLayer::Ethernet => "RoCE",
+        }
+    }
 }
 
 impl Limits {

@@ -59,8 +59,8 @@ impl Rail {
 
     /// Fails if no packet could pass between the client's port and GID and the server's.
     pub fn check_pair(client: &Self, server: &Self) -> Result<()> {
-        let client_kind = client.network_kind();
-        let server_kind = server.network_kind();
+        let client_kind = client.port.network();
+        let server_kind = server.port.network();
         if client_kind != server_kind {
             bail!(
                 Path,
@@ -102,14 +102,6 @@ impl Rail {
 
     fn gid_that_suits(&self, other: &Gid) -> Option<&Gid> {
         self.port.gids.iter().find(|gid| gid.suits(other))
-    }
-
-    fn network_kind(&self) -> &'static str {
-        match self.port.link_layer {
-            LinkLayer::Infiniband => "InfiniBand",
-            LinkLayer::Ethernet if self.port.iwarp => "iWARP",
-            LinkLayer::Ethernet => "RoCE",
-        }
     }
 }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Context, Pd, created, mlx5, succeeded};
+use crate::model::provider;
 use crate::sys::{self, Zeroed, extended};
 
 pub struct CompletionChannel {
@@ -66,8 +67,8 @@ pub enum CqKind {
     /// By `ibv_poll_cq`, which fills in the whole work completion.
     #[default]
     Plain,
-    /// By `ibv_start_poll` and without locks, for the id and the status only. A device that has no
-    /// extended CQs gives a plain one.
+    /// By `ibv_start_poll` and without locks, for the id and the status only. It is a plain one
+    /// unless the provider's extended CQs are known to be sound and faster.
     Extended,
     /// By reading mlx5 CQEs in place.
     Direct,
@@ -86,7 +87,6 @@ type PollCq = unsafe extern "C" fn(*mut sys::ibv_cq, i32, *mut sys::ibv_wc) -> i
 enum Polling {
     Plain(PollCq),
     Extended,
-    /// Older rxe providers skip an entry when `ibv_end_poll` follows an empty `ibv_next_poll`.
     ExtendedOneAtATime,
     Direct(Mutex<mlx5::CqRing>),
 }
@@ -115,12 +115,14 @@ impl WcArray {
 
 impl Cq {
     pub fn new(pd: &Arc<Pd>, spec: &CqSpec) -> io::Result<Arc<Self>> {
-        let extended = match spec.kind {
-            CqKind::Extended => create_extended(&pd.context, spec),
-            CqKind::Plain | CqKind::Direct => None,
+        let best = pd.context.provider().polling;
+        let extended = if spec.kind == CqKind::Extended && best != provider::Polling::Plain {
+            create_extended(&pd.context, spec)
+        } else {
+            None
         };
         let (raw, polling) = match extended {
-            Some(raw) if pd.context.is_rxe() => (raw, Polling::ExtendedOneAtATime),
+            Some(raw) if best == provider::Polling::ExtendedOneAtATime => (raw, Polling::ExtendedOneAtATime),
             Some(raw) => (raw, Polling::Extended),
             None => create_plain(&pd.context, spec)?,
         };

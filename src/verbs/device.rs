@@ -4,11 +4,13 @@ use std::ffi::CStr;
 use std::io;
 use std::net::Ipv6Addr;
 use std::os::fd::BorrowedFd;
+use std::path::Path;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::{created, diagnosis, succeeded};
 use crate::model::port::{Gid, Limits, Port, PortState};
+use crate::model::provider::{self, Provider};
 use crate::model::report::{GidType, LinkLayer};
 use crate::model::spec::{Transport, Verb};
 use crate::sys::{self, Zeroed, extended};
@@ -17,6 +19,8 @@ pub struct Context {
     pub(super) raw: NonNull<sys::ibv_context>,
     pub name: String,
     attributes: sys::ibv_device_attr,
+    /// None if it is not in the table.
+    provider: Option<&'static Provider>,
 }
 
 // SAFETY: libibverbs lets any thread use a context.
@@ -64,9 +68,12 @@ unsafe fn open(device: *mut sys::ibv_device) -> io::Result<Arc<Context>> {
             raw,
             name: name_of(device),
             attributes: Zeroed::zeroed(),
+            provider: None,
         };
         succeeded(sys::ibv_query_device(raw.as_ptr(), &mut context.attributes))?;
         rustix::io::ioctl_fionbio(context.event_fd(), true)?;
+        let library = context.provider_library();
+        context.provider = Provider::identify(library.as_deref(), context.attributes.vendor_id);
         Ok(Arc::new(context))
     }
 }
@@ -128,7 +135,8 @@ impl Context {
             iwarp,
             lid: port.lid,
             sm_lid: port.sm_lid,
-            grh_required: port.flags & sys::PORT_GRH_REQUIRED != 0,
+            grh_required: port.flags & sys::PORT_GRH_REQUIRED != 0
+ || self.provider().own_network.is_some(),
             active_mtu_bytes: 128 << port.active_mtu,
             max_mtu_bytes: 128 << port.max_mtu,
             active_width: port.active_width,
@@ -145,6 +153,7 @@ impl Context {
                 .filter_map(|index| self.gid(number, index, &netdev_of))
                 .collect(),
             limits: self.limits(port),
+            provider: self.provider.map(|provider| provider.name.into()),
         })
     }
 
@@ -189,7 +198,7 @@ impl Context {
             message_bytes: port.max_msg_sz,
             qps: device.max_qp as u32,
             queue_depth: device.max_qp_wr as u32,
-            cq_entries: device.max_cqe as u32,
+            cq_entries: (device.max_cqe as u32).min(self.provider().max_cq_entries),
             srq_depth: device.max_srq_wr as u32,
             reads_as_initiator: device.max_qp_init_rd_atom as u32,
             reads_as_target: device.max_qp_rd_atom as u32,
@@ -236,21 +245,23 @@ impl Context {
         unsafe { self.raw.as_ref() }.abi_compat as usize == usize::MAX
     }
 
-    /// Soft-RoCE, which has no vendor.
-    pub(super) fn is_rxe(&self) -> bool {
-        self.attributes.vendor_id == 0xff_ffff
+    pub fn provider(&self) -> &'static Provider {
+        self.provider.unwrap_or(&provider::UNKNOWN)
     }
 
-    /// Whether the adapter is NVIDIA's. Its firmware reports the company's IEEE number or its PCI one.
-    pub(super) fn is_mellanox(&self) -> bool {
-        matches!(self.attributes.vendor_id, 0x02c9 | 0x15b3)
-    }
-
-    /// Whether the provider's `ibv_wr_*` is known to be sound: mlx5's, efa's and rxe's.
-    /// bnxt_re's writes the header of only the last request in a list, and hns's mishandled the ring's wrap.
-    pub fn has_sound_wr_api(&self) -> bool {
-        const AMAZON: u32 = 0x1d0f;
-        self.is_mellanox() || self.is_rxe() || self.attributes.vendor_id == AMAZON
+    /// The file name of the library that holds the device's `poll_cq`. Verbs have no call that names the provider.
+    fn provider_library(&self) -> Option<String> {
+        // SAFETY: the context is open. `dladdr` fills a struct of pointers, whose path lives as long as the library.
+        let path = unsafe {
+            let poll_cq = self.raw.as_ref().ops.poll_cq?;
+            let mut found: libc::Dl_info = std::mem::zeroed();
+            if libc::dladdr(poll_cq as *const _, &mut found) == 0 || found.dli_fname.is_null() {
+                return None;
+            }
+            CStr::from_ptr(found.dli_fname)
+        };
+        let name = Path::new(path.to_str().ok()?).file_name()?;
+        Some(name.to_string_lossy().into())
     }
 
     pub fn completion_vectors(&self) -> u32 {

@@ -23,7 +23,7 @@ pub use cq::{CompletionChannel, Cq, CqKind, CqSpec, WcArray};
 pub use device::{Context, devices};
 pub use mr::{Access, Mr, MrSlice};
 pub use pd::Pd;
-pub use qp::{Qp, QpSpec};
+pub use qp::{Qp, QpSpec, largest_granted};
 pub use srq::Srq;
 pub use transition::{Connection, QpPath};
 

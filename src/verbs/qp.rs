@@ -1,12 +1,13 @@
 //! Creating queue pairs.
 
+use std::cell::Cell;
 use std::io;
 use std::net::Ipv6Addr;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
 use super::post::Opcode;
-use super::{Cq, MrSlice, Pd, Srq, created, mlx5, succeeded};
+use super::{Cq, MrSlice, Pd, QpPath, Srq, created, mlx5, succeeded};
 use crate::model::spec::{PostingMethod, Transport};
 use crate::sys::{self, Zeroed, extended};
 
@@ -95,6 +96,8 @@ pub struct Qp {
     pub psn: u32,
     /// Present when the direct path posts to it.
     pub(super) rings: Option<mlx5::QpRings>,
+    /// What a connected QP was given at RTR.
+    pub(super) path: Cell<Option<QpPath>>,
     /// The GID and LID of the multicast group that it is attached to.
     group: Option<(Ipv6Addr, u16)>,
 }
@@ -105,6 +108,9 @@ unsafe impl Send for Qp {}
 impl Qp {
     pub fn new(spec: QpSpec) -> io::Result<Self> {
         spec.assert_consistent();
+        if spec.inline_bytes > spec.pd.context.provider().max_inline_bytes {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
         let mut attributes = spec.init_attributes();
         let context = spec.pd.context.raw.as_ptr();
         // SAFETY: the attributes outlive the calls, and the extended ones begin with the plain ones.
@@ -130,6 +136,7 @@ impl Qp {
             spec,
             psn: fastrand::u32(..1 << 24),
             rings: None,
+            path: Cell::new(None),
             group: None,
         };
         if attributes.cap.max_inline_data < qp.spec.inline_bytes {
@@ -147,7 +154,6 @@ impl Qp {
     }
 
     /// Makes a QP with as much of the inline size as the device grants, which its spec then tells.
-    /// Verbs have no query for that limit, so it is found by bisection.
     pub fn with_most_inline(spec: QpSpec) -> io::Result<Self> {
         let attempt = |inline_bytes| {
             Self::new(QpSpec {
@@ -158,16 +164,8 @@ impl Qp {
         if let Ok(qp) = attempt(spec.inline_bytes) {
             return Ok(qp);
         }
-        let mut granted = attempt(0)?;
-        let mut refused_bytes = spec.inline_bytes;
-        while granted.spec.inline_bytes + 1 < refused_bytes {
-            let middle = granted.spec.inline_bytes.midpoint(refused_bytes);
-            match attempt(middle) {
-                Ok(qp) => granted = qp,
-                Err(_) => refused_bytes = middle,
-            }
-        }
-        Ok(granted)
+        attempt(0)?;
+        attempt(largest_granted(0, spec.inline_bytes, attempt))
     }
 
     pub fn spec(&self) -> &QpSpec {
@@ -189,6 +187,23 @@ impl Qp {
         self.group = Some((group, lid));
         Ok(())
     }
+}
+
+/// The largest size with which `attempt` makes a QP, between one that is granted and one that is refused.
+/// A QP's real limits depend on each other, and verbs have no query for them.
+pub fn largest_granted(
+    mut granted: u32,
+    mut refused: u32,
+    attempt: impl Fn(u32) -> io::Result<Qp>,
+) -> u32 {
+    while granted + 1 < refused {
+        let middle = granted.midpoint(refused);
+        match attempt(middle) {
+            Ok(_) => granted = middle,
+            Err(_) => refused = middle,
+        }
+    }
+    granted
 }
 
 impl Drop for Qp {

@@ -26,6 +26,7 @@ pub struct Connection {
 }
 
 /// Where a QP's packets go, and how large they may be.
+#[derive(Clone, Copy)]
 pub struct QpPath {
     pub address: Address,
     pub mtu_bytes: u32,
@@ -93,30 +94,21 @@ impl Qp {
             rts_mask |= Mask::IBV_QP_MAX_QP_RD_ATOMIC;
         }
         self.modify(attributes(State::IBV_QPS_RTR), rtr_mask)?;
-        self.modify(attributes(State::IBV_QPS_RTS), rts_mask)
+        self.modify(attributes(State::IBV_QPS_RTS), rts_mask)?;
+        if self.spec().transport.is_connected() {
+            self.path.set(Some(QpPath {
+                address: to.address,
+                mtu_bytes: to.mtu_bytes,
+            }));
+        }
+        Ok(())
     }
 
-    /// The address and MTU that the device holds for a connected QP.
-    pub fn path(&self) -> io::Result<QpPath> {
-        let mut attributes = sys::ibv_qp_attr::zeroed();
-        let mut unused = sys::ibv_qp_init_attr::zeroed();
-        let mask = Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_PORT;
-        // SAFETY: the call fills both structs.
-        succeeded(unsafe {
-            sys::ibv_query_qp(
-                self.raw.as_ptr(),
-                &mut attributes,
-                mask.0 as i32,
-                &mut unused,
-            )
-        })?;
-        let address = Address {
-            port: attributes.port_num,
-            ..Address::from_raw(&attributes.ah_attr)
-        };
-        Ok(QpPath {
-            address,
-            mtu_bytes: 128 << attributes.path_mtu,
-        })
+    /// The address and MTU that the driver accepted in [`Self::connect`]. None on UD, and on iWARP, where the kernel
+    /// connects the QP.
+    ///
+    /// `ibv_query_qp` cannot tell this: bnxt_re may leave the port unset, irdma the address, and mana lacks the call.
+    pub fn path(&self) -> Option<QpPath> {
+        self.path.get()
     }
 }

@@ -54,7 +54,7 @@ pub struct End {
     pub features: Option<Features>,
 }
 
-/// What carried the traffic, read back from the connection. A stock peer does not tell its device or port.
+/// What carried the traffic, taken from the connection. A stock peer does not tell its device or port.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Path {
@@ -103,6 +103,12 @@ pub struct RailRecord {
     pub path: Path,
     pub link_layer: LinkLayer,
     pub iwarp: bool,
+    /// The libibverbs provider, such as `mlx5`, if rdmabench knows it. With `efa`, `link_layer` means nothing.
+    pub provider: Option<String>,
+    /// What this end's packets carried. With rdma_cm, the route may set them. Null where the packets have no such
+    /// field, or on iWARP, where the kernel does not tell.
+    pub tos: Option<u8>,
+    pub service_level: Option<u8>,
     pub gid_type: Option<GidType>,
     pub netdev: Option<String>,
     /// The port's own MTU. The path's is in the settings.

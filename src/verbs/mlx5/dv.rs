@@ -48,7 +48,7 @@ static FUNCTIONS: LazyLock<Result<Functions, libloading::Error>> = LazyLock::new
 });
 
 fn functions_for(context: &Context) -> Result<&'static Functions, Unavailable> {
-    if !context.is_mellanox() {
+    if context.provider().name != "mlx5" {
         return Err(Unavailable::NotMlx5);
     }
     let functions = FUNCTIONS.as_ref().map_err(Unavailable::NoLibrary)?;

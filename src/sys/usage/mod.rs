@@ -1,4 +1,7 @@
-//! How much of the host's memory and CPU time is in use.
+//! How much of the host's memory and CPU time is in use, and how much this process may have.
+
+pub mod cgroup;
+pub mod limits;
 
 use super::sysfs::{Folder, field};
 

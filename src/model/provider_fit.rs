@@ -1,0 +1,79 @@
+//! Refusing settings that a port's provider rules out.
+
+use super::error::{Result, bail};
+use super::plan::Settings;
+use super::port::Port;
+use super::provider::Provider;
+use super::spec::{Exchange, Transport};
+
+impl Settings {
+    /// Whether the provider of `port`, which messages call `name`, can carry the plan. This comes before the port's
+    /// limits, since those of a transport that it lacks are zero and would give the wrong advice.
+    pub(super) fn fit_provider(&self, port: &Port, name: &str) -> Result<()> {
+        let provider = port.provider();
+        self.fit_transports(provider, name)?;
+        if provider.refuses_unsignalled_sends && self.cq_moderation > 1 {
+            bail!(
+                Usage,
+                "{name} needs every send to be signalled; leave out -Q"
+            );
+        }
+        match provider.own_network {
+            Some(network) => self.fit_own_network(network, name),
+            None => Ok(()),
+        }
+    }
+
+    fn fit_transports(&self, provider: &Provider, name: &str) -> Result<()> {
+        let lacks = |transport| {
+            let driver = provider.name;
+            format!("{name} has no {transport}, since the {driver} driver makes no such QP")
+        };
+        if !provider.transports.contains(&self.transport) {
+            let carries_verb = |transport: &&Transport| transport.carries(self.verb);
+            let fix = match provider.transports.iter().find(carries_verb) {
+                Some(transport) => format!("use -c {transport}"),
+                None => format!(
+                    "it cannot run {}, so use send-bw or send-lat with -c {}",
+                    self.test(),
+                    provider.transports[0]
+                ),
+            };
+            bail!(Usage, "{}; {fix}", lacks(self.transport));
+        }
+        let users_of_rc = [
+            (self.flow_control, "--flow-control"),
+            (self.latency_under_load, "--latency-under-load"),
+        ];
+        for (is_used, flag) in users_of_rc {
+            if is_used && !provider.transports.contains(&Transport::Rc) {
+                bail!(
+                    Usage,
+                    "{}; leave out {flag}, which needs one",
+                    lacks(Transport::Rc)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The driver would take most of these and ignore them.
+    fn fit_own_network(&self, network: &str, name: &str) -> Result<()> {
+        let foreign = [
+            (self.exchange != Exchange::Tcp, "rdma_cm", "-R and -z"),
+            (self.multicast_gid.is_some(), "multicast", "-g"),
+            (self.tos.is_some(), "traffic class", "-T, --tclass and --dscp"),
+            (self.service_level != 0, "service level for UD", "-S"),
+            (!self.flow_labels.is_empty(), "flow label", "--flow_label"),
+        ];
+        for (is_used, feature, flags) in foreign {
+            if is_used {
+                bail!(
+                    Usage,
+                    "{name} is {network}, which has no {feature}; leave out {flags}"
+                );
+            }
+        }
+        Ok(())
+    }
+}
