@@ -154,9 +154,11 @@ pub fn check_inline_limit(plan: &Plan, local: &LocalOptions, rail: &Rail) -> Res
         Posting::Auto | Posting::Provider => provider_method(plan, &context),
     };
     match probe_qp(plan, &context, method, inline_bytes) {
-        Ok(qp) if qp.spec().inline_bytes < inline_bytes => {
-            Err(inline_error(inline_bytes, qp.spec().inline_bytes, &context.name))
-        }
+        Ok(qp) if qp.spec().inline_bytes < inline_bytes => Err(inline_error(
+            inline_bytes,
+            qp.spec().inline_bytes,
+            &context.name,
+        )),
         // If no QP can be made at all, the cause is another, and the run will name it.
         Ok(_) | Err(_) => Ok(()),
     }

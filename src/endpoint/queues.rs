@@ -175,7 +175,10 @@ impl CqSet {
                 // Older EFA devices have the call that arms a CQ, and refuse only the CQ.
                 Err(cause) if channel.is_some() && cause.kind() == ErrorKind::Unsupported => {
                     let device = &spec.context.name;
-                    return Err(error!(Usage, "{device} has no completion events; leave out -e"));
+                    return Err(error!(
+                        Usage,
+                        "{device} has no completion events; leave out -e"
+                    ));
                 }
                 Err(cause) => return Err(spec.cannot_make("a completion queue")(cause)),
             }

@@ -62,7 +62,11 @@ impl Settings {
         let foreign = [
             (self.exchange != Exchange::Tcp, "rdma_cm", "-R and -z"),
             (self.multicast_gid.is_some(), "multicast", "-g"),
-            (self.tos.is_some(), "traffic class", "-T, --tclass and --dscp"),
+            (
+                self.tos.is_some(),
+                "traffic class",
+                "-T, --tclass and --dscp",
+            ),
             (self.service_level != 0, "service level for UD", "-S"),
             (!self.flow_labels.is_empty(), "flow label", "--flow_label"),
         ];

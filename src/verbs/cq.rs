@@ -122,7 +122,9 @@ impl Cq {
             None
         };
         let (raw, polling) = match extended {
-            Some(raw) if best == provider::Polling::ExtendedOneAtATime => (raw, Polling::ExtendedOneAtATime),
+            Some(raw) if best == provider::Polling::ExtendedOneAtATime => {
+                (raw, Polling::ExtendedOneAtATime)
+            }
             Some(raw) => (raw, Polling::Extended),
             None => create_plain(&pd.context, spec)?,
         };

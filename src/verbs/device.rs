@@ -136,7 +136,7 @@ impl Context {
             lid: port.lid,
             sm_lid: port.sm_lid,
             grh_required: port.flags & sys::PORT_GRH_REQUIRED != 0
- || self.provider().own_network.is_some(),
+                || self.provider().own_network.is_some(),
             active_mtu_bytes: 128 << port.active_mtu,
             max_mtu_bytes: 128 << port.max_mtu,
             active_width: port.active_width,

@@ -43,7 +43,14 @@ pub fn memory_room() -> Option<MemoryRoom> {
 fn least_memory_room(groups: &[Folder]) -> Option<MemoryRoom> {
     let rooms = groups.iter().filter_map(|group| {
         let v2 = room_of(group, "memory.max", "memory.current", "");
-        v2.or_else(|| room_of(group, "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"))
+        v2.or_else(|| {
+            room_of(
+                group,
+                "memory.limit_in_bytes",
+                "memory.usage_in_bytes",
+                "total_",
+            )
+        })
     });
     rooms.min_by_key(|room| room.free_bytes)
 }
@@ -95,7 +102,10 @@ mod tests {
     #[test]
     fn the_tightest_group_above_counts_and_cached_files_are_free() {
         let tree = Tree::empty();
-        tree.write("job/step", &[("memory.max", "max"), ("memory.current", "10")]);
+        tree.write(
+            "job/step",
+            &[("memory.max", "max"), ("memory.current", "10")],
+        );
         assert_eq!(room(&tree, "0::/job/step"), None);
         let stat = "anon 600\nfile 300\ninactive_file 200\nactive_file 50";
         tree.write("job", &[("memory.max", "1000"), ("memory.current", "900")]);
