@@ -14,7 +14,8 @@ pub const B0: &str = "192.0.2.2";
 pub const B1: &str = "198.51.100.2";
 
 /// Sole use of the lab. When it is dropped, or the test's process dies, all jobs are killed and the
-/// hosts' qdiscs, addresses, routes and MTUs are restored. A second one in the same test would wait for the first.
+/// hosts' devices, links, namespaces, control groups, qdiscs, addresses, routes and rules are restored.
+/// A second one in the same test would wait for the first.
 pub struct Lab {
     /// Holds the lock until its stdin closes.
     holder: Child,
@@ -49,6 +50,14 @@ impl Lab {
             folder,
             files,
         }
+    }
+
+    /// Replaces `rxeN` by the Soft-iWARP device `siwN` on these rails of every host, for this test.
+    #[track_caller]
+    pub fn use_iwarp(&self, rails: &[&str]) {
+        let mut command = lab_command(&self.folder, &["iwarp"]);
+        let status = command.args(rails).status().unwrap();
+        assert!(status.success(), "Soft-iWARP did not start: {status}");
     }
 
     /// A path in this test's own folder, the same here and on every host, and writable by all of them.

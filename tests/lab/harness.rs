@@ -44,3 +44,23 @@ fn a_test_leaves_nothing_for_the_next() {
     drop(lab);
     assert_eq!(Lab::take().sh("a", look), clean);
 }
+
+#[test]
+fn devices_links_namespaces_rules_and_control_groups_go_with_their_test() {
+    let look = "ip -brief link; ip netns; ip rule; ip -6 rule; ip route show table all; rdma system; \
+                echo /sys/class/infiniband/* /etc/libibverbs.d/* /sys/fs/cgroup/*/";
+    let change = "set -e; ip netns add pod; ip link add link eth0 name net1 netns pod type macvlan; \
+                  ip link add link eth1 name net2 type ipvlan; ip link add link eth0 name v7 type vlan id 7; \
+                  ip link add near type veth peer far; ip link add bond1 type bond; \
+                  ip link add red type vrf table 7; ip rule add l3mdev; ip route add unreachable default table 7; \
+                  ip rule add from 192.0.2.1 table 8; ip -6 rule add from 2001:db8::1 table 8; \
+                  cd /sys/fs/cgroup; mkdir small; echo 50000 >small/cpu.max; echo 0 >small/cgroup.procs; \
+                  echo rxe0 hca_object=9 >small/rdma.max; setsid -f sleep 100";
+    let lab = Lab::take();
+    let clean = lab.sh("a", look);
+    lab.use_iwarp(&["1"]);
+    assert!(lab.sh("a", "ibv_devices").contains("siw1"));
+    lab.sh("a", change);
+    drop(lab);
+    assert_eq!(Lab::take().sh("a", look), clean);
+}
