@@ -24,6 +24,8 @@ pub struct Run {
     /// RFC 3339, in UTC.
     pub started_at: String,
     pub labels: BTreeMap<String, String>,
+    /// What the command line named. Unlike `local` and `remote`, a run that never connected has it too.
+    pub asked: Asked,
     pub settings: Option<Settings>,
     pub local: Option<End>,
     pub remote: Option<End>,
@@ -36,6 +38,17 @@ pub struct Run {
     pub verdicts: Vec<Verdict>,
     /// Choices that the tool made, and what it left out.
     pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Asked {
+    /// The host that the command ran on.
+    pub host: Option<String>,
+    /// The client's HOST, as typed.
+    pub peer: Option<String>,
+    /// Each name after `-d`.
+    pub devices: Vec<String>,
 }
 
 /// One host's part in a run. The keys of its first rail stand at this level too.
