@@ -23,8 +23,6 @@ mod worker_resources;
 
 use std::io::ErrorKind;
 
-use rustix::process::{Resource, getrlimit};
-
 pub use event_monitor::EventMonitor;
 pub use flow_control::{CREDIT_RECORD_BYTES, CreditLink};
 pub use local_checks::{check_host, check_local_options};
@@ -45,7 +43,7 @@ pub fn resource_error(
     cause: &std::io::Error,
     pinned_bytes: u64,
 ) -> Error {
-    let fix = match (cause.kind(), getrlimit(Resource::Memlock).current) {
+    let fix = match (cause.kind(), limits::locked_memory_limit()) {
         (ErrorKind::OutOfMemory | ErrorKind::PermissionDenied, Some(limit)) => format!(
             "The test must lock {pinned_bytes} bytes ({}) and its queues, and the memlock limit is {limit} bytes ({}). \
              Raise it with `ulimit -l unlimited`, in /etc/security/limits.conf or with LimitMEMLOCK, or lower -s or -q",

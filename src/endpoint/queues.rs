@@ -118,23 +118,28 @@ fn first_qp_error(spec: &WorkerSpec, refused: &QpSpec, cause: io::Error) -> Erro
         let most = largest_granted(0, inline_bytes, |bytes| attempt(1, 1, bytes));
         return inline_error(inline_bytes, most, device);
     }
-    let too_deep = |flag: &str, asked: u32, most: u32| {
+    let too_deep = |flag: &str, asked: u32, most: u32, other_fix: &str| {
         error!(
             Usage,
             "{flag} {asked} is past the limit of {device}, whose queue holds at most {most} requests of this kind; \
-             use {flag} {most} or less"
+             use {flag} {most} or less{other_fix}"
         )
     };
     if attempt(refused.send_depth, 1, inline_bytes).is_err() {
         let most = largest_granted(1, refused.send_depth, |depth| {
             attempt(depth, 1, inline_bytes)
         });
-        return too_deep("-t", spec.plan.tx_depth, most);
+        let other_fix = if inline_bytes > 0 {
+            ", or lower -I"
+        } else {
+            ""
+        };
+        return too_deep("-t", spec.plan.tx_depth, most, other_fix);
     }
     let most = largest_granted(1, refused.recv_depth, |depth| {
         attempt(refused.send_depth, depth, inline_bytes)
     });
-    too_deep("-r", spec.plan.rx_depth, most)
+    too_deep("-r", spec.plan.rx_depth, most, "")
 }
 
 pub(super) fn send_depth(spec: &WorkerSpec) -> u32 {

@@ -154,3 +154,22 @@ fn tune_leaves_out_a_direct_path_that_failed_its_check() {
     assert!(!methods_tried(&client).contains("direct"), "{client:?}");
     client.says("the search leaves out --posting direct");
 }
+
+#[test]
+fn the_limits_of_depth_and_inline_data_are_those_of_the_tests_own_qp() {
+    let run = |flags: &str| {
+        let line = format!("rdmabench write-bw -s 900 -n 10 --loopback {flags}");
+        Model::new().spawn_reporting(&line).wait()
+    };
+    let inlined = run("-I 900").ok();
+    assert_eq!(features(&inlined)["inline_bytes"], 900);
+    assert_eq!(inlined.report["local"]["rails"][0]["provider"], "mlx5");
+    run("--use_old_post_send -I 900")
+        .exits(2)
+        .says("use -I 828");
+    run("--use_old_post_send -t 10000")
+        .exits(2)
+        .says("use -t 8192");
+    run("--use_old_post_send -t 8192").ok();
+    run("-I 900 -t 4000").exits(2).says("or lower -I");
+}

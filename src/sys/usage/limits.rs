@@ -7,7 +7,9 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::cgroup;
 use crate::model::error::{Result, bail};
+use crate::sys::sysfs::{Folder, field};
 
+const CAP_IPC_LOCK: u32 = 14;
 /// A run holds the standard streams, a pipe for signals, its sockets, and two descriptors for each open device.
 const FEWEST_FILES: u64 = 16;
 
@@ -19,6 +21,24 @@ pub fn raise_soft_limits() {
         // Where a sandbox forbids this, a run that meets the old limit names it.
         let _ = setrlimit(resource, limit);
     }
+}
+
+/// The limit on locked memory in bytes, if there is one and it binds this process.
+pub fn locked_memory_limit() -> Option<u64> {
+    if may_lock_anything(&Folder::new("/proc")) == Some(true) {
+        return None;
+    }
+    getrlimit(Resource::Memlock).current
+}
+
+/// `CAP_IPC_LOCK` lifts the limit, but only in the first user namespace.
+pub fn may_lock_anything(proc: &Folder) -> Option<bool> {
+    let status = proc.text("self/status")?;
+    let capabilities = u64::from_str_radix(&field(&status, "CapEff")?, 16).ok()?;
+    let has_capability = capabilities & (1 << CAP_IPC_LOCK) != 0;
+    let uid_map = proc.text("self/uid_map");
+    let in_first_namespace = uid_map.is_none_or(|map| map.ends_with(" 4294967295"));
+    Some(has_capability && in_first_namespace)
 }
 
 /// Fails if no run could open its files. The RDMA libraries would report that as a missing device or module.
