@@ -11,6 +11,8 @@ use crate::model::spec::{Bytes, LocalOptions, Memory};
 use crate::sys::usage::{self, cgroup};
 
 const CQE_BYTES: u64 = 64;
+/// A ring takes whole pages.
+const SMALLEST_RING_BYTES: u64 = 4096;
 /// The state that the kernel, the provider and the engine keep for a QP, beside its rings.
 const QP_STATE_BYTES: u64 = 8 << 10;
 /// Endpoints below this size are too small to matter to each other's estimates.
@@ -72,7 +74,7 @@ fn queue_bytes(spec: &WorkerSpec) -> u64 {
     let ring_bytes = |depth: u32, wqe_bytes: u32| {
         let slots = u64::from(depth + rings.spare_slots).next_power_of_two();
         let bytes = slots * u64::from(wqe_bytes.next_power_of_two());
-        bytes.max(rustix::param::page_size() as u64)
+        bytes.max(SMALLEST_RING_BYTES)
     };
     let cq_bytes = |queues: u64, depth: u32| {
         let entries = queues * u64::from(depth) + u64::from(rings.spare_slots);

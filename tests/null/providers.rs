@@ -13,7 +13,7 @@ fn on(provider: &str) -> String {
         // The vendor's ID does not tell these two, so the library needs the provider's name.
         "mana" | "mlx4" => {
             let library = format!("./lib{provider}-rdmav34.so");
-            let link = format!("ln -sf {} {library}", quoted(&LIBRARY));
+            let link = format!("ln -sf {} {library}", quoted(&*LIBRARY));
             format!("{link}; LD_PRELOAD={library} {mode}")
         }
         _ => mode,
