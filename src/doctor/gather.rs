@@ -16,6 +16,7 @@ use crate::host::{facts, route};
 use crate::model::error::Result;
 use crate::model::port::Port;
 use crate::sys::sysfs::{Folder, field};
+use crate::sys::usage::cgroup;
 
 const CAP_IPC_LOCK: u32 = 14;
 
@@ -25,6 +26,8 @@ pub struct Sources {
     pub sysfs: Folder,
     pub proc: Folder,
     pub dev: Folder,
+    /// The groups whose CPU quotas apply to this process.
+    pub cgroups: Vec<Folder>,
     /// None if unlimited.
     pub memlock_bytes: Option<u64>,
     /// Those that this process may run on.
@@ -43,6 +46,7 @@ impl Sources {
             sysfs: Folder::sysfs(),
             proc: Folder::new("/proc"),
             dev: Folder::new("/dev"),
+            cgroups: cgroup::groups("cpu"),
             memlock_bytes: getrlimit(Resource::Memlock).current,
             cpus: cores.iter().map(|core| core.id).collect(),
             addresses: ipv4_addresses(),
@@ -66,7 +70,7 @@ impl Sources {
             memlock_bytes: self.memlock_bytes,
             may_lock_anything: self.may_lock_anything().unwrap_or(false),
             governors: facts::governors(&self.sysfs),
-            cpu_quota: cpu_quota::cpu_quota(&self.sysfs, &self.proc),
+            cpu_quota: cpu_quota::cpu_quota(&self.cgroups),
             counter_thresholds: site::counter_thresholds().clone(),
             has_several_numa_nodes: self.sysfs.has("devices/system/node/node1"),
             netdevs: self.netdevs(),

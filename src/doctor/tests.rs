@@ -50,6 +50,7 @@ pub fn healthy() -> Case {
         sysfs: tree.top(),
         proc: tree.top().join("proc"),
         dev: tree.top().join("dev"),
+        cgroups: Vec::new(),
         memlock_bytes: None,
         cpus: vec![0, 1],
         addresses: Vec::new(),

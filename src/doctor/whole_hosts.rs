@@ -6,6 +6,7 @@ use super::tests::{Case, GOVERNOR, healthy};
 use crate::analysis::findings::tests::{end, write_bw};
 use crate::analysis::findings::{ceiling, findings};
 use crate::host::counters::Snapshot;
+use crate::host::facts::cpu_quota::cpu_quota;
 use crate::model::port::{Gid, Port, PortState};
 use crate::model::report::{Finding, GidType, Gpu, LinkLayer, Run};
 
@@ -94,8 +95,9 @@ impl Case {
     /// Five seconds from the first port to a host like this one. `meanwhile` moves the counters.
     fn run(&self, gbit_per_s: f64, meanwhile: impl Fn(&Self)) -> Run {
         let port = &self.ports[0];
-        let read = || Snapshot::read_with_quota(&self.host.sysfs, &self.host.proc, port);
-        let client = end("a", &self.tree, port);
+        let read = || Snapshot::read_with_quota(&self.host.sysfs, &self.host.cgroups, port);
+        let mut client = end("a", &self.tree, port);
+        client.system.cpu_quota = cpu_quota(&self.host.cgroups);
         let mut server = client.clone();
         server.host = "b".into();
         let mut run = write_bw(client, server, gbit_per_s);
@@ -185,10 +187,23 @@ fn pod() -> Case {
     other_rail.link_layer = LinkLayer::Ethernet;
     other_rail.gids.clear();
     case.write("class/infiniband_verbs", "uverbs2/ibdev", "mlx5_2");
-    case.write("proc/self", "cgroup", "0::/kubepods/pod1/main");
+    let pods_group = case.tree.top().join(POD_CGROUP);
+    case.host.cgroups = vec![pods_group.join("main"), pods_group];
     case.write(POD_CGROUP, "main/cpu.max", "max 100000");
     case.write(POD_CGROUP, "cpu.max", "400000 100000");
     case.write(POD_CGROUP, "cpu.stat", "nr_periods 900\nnr_throttled 70");
+    case
+}
+
+/// EFA reports no link layer, and has no subnet manager.
+fn efa_vm() -> Case {
+    let mut case = cloud_vm();
+    case.remove("class/infiniband_mad");
+    let port = &mut case.ports[0];
+    port.provider = Some("efa".into());
+    port.lid = 0;
+    port.sm_lid = 0;
+    port.active_width = 1;
     case
 }
 
@@ -234,7 +249,7 @@ const SERVER_ADVICE: [&str; 4] = [
 #[test]
 fn doctor_finds_no_fault_with_a_healthy_host() {
     assert_raised(&gpu_server().doctor(), &[], &SERVER_ADVICE);
-    for case in [roce_bond(), cloud_vm(), pod()] {
+    for case in [roce_bond(), cloud_vm(), efa_vm(), pod()] {
         assert_raised(&case.doctor(), &[], &[]);
     }
 }

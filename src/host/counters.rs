@@ -10,6 +10,7 @@ use crate::model::report::LinkLayer;
 use crate::model::report::facts::CounterChanges;
 use crate::sys::ethtool;
 use crate::sys::sysfs::Folder;
+use crate::sys::usage::cgroup;
 
 /// The kernel ages its cache in ticks, which are at most this long.
 const TICK: Duration = Duration::from_millis(10);
@@ -28,13 +29,13 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn read(port: &Port) -> Self {
-        Self::read_with_quota(&Folder::sysfs(), &Folder::new("/proc"), port)
+        Self::read_with_quota(&Folder::sysfs(), &cgroup::groups("cpu"), port)
     }
 
     /// Adds how often the process's CPU quota has stopped it, if it has one.
-    pub fn read_with_quota(sysfs: &Folder, proc: &Folder, port: &Port) -> Self {
+    pub fn read_with_quota(sysfs: &Folder, cgroups: &[Folder], port: &Port) -> Self {
         let mut snapshot = Self::read_in(sysfs, port);
-        if let Some(quota) = cpu_quota::cpu_quota(sysfs, proc) {
+        if let Some(quota) = cpu_quota::cpu_quota(cgroups) {
             snapshot.values.extend(cpu_quota::throttling(&quota));
         }
         snapshot

@@ -7,10 +7,10 @@ pub mod site;
 
 use crate::model::ib_rates::{LinkRate, Mask, Speed, WIDTHS, Width};
 use crate::model::port::Port;
-use crate::model::report::LinkLayer;
 use crate::model::report::facts::{AdapterFacts, Bond, HostFacts, Pcie, PcieLink};
 use crate::sys::sysfs::Folder;
 use crate::sys::sysfs::field;
+use crate::sys::usage::cgroup;
 
 /// Soft-RoCE, Soft-iWARP and the benchmarks' null device.
 const SOFTWARE_DRIVERS: [&str; 3] = ["rxe", "siw", "null"];
@@ -32,10 +32,10 @@ const VERBS_SPEEDS: Mask<Speed> = Mask(&[
 ]);
 
 pub fn host() -> HostFacts {
-    host_in(&Folder::sysfs(), &Folder::new("/proc"))
+    host_in(&Folder::sysfs(), &Folder::new("/proc"), &cgroup::groups("cpu"))
 }
 
-pub fn host_in(sysfs: &Folder, proc: &Folder) -> HostFacts {
+pub fn host_in(sysfs: &Folder, proc: &Folder, cgroups: &[Folder]) -> HostFacts {
     let governors = governors(sysfs);
     HostFacts {
         kernel: Some(rustix::system::uname().release().to_string_lossy().into()),
@@ -47,7 +47,7 @@ pub fn host_in(sysfs: &Folder, proc: &Folder) -> HostFacts {
             .text("self/maps")
             .and_then(|maps| libibverbs_version(&maps)),
         counter_thresholds: Some(site::counter_thresholds().clone()),
-        cpu_quota: cpu_quota::cpu_quota(sysfs, proc),
+        cpu_quota: cpu_quota::cpu_quota(cgroups),
         adapters_near_gpus: gpus::adapters_near_gpus(sysfs),
     }
 }
@@ -145,7 +145,7 @@ struct LinkFacts {
 }
 
 fn link_facts(sysfs: &Folder, port: &Port) -> Option<LinkFacts> {
-    if port.link_layer == LinkLayer::Infiniband {
+    if port.is_infiniband() {
         let LinkRate {
             width,
             speed,
@@ -161,10 +161,11 @@ fn link_facts(sysfs: &Folder, port: &Port) -> Option<LinkFacts> {
         Some(gbit_per_s) => gbit_per_s,
         None => nominal_gbit_per_s(verbs_rate(port)?),
     };
-    Some(LinkFacts {
-        name: format!("{gbit_per_s} GbE"),
-        gbit_per_s,
-    })
+    let name = match port.provider().own_network {
+        Some(network) => format!("{gbit_per_s} Gb/s {network}"),
+        None => format!("{gbit_per_s} GbE"),
+    };
+    Some(LinkFacts { name, gbit_per_s })
 }
 
 fn bonded_link_facts(sysfs: &Folder, bond: &Bond) -> Option<LinkFacts> {
@@ -263,6 +264,7 @@ fn pcie_link(function: &Folder, which: &str) -> Option<PcieLink> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::report::LinkLayer;
     use crate::sys::sysfs::fake::{BRIDGE, CARD, Tree};
 
     #[test]

@@ -154,6 +154,28 @@ fn a_long_path_shows_a_small_window() {
 }
 
 #[test]
+fn a_cpu_quota_is_named_and_a_sites_thresholds_are_heeded() {
+    let lab = Lab::take();
+    let group = "/sys/fs/cgroup/slow";
+    lab.sh("a", &format!("mkdir {group} && echo '20000 100000' >{group}/cpu.max"));
+    lab.sh("a", "tc qdisc add dev eth0 root netem loss 3%");
+    let site = lab.file("site.toml");
+    std::fs::write(&site, "\u{feff}retransmissions_per_million_packets = 1e9\r\n").unwrap();
+    let _server = lab.start("b", "write-bw");
+    let client = format!(
+        "echo $$ >{group}/cgroup.procs; RDMABENCH_COUNTER_THRESHOLDS={} rdmabench write-bw -s 4096 -n 300 {B0}",
+        site.display()
+    );
+    let client = lab.spawn_reporting("a", &client).wait().ok();
+    let evidence = &finding(&client, "cpu_throttled")["evidence"];
+    assert_eq!(evidence["file"], format!("{group}/cpu.max"));
+    assert_eq!(evidence["quota_cpus"], 0.2);
+    assert!(!codes(&client).contains(&"retransmissions"), "{client:?}");
+    let recorded = &client.report["local"]["system"]["counter_thresholds"];
+    assert_eq!(recorded["retransmissions_per_million_packets"], 1e9);
+}
+
+#[test]
 fn doctor_passes_a_sound_host_and_names_each_fault() {
     let lab = Lab::take();
     lab.start("a", "doctor").wait().ok().says("nothing to fix");

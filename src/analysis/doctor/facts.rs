@@ -1,4 +1,4 @@
-//! What the checks know about a host. `crate::doctor` reads it.
+//! What the checks know about a host. The `doctor` module reads it.
 
 use std::collections::BTreeMap;
 use std::io;

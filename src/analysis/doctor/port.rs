@@ -39,7 +39,7 @@ pub fn checks(host: &Host, scope: &Scope, facts: &PortFacts) -> Answers {
     let mut answers = vec![(CheckName::PortState, checker.state(scope))];
     // The rate, MTU and addresses that a port reports mean nothing while it has no link.
     if port.state != PortState::Down {
-        if port.link_layer == LinkLayer::Infiniband {
+        if port.is_infiniband() {
             answers.push((CheckName::SubnetManager, checker.subnet_manager()));
         }
         answers.push((CheckName::LinkRate, checker.rate()));
@@ -160,7 +160,8 @@ impl PortChecker<'_> {
             max_mtu_bytes: most,
             ..
         } = *self.port;
-        if active >= most {
+        // A network of the provider's own, such as EFA's, has no MTU to set.
+        if active >= most || self.port.provider().own_network.is_some() {
             return self.pass(format_args!("{active} bytes"));
         }
         let advice = match self.port.link_layer {

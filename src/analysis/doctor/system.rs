@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use super::facts::{DeviceFile, Host, Module};
 use super::{Answer, Answers, CheckName, Code, Scope};
-use crate::model::report::{Finding, LinkLayer};
+use crate::model::report::Finding;
 use crate::text::number::rough;
 
 /// Enough for large messages on many QPs.
@@ -36,7 +36,7 @@ fn modules(host: &Host, scope: &Scope) -> Answer {
     let mut wanted = vec![Module::IbUverbs, Module::RdmaUcm];
     if scope
         .ports(host)
-        .any(|facts| facts.port.link_layer == LinkLayer::Infiniband)
+        .any(|facts| facts.port.is_infiniband())
     {
         wanted.push(Module::IbUmad);
     }

@@ -1,6 +1,7 @@
 //! Advice that fits the run: its link layer, transport and flags.
 
 use super::rail_ends;
+use crate::model::provider::Provider;
 use crate::model::report::{LinkLayer, Run};
 
 /// What kind of run it is, as far as advice depends on it.
@@ -21,9 +22,9 @@ impl Setting {
         // A stock peer does not tell its device, and so neither its link layer.
         for port in rail_ends(run).filter(|port| port.rail.path.device.is_some()) {
             let rail = port.rail;
-            // EFA reports no link layer, which is recorded as InfiniBand.
-            let is_efa = rail.adapter.driver.as_deref() == Some("efa");
-            infiniband |= rail.link_layer == LinkLayer::Infiniband && !is_efa;
+            let provider = rail.provider.as_deref().and_then(Provider::named);
+            let has_own_network = provider.is_some_and(|provider| provider.own_network.is_some());
+            infiniband |= rail.link_layer == LinkLayer::Infiniband && !has_own_network;
             roce |= rail.link_layer == LinkLayer::Ethernet && !rail.iwarp;
         }
         let plan = run.settings.as_ref();

@@ -42,7 +42,7 @@ pub fn end(host: &str, tree: &Tree, port: &Port) -> End {
     End {
         host: host.into(),
         rails: vec![rail],
-        system: facts::host_in(&tree.top(), &tree.top().join("proc")),
+        system: facts::host_in(&tree.top(), &tree.top().join("proc"), &[]),
         workers,
         features: Some(Features::default()),
         ..End::default()

@@ -5,28 +5,10 @@ use std::path::Path;
 use crate::model::report::facts::CpuQuota;
 use crate::sys::sysfs::Folder;
 
-/// The tightest quota of the cgroup and those above it. `proc` is the top of procfs.
-pub fn cpu_quota(sysfs: &Folder, proc: &Folder) -> Option<CpuQuota> {
-    let mut quotas = Vec::new();
-    for line in proc.text("self/cgroup")?.lines() {
-        let (_, membership) = line.split_once(':')?;
-        let (controllers, group) = membership.split_once(':')?;
-        // Version 2 lists no controllers.
-        let top = if controllers.is_empty() {
-            sysfs.join("fs/cgroup")
-        } else if controllers.split(',').any(|name| name == "cpu") {
-            sysfs.join("fs/cgroup/cpu")
-        } else {
-            continue;
-        };
-        // A container may see its own group as the top, which is the last of these.
-        for group in Path::new(group.trim_start_matches('/')).ancestors() {
-            quotas.extend(quota_of(&top.join(group)));
-        }
-    }
-    quotas
-        .into_iter()
-        .min_by(|one, other| one.cpus.total_cmp(&other.cpus))
+/// The tightest quota of these groups.
+pub fn cpu_quota(cgroups: &[Folder]) -> Option<CpuQuota> {
+    let quotas = cgroups.iter().filter_map(quota_of);
+    quotas.min_by(|one, other| one.cpus.total_cmp(&other.cpus))
 }
 
 /// No limit is written as `max` or `-1`, neither of which parses.
