@@ -32,7 +32,11 @@ const VERBS_SPEEDS: Mask<Speed> = Mask(&[
 ]);
 
 pub fn host() -> HostFacts {
-    host_in(&Folder::sysfs(), &Folder::new("/proc"), &cgroup::groups("cpu"))
+    host_in(
+        &Folder::sysfs(),
+        &Folder::new("/proc"),
+        &cgroup::groups("cpu"),
+    )
 }
 
 pub fn host_in(sysfs: &Folder, proc: &Folder, cgroups: &[Folder]) -> HostFacts {

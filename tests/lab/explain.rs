@@ -157,10 +157,17 @@ fn a_long_path_shows_a_small_window() {
 fn a_cpu_quota_is_named_and_a_sites_thresholds_are_heeded() {
     let lab = Lab::take();
     let group = "/sys/fs/cgroup/slow";
-    lab.sh("a", &format!("mkdir {group} && echo '20000 100000' >{group}/cpu.max"));
+    lab.sh(
+        "a",
+        &format!("mkdir {group} && echo '20000 100000' >{group}/cpu.max"),
+    );
     lab.sh("a", "tc qdisc add dev eth0 root netem loss 3%");
     let site = lab.file("site.toml");
-    std::fs::write(&site, "\u{feff}retransmissions_per_million_packets = 1e9\r\n").unwrap();
+    std::fs::write(
+        &site,
+        "\u{feff}retransmissions_per_million_packets = 1e9\r\n",
+    )
+    .unwrap();
     let _server = lab.start("b", "write-bw");
     let client = format!(
         "echo $$ >{group}/cgroup.procs; RDMABENCH_COUNTER_THRESHOLDS={} rdmabench write-bw -s 4096 -n 300 {B0}",

@@ -34,10 +34,7 @@ fn modules(host: &Host, scope: &Scope) -> Answer {
         return Answer::Unknown("sysfs is not mounted".into());
     };
     let mut wanted = vec![Module::IbUverbs, Module::RdmaUcm];
-    if scope
-        .ports(host)
-        .any(|facts| facts.port.is_infiniband())
-    {
+    if scope.ports(host).any(|facts| facts.port.is_infiniband()) {
         wanted.push(Module::IbUmad);
     }
     let mut missing = wanted.clone();
