@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use clap::value_parser;
 use serde::Serialize;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::fabric::{self, Client, ClientOptions, Target, TargetKind, path, port, sweep};
-use crate::model::error::{Result, bail, error};
+use crate::model::error::{Result, bail};
 use crate::model::report::Document;
 use crate::render::findings;
+use crate::sys::wait;
 use crate::text::output::{self, Destination};
 
 const OPERATIONS: &str = "\
@@ -139,6 +139,8 @@ struct Shared {
     /// Write the report here; with -, to stdout instead of the text
     #[arg(long, value_name = "PATH")]
     json: Option<PathBuf>,
+    #[command(flatten)]
+    site: super::doctor::SiteFlags,
 }
 
 impl Command {
@@ -226,6 +228,7 @@ impl Naming {
 
 impl Shared {
     fn options(&self) -> Result<ClientOptions> {
+        self.site.adopt()?;
         let m_key = match &self.m_key {
             Some(text) => fabric::key("-y", text)?,
             None => 0,
@@ -240,7 +243,6 @@ impl Shared {
             counters_in_flight: counters_in_flight.unwrap_or(ClientOptions::COUNTERS_IN_FLIGHT).into(),
             node_names: fabric::node_names::load(self.node_name_map.as_deref())?,
             m_key,
-            ..ClientOptions::default()
         })
     }
 
@@ -270,17 +272,14 @@ impl Shared {
         }
         match document.error {
             Some(error) => Err(error),
-            None => Ok(document.exit_code(document.findings.is_empty())),
+            None => Ok(document.exit_code(!document.has_faults())),
         }
     }
 }
 
 /// Catches signals only now, so that they still end a prompt for a key.
 fn open(options: ClientOptions) -> Result<Client> {
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_usize(signal, options.signal.clone(), signal as usize)
-            .map_err(|cause| error!(Other, "cannot catch signals: {cause}"))?;
-    }
+    wait::catch_signals();
     Client::open(options)
 }
 

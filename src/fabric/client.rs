@@ -1,17 +1,16 @@
 //! Keeps many management requests in flight, and retries each until it is answered or has failed.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use super::local::{self, LocalPort};
 use super::node_names::NodeNames;
 use super::planes::DevicePair;
 use super::umad::Umad;
-use crate::model::error::{Result, bail};
+use crate::model::error::Result;
 use crate::model::fabric::answer::{Answer, Failure};
 use crate::model::fabric::mad::{self, Agent, Class, MadAddress, Packet, Reply, Request, UNICAST_LIDS};
+use crate::sys::wait;
 
 /// Subnet management travels without flow control, so a node drops what it has no buffer for.
 const IN_FLIGHT_PER_AGENT: usize = 4;
@@ -45,8 +44,6 @@ pub struct ClientOptions {
     pub counters_in_flight: usize,
     pub node_names: NodeNames,
     pub m_key: u64,
-    /// The number of the signal that asked the program to end, or zero.
-    pub signal: Arc<AtomicUsize>,
 }
 
 impl ClientOptions {
@@ -69,7 +66,6 @@ impl Default for ClientOptions {
             counters_in_flight: Self::COUNTERS_IN_FLIGHT.into(),
             node_names: NodeNames::new(),
             m_key: 0,
-            signal: Arc::default(),
         }
     }
 }
@@ -131,7 +127,7 @@ impl Client {
         let mut waiting = interleave(requests);
         let mut in_flight: Vec<InFlight> = Vec::new();
         while !(waiting.is_empty() && in_flight.is_empty()) {
-            if let Err(signal) = self.check_signal() {
+            if let Err(signal) = wait::check_signals() {
                 self.drain(in_flight.len());
                 return Err(signal);
             }
@@ -222,7 +218,7 @@ impl Client {
     pub fn pause(&self, time: Duration) -> Result<()> {
         let start = Instant::now();
         while let Some(left) = time.checked_sub(start.elapsed()) {
-            self.check_signal()?;
+            wait::check_signals()?;
             std::thread::sleep(left.min(TICK));
         }
         Ok(())
@@ -280,14 +276,6 @@ impl Client {
             if !matches!(self.channel.receive(GRACE), Ok(Some(_))) {
                 break;
             }
-        }
-    }
-
-    fn check_signal(&self) -> Result<()> {
-        match self.options.signal.load(Ordering::Relaxed) as i32 {
-            0 => Ok(()),
-            libc::SIGTERM => bail!(Terminated, "stopped by SIGTERM"),
-            _ => bail!(Interrupted, "stopped by SIGINT"),
         }
     }
 }

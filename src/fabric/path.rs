@@ -12,19 +12,22 @@ use super::counters::CounterReader;
 use super::records::{LocalRecord, PortRecord};
 use super::target::Target;
 use super::walk::{StopKind, Walker};
-use crate::analysis::fabric::counters::{PortCounts, Span, counter_findings};
+use crate::analysis::fabric::counters::{PortCounts, Span, judge_counters};
 use crate::analysis::fabric::link::PhysicalLink;
 use crate::analysis::fabric::path::OneWay;
+use crate::host::facts::site;
 use crate::model::error::{Error, Result, bail, error};
 use crate::model::fabric::counters::{self, Counts};
 use crate::model::fabric::mad::UNICAST_LIDS;
 use crate::model::fabric::node::{Node, NodePort, PortKey};
 use crate::model::ib_rates::LinkRate;
-use crate::model::report::{Document, Finding};
+use crate::model::report::{CounterThresholds, Document, Finding};
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Body {
     pub local: Option<LocalRecord>,
+    /// What the counters were judged by.
+    pub counter_thresholds: Option<CounterThresholds>,
     /// The time between the two samples. Null where counters are totals.
     pub interval_seconds: Option<f64>,
     pub forward: Option<Direction>,
@@ -61,6 +64,7 @@ pub fn run(
     document: &mut Document<Body>,
 ) -> Result<()> {
     document.body.local = Some(LocalRecord::from(&client.local));
+    document.body.counter_thresholds = Some(site::counter_thresholds().clone());
     let mut path = Path::trace(client, ends)?;
     // The hops are worth showing even if the wait is interrupted.
     path.record(&[], &mut document.body);
@@ -227,7 +231,7 @@ impl Path {
                 peer: Some(peer),
                 counts,
             });
-        findings.extend(counter_findings(counted, span));
+        findings.extend(judge_counters(counted, span, site::counter_thresholds()));
         findings
     }
 

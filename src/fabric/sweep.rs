@@ -10,17 +10,20 @@ use super::client::Client;
 use super::counters::CounterReader;
 use super::discover::{self, Subnet};
 use super::records::{LocalRecord, PortName};
-use crate::analysis::fabric::counters::{PortCounts, Span, counter_findings};
+use crate::analysis::fabric::counters::{PortCounts, Span, judge_counters};
 use crate::analysis::fabric::subnet::{judge_down_port, judge_states};
+use crate::host::facts::site;
 use crate::model::error::{Result, bail};
 use crate::model::fabric::counters;
 use crate::model::fabric::mad::{self, Attribute, Request};
 use crate::model::fabric::node::NodePort;
-use crate::model::report::Document;
+use crate::model::report::{CounterThresholds, Document};
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Body {
     pub local: Option<LocalRecord>,
+    /// What the counters were judged by.
+    pub counter_thresholds: Option<CounterThresholds>,
     pub checked: Option<Checked>,
     /// The master. Null if none answers.
     pub subnet_manager: Option<PortName>,
@@ -51,6 +54,7 @@ pub fn run(
     document: &mut Document<Body>,
 ) -> Result<()> {
     document.body.local = Some(LocalRecord::from(&client.local));
+    document.body.counter_thresholds = Some(site::counter_thresholds().clone());
     let subnet = discover::subnet(client)?;
     let findings = &mut document.findings;
     findings.extend(subnet.findings.iter().cloned());
@@ -127,7 +131,7 @@ fn check_counters(
         peer: peers[index],
         counts: &counts[index],
     });
-    findings.extend(counter_findings(counted, span));
+    findings.extend(judge_counters(counted, span, site::counter_thresholds()));
 
     let ports_with_counters = counts
         .iter()

@@ -107,7 +107,7 @@ fn two_samples_show_only_what_rose() {
     let mut sampler = Process(command.spawn().unwrap());
     let mut total = 0;
     wait_until("the second sample is taken", || {
-        total += 1;
+        total += 10;
         fabric.console(&format!(
             r#"PerformanceSet "leaf2"[1] PortCounters.PortRcvErrors={total}"#
         ));
@@ -125,7 +125,7 @@ fn two_samples_show_only_what_rose() {
 
     fabric.console(r#"PerformanceSet "leaf2"[2] PortCounters.SymbolErrorCounter=65535"#);
     assert_eq!(
-        findings(&fabric.json("path 14 15 --interval 0.05", 4)),
+        findings(&fabric.json("path 14 15 --interval 0.05", 0)),
         ["counter_saturated leaf2 2"]
     );
     assert_has(&fabric.error("path 14 15 --interval NaN", 2), "not a time");

@@ -24,13 +24,6 @@ pub struct PortCounts<'a> {
     pub counts: &'a Counts,
 }
 
-pub fn counter_findings<'a>(
-    ports: impl IntoIterator<Item = PortCounts<'a>>,
-    span: Span,
-) -> Vec<Finding> {
-    judge_counters(ports, span, crate::host::facts::site::counter_thresholds())
-}
-
 pub fn judge_counters<'a>(
     ports: impl IntoIterator<Item = PortCounts<'a>>,
     span: Span,

@@ -20,13 +20,14 @@ use super::counters::CounterReader;
 use super::records::{LocalRecord, PortRecord};
 use super::target::Target;
 use super::walk::{NoPeer, Walker};
-use crate::analysis::fabric::counters::{PortCounts, Span, counter_findings};
+use crate::analysis::fabric::counters::{PortCounts, Span, judge_counters};
 use crate::analysis::fabric::link::{self, PhysicalLink};
 use crate::fabric::read;
+use crate::host::facts::site;
 use crate::model::error::{Kind, Result, bail, error};
 use crate::model::fabric::node::{Node, NodePort};
 use crate::model::ib_rates::LinkRate;
-use crate::model::report::Document;
+use crate::model::report::{CounterThresholds, Document};
 
 pub struct PortCommand {
     pub target: Target,
@@ -42,6 +43,8 @@ pub struct PortCommand {
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Body {
     pub local: Option<LocalRecord>,
+    /// What the counters were judged by.
+    pub counter_thresholds: Option<CounterThresholds>,
     /// As found, before any change.
     pub port: Option<PortRecord>,
     pub peer: Option<PortRecord>,
@@ -84,6 +87,7 @@ pub struct Step {
 pub fn run(client: &mut Client, job: &PortCommand, document: &mut Document<Body>) -> Result<()> {
     let body = &mut document.body;
     body.local = Some(LocalRecord::from(&client.local));
+    body.counter_thresholds = Some(site::counter_thresholds().clone());
     let mut walker = Walker::default();
     let port = find(client, &mut walker, job)?;
     body.port = Some(PortRecord::new(&port, job.show_keys));
@@ -212,6 +216,6 @@ fn explain(
             counts,
         });
     }
-    findings.extend(counter_findings(counted, Span::Lifetime));
+    findings.extend(judge_counters(counted, Span::Lifetime, site::counter_thresholds()));
     Ok(())
 }

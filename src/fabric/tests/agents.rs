@@ -57,7 +57,7 @@ fn a_switch_is_read_port_by_port_only_if_its_sum_has_errors() {
     fabric.model().nodes[SWITCH].performance_mask = 1 << 8;
     sweep(&mut fabric.client(0));
     assert_eq!(asked(&fabric, SWITCH_LID), [(0x01, 1), (0x12, 255)]);
-    fabric.model().nodes[SWITCH].symbol_errors = 1;
+    fabric.model().nodes[SWITCH].symbol_errors = 3;
     assert_eq!(codes(&sweep(&mut fabric.client(0))), ["port_errors"; 2]);
 }
 

@@ -48,7 +48,7 @@ fn four_smps_are_in_flight_at_most_and_counters_have_their_own_window() {
         let counters = Agent::Performance(lid);
         requests.push(Request::get(&counters, Attribute::PortCounters, 0u8));
     }
-    assert!(client.ask_all(&requests).unwrap().iter().all(Result::is_ok));
+    assert!(client.ask_all(&requests).unwrap().iter().all(|answer| answer.is_ok()));
     assert_eq!(*most.lock().unwrap(), [4, 32]);
 }
 
@@ -79,7 +79,7 @@ fn a_multi_plane_adapter_sends_each_class_through_its_own_device() {
         Request::get(&Agent::Performance(HOST_LID), Attribute::PortCounters, 0u8).with(&[0, 1]),
     ];
     let sent_before = client.packets_sent;
-    assert!(client.ask_all(&mixed).unwrap().iter().all(Result::is_ok));
+    assert!(client.ask_all(&mixed).unwrap().iter().all(|answer| answer.is_ok()));
     assert_eq!(client.packets_sent, sent_before + 2);
 }
 

@@ -254,7 +254,9 @@ impl Observer for Printer {
             ..Outcome::default()
         };
         self.print_row(plan, &outcome);
+        // Only a file is rewritten in mid-run, since a FIFO would hold up the control thread.
         if let Some(file) = &self.out_json
+            && matches!(file.destination, output::Destination::File(_))
             && let Err(cause) = file.write(run, &outcome)
         {
             warn(format_args!("warning: {cause}"));
