@@ -9,7 +9,7 @@ use crate::model::qp_info::QpInfo;
 use crate::model::report::{Interval, Measurement, Outcome, Run};
 use crate::model::spec::{Direction, Metric, Stop};
 use crate::session::{Job, Observer};
-use crate::text::output::{print, warn};
+use crate::text::output::{Destination, print, warn};
 
 const PER_PORT_RULE_LENGTH: usize = 163;
 const LATENCY_HEADER: &str = " #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]    \
@@ -256,7 +256,7 @@ impl Observer for Printer {
         self.print_row(plan, &outcome);
         // Only a file is rewritten in mid-run, since a FIFO would hold up the control thread.
         if let Some(file) = &self.out_json
-            && matches!(file.destination, output::Destination::File(_))
+            && matches!(file.destination, Destination::File(_))
             && let Err(cause) = file.write(run, &outcome)
         {
             warn(format_args!("warning: {cause}"));
