@@ -1,16 +1,19 @@
 //! Estimating the memory of buffers and queues before any is allocated. The kernel does not refuse pinned memory
 //! that it lacks: it kills a process, and the run would leave no report.
 
+use std::time::Duration;
+
 use parking_lot::{Mutex, MutexGuard};
 
 use super::posting::wanted_inline_bytes;
-use super::queues::send_depth;
-use super::worker_resources::WorkerSpec;
 use crate::model::error::{Result, bail};
-use crate::model::spec::{Bytes, LocalOptions, Memory};
+use crate::model::plan::Plan;
+use crate::model::provider::Rings;
+use crate::model::rail::Rail;
+use crate::model::spec::{Bytes, LocalOptions, Memory, Role};
 use crate::sys::usage::{self, cgroup};
 
-const CQE_BYTES: u64 = 64;
+const CQE_BYTES: u32 = 64;
 /// A ring takes whole pages.
 const SMALLEST_RING_BYTES: u64 = 4096;
 /// The state that the kernel, the provider and the engine keep for a QP, beside its rings.
@@ -22,79 +25,95 @@ const LARGE_BYTES: u64 = 64 << 20;
 /// same free memory.
 static TURN: Mutex<()> = Mutex::new(());
 
-/// Fails if the workers would not fit in this host or cgroup. The result is to be kept until they are allocated.
-pub(super) fn reserve(
-    local: &LocalOptions,
-    specs: &[WorkerSpec],
-) -> Result<Option<MutexGuard<'static, ()>>> {
-    let queue_bytes: u64 = specs.iter().map(queue_bytes).sum();
-    let buffer_bytes: u64 = match local.memory {
-        Memory::Host => specs.iter().map(|spec| spec.layout.bytes()).sum(),
-        // These come from pools of their own, which refuse what they lack.
-        Memory::HugePages | Memory::File { .. } | Memory::Cuda { .. } => 0,
-    };
-    let needed_bytes = buffer_bytes + queue_bytes;
-    let turn = if needed_bytes >= LARGE_BYTES {
-        TURN.try_lock_for(local.timeout)
-    } else {
-        None
-    };
-    let need = format!(
-        "the test needs {} of buffers and about {} of queues",
-        Bytes(buffer_bytes),
-        Bytes(queue_bytes)
-    );
-    if let Some(free_bytes) = usage::meminfo("MemAvailable")
-        && needed_bytes > free_bytes
-    {
-        bail!(
-            Resource,
-            "{need}, and this host has {} free; lower -q, -s, -t or -r",
-            Bytes(free_bytes)
-        );
+/// The host memory that one end takes.
+pub(super) struct Footprint {
+    buffer_bytes: u64,
+    queue_bytes: u64,
+}
+
+impl Footprint {
+    pub fn of(plan: &Plan, role: Role, local: &LocalOptions, rails: &[Rail]) -> Self {
+        let mut footprint = Self {
+            buffer_bytes: 0,
+            queue_bytes: 0,
+        };
+        let inline_bytes = wanted_inline_bytes(plan, &local.memory);
+        for (thread, rail) in (0..plan.threads).zip(rails.iter().cycle()) {
+            let layout = plan.layout(role, plan.qps_of(thread), local.least_area_bytes);
+            let rings = rail.port.provider().rings;
+            footprint.queue_bytes += queue_bytes(plan, role, layout.qps, rings, inline_bytes);
+            // Other kinds of memory come from pools of their own, which refuse what they lack.
+            if local.memory == Memory::Host {
+                footprint.buffer_bytes += layout.bytes();
+            }
+        }
+        footprint
     }
-    if let Some(room) = cgroup::memory_room()
-        && needed_bytes > room.free_bytes
-    {
-        bail!(
-            Resource,
-            "{need}, and the cgroup's memory limit of {} leaves {} free; raise it, or lower -q, -s, -t or -r",
-            Bytes(room.limit_bytes),
-            Bytes(room.free_bytes)
-        );
+
+    fn bytes(&self) -> u64 {
+        self.buffer_bytes + self.queue_bytes
     }
-    Ok(turn)
+
+    /// The result is to be kept from before [`Self::check`] until the memory is allocated.
+    pub fn take_turn(&self, timeout: Duration) -> Option<MutexGuard<'static, ()>> {
+        if self.bytes() < LARGE_BYTES {
+            return None;
+        }
+        TURN.try_lock_for(timeout)
+    }
+
+    /// Fails if it does not fit in this host or this cgroup.
+    pub fn check(&self) -> Result<()> {
+        let need = format!(
+            "the test needs {} of buffers and about {} of queues",
+            Bytes(self.buffer_bytes),
+            Bytes(self.queue_bytes)
+        );
+        if let Some(free_bytes) = usage::meminfo("MemAvailable")
+            && self.bytes() > free_bytes
+        {
+            bail!(
+                Resource,
+                "{need}, and this host has {} free; lower -s or -q, or -t and -r",
+                Bytes(free_bytes)
+            );
+        }
+        if let Some(room) = cgroup::memory_room()
+            && self.bytes() > room.free_bytes
+        {
+            bail!(
+                Resource,
+                "{need}, and the cgroup's memory limit of {} leaves {} free; raise it, or lower -s or -q, or -t and -r",
+                Bytes(room.limit_bytes),
+                Bytes(room.free_bytes)
+            );
+        }
+        Ok(())
+    }
 }
 
 /// The memory of one worker's QPs, SRQ and CQs.
-fn queue_bytes(spec: &WorkerSpec) -> u64 {
-    let plan = &spec.plan;
-    let rings = spec.context.provider().rings;
-    let qps = spec.layout.qps;
-    let ring_bytes = |depth: u32, wqe_bytes: u32| {
-        let slots = u64::from(depth + rings.spare_slots).next_power_of_two();
-        let bytes = slots * u64::from(wqe_bytes.next_power_of_two());
+fn queue_bytes(plan: &Plan, role: Role, qps: u64, rings: Rings, inline_bytes: u32) -> u64 {
+    let ring_bytes = |entries: u64, entry_bytes: u32| {
+        let slots = (entries + u64::from(rings.spare_slots)).next_power_of_two();
+        let bytes = slots * u64::from(entry_bytes.next_power_of_two());
         bytes.max(SMALLEST_RING_BYTES)
     };
-    let cq_bytes = |queues: u64, depth: u32| {
-        let entries = queues * u64::from(depth) + u64::from(rings.spare_slots);
-        entries.next_power_of_two() * CQE_BYTES
-    };
-
     let mut bytes = qps * QP_STATE_BYTES;
-    if plan.sends(spec.role) {
-        let wqe_bytes = rings.send_wqe_bytes + wanted_inline_bytes(plan, &spec.local.memory);
-        bytes += qps * ring_bytes(send_depth(spec), wqe_bytes);
-        bytes += cq_bytes(qps, plan.tx_depth);
+    if plan.sends(role) {
+        let depth = u64::from(plan.tx_depth);
+        bytes += qps * ring_bytes(depth, rings.send_wqe_bytes + inline_bytes);
+        bytes += ring_bytes(qps * depth, CQE_BYTES);
     } else {
-        bytes += qps * ring_bytes(1, rings.send_wqe_bytes);
+        bytes += qps * SMALLEST_RING_BYTES;
     }
-    if plan.receives(spec.role) {
+    if plan.receives(role) {
+        let depth = u64::from(plan.rx_depth);
         let queues = if plan.srq { 1 } else { qps };
-        bytes += queues * ring_bytes(plan.rx_depth, rings.recv_wqe_bytes);
-        bytes += cq_bytes(queues, plan.rx_depth);
+        bytes += queues * ring_bytes(depth, rings.recv_wqe_bytes);
+        bytes += ring_bytes(queues * depth, CQE_BYTES);
     } else {
-        bytes += qps * ring_bytes(1, rings.recv_wqe_bytes);
+        bytes += qps * SMALLEST_RING_BYTES;
     }
     bytes
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::footprint::Footprint;
 use super::resource_error;
 use crate::host::cores::TOPOLOGY;
 use crate::memory;
@@ -67,7 +68,8 @@ pub fn check_local_options(
             );
         }
     }
-    check_host(local, rails)
+    check_host(local, rails)?;
+    Footprint::of(plan, role, local, rails).check()
 }
 
 fn why_cpu_touches_payloads(plan: &Plan, local: &LocalOptions) -> Option<&'static str> {

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use crossbeam::sync::WaitGroup;
 
+use super::footprint::Footprint;
 use super::local_checks::{check_local_options, open_context};
 use super::placement::{self, Demand, Placement};
 use super::worker_resources::WorkerSpec;
-use super::{QpState, WorkerResources, footprint, posting};
+use super::{QpState, WorkerResources, posting};
 use crate::host::facts;
 use crate::model::error::{Result, bail, error};
 use crate::model::note::Note;
@@ -49,6 +50,7 @@ impl Endpoint {
         rails: RailPairs,
         notes: &mut Vec<Note>,
     ) -> Result<Self> {
+        let _turn = Footprint::of(plan, role, local, rails.local).take_turn(local.timeout);
         check_local_options(plan, role, local, rails.local)?;
         let contexts = rails
             .local
@@ -95,7 +97,6 @@ impl Endpoint {
             specs.push(spec_of(plan.probe(), &probe_options, 0, 1));
         }
         lay_out_in_sequence(&mut specs);
-        let _turn = footprint::reserve(local, &specs)?;
 
         let mut adapter_nodes = Vec::new();
         for rail in rails.local {

@@ -142,7 +142,7 @@ fn first_qp_error(spec: &WorkerSpec, refused: &QpSpec, cause: io::Error) -> Erro
     too_deep("-r", spec.plan.rx_depth, most, "")
 }
 
-pub(super) fn send_depth(spec: &WorkerSpec) -> u32 {
+fn send_depth(spec: &WorkerSpec) -> u32 {
     match spec.method {
         // A ring with a WQE for every slot never has to change a WQE's addresses.
         PostingMethod::Direct => spec.plan.tx_depth.max(MAX_CYCLED_SLOTS),
