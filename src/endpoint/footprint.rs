@@ -1,5 +1,8 @@
 //! Estimating the memory of buffers and queues before any is allocated. The kernel does not refuse pinned memory
 //! that it lacks: it kills a process, and the run would leave no report.
+//!
+//! `Settings::memory_bytes` is the most that any device could take, as a server's cap needs. That would refuse
+//! tests that fit, so this estimate follows the provider's own rings.
 
 use std::time::Duration;
 
