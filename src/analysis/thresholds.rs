@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use strum::IntoEnumIterator;
+
 use crate::model::report::cluster::Criteria;
 use crate::model::report::{Outcome, Run, Verdict};
 
@@ -15,7 +17,7 @@ pub struct Thresholds {
 }
 
 /// A figure that can be given a limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
 pub enum Check {
     Bandwidth,
     MessageRate,
@@ -110,7 +112,16 @@ impl Threshold {
         }
     }
 
-    fn judge(self, outcome: &Outcome) -> Verdict {
+    /// The threshold that a stored verdict was about, unless it is one of a later version.
+    pub fn of(verdict: &Verdict) -> Option<Self> {
+        let check = Check::iter().find(|check| check.flag() == verdict.check)?;
+        Some(Self {
+            check,
+            limit: verdict.limit,
+        })
+    }
+
+    pub fn judge(self, outcome: &Outcome) -> Verdict {
         let size = outcome.size_bytes;
         let measured = match self.check.measure(outcome) {
             Ok(measured) => measured,
@@ -200,28 +211,25 @@ impl Check {
     /// The figure, or why there is none.
     fn measure(self, outcome: &Outcome) -> Result<f64, String> {
         match self {
-            Self::Bandwidth => rate(outcome, outcome.measurement.gbit_per_s),
-            Self::MessageRate => rate(outcome, outcome.measurement.mpps),
+            Self::Bandwidth => rate(outcome, outcome.arrived_gbit_per_s()),
+            Self::MessageRate => rate(outcome, outcome.arrived_mpps()),
             Self::TailLatency => p99(outcome),
             Self::LineRate => share_of_line_rate(outcome),
         }
     }
 }
 
-/// A rate of zero is a measurement only if there was a window to measure it in.
-fn rate(outcome: &Outcome, figure: f64) -> Result<f64, String> {
-    if outcome.measurement.seconds > 0.0 || figure > 0.0 {
-        return Ok(figure);
-    }
-    Err(format!(
-        "no rate was measured at {} bytes",
-        outcome.size_bytes
-    ))
+fn rate(outcome: &Outcome, figure: Option<f64>) -> Result<f64, String> {
+    figure.ok_or_else(|| format!("no rate was measured at {} bytes", outcome.size_bytes))
 }
 
 fn p99(outcome: &Outcome) -> Result<f64, String> {
     match super::stored::latency(outcome) {
         Some(latency) if latency.p99 > 0.0 => Ok(latency.p99),
+        _ if outcome.latency_us.is_some() && outcome.arrived_latency().is_none() => Err(format!(
+            "no ping of {} bytes was answered",
+            outcome.size_bytes
+        )),
         _ => Err(format!(
             "no p99 was measured at {} bytes; use a latency test, or latency under load",
             outcome.size_bytes
@@ -234,8 +242,9 @@ fn share_of_line_rate(outcome: &Outcome) -> Result<f64, String> {
     let Some(ceiling) = &outcome.ceiling else {
         return Err(unknown);
     };
-    ceiling
-        .reached_percent
+    rate(outcome, outcome.arrived_gbit_per_s())?;
+    outcome
+        .arrived_line_rate_percent()
         .ok_or_else(|| format!("{unknown} ({})", ceiling.limit))
 }
 

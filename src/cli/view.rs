@@ -12,6 +12,7 @@ use crate::model::error::{CHECK_FAILED, Result, bail};
 use crate::model::report::Document;
 use crate::render;
 use crate::render::Format;
+use crate::text::number::counted;
 use crate::text::output::{self, Destination, printable};
 
 #[derive(clap::Subcommand)]
@@ -21,7 +22,8 @@ pub enum Command {
   rdmabench report run.json                     A table and a chart in the terminal
   rdmabench report old.json new.json -o a.html  Both runs overlaid on one page
   rdmabench report nightly/ -o all.csv          One row for each result
-  rdmabench report nightly/ --min-gbits 90 --junit verdicts.xml")]
+  rdmabench report nightly/ --min-gbits 90 --junit verdicts.xml
+  rdmabench report nightly/ --gate              Exit 4 if any of the runs failed")]
     Report(Report),
     /// Compare two reports or folders of reports, and exit 4 on a regression
     #[command(after_help = "Examples:
@@ -51,6 +53,9 @@ pub struct Report {
     /// The heading of the page, SVG or Markdown
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
+    /// Exit 4 on any stored failure: a run that failed, a missed threshold, or a cluster's bad host or path
+    #[arg(long, help_heading = "Verdicts")]
+    gate: bool,
     /// Exit 4 unless every bandwidth result reaches this many Gb/s
     #[arg(long, value_name = "X", value_parser = amount, help_heading = "Verdicts")]
     min_gbits: Option<f64>,
@@ -126,11 +131,11 @@ impl Report {
             max_p99_us: self.max_p99_us,
             min_line_rate_percent: self.min_line_rate_percent,
         };
-        let failures = if thresholds.is_empty() {
-            Vec::new()
-        } else {
-            documents.judge(thresholds)?
-        };
+        if !thresholds.is_empty() {
+            documents.judge(thresholds)?;
+        }
+        let is_gate = self.gate || !thresholds.is_empty();
+        let failures = documents.failures();
         for (_, destination) in &outputs {
             refuse_to_replace(destination, documents.paths())?;
         }
@@ -139,16 +144,28 @@ impl Report {
         }
         if !outputs.contains(&(Format::Text, Destination::Stdout)) {
             // These must not vanish into a file that has no place for them, such as a CSV.
-            let problems = if thresholds.is_empty() {
-                &documents.troubles()
-            } else {
+            let problems = if is_gate {
                 &failures
+            } else {
+                &documents.troubles()
             };
             for problem in problems {
                 output::warn(printable(problem));
             }
         }
-        Ok(if failures.is_empty() { 0 } else { CHECK_FAILED })
+        if failures.is_empty() {
+            return Ok(0);
+        }
+        if is_gate {
+            return Ok(CHECK_FAILED);
+        }
+        if outputs.iter().any(|(format, _)| *format == Format::Junit) {
+            output::warn(format_args!(
+                "the JUnit XML holds {}, yet the exit code is 0; add --gate to exit {CHECK_FAILED}",
+                counted(failures.len(), "failure")
+            ));
+        }
+        Ok(0)
     }
 
     fn outputs(&self) -> Result<Vec<(Format, Destination)>> {
@@ -218,7 +235,8 @@ impl Compare {
             return Err(error);
         }
         if json != Some(Destination::Stdout) {
-            output::print(render::comparison::to_text(&document));
+            let text = render::comparison::to_text(&document) + "\n";
+            Destination::Stdout.write(text.as_bytes())?;
         }
         Ok(document.exit_code(document.body.passed))
     }

@@ -6,9 +6,10 @@ use crossbeam::channel::{Receiver, RecvTimeoutError};
 
 use super::message::{Account, Order};
 use super::window;
+use crate::analysis::stored;
 use crate::model::error::{Result, bail};
-use crate::model::report::Report;
 use crate::model::report::cluster::Flow;
+use crate::model::report::{Outcome, Report};
 use crate::model::spec::{Direction, Metric, Verb};
 use crate::session::{self, Job, LiveProgress, Observer};
 use crate::sys::wait;
@@ -73,6 +74,21 @@ pub fn run(mut job: Job, order: Order, announce: &dyn Fn(), go: Receiver<Instant
     account(&job, report, barrier.opened_at, order.describe)
 }
 
+/// With `-b`, what arrived at the flow's source.
+fn backward_gbit_per_s(job: &Job, outcome: &Outcome) -> Option<f64> {
+    let (source, sink) = if client_receives(job) {
+        (&outcome.remote, &outcome.local)
+    } else {
+        (&outcome.local, &outcome.remote)
+    };
+    let sent = sink.sent.as_ref()?.gbit_per_s;
+    let is_reliable = job.draft.settings.transport.is_reliable();
+    match &source.received {
+        Some(received) if !is_reliable => Some(received.gbit_per_s.min(sent)),
+        _ => Some(sent),
+    }
+}
+
 fn account(job: &Job, report: Report, opened_at: Option<f64>, describe: bool) -> Account {
     let run = report.body;
     let plan = &job.draft.settings;
@@ -91,40 +107,31 @@ fn account(job: &Job, report: Report, opened_at: Option<f64>, describe: bool) ->
     if let Some(outcome) = run.results.first() {
         let measured = &outcome.measurement;
         let is_stream = plan.metric == Metric::Bandwidth;
-        let latency = outcome
-            .latency_us
-            .as_ref()
-            .or(outcome.loaded_latency_us.as_ref());
-        let receiver = if client_receives(job) {
-            &outcome.local
-        } else {
-            &outcome.remote
-        };
-        let backward = if plan.direction == Direction::Both {
-            receiver.sent.as_ref()
-        } else {
-            None
+        let latency = stored::latency(outcome);
+        let arrived = stored::stream_gbit_per_s(outcome);
+        let has_rate = is_stream && arrived.is_some();
+        let backward = match plan.direction {
+            Direction::Both if has_rate => backward_gbit_per_s(job, outcome),
+            _ => None,
         };
         flow = Flow {
             size_bytes: Some(outcome.size_bytes),
             messages: Some(measured.messages),
             seconds: Some(measured.seconds),
-            gbit_per_s: is_stream.then_some(measured.gbit_per_s),
-            mpps: is_stream.then_some(measured.mpps),
-            reverse_gbit_per_s: backward.map(|sent| sent.gbit_per_s),
-            line_rate_percent: outcome
-                .ceiling
-                .as_ref()
-                .and_then(|ceiling| ceiling.reached_percent),
+            gbit_per_s: has_rate.then_some(measured.gbit_per_s),
+            mpps: has_rate.then_some(measured.mpps),
+            delivered_gbit_per_s: stored::delivered_gbit_per_s(outcome),
+            reverse_gbit_per_s: backward,
+            line_rate_percent: outcome.arrived_line_rate_percent(),
             lost_messages: outcome.lost_messages,
             p50_us: latency.map(|latency| latency.p50),
             p99_us: latency.map(|latency| latency.p99),
             ..flow
         };
         // Each flow reports its own median repeat, and those did not run together.
-        let can_be_summed = is_stream && plan.repeat == 1 && flow.error.is_none();
+        let can_be_summed = has_rate && plan.repeat == 1 && flow.error.is_none();
         if can_be_summed && let Some(opened_at) = opened_at {
-            timeline = window::timeline(measured, outcome.size_bytes, opened_at);
+            timeline = window::timeline(outcome, opened_at);
         }
     }
     let hosts = [&run.local, &run.remote]

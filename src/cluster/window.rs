@@ -1,14 +1,20 @@
 //! Summing flows over the time in which all of them ran.
 
-use crate::model::report::{Measurement, gbit_per_s};
+use crate::model::report::{Outcome, gbit_per_s};
 
 /// A longer timeline is thinned, since the coordinator holds one for each flow of a round.
 const MAX_POINTS: usize = 64;
 
-/// Seconds since the barrier, and the gigabits that a flow's window held by then.
+/// Seconds since the barrier, and the gigabits that had arrived by then.
 pub type Timeline = Vec<(f64, f64)>;
 
-pub fn timeline(measured: &Measurement, size_bytes: u32, opened_at: f64) -> Timeline {
+/// Only the sender's intervals are timed from the barrier, so a loss is spread evenly over them.
+pub fn timeline(outcome: &Outcome, opened_at: f64) -> Timeline {
+    let measured = &outcome.measurement;
+    let arrived_share = match outcome.arrived_gbit_per_s() {
+        Some(arrived) if measured.gbit_per_s > 0.0 => arrived / measured.gbit_per_s,
+        _ => 1.0,
+    };
     let stride = measured.intervals.len().div_ceil(MAX_POINTS).max(1);
     let mut points = vec![(opened_at, 0.0)];
     let mut messages = 0;
@@ -20,7 +26,7 @@ pub fn timeline(measured: &Measurement, size_bytes: u32, opened_at: f64) -> Time
         let last = intervals[intervals.len() - 1];
         points.push((
             opened_at + last.start_seconds + last.seconds,
-            gbit_per_s(size_bytes, messages, 1.0),
+            gbit_per_s(outcome.size_bytes, messages, 1.0) * arrived_share,
         ));
     }
     points

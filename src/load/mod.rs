@@ -1,7 +1,10 @@
 //! Finding and reading the report files that a user names.
 
+mod limits;
 mod parse;
 mod perftest;
+mod shape;
+mod sift;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -35,11 +38,7 @@ pub fn load(paths: &[PathBuf]) -> Result<Documents> {
         let path = file.display().to_string();
         match loaded.map_err(|refusal| error!(Usage, "{path} {refusal}"))? {
             Loaded::Run(run) => documents.runs.push(Stored { path, name, ..*run }),
-            Loaded::Cluster(report) => documents.clusters.push(StoredCluster {
-                path,
-                name,
-                report: *report,
-            }),
+            Loaded::Cluster(run) => documents.clusters.push(StoredCluster { path, name, ..*run }),
             Loaded::Unplottable(command) if named.contains(file) => {
                 bail!(
                     Usage,
@@ -88,6 +87,14 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files: Vec<PathBuf> =
         listed.map_err(|cause| error!(Usage, "cannot list {}: {cause}", folder.display()))?;
     files.retain(|file| is_json(file) && !is_hidden(file));
+    // A pipe or a device could keep us waiting for ever, so it is read only if the user names it.
+    let is_special = |file: &mut PathBuf| file.metadata().is_ok_and(|found| !found.is_file());
+    for file in files.extract_if(.., is_special) {
+        output::warn(format_args!(
+            "left out {}, which is not a regular file",
+            printable(&file.display().to_string())
+        ));
+    }
     if files.is_empty() {
         bail!(
             Usage,

@@ -1,154 +1,214 @@
 //! Working out what kind of document a text is, or why it is refused.
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+use std::collections::HashSet;
+
+use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
+use super::sift::{self, Damage, SET_UP, Sifted};
 use super::{Refusal, perftest};
-use crate::analysis::blame;
-use crate::analysis::stored::Stored;
-use crate::model::report::cluster::ClusterReport;
-use crate::model::report::{Document, SCHEMA};
+use crate::analysis::stored::{Stored, StoredCluster};
+use crate::model::error::Error;
+use crate::model::report::{Document, Finding, Report, SCHEMA, Status};
 
 pub(super) enum Loaded {
     Run(Box<Stored>),
-    Cluster(Box<ClusterReport>),
+    Cluster(Box<StoredCluster>),
     /// One of ours that holds no measurement, with the command that wrote it.
     Unplottable(&'static str),
 }
 
-/// The top level of a document: its small parts in full, and only the names of those that may be huge.
-struct Outline(Map<String, Value>);
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[serde(field_identifier, rename_all = "snake_case")]
+enum Sign {
+    Schema,
+    Results,
+    Flows,
+    TestInfo,
+    Changes,
+    Checks,
+    Peer,
+    Forward,
+    SubnetManager,
+    #[serde(other)]
+    Other,
+}
+
+/// Documents do not name their kind, so each is recognised by a key that only its command writes.
+#[derive(Default)]
+struct Outline {
+    schema: Option<String>,
+    signs: HashSet<Sign>,
+}
 
 impl<'de> Deserialize<'de> for Outline {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-        source.deserialize_map(Self(Map::new()))
+        source.deserialize_map(Self::default())
     }
 }
 
-impl<'de> serde::de::Visitor<'de> for Outline {
+impl<'de> Visitor<'de> for Outline {
     type Value = Self;
 
     fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         out.write_str("an object")
     }
 
-    fn visit_map<A: serde::de::MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
-        while let Some(key) = entries.next_key::<String>()? {
-            let value = match key.as_str() {
-                "results" | "flows" => entries.next_value::<IgnoredAny>().map(|_| Value::Null)?,
-                _ => entries.next_value()?,
-            };
-            self.0.insert(key, value);
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some(sign) = entries.next_key()? {
+            self.signs.insert(sign);
+            if sign == Sign::Schema {
+                self.schema = entries.next_value()?;
+            } else {
+                entries.next_value::<IgnoredAny>()?;
+            }
         }
         Ok(self)
     }
 }
 
+impl Outline {
+    /// The command that wrote it, unless that was a test.
+    fn other_command(&self) -> Option<&'static str> {
+        const COMMANDS: [(Sign, &str); 5] = [
+            (Sign::Changes, "rdmabench compare"),
+            (Sign::Checks, "rdmabench doctor"),
+            (Sign::Peer, "rdmabench port"),
+            (Sign::Forward, "rdmabench path"),
+            (Sign::SubnetManager, "rdmabench fabric"),
+        ];
+        if self.signs.contains(&Sign::Results) || self.signs.contains(&Sign::Flows) {
+            return None;
+        }
+        let found = COMMANDS.iter().find(|(sign, _)| self.signs.contains(sign));
+        Some(found.map_or("another rdmabench command", |(_, command)| command))
+    }
+}
+
 pub(super) fn parse(text: &str) -> Result<Loaded, Refusal> {
     let run = |run| Loaded::Run(Box::new(run));
-    let mut outline = match serde_json::from_str::<Outline>(text) {
-        Ok(Outline(outline)) => outline,
+    let outline = match serde_json::from_str::<Outline>(text) {
+        Ok(outline) => outline,
         Err(cause) if cause.is_syntax() && perftest::is_almost_json(text) => {
             return perftest::read_lines(text).map(run);
         }
         Err(cause) => return Err(not_json(text, &cause)),
     };
-    match outline.get("schema").and_then(Value::as_str) {
+    match outline.schema.as_deref() {
         Some(SCHEMA) => {}
         Some(other) if other.starts_with("rdmabench/") => {
             return Err(format!(
-                "has schema {other}, and this version reads {SCHEMA}; use a newer rdmabench"
+                "has schema {other:.40}, and this version reads {SCHEMA}; use a newer rdmabench"
             ));
         }
-        None if outline.contains_key("test_info") => {
-            return perftest::read_json(&typed(text)?).map(run);
+        None if outline.signs.contains(&Sign::TestInfo) => {
+            return perftest::read_json(text).map(run);
         }
-        _ => {
-            return Err(format!(
-                "is not a report of rdmabench or perftest: it lacks \"schema\": \"{SCHEMA}\""
-            ));
-        }
+        _ => return Err(foreign()),
     }
-    if outline.contains_key("flows") {
-        let mut report = document(text, &outline)?;
-        blame::stored(&mut report).map_err(|cause| cause.message)?;
-        return Ok(Loaded::Cluster(Box::new(report)));
-    }
-    if let Some(command) = other_command(&outline) {
+    if let Some(command) = outline.other_command() {
         return Ok(Loaded::Unplottable(command));
     }
-    let report = document(text, &outline)?;
-    outline.retain(|key, _| {
-        ["test", "role", "labels", "settings", "local", "remote"].contains(&key.as_str())
-    });
-    Ok(run(Stored::new(report, &outline)))
+    let sifted = sift::sift(text).map_err(|Damage { path, cause }| {
+        damaged(format_args!("in {path}, {}", with_line(&cause)))
+    })?;
+    if outline.signs.contains(&Sign::Flows) {
+        let cluster = StoredCluster::new(document(&sifted.json)?);
+        let cluster = cluster.map_err(|cause| cause.message)?;
+        return Ok(Loaded::Cluster(Box::new(cluster)));
+    }
+    stored_run(sifted).map(run)
 }
 
-/// Documents do not name their kind, so each is recognised by a key that only its command writes.
-fn other_command(outline: &Map<String, Value>) -> Option<&'static str> {
-    const SIGNS: [(&str, &str); 5] = [
-        ("changes", "rdmabench compare"),
-        ("checks", "rdmabench doctor"),
-        ("peer", "rdmabench port"),
-        ("forward", "rdmabench path"),
-        ("subnet_manager", "rdmabench fabric"),
-    ];
-    if outline.contains_key("results") {
-        return None;
+fn stored_run(sifted: Sifted) -> Result<Stored, Refusal> {
+    let mut report: Report = document(&sifted.json)?;
+    for (index, intervals) in sifted.intervals {
+        if let Some(outcome) = report.body.results.get_mut(index) {
+            outcome.measurement.intervals = intervals;
+        }
     }
-    let sign = SIGNS.iter().find(|(key, _)| outline.contains_key(*key));
-    Some(sign.map_or("another rdmabench command", |(_, command)| command))
+    let SetUp(set_up) = typed(&sifted.json)?;
+    Ok(Stored::new(report, &set_up))
+}
+
+/// The keys of [`SET_UP`], as the file has them.
+struct SetUp(Map<String, Value>);
+
+impl<'de> Deserialize<'de> for SetUp {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        source.deserialize_map(Self(Map::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for SetUp {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some(key) = entries.next_key::<String>()? {
+            if SET_UP.contains(&key.as_str()) {
+                self.0.insert(key, entries.next_value()?);
+            } else {
+                entries.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(self)
+    }
 }
 
 /// Reads the body apart from the shared keys: serde would buffer the whole of a flattened one.
-fn document<Body: DeserializeOwned>(
-    text: &str,
-    outline: &Map<String, Value>,
-) -> Result<Document<Body>, Refusal> {
-    let shared =
-        ["schema", "status", "error", "findings"].map(|key| (key, outline.get(key).cloned()));
-    let shared: Document<Map<_, _>> =
-        serde_json::from_value(relaxed(shared.into_iter().collect())).map_err(damaged)?;
-    let body = match typed(text) {
-        Ok(body) => body,
-        // Relaxing holds the whole document in memory, so it is the second try. If it fails too,
-        // the first error is reported, since that one has a line number.
-        Err(refusal) => {
-            let value = relaxed(typed(text)?);
-            serde_json::from_value(value).map_err(|_| refusal)?
-        }
-    };
+fn document<Body: DeserializeOwned>(json: &[u8]) -> Result<Document<Body>, Refusal> {
+    #[derive(Deserialize)]
+    struct Shared {
+        status: Status,
+        error: Option<Error>,
+        #[serde(default)]
+        findings: Vec<Finding>,
+    }
+
+    let shared: Shared = typed(json)?;
     Ok(Document {
-        schema: shared.schema,
         status: shared.status,
         error: shared.error,
         findings: shared.findings,
-        body,
+        ..Document::new(typed(json)?)
     })
 }
 
-fn typed<T: DeserializeOwned>(text: &str) -> Result<T, Refusal> {
-    serde_json::from_str(text).map_err(damaged)
+/// A position in sifted JSON would mean nothing to the user, so the error has none.
+fn typed<T: DeserializeOwned>(json: &[u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(json).map_err(|cause| damaged(without_position(&cause)))
 }
 
-fn damaged(cause: serde_json::Error) -> Refusal {
+fn without_position(cause: &serde_json::Error) -> String {
+    let text = cause.to_string();
+    let position = format!(" at line {} column {}", cause.line(), cause.column());
+    format!("{:.300}", text.trim_end_matches(&position))
+}
+
+fn with_line(cause: &serde_json::Error) -> String {
+    format!("{} (line {})", without_position(cause), cause.line())
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Refusal {
     format!("is a damaged report: {cause}; `rdmabench schema` prints what is expected")
 }
 
-/// Any figure may be null, which is the same as absent. A data frame writes counts back as `1000.0`.
-fn relaxed(value: Value) -> Value {
-    match value {
-        Value::Object(fields) => fields
-            .into_iter()
-            .filter(|(_, field)| !field.is_null())
-            .map(|(key, field)| (key, relaxed(field)))
-            .collect(),
-        Value::Array(items) => items.into_iter().map(relaxed).collect(),
-        _ => match value.as_f64() {
-            Some(real) if value.is_f64() && real == (real as u64) as f64 => (real as u64).into(),
-            _ => value,
-        },
+fn foreign() -> Refusal {
+    format!("is not a report of rdmabench or perftest: it lacks \"schema\": \"{SCHEMA}\"")
+}
+
+/// Names the key too, since the usual cause is a `NaN` or `Infinity` that a script wrote.
+fn invalid_json(text: &str, cause: &serde_json::Error) -> Refusal {
+    match sift::sift(text) {
+        Err(damage) if damage.cause.is_syntax() && !damage.path.is_empty() => {
+            format!("is not valid JSON: in {}, {}", damage.path, damage.cause)
+        }
+        _ => format!("is not valid JSON: {cause}"),
     }
 }
 
@@ -162,7 +222,8 @@ fn not_json(text: &str, cause: &serde_json::Error) -> Refusal {
         Some('{') if documents.by_ref().take(2).flatten().count() == 2 => {
             "holds several JSON documents; keep one report in each file".into()
         }
-        Some('{') => format!("is not valid JSON: {cause}"),
+        Some('{') if cause.is_data() => foreign(),
+        Some('{') => invalid_json(text, cause),
         Some(_) => "is not a report, which is one JSON object; give the file that --json or --out_json wrote".into(),
     }
 }

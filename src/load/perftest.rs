@@ -3,10 +3,12 @@
 use serde_json::{Map, Value, json};
 
 use super::Refusal;
+use super::limits::{MAX_COUNT, is_plausible};
 use crate::analysis::stored::Stored;
 use crate::model::report::{End, Latency, Measurement, Outcome, Path, Report, Run, Span};
 use crate::model::spec::{Metric, Test, Verb};
 
+const MAX_KIB: usize = 64;
 const GBIT_PER_MIB: f64 = 8.0 * 1_048_576.0 / 1e9;
 
 /// perftest's keys that mean the same as one of our settings.
@@ -35,6 +37,7 @@ pub fn is_almost_json(text: &str) -> bool {
 
 /// Reads one `key: value,` to a line, with or without quotes.
 pub fn read_lines(text: &str) -> Result<Stored, Refusal> {
+    check_size(text)?;
     let bare = |word: &str| word.trim().trim_matches('"').to_owned();
     let mut document = json!({});
     let mut section = String::new();
@@ -69,10 +72,27 @@ pub fn read_lines(text: &str) -> Result<Stored, Refusal> {
     if depth > 0 {
         return Err("is truncated: it ends before perftest's last brace; copy it again".into());
     }
-    read_json(&document)
+    read_document(&document)
 }
 
-pub fn read_json(document: &Value) -> Result<Stored, Refusal> {
+pub fn read_json(text: &str) -> Result<Stored, Refusal> {
+    check_size(text)?;
+    let document = serde_json::from_str(text)
+        .map_err(|cause| format!("is a damaged perftest report: {cause}"))?;
+    read_document(&document)
+}
+
+/// perftest writes about 1 KiB, so the whole of a file is built.
+fn check_size(text: &str) -> Result<(), Refusal> {
+    if text.len() > MAX_KIB << 10 {
+        return Err(format!(
+            "is larger than the limit of {MAX_KIB} KiB for a perftest report; give the file that --out_json wrote"
+        ));
+    }
+    Ok(())
+}
+
+fn read_document(document: &Value) -> Result<Stored, Refusal> {
     let info = &document["test_info"];
     let results = &document["results"];
     let title = info["test"].as_str().unwrap_or_default();
@@ -83,15 +103,15 @@ pub fn read_json(document: &Value) -> Result<Stored, Refusal> {
             "is a perftest report without a message size; run perftest without --output".into(),
         );
     }
-    let size_bytes = u32::try_from(number(results, "MsgSize")? as u64)
+    let size_bytes = u32::try_from(count(results, "MsgSize")?)
         .map_err(|_| "has a MsgSize above 4 GiB")?;
-    let messages = number(results, "n_iterations")? as u64;
+    let messages = count(results, "n_iterations")?;
     let (mut outcome, note) = match test.metric {
         Metric::Bandwidth => bandwidth(results, size_bytes, messages)?,
         Metric::Latency => latency(results, test.verb, messages)?,
     };
     outcome.size_bytes = size_bytes;
-    outcome.local.cpu_percent = results["CPU_util"].as_f64();
+    outcome.local.cpu_percent = optional_number(results, "CPU_util")?;
 
     let path = Path {
         device: info["Device"].as_str().map(Into::into),
@@ -130,10 +150,35 @@ fn test_of(title: &str) -> Option<Test> {
 }
 
 fn number(results: &Value, key: &str) -> Result<f64, Refusal> {
-    let number = results[key].as_f64().filter(|number| *number >= 0.0);
-    number.ok_or_else(|| {
-        format!("is a damaged perftest report: results.{key} is not a number of zero or more")
-    })
+    match results[key].as_f64() {
+        Some(number) if is_plausible(key, number) => Ok(number),
+        _ => Err(absurd(results, key)),
+    }
+}
+
+/// None for a figure that perftest left out, or printed as `nan` for lack of samples.
+fn optional_number(results: &Value, key: &str) -> Result<Option<f64>, Refusal> {
+    let value = &results[key];
+    if value.is_null() || value == "nan" || value == "-nan" {
+        return Ok(None);
+    }
+    number(results, key).map(Some)
+}
+
+fn count(results: &Value, key: &str) -> Result<u64, Refusal> {
+    match results[key].as_f64() {
+        Some(count) if count.fract() == 0.0 && (0.0..MAX_COUNT as f64).contains(&count) => {
+            Ok(count as u64)
+        }
+        _ => Err(absurd(results, key)),
+    }
+}
+
+fn absurd(results: &Value, key: &str) -> Refusal {
+    let value = results[key].to_string();
+    format!(
+        "is a damaged perftest report: results.{key} is not a number that a run can give, but {value:.40}"
+    )
 }
 
 /// The file does not say whether `BW_average` is in Gb/s or MiB/s. The message rate and size imply
@@ -168,8 +213,7 @@ fn bandwidth(
     } else {
         average * scale
     };
-    let peak_gbit_per_s = results["BW_peak"]
-        .as_f64()
+    let peak_gbit_per_s = optional_number(results, "BW_peak")?
         .filter(|peak| *peak > 0.0)
         .map(|peak| peak * scale);
     // With -b the rate is both ends' and the count is one end's, so the window cannot be worked out.
@@ -194,7 +238,7 @@ fn bandwidth(
 
 fn latency(results: &Value, verb: Verb, messages: u64) -> Result<(Outcome, String), Refusal> {
     // With -D there is only a mean.
-    let us = |key: &str| results[key].as_f64().unwrap_or_default();
+    let us = |key: &str| optional_number(results, key).map(Option::unwrap_or_default);
     let latency = Latency {
         span: if matches!(verb, Verb::Send | Verb::Write) {
             Span::HalfRoundTrip
@@ -202,13 +246,13 @@ fn latency(results: &Value, verb: Verb, messages: u64) -> Result<(Outcome, Strin
             Span::RoundTrip
         },
         samples: messages,
-        min: us("t_min"),
-        p50: us("t_typical"),
-        p99: us("percentile_99"),
-        p99_9: us("percentile_99.9"),
-        max: us("t_max"),
+        min: us("t_min")?,
+        p50: us("t_typical")?,
+        p99: us("percentile_99")?,
+        p99_9: us("percentile_99.9")?,
+        max: us("t_max")?,
         mean: number(results, "t_avg")?,
-        stdev: us("t_stdev"),
+        stdev: us("t_stdev")?,
         ..Default::default()
     };
     let measurement = Measurement {

@@ -9,15 +9,20 @@ use crate::text::output::printable;
 
 type Figure = (&'static str, fn(&Outcome) -> Option<f64>);
 
-/// Their order is part of the interface, since gnuplot scripts count columns. Add at the end.
+/// Their order is part of the interface, since gnuplot scripts count columns.
 const FIGURES: [Figure; 30] = [
     ("size_bytes", |outcome| Some(outcome.size_bytes.into())),
     ("messages", |outcome| {
         Some(outcome.measurement.messages as f64)
     }),
     ("seconds", |outcome| measured(outcome.measurement.seconds)),
-    ("gbit_per_s", stored::gbit_per_s),
-    ("mpps", stored::mpps),
+    ("gbit_per_s", |outcome| {
+        let own = outcome.measurement.gbit_per_s;
+        outcome.arrived_gbit_per_s().and(Some(own))
+    }),
+    ("mpps", |outcome| {
+        outcome.arrived_mpps().and(Some(outcome.measurement.mpps))
+    }),
     ("peak_gbit_per_s", |outcome| {
         outcome.measurement.peak_gbit_per_s
     }),
@@ -27,7 +32,7 @@ const FIGURES: [Figure; 30] = [
     ("line_rate_gbit_per_s", |outcome| {
         outcome.ceiling.as_ref()?.gbit_per_s
     }),
-    ("line_rate_percent", stored::line_rate_percent),
+    ("line_rate_percent", Outcome::arrived_line_rate_percent),
     ("delivered_messages", |outcome| {
         Some(outcome.delivered_messages? as f64)
     }),
@@ -103,6 +108,13 @@ const POSTING: [(&str, &str); 2] = [
     ("remote_posting", "remote.features.posting"),
 ];
 
+/// These come last, for the same reason.
+const ARRIVED: [Figure; 3] = [
+    ("delivered_gbit_per_s", stored::delivered_gbit_per_s),
+    ("arrived_gbit_per_s", stored::stream_gbit_per_s),
+    ("arrived_mpps", stored::stream_mpps),
+];
+
 fn stdev(latency: &Latency) -> Option<f64> {
     (latency.samples > 0 && latency.p50 > 0.0).then_some(latency.stdev)
 }
@@ -144,6 +156,7 @@ fn write(runs: &[Stored]) -> csv::Result<Vec<u8>> {
     names.extend(FIGURES.map(|(name, _)| name));
     names.extend(["status", "started_at"]);
     names.extend(set_up.iter().map(|(name, _)| name.as_str()));
+    names.extend(ARRIVED.map(|(name, _)| name));
 
     let mut bytes = Vec::new();
     let mut writer = csv::Writer::from_writer(&mut bytes);
@@ -153,12 +166,10 @@ fn write(runs: &[Stored]) -> csv::Result<Vec<u8>> {
         let mut end = vec![inert(run.status()), inert(&run.report.body.started_at)];
         end.extend(set_up.iter().map(|(_, key)| inert(run.fact(key))));
         for outcome in run.results() {
-            let figures = FIGURES.map(|(_, of)| {
-                of(outcome)
-                    .map(|value| value.to_string())
-                    .unwrap_or_default()
-            });
-            writer.write_record(start.iter().chain(&figures).chain(&end))?;
+            let cell = |(_, of): Figure| of(outcome).map_or(String::new(), |value| value.to_string());
+            let figures = FIGURES.map(cell);
+            let arrived = ARRIVED.map(cell);
+            writer.write_record(start.iter().chain(&figures).chain(&end).chain(&arrived))?;
         }
     }
     writer.flush()?;

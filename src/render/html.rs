@@ -41,7 +41,7 @@ pub fn page(title: &str, runs: &[Stored]) -> String {
 fn problems(runs: &[Stored]) -> Markup {
     let mut lines = Vec::new();
     for run in runs {
-        for problem in tables::problems(run) {
+        for problem in run.problems() {
             lines.push(html! { p { b { (printable(&run.name)) } " " (printable(&problem)) } });
         }
     }
@@ -65,15 +65,16 @@ fn tiles(run: &Stored) -> Markup {
 }
 
 fn bandwidth_tiles(run: &Stored, best: &Outcome) -> Markup {
-    let by_mpps = |a: &&Outcome, b: &&Outcome| a.measurement.mpps.total_cmp(&b.measurement.mpps);
+    let mpps = |outcome: &Outcome| outcome.arrived_mpps().unwrap_or(0.0);
+    let by_mpps = |a: &&Outcome, b: &&Outcome| mpps(a).total_cmp(&mpps(b));
     let busiest = run.results().iter().max_by(by_mpps).unwrap_or(best);
     let loaded = best.loaded_latency_us.as_ref();
     let loaded_p99 = loaded.and_then(|latency| measured(latency.p99));
     html! {
-        (tile("Bandwidth", stored::gbit_per_s(best), "Gb/s", best))
-        (tile("Message rate", stored::mpps(busiest), "Mpps", busiest))
-        (tile("Share of line rate", stored::line_rate_percent(best), "%", best))
-        (tile("Slowest interval", best.measurement.min_gbit_per_s, "Gb/s", best))
+        (tile("Bandwidth", best.arrived_gbit_per_s(), "Gb/s", best))
+        (tile("Message rate", busiest.arrived_mpps(), "Mpps", busiest))
+        (tile("Share of line rate", best.arrived_line_rate_percent(), "%", best))
+        (tile("Slowest interval", stored::slowest_gbit_per_s(best), "Gb/s", best))
         (tile("p99 under load", loaded_p99, "µs", best))
         @if let Some(tcp) = &run.report.body.tcp_baseline {
             (page_parts::tile("TCP baseline", &figure(tcp.gbit_per_s), "Gb/s", Some("same addresses")))
@@ -140,21 +141,22 @@ impl RunFinding<'_> {
     }
 }
 
-/// One card for each code, since a hundred runs on one host repeat the same finding.
+/// One card for each code, since a hundred runs on one host repeat the same finding. Advice comes last.
 fn finding_cards(runs: &[Stored]) -> Markup {
-    let mut by_code: BTreeMap<&str, Vec<RunFinding>> = BTreeMap::new();
+    let mut by_code: BTreeMap<(bool, &str), Vec<RunFinding>> = BTreeMap::new();
     for run in runs {
         for finding in &run.report.findings {
+            let is_advice = !finding.is_fault();
             by_code
-                .entry(&finding.code)
+                .entry((is_advice, &finding.code))
                 .or_default()
                 .push(RunFinding { run, finding });
         }
     }
     html! {
-        @for (code, found) in &by_code {
+        @for found in by_code.values() {
             div class="card finding" {
-                code { (printable(code)) }
+                (page_parts::finding_code(found[0].finding))
                 (folded(&message_lines(found, runs.len())))
                 (folded(&advice_lines(found)))
             }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use crate::analysis::failure;
+use crate::analysis::stored::{stream_gbit_per_s, why_unusable};
 use crate::model::error::{Result, error};
 use crate::model::report::{Outcome, Report};
 use crate::text::output::printable;
@@ -90,18 +91,25 @@ fn cases(report: &Report) -> Vec<TestCase> {
     }
     if run.verdicts.is_empty() {
         for outcome in &run.results {
-            let status = status(
-                outcome.partial.then_some(NonSuccessKind::Error),
-                "the measurement was cut short",
-            );
+            let status = match why_unusable(outcome) {
+                Some(reason) => status(Some(NonSuccessKind::Error), &reason),
+                None => TestCaseStatus::success(),
+            };
             let mut case = TestCase::new(format!("{test} {} bytes", outcome.size_bytes), status);
             case.time = Duration::try_from_secs_f64(outcome.measurement.seconds).ok();
             case.set_system_out(figures(outcome));
             cases.push(case);
         }
     }
-    // A suite without cases would show as green.
-    if let Some(cause) = failure(report).or(cases.is_empty().then_some("the run has no result")) {
+    // A suite without cases would show as green, and so would verdicts that overlook a bad result.
+    let overlooked = if cases.is_empty() {
+        Some("the run has no result".into())
+    } else if !run.verdicts.is_empty() && run.verdicts.iter().all(|verdict| verdict.passed) {
+        run.results.iter().find_map(why_unusable)
+    } else {
+        None
+    };
+    if let Some(cause) = failure(report).or(overlooked.as_deref()) {
         cases.push(TestCase::new(
             format!("{test} completes"),
             status(Some(NonSuccessKind::Error), cause),
@@ -122,14 +130,13 @@ pub fn status(trouble: Option<NonSuccessKind>, message: &str) -> TestCaseStatus 
 }
 
 fn figures(outcome: &Outcome) -> String {
-    match &outcome.latency_us {
-        Some(latency) if latency.p50 > 0.0 => {
+    let rates = stream_gbit_per_s(outcome).zip(outcome.arrived_mpps());
+    match (outcome.arrived_latency(), rates) {
+        (Some(latency), _) if latency.p50 > 0.0 => {
             format!("p50 {:.3} us, p99 {:.3} us", latency.p50, latency.p99)
         }
-        Some(latency) => format!("mean {:.3} us", latency.mean),
-        None => format!(
-            "{:.6} Gb/s, {:.6} Mpps",
-            outcome.measurement.gbit_per_s, outcome.measurement.mpps
-        ),
+        (Some(latency), _) if latency.mean > 0.0 => format!("mean {:.3} us", latency.mean),
+        (_, Some((gbit_per_s, mpps))) => format!("{gbit_per_s:.6} Gb/s, {mpps:.6} Mpps"),
+        _ => "nothing was measured".into(),
     }
 }

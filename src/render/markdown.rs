@@ -52,12 +52,17 @@ fn section(heading: &str, table: &Table) -> String {
 
 fn remarks(run: &Stored) -> String {
     let mut items = Vec::new();
-    for problem in tables::problems(run) {
+    for problem in run.problems() {
         items.push(line("- **Problem**", &problem));
     }
     for finding in &run.report.findings {
         let message = format!("{}: {}", finding.code, finding.message);
-        items.push(line("- **Finding**", &message));
+        let caption = if finding.is_fault() {
+            "- **Finding**"
+        } else {
+            "- Advice"
+        };
+        items.push(line(caption, &message));
         if !finding.advice.is_empty() {
             items.push(line("  - Try", &finding.advice));
         }

@@ -6,6 +6,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::plot::COLOURS;
+use crate::model::report::Finding;
 use crate::text::output::printable;
 use crate::text::table::Table;
 
@@ -75,6 +76,18 @@ pub fn card(heading: &str, table: &Table) -> Markup {
     html! {
         @if !table.is_empty() {
             div class="card" { h3 { (heading) } (table.to_html()) }
+        }
+    }
+}
+
+/// The head of a finding's card.
+pub fn finding_code(finding: &Finding) -> Markup {
+    let code = printable(&finding.code);
+    html! {
+        @if finding.is_fault() {
+            code { (code) }
+        } @else {
+            code class="calm" { "advice: " (code) }
         }
     }
 }

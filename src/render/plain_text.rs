@@ -55,7 +55,7 @@ fn blocks(run: &Stored) -> Vec<String> {
 
 fn remarks(run: &Stored) -> String {
     let mut text = String::new();
-    for problem in tables::problems(run) {
+    for problem in run.problems() {
         text += &format!("FAIL {}\n", printable(&problem));
     }
     for finding in &run.report.findings {

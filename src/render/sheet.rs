@@ -51,7 +51,7 @@ pub fn sheet(title: &str, runs: &[Stored]) -> String {
 fn problems(runs: &[Stored]) -> Vec<String> {
     let mut lines = Vec::new();
     for run in runs {
-        if let Some(problem) = tables::problems(run).first() {
+        if let Some(problem) = run.problems().first() {
             lines.push(format!("{}: {problem}", run.name));
         }
     }

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use crate::analysis::stored;
 use crate::analysis::stored::facts::{self, Facts};
-use crate::analysis::stored::{Stored, line_rate_percent, measured, stream_gbit_per_s, typical_us};
+use crate::analysis::stored::{Stored, measured, stream_gbit_per_s, typical_us};
 use crate::model::report::{Latency, Outcome, Status};
 use crate::text::number::{counted, figure, size};
 use crate::text::table::Table;
@@ -70,20 +70,6 @@ pub fn software_warning(runs: &[Stored]) -> Option<String> {
     ))
 }
 
-/// What went wrong in a run: its failure, then each threshold that it missed.
-pub fn problems(run: &Stored) -> Vec<String> {
-    let missed = run
-        .report
-        .body
-        .verdicts
-        .iter()
-        .filter(|verdict| !verdict.passed);
-    run.trouble()
-        .into_iter()
-        .chain(missed.map(|verdict| verdict.message.clone()))
-        .collect()
-}
-
 /// How a run ended, in a word or two.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -143,10 +129,22 @@ fn stdev_of_repeats(outcome: &Outcome) -> Option<String> {
     let spread = outcome.spread.as_ref()?;
     let repeats = match &spread.p50_us {
         Some(p50) if outcome.latency_us.is_some() => p50,
-        _ => spread.gbit_per_s.as_ref()?,
+        _ => outcome.arrived_repeats()?,
     };
     let percent = repeats.stdev / measured(repeats.mean)? * 100.0;
     Some(format!("{percent:.1}%"))
+}
+
+/// What arrived of a stream, or the pings that were answered.
+fn messages(outcome: &Outcome) -> u64 {
+    outcome.arrived_messages().min(outcome.measurement.messages)
+}
+
+/// The sender's rate, where less arrived.
+fn sent_gbit_per_s(outcome: &Outcome) -> Option<f64> {
+    stream_gbit_per_s(outcome)?;
+    let sent = outcome.measurement.gbit_per_s;
+    outcome.outran_receiver().then_some(sent)
 }
 
 pub fn results(run: &Stored) -> Table {
@@ -163,24 +161,24 @@ pub fn results(run: &Stored) -> Table {
         .numbers("bytes", counts(|outcome| Some(outcome.size_bytes.into())))
         .numbers(
             "messages",
-            counts(|outcome| Some(outcome.measurement.messages)),
+            counts(|outcome| Some(messages(outcome))),
         )
         .numbers("Gb/s", figures(stream_gbit_per_s))
         .numbers(
             "Mpps",
-            figures(|outcome| stream_gbit_per_s(outcome).and(stored::mpps(outcome))),
+            figures(stored::stream_mpps),
         )
         .numbers(
             "% of line",
-            figures(|outcome| stream_gbit_per_s(outcome).and(line_rate_percent(outcome))),
+            figures(|outcome| stream_gbit_per_s(outcome).and(outcome.arrived_line_rate_percent())),
         )
         .numbers(
             "peak Gb/s",
-            figures(|outcome| stream_gbit_per_s(outcome).and(outcome.measurement.peak_gbit_per_s)),
+            figures(stored::peak_gbit_per_s),
         )
         .numbers(
             "slowest Gb/s",
-            figures(|outcome| stream_gbit_per_s(outcome).and(outcome.measurement.min_gbit_per_s)),
+            figures(stored::slowest_gbit_per_s),
         );
     if results
         .iter()
@@ -188,6 +186,7 @@ pub fn results(run: &Stored) -> Table {
     {
         table = table.numbers("lost", counts(|outcome| outcome.lost_messages));
     }
+    table = table.numbers("sent Gb/s", figures(sent_gbit_per_s));
     let times: [LatencyColumn; 6] = [
         ("min", |latency| latency.min),
         ("p50", |latency| latency.p50),

@@ -231,9 +231,7 @@ impl Tester for Connection<'_, '_> {
             Err(refusal) => return Ok(Err(refusal)),
         };
         // Only what arrived counts, or a UC or UD sender could win by flooding its receiver.
-        let sent = outcome.measurement.messages;
-        let delivered = outcome.delivered_messages.unwrap_or(sent);
-        let mpps = outcome.measurement.mpps * delivered as f64 / sent.max(1) as f64;
+        let mpps = outcome.arrived_mpps().unwrap_or(0.0);
 
         // The progress line works out its rate from a count, so it gets the count of the best rate.
         self.best_mpps = self.best_mpps.max(mpps);

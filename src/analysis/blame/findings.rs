@@ -83,8 +83,9 @@ pub fn absence(cluster: &Cluster, rank: u32) -> Finding {
     finding.with("rank", rank).with("host", cluster.host(rank))
 }
 
-/// Adds what the culprit's own runs found, which may tell why it is bad.
-fn with_causes(mut finding: Finding, causes: &[Finding]) -> Finding {
+/// Adds what the culprit's own runs found, which may tell why it is bad. Advice is no cause.
+fn with_causes(mut finding: Finding, found: &[Finding]) -> Finding {
+    let causes: Vec<_> = found.iter().filter(|found| found.is_fault()).collect();
     let mut codes: Vec<&str> = causes.iter().map(|cause| cause.code.as_str()).collect();
     codes.dedup();
     if !codes.is_empty() {

@@ -35,7 +35,7 @@ pub fn speed(cluster: &Cluster, flow: &Flow) -> Option<f64> {
 
 /// For a flow that ran both ways: 1 if the directions were equal, down to 0 if one stood still.
 fn balance(flow: &Flow) -> Option<f64> {
-    let reverse_share = flow.reverse_gbit_per_s? / flow.gbit_per_s?;
+    let reverse_share = flow.reverse_gbit_per_s? / flow.arrived_gbit_per_s()?;
     if !reverse_share.is_finite() {
         return None;
     }
@@ -64,7 +64,7 @@ pub fn missed(cluster: &Cluster, flow: &Flow) -> Option<Miss> {
     for threshold in Thresholds::from(cluster.criteria).each() {
         let figure = match threshold.check {
             Check::Bandwidth => cluster.figure(flow),
-            Check::MessageRate => flow.mpps,
+            Check::MessageRate => flow.arrived_mpps(),
             Check::TailLatency => flow.p99_us,
             Check::LineRate => flow.line_rate_percent,
         };

@@ -2,6 +2,7 @@
 
 use super::Judgement;
 use crate::model::error::{Error, error};
+use crate::model::report::Finding;
 use crate::model::report::cluster::{Cluster, ClusterReport, RankState, Summary};
 
 /// How many of the ranks that did not finish an error names.
@@ -38,7 +39,8 @@ impl Judgement {
         {
             report.fail(cause);
         }
-        let passed = self.findings.is_empty() && report.error.is_none();
+        let has_fault = self.findings.iter().any(Finding::is_fault);
+        let passed = !has_fault && report.error.is_none();
         let cluster = &mut report.body;
         self.write_rank_totals(cluster);
         for index in 0..cluster.retests.len() {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::Rules;
 use crate::analysis::stored;
 use crate::analysis::stored::{measured, stream_gbit_per_s};
-use crate::model::report::{Outcome, Series, Spread};
+use crate::model::report::{Outcome, Series};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -41,7 +41,7 @@ struct Metric {
     caption: &'static str,
     kind: Kind,
     value: fn(&Outcome) -> Option<f64>,
-    repeats: fn(&Spread) -> Option<&Series>,
+    repeats: fn(&Outcome) -> Option<&Series>,
 }
 
 #[derive(PartialEq)]
@@ -56,18 +56,18 @@ const BANDWIDTH: Metric = Metric {
     caption: "Gb/s",
     kind: Kind::Rate,
     value: stream_gbit_per_s,
-    repeats: |spread| spread.gbit_per_s.as_ref(),
+    repeats: Outcome::arrived_repeats,
 };
 const MESSAGE_RATE: Metric = Metric {
     key: "mpps",
     caption: "Mpps",
-    value: |outcome| stream_gbit_per_s(outcome).and(stored::mpps(outcome)),
+    value: stored::stream_mpps,
     ..BANDWIDTH
 };
+/// The same figure, named so that nobody takes it for the rate of a sender that lost messages.
 const DELIVERED: Metric = Metric {
     key: "delivered_gbit_per_s",
     caption: "delivered Gb/s",
-    value: delivered,
     ..BANDWIDTH
 };
 const MEDIAN: Metric = Metric {
@@ -75,7 +75,7 @@ const MEDIAN: Metric = Metric {
     caption: "p50 µs",
     kind: Kind::Time,
     value: |outcome| measured(stored::latency(outcome)?.p50),
-    repeats: |spread| spread.p50_us.as_ref(),
+    repeats: |outcome| outcome.spread.as_ref()?.p50_us.as_ref(),
 };
 const MEAN: Metric = Metric {
     key: "mean_us",
@@ -88,24 +88,8 @@ const TAIL: Metric = Metric {
     caption: "p99 µs",
     kind: Kind::Tail,
     value: |outcome| measured(stored::latency(outcome)?.p99),
-    repeats: |spread| spread.p99_us.as_ref(),
+    repeats: |outcome| outcome.spread.as_ref()?.p99_us.as_ref(),
 };
-
-/// A sender without acknowledgements keeps its rate however much is dropped.
-fn delivered(outcome: &Outcome) -> Option<f64> {
-    let arrived = outcome.delivered_messages? as f64;
-    let lost = outcome.lost_messages? as f64;
-    let sent = outcome
-        .sent_messages
-        .map_or(arrived + lost, |sent| sent as f64);
-    // A receiver's own figure already counts only what arrived.
-    let counted = if outcome.measurement.messages as f64 == arrived {
-        1.0
-    } else {
-        arrived / measured(sent)?
-    };
-    Some(stream_gbit_per_s(outcome)? * counted)
-}
 
 /// Both sides hold at least one result, all of one size. The runs' names are left for the caller.
 pub fn changes(old: &[&Outcome], new: &[&Outcome], rules: &Rules) -> Vec<Change> {
@@ -126,14 +110,13 @@ pub fn changes(old: &[&Outcome], new: &[&Outcome], rules: &Rules) -> Vec<Change>
     // Empty messages have no bandwidth.
     let rate = if size_bytes == 0 {
         MESSAGE_RATE
+    } else if any_lost {
+        DELIVERED
     } else {
         BANDWIDTH
     };
     let mut changes = Vec::new();
     changes.extend(change(rate));
-    if any_lost {
-        changes.extend(change(DELIVERED));
-    }
     changes.extend(change(MEDIAN).or_else(|| change(MEAN)));
     changes.extend(change(TAIL));
     changes
@@ -186,7 +169,7 @@ impl Sample {
         }
         // A single result may itself be the median of a run with --repeat.
         if let Some(spread) = &results[0].spread
-            && let Some(series) = (metric.repeats)(spread)
+            && let Some(series) = (metric.repeats)(results[0])
         {
             return Some(Self {
                 median,

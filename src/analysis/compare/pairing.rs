@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::analysis::stored::facts::Facts;
-use crate::analysis::stored::{Stored, WORKLOAD};
+use crate::analysis::stored::{Identity, Stored, WORKLOAD};
 use crate::model::report::Outcome;
 
 /// The runs of one side that share test, path, settings and labels. Several results of one size are repeats.
@@ -13,8 +12,6 @@ pub struct Experiment<'a> {
     /// By size. Results that were cut short are left out.
     pub results: BTreeMap<u32, Vec<&'a Outcome>>,
 }
-
-type Identity<'a> = Vec<(&'a String, &'a String)>;
 
 pub enum Pair<'a> {
     Matched {
@@ -42,25 +39,11 @@ impl<'a> Experiment<'a> {
     }
 }
 
-fn identity(facts: &Facts) -> Identity<'_> {
-    let identifies = |key: &str| match key.split_once('.') {
-        Some(("settings", name)) => !matches!(name, "sizes_bytes" | "repeat"),
-        Some(("local" | "remote", name)) => {
-            matches!(
-                name,
-                "host" | "device" | "port" | "program" | "features.memory" | "features.posting"
-            )
-        }
-        _ => true,
-    };
-    facts.iter().filter(|(key, _)| identifies(key)).collect()
-}
-
 pub fn experiments(runs: &[Stored]) -> Vec<Experiment<'_>> {
     let mut experiments = Vec::new();
     let mut places = HashMap::new();
     for run in runs {
-        let identity = identity(&run.facts);
+        let identity = run.identity();
         let place = *places
             .entry((run.test(), identity.clone()))
             .or_insert(experiments.len());

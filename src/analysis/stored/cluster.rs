@@ -1,5 +1,6 @@
 //! A cluster's report as read from a file.
 
+use super::corrections;
 use crate::analysis::thresholds::Thresholds;
 use crate::analysis::{blame, failure};
 use crate::model::error::{Result, bail};
@@ -15,6 +16,17 @@ pub struct StoredCluster {
 }
 
 impl StoredCluster {
+    /// The path and the name are left for the caller.
+    pub fn new(mut report: ClusterReport) -> Result<Self> {
+        corrections::correct_cluster(&mut report.body);
+        blame::stored(&mut report)?;
+        Ok(Self {
+            path: String::new(),
+            name: String::new(),
+            report,
+        })
+    }
+
     pub fn trouble(&self) -> Option<&str> {
         failure(&self.report)
     }

@@ -42,10 +42,13 @@ impl Documents {
             .map(Path::new)
     }
 
-    /// Holds each run to the thresholds that its test measures. Returns a line for each reason to fail.
-    pub fn judge(&mut self, asked: Thresholds) -> Result<Vec<String>> {
+    /// Holds each run to the thresholds that its test measures.
+    pub fn judge(&mut self, asked: Thresholds) -> Result<()> {
         if !self.clusters.is_empty() {
-            return self.judge_clusters(asked);
+            for run in &mut self.clusters {
+                run.judge(asked)?;
+            }
+            return Ok(());
         }
         let applied: Vec<_> = self.runs.iter_mut().map(|run| run.judge(asked)).collect();
         let has_rates = |thresholds: &Thresholds| !thresholds.on_rates().is_empty();
@@ -65,29 +68,28 @@ impl Documents {
                 "no report holds a latency, so --max-p99-us has nothing to check; give a latency test's"
             );
         }
-        let mut failures = self.troubles();
-        for run in &self.runs {
-            let missed = run
-                .report
-                .body
-                .verdicts
-                .iter()
-                .filter(|verdict| !verdict.passed);
-            failures.extend(missed.map(|verdict| format!("{}: {}", run.path, verdict.message)));
-        }
-        Ok(failures)
+        Ok(())
     }
 
-    fn judge_clusters(&mut self, asked: Thresholds) -> Result<Vec<String>> {
-        for run in &mut self.clusters {
-            run.judge(asked)?;
-        }
-        let mut failures = self.troubles();
-        for run in &self.clusters {
-            for finding in &run.report.findings {
-                failures.push(format!("{}: {}", run.path, finding.message));
+    /// A line for each reason why the runs, with the verdicts that they now hold, do not pass.
+    pub fn failures(&self) -> Vec<String> {
+        let mut failures = Vec::new();
+        let mut add = |path: &str, reason: &str| failures.push(format!("{path}: {reason}"));
+        for run in &self.runs {
+            for problem in run.problems() {
+                add(&run.path, &problem);
             }
         }
-        Ok(failures)
+        for run in &self.clusters {
+            if let Some(trouble) = run.trouble() {
+                add(&run.path, trouble);
+            }
+            for finding in &run.report.findings {
+                if finding.is_fault() {
+                    add(&run.path, &finding.message);
+                }
+            }
+        }
+        failures
     }
 }

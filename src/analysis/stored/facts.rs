@@ -47,6 +47,15 @@ fn joined(name: &str, key: &str) -> String {
 
 /// Sixty-four workers become one fact per key, with a value for each, or one value if all agree.
 fn add_list(facts: &mut Facts, name: &str, items: &[Value]) {
+    // A list of numbers can be long, and needs no table for each of them.
+    if items.len() > 1 && items.iter().all(Value::is_u64) {
+        let mut numbers: Vec<_> = items.iter().map(Value::to_string).collect();
+        if items.iter().all(|item| *item == items[0]) {
+            numbers.truncate(1);
+        }
+        facts.insert(name.into(), numbers.join(" "));
+        return;
+    }
     let items: Vec<_> = items.iter().map(|item| flatten(name, item)).collect();
     for key in keys(&items) {
         let mut values: Vec<_> = items

@@ -1,12 +1,14 @@
-//! A run's report as read from a file, and which of its figures were really measured.
+//! A run's report as read from a file.
 
 use serde_json::{Map, Value};
 
+use super::corrections;
 use super::facts::{self, Facts};
+use super::figures::{interval_gbit_per_s, why_unusable};
 use super::thin::thinned;
 use crate::analysis::failure;
 use crate::analysis::thresholds::Thresholds;
-use crate::model::report::{End, Interval, Latency, Measurement, Outcome, Report, Status};
+use crate::model::report::{End, Measurement, Outcome, Report, Status};
 
 /// The settings that make a run another experiment. The rest only tune it.
 pub const WORKLOAD: [&str; 14] = [
@@ -26,6 +28,9 @@ pub const WORKLOAD: [&str; 14] = [
     "multicast_gid",
 ];
 
+/// The facts that two runs of one experiment share.
+pub type Identity<'a> = Vec<(&'a String, &'a String)>;
+
 pub struct Stored {
     /// As the user gave it.
     pub path: String,
@@ -40,7 +45,7 @@ pub struct Stored {
 impl Stored {
     /// `set_up` holds the file's own `settings`, `local`, `remote` and the like.
     pub fn new(mut report: Report, set_up: &Map<String, Value>) -> Self {
-        report.body.results.iter_mut().for_each(fill_in_rates);
+        corrections::correct_run(&mut report.body);
         let mut facts = Facts::new();
         for (name, value) in set_up {
             facts::add(&mut facts, name, value);
@@ -73,17 +78,22 @@ impl Stored {
     }
 
     /// Drops what no view draws, so that memory does not grow with the length of the runs.
+    /// The intervals that are left are those of what arrived.
     pub fn thin(&mut self, most_intervals: usize) {
         for outcome in &mut self.report.body.results {
-            let size_bytes = outcome.size_bytes;
-            let intervals = &mut outcome.measurement.intervals;
+            let arrivals = outcome.arrived_over_time();
+            let mut intervals = arrivals.map_or(Vec::new(), |record| record.intervals.clone());
             intervals.retain(|interval| interval.seconds > 0.0);
-            *intervals = thinned(intervals, most_intervals, |interval| {
-                interval_gbit_per_s(size_bytes, interval)
+            outcome.measurement.intervals = thinned(&intervals, most_intervals, |interval| {
+                interval_gbit_per_s(outcome.size_bytes, interval)
             });
             for end in [&mut outcome.local, &mut outcome.remote] {
                 end.sent = None;
-                end.received = None;
+                end.received = end.received.take().map(|received| Measurement {
+                    peak_gbit_per_s: received.peak_gbit_per_s,
+                    min_gbit_per_s: received.min_gbit_per_s,
+                    ..Measurement::default()
+                });
             }
         }
     }
@@ -103,6 +113,20 @@ impl Stored {
 
     pub fn fact(&self, key: &str) -> &str {
         self.facts.get(key).map_or("", String::as_str)
+    }
+
+    /// The test, path, settings and labels, but not the sizes or the number of repeats.
+    pub fn identity(&self) -> Identity<'_> {
+        let identifies = |key: &str| match key.split_once('.') {
+            Some(("settings", name)) => !matches!(name, "sizes_bytes" | "repeat"),
+            Some(("local" | "remote", name)) => matches!(
+                name,
+                "host" | "device" | "port" | "program" | "features.memory" | "features.posting"
+            ),
+            _ => true,
+        };
+        let facts = self.facts.iter();
+        facts.filter(|(key, _)| identifies(key)).collect()
     }
 
     pub fn is_perftest(&self) -> bool {
@@ -155,20 +179,18 @@ impl Stored {
         if self.results().is_empty() {
             return Some("no result was recorded".into());
         }
-        for outcome in self.results() {
-            let size = outcome.size_bytes;
-            if outcome.partial {
-                return Some(format!("the result at {size} bytes was cut short"));
-            }
-            let figure = match &outcome.latency_us {
-                Some(latency) => typical_us(latency),
-                None => gbit_per_s(outcome),
-            };
-            if figure.is_none() {
-                return Some(format!("the result at {size} bytes holds no figure"));
+        self.results().iter().find_map(why_unusable)
+    }
+
+    /// What went wrong: the run's trouble, then each threshold that it missed.
+    pub fn problems(&self) -> Vec<String> {
+        let mut problems = Vec::from_iter(self.trouble());
+        for verdict in &self.report.body.verdicts {
+            if !verdict.passed {
+                problems.push(verdict.message.clone());
             }
         }
-        None
+        problems
     }
 
     /// The result that people quote: the best bandwidth, or the latency of the smallest size.
@@ -182,13 +204,8 @@ impl Stored {
         let quickest = results()
             .filter(|outcome| outcome.latency_us.is_some())
             .min_by_key(|outcome| outcome.size_bytes);
-        quickest.or_else(|| {
-            results().max_by(|a, b| {
-                a.measurement
-                    .gbit_per_s
-                    .total_cmp(&b.measurement.gbit_per_s)
-            })
-        })
+        let rate = |outcome: &Outcome| outcome.arrived_gbit_per_s().unwrap_or(0.0);
+        quickest.or_else(|| results().max_by(|a, b| rate(a).total_cmp(&rate(b))))
     }
 
     /// Holds the run to those thresholds that its kind of test measures, in place of stored verdicts of the same checks.
@@ -211,56 +228,3 @@ impl Stored {
     }
 }
 
-/// A rate that the file lacks reads as zero, though its count and window define it.
-fn fill_in_rates(outcome: &mut Outcome) {
-    let stated = &mut outcome.measurement;
-    let defined = Measurement::new(outcome.size_bytes, stated.messages, stated.seconds);
-    stated.gbit_per_s = measured(stated.gbit_per_s).unwrap_or(defined.gbit_per_s);
-    stated.mpps = measured(stated.mpps).unwrap_or(defined.mpps);
-}
-
-/// No time or count of a real measurement is zero: a zero stands for a key that the file lacks.
-pub fn measured(value: f64) -> Option<f64> {
-    (value > 0.0).then_some(value)
-}
-
-fn has_rate(outcome: &Outcome) -> bool {
-    outcome.measurement.seconds > 0.0 || outcome.measurement.gbit_per_s > 0.0
-}
-
-pub fn gbit_per_s(outcome: &Outcome) -> Option<f64> {
-    has_rate(outcome).then_some(outcome.measurement.gbit_per_s)
-}
-
-pub fn mpps(outcome: &Outcome) -> Option<f64> {
-    has_rate(outcome).then_some(outcome.measurement.mpps)
-}
-
-/// The bandwidth of a stream. A ping-pong's says nothing about the path.
-pub fn stream_gbit_per_s(outcome: &Outcome) -> Option<f64> {
-    if outcome.latency_us.is_some() {
-        return None;
-    }
-    gbit_per_s(outcome)
-}
-
-pub fn line_rate_percent(outcome: &Outcome) -> Option<f64> {
-    outcome.ceiling.as_ref()?.reached_percent
-}
-
-/// A latency test's own figures, or those taken beside a stream.
-pub fn latency(outcome: &Outcome) -> Option<&Latency> {
-    outcome
-        .latency_us
-        .as_ref()
-        .or(outcome.loaded_latency_us.as_ref())
-}
-
-/// The median, or the mean where only that was recorded.
-pub fn typical_us(latency: &Latency) -> Option<f64> {
-    measured(latency.p50).or(measured(latency.mean))
-}
-
-pub fn interval_gbit_per_s(size_bytes: u32, interval: &Interval) -> f64 {
-    crate::model::report::gbit_per_s(size_bytes, interval.messages, interval.seconds)
-}

@@ -107,7 +107,7 @@ impl Default for Criteria {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Summary {
-    /// Whether the run is whole and has no finding.
+    /// Whether the run is whole and has no finding that is a fault.
     pub passed: bool,
     pub median_gbit_per_s: Option<f64>,
     pub median_p50_us: Option<f64>,
@@ -181,9 +181,11 @@ pub struct Flow {
     pub size_bytes: Option<u32>,
     pub messages: Option<u64>,
     pub seconds: Option<f64>,
-    /// Over its own window. With `-b`, both directions together.
+    /// What was sent over its own window. With `-b`, both directions together.
     pub gbit_per_s: Option<f64>,
     pub mpps: Option<f64>,
+    /// What arrived of that, where the receiver can know it. The rates below count only what arrived.
+    pub delivered_gbit_per_s: Option<f64>,
     /// Over its round's common window.
     pub common_gbit_per_s: Option<f64>,
     /// With `-b`, the part that travelled toward `from_rank`.
@@ -275,17 +277,12 @@ impl Cluster {
         if self.is_latency() { "µs" } else { "Gb/s" }
     }
 
-    /// The figure by which flows are compared. A sender without acknowledgements keeps its rate whatever is lost.
+    /// The figure by which flows are compared.
     pub fn figure(&self, flow: &Flow) -> Option<f64> {
-        let lost = flow
-            .lost_messages
-            .zip(flow.messages)
-            .map_or(0.0, |(lost, all)| lost as f64 / all.max(1) as f64);
-        let arrived = flow.gbit_per_s.map(|sent| sent * (1.0 - lost).max(0.0));
         let figure = if self.is_latency() {
             flow.p50_us.filter(|&us| us > 0.0)
         } else {
-            arrived
+            flow.arrived_gbit_per_s()
         };
         figure.filter(|&figure| figure >= 0.0 && flow.error.is_none())
     }

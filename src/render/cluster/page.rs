@@ -90,7 +90,7 @@ fn tiles(cluster: &Cluster) -> Markup {
 fn finding_card(finding: &Finding) -> Markup {
     html! {
         div class="card finding" {
-            code { (printable(&finding.code)) }
+            (page_parts::finding_code(finding))
             p { (printable(&finding.message)) }
             (note_list(&likely_causes(finding)))
             p class="advice" { "Try: " (printable(&finding.advice)) }

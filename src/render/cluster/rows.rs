@@ -7,7 +7,7 @@ use crate::render::csv::inert;
 type Figure = (&'static str, fn(&Flow) -> Option<f64>);
 
 /// Their order is part of the interface. Add at the end.
-const FIGURES: [Figure; 16] = [
+const FIGURES: [Figure; 19] = [
     ("round", |flow| flow.round.map(Into::into)),
     ("from_rank", |flow| Some(flow.from_rank.into())),
     ("to_rank", |flow| Some(flow.to_rank.into())),
@@ -24,6 +24,9 @@ const FIGURES: [Figure; 16] = [
     ("lost_messages", |flow| Some(flow.lost_messages? as f64)),
     ("p50_us", |flow| flow.p50_us),
     ("p99_us", |flow| flow.p99_us),
+    ("delivered_gbit_per_s", |flow| flow.delivered_gbit_per_s),
+    ("arrived_gbit_per_s", Flow::arrived_gbit_per_s),
+    ("arrived_mpps", Flow::arrived_mpps),
 ];
 
 pub fn rows(runs: &[StoredCluster]) -> csv::Result<Vec<u8>> {

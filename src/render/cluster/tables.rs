@@ -226,11 +226,12 @@ pub fn ranks(cluster: &Cluster, most: usize) -> Table {
 pub fn remarks(cluster: &Cluster) -> Vec<String> {
     let mut by_code = BTreeMap::new();
     for finding in cluster.ranks.iter().flat_map(|rank| &rank.findings) {
-        by_code.entry(&finding.code).or_insert((finding, 0)).1 += 1;
+        by_code.entry((!finding.is_fault(), &finding.code)).or_insert((finding, 0)).1 += 1;
     }
-    let seen = by_code.into_iter().map(|(code, (first, count))| {
+    let seen = by_code.into_iter().map(|((_, code), (first, count))| {
+        let level = if first.is_fault() { "" } else { "advice: " };
         format!(
-            "{code} on {}, such as: {}",
+            "{level}{code} on {}, such as: {}",
             counted(count, "rank"),
             first.message
         )

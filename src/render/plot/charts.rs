@@ -91,7 +91,7 @@ fn point_of(outcome: &Outcome, y: f64, range: Option<(f64, f64)>) -> Point {
 
 fn in_mpps(outcome: &Outcome, gbit_per_s: f64) -> f64 {
     if outcome.size_bytes == 0 {
-        outcome.measurement.mpps
+        outcome.arrived_mpps().unwrap_or(0.0)
     } else {
         gbit_per_s / 8e-3 / f64::from(outcome.size_bytes)
     }
@@ -142,10 +142,7 @@ fn rate_by_size(
     convert: fn(&Outcome, f64) -> f64,
 ) -> Chart {
     let drawn = by_size(curves, |outcome| {
-        let repeats = outcome
-            .spread
-            .as_ref()
-            .and_then(|spread| spread.gbit_per_s.as_ref());
+        let repeats = outcome.arrived_repeats();
         let range =
             repeats.map(|repeats| (convert(outcome, repeats.min), convert(outcome, repeats.max)));
         Some(point_of(
@@ -345,7 +342,7 @@ fn steadiness(outcome: &Outcome) -> f64 {
     let intervals = outcome.measurement.intervals.iter();
     let rates = intervals.map(|interval| interval_gbit_per_s(outcome.size_bytes, interval));
     let slowest = rates.fold(f64::MAX, f64::min);
-    (slowest / outcome.measurement.gbit_per_s).min(0.5)
+    (slowest / outcome.arrived_gbit_per_s().unwrap_or(0.0)).min(0.5)
 }
 
 /// Sizes that dipped come first, so that a sweep hides no stall. The largest sizes follow.

@@ -1,9 +1,11 @@
 //! Which results share a line and a colour.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 
 use super::{COLOURS, Point, Series, Style};
 use crate::analysis::stored::Stored;
+use crate::model::plan::SIGNAL_ALL_ABOVE_BYTES;
 use crate::model::report::Outcome;
 use crate::text::number::size;
 
@@ -23,6 +25,40 @@ impl Curve<'_> {
             .iter()
             .any(|outcome| outcome.size_bytes == size_bytes)
     }
+
+    fn signals_like(&self, run: &Stored) -> bool {
+        let own = self.runs.iter().find_map(|own| chosen_moderation(own));
+        own.zip(chosen_moderation(run))
+            .is_none_or(|(own, other)| own == other)
+    }
+}
+
+/// The CQ moderation of a run of one size, unless it is only what a large size gets by default.
+fn chosen_moderation(run: &Stored) -> Option<&str> {
+    let moderation = run.fact("settings.cq_moderation");
+    let is_large = run.results().first()?.size_bytes > SIGNAL_ALL_ABOVE_BYTES;
+    let is_default = is_large && moderation == "1";
+    (!is_default).then_some(moderation)
+}
+
+/// What the runs of one curve share. How long each size ran does not matter.
+fn experiment(run: &Stored) -> impl Hash + Eq {
+    const MAY_DIFFER: [&str; 5] = [
+        "settings.stop.",
+        "settings.warm_up_messages",
+        "settings.interval_seconds",
+        "settings.tcp_baseline",
+        "settings.cq_moderation",
+    ];
+    const PLATFORM: [&str; 3] = [".system.kernel", ".adapter.firmware", ".gid_type"];
+    let mut facts = run.identity();
+    facts.retain(|(key, _)| !MAY_DIFFER.iter().any(|start| key.starts_with(start)));
+    for fact in &run.facts {
+        if PLATFORM.iter().any(|end| fact.0.ends_with(end)) {
+            facts.push(fact);
+        }
+    }
+    (run.test(), run.route(), facts)
 }
 
 pub fn curves(runs: &[Stored]) -> Vec<Curve<'_>> {
@@ -33,28 +69,19 @@ pub fn curves(runs: &[Stored]) -> Vec<Curve<'_>> {
 
 fn group_runs(runs: &[Stored]) -> Vec<Curve<'_>> {
     let mut curves: Vec<Curve> = Vec::new();
-    // For each experiment, the index of the curve that its next run of one size joins.
-    let mut latest_curves = HashMap::new();
+    // The indices of each experiment's curves.
+    let mut experiments: HashMap<_, Vec<usize>> = HashMap::new();
     for run in runs {
         let mut index = curves.len();
         if let [only] = run.results() {
-            let experiment = (
-                run.test(),
-                run.route(),
-                run.fact("role"),
-                run.fact("local.program"),
-                &run.workload,
-                &run.report.body.labels,
-            );
-            let latest = latest_curves.entry(experiment).or_insert(index);
-            // A size that comes again means that the experiment was repeated, so a new curve starts.
-            if curves
-                .get(*latest)
-                .is_some_and(|curve| curve.has_size(only.size_bytes))
-            {
-                *latest = index;
+            let indices = experiments.entry(experiment(run)).or_default();
+            let mut latest_first = indices.iter().rev();
+            let like = latest_first.find(|&&like| curves[like].signals_like(run));
+            match like {
+                // A size that comes again means that the experiment was repeated, so a new curve starts.
+                Some(&like) if !curves[like].has_size(only.size_bytes) => index = like,
+                _ => indices.push(index),
             }
-            index = *latest;
         }
         if index == curves.len() {
             curves.push(Curve {
