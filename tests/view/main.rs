@@ -4,6 +4,7 @@
 mod common;
 
 mod arrived;
+mod bounds;
 mod cluster;
 mod compare;
 mod formats;

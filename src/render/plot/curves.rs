@@ -5,9 +5,11 @@ use std::hash::Hash;
 
 use super::{COLOURS, Point, Series, Style};
 use crate::analysis::stored::Stored;
-use crate::model::plan::SIGNAL_ALL_ABOVE_BYTES;
 use crate::model::report::Outcome;
 use crate::text::number::size;
+
+/// Above this size, both perftest and our tests signal every message by default.
+const LARGE_BYTES: u32 = 8192;
 
 /// A run's results by size. Files that hold one size each of the same experiment, as perftest's do, make one curve.
 pub struct Curve<'a> {
@@ -36,7 +38,7 @@ impl Curve<'_> {
 /// The CQ moderation of a run of one size, unless it is only what a large size gets by default.
 fn chosen_moderation(run: &Stored) -> Option<&str> {
     let moderation = run.fact("settings.cq_moderation");
-    let is_large = run.results().first()?.size_bytes > SIGNAL_ALL_ABOVE_BYTES;
+    let is_large = run.results().first()?.size_bytes > LARGE_BYTES;
     let is_default = is_large && moderation == "1";
     (!is_default).then_some(moderation)
 }
