@@ -353,7 +353,7 @@ fn ssh_gets_each_host_as_one_word_and_the_test_through_stdin() {
 fn bad_usage_is_refused_by_name_before_anything_starts() {
     let null = Null::new();
     script(&null, "ssh", "#!/bin/sh\ntouch started\n");
-    std::fs::write(null.file("twice"), "n1\nn2\n\nN1\n").unwrap();
+    std::fs::write(null.file("twice"), "me@n1\nn2\n\nN1\n").unwrap();
     std::fs::write(null.file("pairs"), "n1 n2\nn2 n9\n").unwrap();
     let cases = [
         ("write-bw", "no launcher gave this process a rank"),

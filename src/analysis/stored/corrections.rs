@@ -11,12 +11,13 @@ use crate::model::report::{Latency, Measurement, Outcome, Run, fairness};
 pub fn correct_run(run: &mut Run) {
     let settings = run.settings.as_ref();
     let is_unreliable = settings.is_some_and(|settings| !settings.transport.is_reliable());
+    let is_latency = run.test.as_ref().is_some_and(|test| test.ends_with("-lat"));
     for outcome in &mut run.results {
         fill_in_rates(outcome);
         if is_unreliable && outcome.delivered_gbit_per_s.is_none() {
             outcome.delivered_gbit_per_s = rate_at_receivers(outcome);
         }
-        if outcome.latency_us.is_some() && outcome.arrived_latency().is_none() {
+        if (is_latency || outcome.latency_us.is_some()) && outcome.arrived_latency().is_none() {
             // It stays a latency test's result, with no time in it.
             outcome.latency_us = Some(Latency::default());
             outcome.spread = None;

@@ -60,7 +60,7 @@ pub fn why_unusable(outcome: &Outcome) -> Option<String> {
         "holds no figure, since no ping was answered"
     } else if figure.is_none() {
         "holds no figure"
-    } else if outcome.delivered_messages == Some(0) {
+    } else if stream_mpps(outcome) == Some(0.0) && figure == Some(0.0) {
         "shows that no message arrived"
     } else {
         return None;
