@@ -15,10 +15,8 @@ use crate::host::facts::{cpu_quota, site};
 use crate::host::{facts, route};
 use crate::model::error::Result;
 use crate::model::port::Port;
-use crate::sys::sysfs::{Folder, field};
-use crate::sys::usage::cgroup;
-
-const CAP_IPC_LOCK: u32 = 14;
+use crate::sys::sysfs::Folder;
+use crate::sys::usage::{cgroup, limits};
 
 /// Where the facts come from. Tests put in file trees and values of their own.
 pub struct Sources {
@@ -68,7 +66,7 @@ impl Sources {
             loaded_modules: self.loaded_modules(),
             device_files: self.device_files(),
             memlock_bytes: self.memlock_bytes,
-            may_lock_anything: self.may_lock_anything().unwrap_or(false),
+            may_lock_anything: limits::may_lock_anything(&self.proc).unwrap_or(false),
             governors: facts::governors(&self.sysfs),
             cpu_quota: cpu_quota::cpu_quota(&self.cgroups),
             counter_thresholds: site::counter_thresholds().clone(),
@@ -143,16 +141,6 @@ impl Sources {
             device,
             fault,
         }
-    }
-
-    /// The kernel honours the capability only in the first user namespace, which maps every id.
-    fn may_lock_anything(&self) -> Option<bool> {
-        let status = self.proc.text("self/status")?;
-        let capabilities = u64::from_str_radix(&field(&status, "CapEff")?, 16).ok()?;
-        let has_capability = capabilities & (1 << CAP_IPC_LOCK) != 0;
-        let uid_map = self.proc.text("self/uid_map");
-        let in_first_namespace = uid_map.is_none_or(|map| map.ends_with(" 4294967295"));
-        Some(has_capability && in_first_namespace)
     }
 
     fn netdevs(&self) -> BTreeMap<String, Netdev> {
