@@ -240,7 +240,9 @@ impl Shared {
             timeout: Duration::from_millis(self.timeout_ms.into()),
             retries: self.retries,
             in_flight: self.in_flight.unwrap_or(ClientOptions::IN_FLIGHT).into(),
-            counters_in_flight: counters_in_flight.unwrap_or(ClientOptions::COUNTERS_IN_FLIGHT).into(),
+            counters_in_flight: counters_in_flight
+                .unwrap_or(ClientOptions::COUNTERS_IN_FLIGHT)
+                .into(),
             node_names: fabric::node_names::load(self.node_name_map.as_deref())?,
             m_key,
         })

@@ -56,15 +56,25 @@ const INERT: [(&str, &str); 4] = [
          local_port= remote_port= hop_limit= ethertype= vlan_pcp= flows= flows_burst= reply_every= typical_pkt_size= \
          server client mac_fwd tcp vlan_en raw_ipv6 raw_mcast promiscuous sniffer",
     ),
-    ("here, and a stock peer must run without it", "dont_xchg_versions"),
-    ("since the first bad byte is always named", "data_validation_debug"),
+    (
+        "here, and a stock peer must run without it",
+        "dont_xchg_versions",
+    ),
+    (
+        "since the first bad byte is always named",
+        "data_validation_debug",
+    ),
 ];
 
 /// Each inert flag, with the end of its warning.
 pub fn inert_flags() -> Vec<(&'static str, &'static str)> {
     let mut all = Vec::new();
     for (why, flags) in INERT {
-        all.extend(flags.split(' ').map(|flag| (flag.trim_end_matches('='), why)));
+        all.extend(
+            flags
+                .split(' ')
+                .map(|flag| (flag.trim_end_matches('='), why)),
+        );
     }
     all
 }

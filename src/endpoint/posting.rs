@@ -144,6 +144,9 @@ pub(super) fn check_named_method(plan: &Plan, local: &LocalOptions, rail: &Rail)
 
 /// Tries `-I` on a QP of the test's kind, so that it can be refused before a peer is contacted.
 pub fn check_inline_limit(plan: &Plan, local: &LocalOptions, rail: &Rail) -> Result<()> {
+    if local.accepts_less_inline {
+        return Ok(());
+    }
     let Some(inline_bytes @ 1..) = plan.inline_bytes else {
         return Ok(());
     };

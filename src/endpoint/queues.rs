@@ -68,8 +68,8 @@ impl Queues {
             qp_spec.recv_cq = recv_cqs.cq_of(index);
             qp_spec.outgoing = regions.outgoing.slice_of(index);
             qp_spec.incoming = regions.incoming.slice_of(index);
-            // Without -I, the first QP finds the inline size that the device grants, and the others copy it.
-            let qp = if index == 0 && plan.inline_bytes.is_none() {
+            // The first QP finds the inline size that the device grants, and the others copy it.
+            let qp = if index == 0 && takes_less_inline(spec) {
                 Qp::with_most_inline(qp_spec.clone())
             } else {
                 Qp::new(qp_spec.clone())
@@ -91,6 +91,11 @@ impl Queues {
     }
 }
 
+/// Only -I under our own names must be granted in full.
+fn takes_less_inline(spec: &WorkerSpec) -> bool {
+    spec.plan.inline_bytes.is_none() || spec.local.accepts_less_inline
+}
+
 /// Finds which of its sizes the device refuses in a QP, and the most that it grants. A device reports the depth of
 /// its smallest WQEs, and the ring holds fewer of any others.
 fn first_qp_error(spec: &WorkerSpec, refused: &QpSpec, cause: io::Error) -> Error {
@@ -110,9 +115,10 @@ fn first_qp_error(spec: &WorkerSpec, refused: &QpSpec, cause: io::Error) -> Erro
     if cause.kind() != ErrorKind::InvalidInput || attempt(1, 1, 0).is_err() {
         return spec.cannot_make("a QP")(cause);
     }
-    let inline_bytes = match spec.plan.inline_bytes {
-        Some(_) => refused.inline_bytes,
-        None => 0,
+    let inline_bytes = if takes_less_inline(spec) {
+        0
+    } else {
+        refused.inline_bytes
     };
     if attempt(1, 1, inline_bytes).is_err() {
         let most = largest_granted(0, inline_bytes, |bytes| attempt(1, 1, bytes));

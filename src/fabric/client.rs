@@ -9,7 +9,9 @@ use super::planes::DevicePair;
 use super::umad::Umad;
 use crate::model::error::Result;
 use crate::model::fabric::answer::{Answer, Failure};
-use crate::model::fabric::mad::{self, Agent, Class, MadAddress, Packet, Reply, Request, UNICAST_LIDS};
+use crate::model::fabric::mad::{
+    self, Agent, Class, MadAddress, Packet, Reply, Request, UNICAST_LIDS,
+};
 use crate::sys::wait;
 
 /// Subnet management travels without flow control, so a node drops what it has no buffer for.
@@ -166,7 +168,10 @@ impl Client {
             let class = requests[attempt.request].agent.address().class;
             class.is_subnet_management()
         };
-        let smps = in_flight.iter().filter(|sent| is_smp(&sent.attempt)).count();
+        let smps = in_flight
+            .iter()
+            .filter(|sent| is_smp(&sent.attempt))
+            .count();
         let is_sendable = |attempt: &Attempt| {
             let window_has_room = if is_smp(attempt) {
                 smps < self.options.in_flight

@@ -110,11 +110,20 @@ impl CounterReader {
         self.learn(client, ports)?;
         let clean_switches = self.switches_without_errors(client, ports)?;
         let is_clean = |port: &NodePort| {
-            port.info.is_up() && self.agent_lid(port).is_some_and(|lid| clean_switches.contains(&lid))
+            port.info.is_up()
+                && self
+                    .agent_lid(port)
+                    .is_some_and(|lid| clean_switches.contains(&lid))
         };
         let selections: Vec<_> = ports
             .iter()
-            .map(|port| if is_clean(port) { None } else { self.select(port) })
+            .map(|port| {
+                if is_clean(port) {
+                    None
+                } else {
+                    self.select(port)
+                }
+            })
             .collect();
         let mut all_counts = self.fetch(client, &selections, Scope::Errors)?;
         for (counts, port) in all_counts.iter_mut().zip(ports) {
@@ -207,7 +216,10 @@ impl CounterReader {
 
     /// Why the counters of `port` are not asked for, if they are not.
     pub fn why_unread(&self, port: &NodePort) -> Option<&'static str> {
-        let has_base_port_0 = port.node.switch.is_some_and(|switch| !switch.enhanced_port_0);
+        let has_base_port_0 = port
+            .node
+            .switch
+            .is_some_and(|switch| !switch.enhanced_port_0);
         if !port.node.is_routed {
             // A packet to a LID that is not routed would itself count as an error at some switch.
             Some("that takes an active link and a LID at both nodes")
@@ -239,7 +251,10 @@ impl CounterReader {
         self.membership.learn(client, ports)?;
         let mut unknown = BTreeMap::new();
         for port in ports {
-            if let Some(lid) = self.agent_lid(port).filter(|lid| !self.capabilities.contains_key(lid)) {
+            if let Some(lid) = self
+                .agent_lid(port)
+                .filter(|lid| !self.capabilities.contains_key(lid))
+            {
                 // The request must name a port that has counters.
                 let first = match port.node.switch {
                     Some(switch) if switch.enhanced_port_0 => 0,

@@ -82,7 +82,10 @@ pub fn choose(ports: &[LocalPort], device: Option<&str>, number: Option<u8>) -> 
         device.is_none_or(|device| device == port.device)
             && number.is_none_or(|number| number == port.number)
     };
-    let named: Vec<_> = ports.iter().filter(|port| is_named(port) || is_named(port.general_services())).collect();
+    let named: Vec<_> = ports
+        .iter()
+        .filter(|port| is_named(port) || is_named(port.general_services()))
+        .collect();
     let mut usable = named.clone();
     usable.retain(|port| port.infiniband && port.manages);
 
@@ -182,7 +185,11 @@ mod tests {
             with_guid(7, port("smi0", 2, LinkState::Active)),
             with_guid(8, port("plain", 1, LinkState::Active)),
         ];
-        for (device, number) in [(None, None), (Some("virtual"), Some(1)), (Some("smi0"), Some(2))] {
+        for (device, number) in [
+            (None, None),
+            (Some("virtual"), Some(1)),
+            (Some("smi0"), Some(2)),
+        ] {
             let plane = choose(&ports, device, number).unwrap();
             assert_eq!(plane.to_string(), "smi0 port 2");
             assert_eq!(plane.general_services().to_string(), "virtual port 1");

@@ -38,7 +38,10 @@ fn read(path: &Path) -> Result<NodeNames> {
     let unreadable = |cause: std::io::Error| error!(Usage, "cannot read {name}: {cause}");
     let file = File::open(path).map_err(unreadable)?;
     let Some(bytes) = read_capped(file, MAX_MAP_MIB << 20).map_err(unreadable)? else {
-        bail!(Usage, "{name} is longer than the limit of {MAX_MAP_MIB} MiB");
+        bail!(
+            Usage,
+            "{name} is longer than the limit of {MAX_MAP_MIB} MiB"
+        );
     };
     let (text, _encoding, _had_errors) = encoding_rs::UTF_8.decode(&bytes);
     let mut names = NodeNames::new();

@@ -41,7 +41,9 @@ impl Membership {
         }
         let full_key = (own_key | FULL_MEMBER).to_be_bytes();
         for (port, answer) in asked.into_iter().zip(client.ask_all(&requests)?) {
-            if answer.is_ok_and(|table| table[..SMP_DATA_BYTES].chunks(2).any(|key| key == full_key)) {
+            if answer
+                .is_ok_and(|table| table[..SMP_DATA_BYTES].chunks(2).any(|key| key == full_key))
+            {
                 self.answers_us.insert(port.node.info.port_guid, true);
             } else {
                 self.first_excluded.get_or_insert_with(|| port.clone());
@@ -57,7 +59,11 @@ impl Membership {
     /// One finding for all the nodes that were not asked.
     pub fn finding(&self) -> Option<Finding> {
         let port = self.first_excluded.as_ref()?;
-        let nodes = self.answers_us.values().filter(|answers| !**answers).count();
+        let nodes = self
+            .answers_us
+            .values()
+            .filter(|answers| !**answers)
+            .count();
         let others = match nodes - 1 {
             0 => String::new(),
             1 => " and 1 other node".into(),

@@ -139,8 +139,9 @@ fn check_counters(
         .count();
     let (switches, adapters): (Vec<_>, Vec<_>) =
         subnet.nodes.iter().partition(|node| node.info.is_switch);
-    let (aggregation_nodes, hosts): (Vec<_>, Vec<_>) =
-        adapters.into_iter().partition(|node| node.is_aggregation_node);
+    let (aggregation_nodes, hosts): (Vec<_>, Vec<_>) = adapters
+        .into_iter()
+        .partition(|node| node.is_aggregation_node);
     // A host with several ports on the subnet is several nodes.
     let host_guids: HashSet<_> = hosts.iter().map(|node| node.info.guid).collect();
     document.body.checked = Some(Checked {

@@ -189,5 +189,8 @@ fn a_node_name_map_names_nodes_and_aggregation_nodes_are_not_hosts() {
 
     std::fs::write(fabric.folder.path().join("map"), "0x1 a\nspine 0x2\n").unwrap();
     assert_has(&fabric.error("fabric --node-name-map map", 2), "line 2 of");
-    assert_has(&fabric.error("fabric --node-name-map absent", 2), "cannot read");
+    assert_has(
+        &fabric.error("fabric --node-name-map absent", 2),
+        "cannot read",
+    );
 }

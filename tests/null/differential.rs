@@ -52,12 +52,18 @@ fn all_lines() -> Vec<String> {
 }
 
 fn stock_runs(model: &Model, line: &str) -> bool {
-    let line = format!("exec timeout 20 stdbuf -oL {} -p {}", stock(line), model.port);
+    let line = format!(
+        "exec timeout 20 stdbuf -oL {} -p {}",
+        stock(line),
+        model.port
+    );
     let mut server = model.spawn(&line);
     // Most refusals come before the server listens, and cost nothing.
-    let is_waiting = poll(60, || match server.stdout().contains("Waiting for client") {
-        true => Some(true),
-        false => (!server.is_running()).then_some(false),
+    let is_waiting = poll(60, || {
+        match server.stdout().contains("Waiting for client") {
+            true => Some(true),
+            false => (!server.is_running()).then_some(false),
+        }
     });
     if is_waiting != Some(true) {
         return false;
@@ -126,7 +132,11 @@ fn each_change_to_a_line_is_a_warning_and_our_own_names_refuse_it() {
     for (test, flags, warning) in [
         ("write_bw", "-w 100M", "-w 100M is read as 100"),
         ("write_bw", "-f 2", "-f 2 has no effect without --duration"),
-        ("write_bw", "--rate_limit_type=SW", "no effect without --rate_limit"),
+        (
+            "write_bw",
+            "--rate_limit_type=SW",
+            "no effect without --rate_limit",
+        ),
         ("write_bw", "--source_ip 192.0.2.1", "use --bind_source_ip"),
         ("write_bw", "-r 512", "no effect in a test without receives"),
         ("write_bw", "-m 1500", "-m 1500 has no effect"),
@@ -144,6 +154,12 @@ fn each_change_to_a_line_is_a_warning_and_our_own_names_refuse_it() {
         let native = format!("rdmabench {} {flags} --loopback", test.replace('_', "-"));
         Null::new().run(&native).exits(2);
     }
+}
+
+#[test]
+fn more_inline_data_than_the_device_grants_is_lowered() {
+    let line = "NULL_VERBS_EXTENDED=1 exec -a ib_write_bw rdmabench -I 1024 -s 8 -n 10 --loopback";
+    Null::new().run(line).ok().says("-I 1024 was lowered to");
 }
 
 #[test]

@@ -132,7 +132,10 @@ fn ignore_what_no_port_has(line: &mut Line) {
         && let Ok(index) = spec::integer(&text, 0..=u64::MAX)
         && ports.iter().all(|port| index >= port.limits.pkeys.into())
     {
-        line.ignore("pkey_index", "past the end of the table, so index 0 is used");
+        line.ignore(
+            "pkey_index",
+            "past the end of the table, so index 0 is used",
+        );
     }
     for (word, layer) in [
         ("IB", LinkLayer::Infiniband),

@@ -137,7 +137,8 @@ impl Line {
     /// `change` follows the flag and its old value in the warning.
     pub fn replace(&mut self, long: &str, value: impl ToString, change: &str) {
         self.warn(long, change);
-        self.flags.insert(long.into(), vec![value.to_string().into()]);
+        self.flags
+            .insert(long.into(), vec![value.to_string().into()]);
     }
 
     fn warn(&mut self, long: &str, remark: &str) {

@@ -163,7 +163,10 @@ fn run_parsed(test: Test, matches: &ArgMatches, warnings: Vec<String>) -> Result
     default_depths(&mut invocation.job.draft);
     invocation.job.local.accepts_less_inline = true;
     let as_note = |warning| Note::Warning(warning).to_string();
-    invocation.job.notes.extend(warnings.into_iter().map(as_note));
+    invocation
+        .job
+        .notes
+        .extend(warnings.into_iter().map(as_note));
     let flags = &invocation.flags.results;
     let unit = invocation.job.perftest_unit;
     let look = Look {

@@ -104,7 +104,11 @@ fn whole_number(text: &str) -> Option<i64> {
     }
     let digits = text.strip_prefix('-').unwrap_or(text);
     let magnitude = spec::integer(digits, 0..=i64::MAX as u64).ok()? as i64;
-    Some(if digits == text { magnitude } else { -magnitude })
+    Some(if digits == text {
+        magnitude
+    } else {
+        -magnitude
+    })
 }
 
 /// The value of the longest start of `text` that `parse` takes.

@@ -3,8 +3,7 @@
 use super::{Parsed, is_ipv6};
 
 /// The attributes of Open MPI, Hydra, Intel MPI and Torque that only place a launcher's own ranks.
-const PLACEMENT: &str =
-    "slots max_slots max-slots slots_max slots-max count max_count max-count cpu np gpus ifhn binding";
+const PLACEMENT: &str = "slots max_slots max-slots slots_max slots-max count max_count max-count cpu np gpus ifhn binding";
 const USER: [&str; 4] = ["user", "username", "user-name", "user_name"];
 
 fn is_count(word: &str) -> bool {
@@ -51,9 +50,13 @@ pub fn entries(words: &[&str]) -> Parsed<Vec<String>> {
             {
                 *host = format!("{value}@{host}");
             } else if key == "port" {
-                return Err(format!("'{word:.60}' is not read; set the port in ~/.ssh/config"));
+                return Err(format!(
+                    "'{word:.60}' is not read; set the port in ~/.ssh/config"
+                ));
             } else if !in_binding && !PLACEMENT.split(' ').any(|known| known == key) {
-                return Err(format!("'{word:.60}' is neither a host nor an attribute such as slots=4"));
+                return Err(format!(
+                    "'{word:.60}' is neither a host nor an attribute such as slots=4"
+                ));
             }
             continue;
         }
@@ -87,7 +90,9 @@ fn without_slots(word: &str) -> String {
     {
         host = name;
     }
-    let bracketed = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    let bracketed = host
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'));
     if let Some(address) = bracketed
         && is_ipv6(address)
     {
@@ -103,7 +108,10 @@ mod tests {
     #[test]
     fn each_launchers_file_gives_its_hosts_once_and_in_order() {
         for (writer, text) in [
-            ("Open MPI", "# rack\nb slots=4 max_slots=8\na slots = 4\nb cpu=2 # again\n"),
+            (
+                "Open MPI",
+                "# rack\nb slots=4 max_slots=8\na slots = 4\nb cpu=2 # again\n",
+            ),
             ("Hydra", "b:2 binding=user:0,1\na:2 ifhn=a-ib0\n"),
             ("Intel MPI", "b:2 binding=map=0,3;domain=socket\na\nb:1\n"),
             ("Slurm", "b*4,a*2\n"),
@@ -111,9 +119,15 @@ mod tests {
             ("Torque", "b np=16 gpus=8\na np=16\n"),
             ("LSF's variable", "b 4 a 4"),
             ("LSF's listing", "4*b\n4*a\n"),
-            ("Grid Engine", "b 4 all.q@b UNDEFINED\na 2 all.q@a 0,1:0,2\nb 1 big.q <NULL>\n"),
+            (
+                "Grid Engine",
+                "b 4 all.q@b UNDEFINED\na 2 all.q@a 0,1:0,2\nb 1 big.q <NULL>\n",
+            ),
             ("pdsh", "ssh:b,a\n"),
-            ("DeepSpeed on Windows", "\u{feff}b slots=8\r\n\r\na slots=8\r\n"),
+            (
+                "DeepSpeed on Windows",
+                "\u{feff}b slots=8\r\n\r\na slots=8\r\n",
+            ),
         ] {
             assert_eq!(hosts(text).unwrap(), ["b", "a"], "{writer}");
         }
@@ -126,7 +140,10 @@ mod tests {
             ("a:2 user=me\nb username=you slots=2", "me@a you@b"),
             ("192.0.2.1:8 192.0.2.2", "192.0.2.1 192.0.2.2"),
             ("2001:db8::1:2 slots=2\n::1", "2001:db8::1:2 ::1"),
-            ("[2001:db8::1]:2,me@[fe80::1%ib0]", "2001:db8::1 me@fe80::1%ib0"),
+            (
+                "[2001:db8::1]:2,me@[fe80::1%ib0]",
+                "2001:db8::1 me@fe80::1%ib0",
+            ),
         ] {
             assert_eq!(hosts(text).unwrap().join(" "), expected);
         }
@@ -143,7 +160,10 @@ mod tests {
             ("me@a", "with another user"),
         ] {
             let message = hosts(&format!("a\n{word}")).unwrap_err();
-            assert!(message.starts_with("line 2") && message.contains(cause), "{message}");
+            assert!(
+                message.starts_with("line 2") && message.contains(cause),
+                "{message}"
+            );
         }
     }
 }

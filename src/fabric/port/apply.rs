@@ -114,7 +114,13 @@ fn check<'a>(
         before: port,
         cuts_us_off,
     };
-    for warning in [risks, change.fallback_warnings(link), change.mask_warnings()].concat() {
+    for warning in [
+        risks,
+        change.fallback_warnings(link),
+        change.mask_warnings(),
+    ]
+    .concat()
+    {
         output::warn(format_args!("warning: {}", output::printable(&warning)));
         warnings.push(warning);
     }

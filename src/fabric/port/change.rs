@@ -290,7 +290,9 @@ fn overruling_option(setting: &Setting, port: &NodePort) -> Option<&'static str>
     };
     match &setting.value {
         Value::Speeds(Some(wanted)) => speed_left_out(BASE_SPEEDS.part_of(&speeds), wanted),
-        Value::ExtendedSpeeds(Some(wanted)) => speed_left_out(EXTENDED_SPEEDS.part_of(&speeds), wanted),
+        Value::ExtendedSpeeds(Some(wanted)) => {
+            speed_left_out(EXTENDED_SPEEDS.part_of(&speeds), wanted)
+        }
         Value::Fdr10(false) if speeds.contains(&Speed::Fdr10) => Some(Speed::Fdr10.opensm_option()),
         Value::Widths(Some(wanted)) => {
             let left_out = port.widths().supported.difference(wanted).next().copied();

@@ -40,7 +40,9 @@ pub fn risks(
     }
     for Setting { name, value } in &operations.settings {
         // From level 2 up, a port does not even answer reads that lack its key.
-        if let Value::Plain(PortInfo::M_KEY, _) | Value::Plain(PortInfo::M_KEY_PROTECTION, 2..) = value {
+        if let Value::Plain(PortInfo::M_KEY, _) | Value::Plain(PortInfo::M_KEY_PROTECTION, 2..) =
+            value
+        {
             risks.push(format!(
                 "{name} can lock the subnet manager, and every tool without the key, out of {port}"
             ));

@@ -208,7 +208,8 @@ fn explain(
         if let Some(why) = reader.why_unread(end)
             && !reader.membership.excludes(end)
         {
-            body.notes.push(format!("The counters of {end} were not read: {why}."));
+            body.notes
+                .push(format!("The counters of {end} were not read: {why}."));
         }
         counted.push(PortCounts {
             port: end,
@@ -216,6 +217,10 @@ fn explain(
             counts,
         });
     }
-    findings.extend(judge_counters(counted, Span::Lifetime, site::counter_thresholds()));
+    findings.extend(judge_counters(
+        counted,
+        Span::Lifetime,
+        site::counter_thresholds(),
+    ));
     Ok(())
 }

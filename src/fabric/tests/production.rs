@@ -48,7 +48,13 @@ fn four_smps_are_in_flight_at_most_and_counters_have_their_own_window() {
         let counters = Agent::Performance(lid);
         requests.push(Request::get(&counters, Attribute::PortCounters, 0u8));
     }
-    assert!(client.ask_all(&requests).unwrap().iter().all(|answer| answer.is_ok()));
+    assert!(
+        client
+            .ask_all(&requests)
+            .unwrap()
+            .iter()
+            .all(|answer| answer.is_ok())
+    );
     assert_eq!(*most.lock().unwrap(), [4, 32]);
 }
 
@@ -79,7 +85,13 @@ fn a_multi_plane_adapter_sends_each_class_through_its_own_device() {
         Request::get(&Agent::Performance(HOST_LID), Attribute::PortCounters, 0u8).with(&[0, 1]),
     ];
     let sent_before = client.packets_sent;
-    assert!(client.ask_all(&mixed).unwrap().iter().all(|answer| answer.is_ok()));
+    assert!(
+        client
+            .ask_all(&mixed)
+            .unwrap()
+            .iter()
+            .all(|answer| answer.is_ok())
+    );
     assert_eq!(client.packets_sent, sent_before + 2);
 }
 
@@ -96,7 +108,10 @@ fn a_limited_member_asks_only_full_members_for_counters_and_says_so_once() {
         assert_eq!(codes(&report), ["counters_unreadable"]);
         assert!(report.findings[0].message.contains("limited member"));
         assert_eq!(report.body.checked.unwrap().ports_with_counters, ports_read);
-        assert_eq!(codes(&port(client, HOST_LID, 1, "")), ["counters_unreadable"]);
+        assert_eq!(
+            codes(&port(client, HOST_LID, 1, "")),
+            ["counters_unreadable"]
+        );
         assert_fails(&port(client, HOST_LID, 1, "clear"), "limited member");
         for (to, _) in &fabric.model().sent {
             assert!(to.qp == 0 || full_members.contains(&usize::from(to.lid - 1)));
