@@ -12,7 +12,7 @@ const PROGRAMS: &str = "send_bw send_lat write_bw write_lat read_bw read_lat ato
 const SAMPLED_LINES: usize = 40;
 
 /// Each flag, with a plain and an oversized value. `-p` is absent, since the test needs its own port.
-const NUMBERS: &str = "-s:64:3000000000 -n:6:99999999999 -t:4:99999 -r:8:99999 -q:2:99999 -l:2:4294967298 \
+const NUMBERS: &str = "-s:64:3000000000 -n:6:99999999999999999999 -t:4:99999 -r:8:99999 -q:2:99999 -l:2:4294967298 \
     -Q:2:1024 -I:32:1024 -o:2:300 -m:1024:8192 -i:1:257 -x:0:256 -S:1:256 -T:32:256 -u:18:99 -f:1:99999 \
     -D:1:4294967297 -w:0.000001:1e-50 -y:0.00000001:1e-50 -X:1:9999 --recv_post_list:2:4294967298 \
     --retry_count:3:99 --tclass:32:288 --dlid:1:65537 --pkey_index:1:999 --latency_gap:5:4294967301 \

@@ -55,7 +55,7 @@ pub fn entries(words: &[&str]) -> Parsed<Vec<String>> {
                 ));
             } else if !in_binding && !PLACEMENT.split(' ').any(|known| known == key) {
                 return Err(format!(
-                    "'{word:.60}' is neither a host nor an attribute such as slots=4"
+                    "'{word:.60}' is not a host, nor an attribute such as slots=4"
                 ));
             }
             continue;
