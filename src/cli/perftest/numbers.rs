@@ -4,9 +4,10 @@ use super::line::Line;
 use crate::model::spec;
 
 /// The bits that perftest, or the verbs field that it fills, keeps of each whole number.
-const FIELD_BITS: [(u32, &str); 3] = [
+const FIELD_BITS: [(u32, &str); 4] = [
     (8, "ib-port gid-index sl tclass qp-timeout"),
     (16, "port dlid cqe_poll"),
+    (20, "flow_label"),
     (
         32,
         "mtu tx-depth rx-depth qp cq-mod inline_size outs post_list recv_post_list tos duration margin \
