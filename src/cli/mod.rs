@@ -22,8 +22,9 @@ use std::ffi::OsString;
 
 use clap::{FromArgMatches, Subcommand};
 
-use crate::model::error::{Result, error};
+use crate::model::error::{CHECK_FAILED, Result, error};
 use crate::model::spec::Test;
+use crate::sys::wait;
 use crate::text::output;
 
 const ABOUT: &str = "RDMA verbs benchmarks that run on the path you name and explain their numbers";
@@ -82,7 +83,10 @@ fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
     if let Some(test) = named_test(&arguments) {
         foreign::spell_out(&mut arguments, &test::command(test));
     }
-    let matches = command().get_matches_from(arguments);
+    let matches = match command().try_get_matches_from(arguments) {
+        Ok(matches) => matches,
+        Err(answer) => return print_claps_answer(&answer),
+    };
     if let Some((test, matches)) = test::chosen(&matches) {
         return test::run(test, matches);
     }
@@ -100,8 +104,29 @@ fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
     }
 }
 
+/// Prints the help, the version or a refusal, and returns the exit code. clap itself would ignore a failed write.
+fn print_claps_answer(answer: &clap::Error) -> Result<u8> {
+    match answer.print() {
+        Err(cause) if !answer.use_stderr() && cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(error!(Other, "cannot write stdout: {cause}"))
+        }
+        _ => Ok(answer.exit_code() as u8),
+    }
+}
+
 /// Returns the exit code.
 pub fn run(arguments: Vec<OsString>) -> u8 {
+    wait::survive_failed_writes();
+    let code = run_program(arguments);
+    let is_all_written = output::finish();
+    // A command that failed keeps the code of its own cause.
+    if !is_all_written && [0, CHECK_FAILED].contains(&code) {
+        return 1;
+    }
+    code
+}
+
+fn run_program(arguments: Vec<OsString>) -> u8 {
     if let Some(program) = arguments.first()
         && let Some(test) = perftest_names::test_of(program)
     {

@@ -1,7 +1,5 @@
 //! The flags that say what becomes of a test's results.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::documents::Documents;
@@ -14,6 +12,7 @@ use crate::model::spec::{PerftestUnit, Test};
 use crate::render::perftest::{Look, OutJson};
 use crate::render::terminal::{Figure, Presentation};
 use crate::sys::sysfs::Folder;
+use crate::text::output::Destination;
 
 const OUTPUT: &str = "Output";
 const VERDICTS: &str = "Verdicts (exit 4 if one fails)";
@@ -140,30 +139,25 @@ impl ResultFlags {
     }
 
     pub fn documents(&self) -> Result<Documents> {
-        let paths = [
-            self.json.as_deref(),
-            self.junit.as_deref(),
-            self.prometheus.as_deref(),
-            self.json_lines.as_deref(),
-            self.out_json_path(),
-        ];
-        let mut taken = Vec::new();
-        for path in paths.into_iter().flatten() {
-            if taken.contains(&path) {
-                bail!(
-                    Usage,
-                    "two outputs go to '{}'; give each its own path",
-                    path.display()
-                );
-            }
-            taken.push(path);
-        }
+        let json = destination("--json", self.json.as_deref())?;
+        let junit = destination("--junit", self.junit.as_deref())?;
+        let prometheus = destination("--prometheus", self.prometheus.as_deref())?;
+        let json_lines = destination("--json-lines", self.json_lines.as_deref())?;
+        let out_json = self.out_json()?;
+        let mut all: Vec<&Destination> = [&json, &junit, &prometheus, &json_lines]
+            .into_iter()
+            .flatten()
+            .collect();
+        all.extend(out_json.as_ref().map(|file| &file.destination));
+        let take_stdout = all.contains(&&Destination::Stdout);
+        Destination::check_distinct(all)?;
         Ok(Documents {
-            json: destination("--json", self.json.as_deref())?,
-            junit: destination("--junit", self.junit.as_deref())?,
-            prometheus: destination("--prometheus", self.prometheus.as_deref())?,
-            out_json: self.out_json()?,
-            take_stdout: taken.into_iter().any(means_stdout),
+            json,
+            junit,
+            prometheus,
+            out_json,
+            json_lines,
+            take_stdout,
         })
     }
 
@@ -196,27 +190,6 @@ impl ResultFlags {
             completion_vector: 0,
         }))
     }
-
-    pub fn json_lines(&self) -> Result<Option<Box<dyn Write>>> {
-        let Some(path) = &self.json_lines else {
-            return Ok(None);
-        };
-        if means_stdout(path) {
-            return Ok(Some(Box::new(std::io::stdout())));
-        }
-        match File::options().create(true).append(true).open(path) {
-            Ok(file) => Ok(Some(Box::new(file))),
-            Err(cause) => bail!(
-                Usage,
-                "cannot write --json-lines {}: {cause}",
-                path.display()
-            ),
-        }
-    }
-}
-
-fn means_stdout(path: &Path) -> bool {
-    path.as_os_str() == "-"
 }
 
 fn check_counter_exists(name: &str) -> Result<()> {

@@ -20,6 +20,7 @@ use crate::model::spec::{Metric, Posting, Role, Test};
 use crate::render::terminal::{Live, Presentation, Table};
 use crate::session::{self, Job, NoObserver, Observer, Session};
 use crate::sys::wait;
+use crate::text::output;
 
 const ENDS: &str = "Ends";
 /// Listing more would take memory without bound.
@@ -172,9 +173,9 @@ impl Invocation {
             printer
         });
         live.ready_file = destination("--ready-file", self.flags.ready_file.as_deref())?;
-        live.json_lines = self.flags.results.json_lines()?;
         live.announces = announce == Announce::Always || self.job.local.control_port == 0;
         wait::catch_signals();
+        live.json_lines = self.documents.open_json_lines()?;
         let mut report = match &self.flags.host {
             Some(host) => session::client(&self.job, host, &mut live),
             None if self.flags.loopback => session::loopback(&self.job, &mut live),
@@ -239,6 +240,7 @@ impl TestFlags {
         let test = job.draft.settings.test();
         foreign::refuse(matches)?;
         job.local = self.local.local()?;
+        output::set_patience(job.local.timeout);
         if style == Style::Perftest && self.local.posting.is_none() {
             // perftest goes through the provider, and figures under its names must compare with
             // its own.

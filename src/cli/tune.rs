@@ -192,8 +192,8 @@ fn search(invocation: &Invocation, job: &Job, budget: Duration, kept: &[String])
     } else {
         &mut table
     });
-    live.json_lines = flags.results.json_lines()?;
     wait::catch_signals();
+    live.json_lines = documents.open_json_lines()?;
     let request = tune::Request {
         job,
         host: flags.host.as_deref(),

@@ -45,6 +45,8 @@ pub struct Channel {
     pub frame_cap: usize,
     /// When a server's cap on duration ends the session, and that cap.
     pub expiry: Option<(Instant, Duration)>,
+    /// The cap on duration that a server has told its client of.
+    pub announced_cap: Option<Duration>,
     pub heard_at: Instant,
     pub(super) beat_at: Instant,
     /// Whether the peer already knows that the session has failed.
@@ -73,6 +75,7 @@ impl Channel {
             timeout,
             frame_cap: frame::DEFAULT_CAP_BYTES,
             expiry: None,
+            announced_cap: None,
             heard_at: Instant::now(),
             beat_at: Instant::now(),
             peer_failed: false,

@@ -3,6 +3,8 @@
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Channel, Message, Progress, frame};
 use crate::model::error::{Error, Kind, Result, error};
 use crate::sys::wait;
@@ -11,6 +13,17 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 /// A peer that sends heartbeats may take this many time-outs over one step, such as registering much memory.
 const BUSY_TIMEOUTS: u32 = 60;
 const MAX_PEER_TEXT: usize = 2000;
+
+/// The longest frame that can be a [`Notice`].
+const MAX_NOTICE_BYTES: usize = 64;
+
+/// What a server tells its client in passing. On the wire it is a heartbeat with one more key, because a
+/// released client skips a key that it does not know, and fails on a message that it does not know.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Notice {
+    Beat { max_duration_seconds: f64 },
+}
 
 /// Receives one message, which must match the pattern.
 macro_rules! receive_as {
@@ -26,6 +39,24 @@ pub(crate) use receive_as;
 impl Channel {
     pub fn send(&mut self, message: &Message) {
         self.write(frame::encode(message));
+    }
+
+    /// Ends the session after `cap`, and tells the client so.
+    pub fn cap_duration(&mut self, cap: Duration) {
+        self.expiry = Some((Instant::now() + cap, cap));
+        self.write(frame::encode(&Notice::Beat {
+            max_duration_seconds: cap.as_secs_f64(),
+        }));
+    }
+
+    /// Looks whether the next frame is a notice, and leaves it to be read as a heartbeat.
+    fn heed_notice(&mut self) {
+        if let Ok(Some((notice, _))) = frame::decode(&self.inbox, MAX_NOTICE_BYTES) {
+            let Notice::Beat {
+                max_duration_seconds,
+            } = notice;
+            self.announced_cap = Duration::try_from_secs_f64(max_duration_seconds).ok();
+        }
     }
 
     /// Sends a heartbeat, if one is due.
@@ -90,6 +121,7 @@ impl Channel {
     fn receive_within(&mut self, longest: Duration) -> Result<Message> {
         let started = Instant::now();
         loop {
+            self.heed_notice();
             match self.poll_message()? {
                 Some(Message::Beat(_)) => {}
                 Some(message) => return Ok(message),

@@ -29,7 +29,7 @@ pub enum Kind {
     Corruption,
     /// SIGINT.
     Interrupted,
-    /// SIGTERM.
+    /// SIGTERM or another signal, or the reader of a run without end has gone.
     Terminated,
     /// Anything else, kinds of later versions included.
     #[serde(other)]

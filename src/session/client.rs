@@ -1,5 +1,7 @@
 //! The client's end: reach a server, and send it tests.
 
+use std::time::Duration;
+
 use super::stock;
 use super::{Job, NoObserver, Observer, Session};
 use crate::control::{self, Channel, Greeting, Message, TestRequest, secret};
@@ -10,7 +12,11 @@ use crate::model::plan::{Draft, Plan};
 use crate::model::rail::Rail;
 use crate::model::rail::RailPairs;
 use crate::model::report::{Outcome, Report};
-use crate::model::spec::{Exchange, Role};
+use crate::model::spec::{Exchange, Role, Stop};
+
+/// A server's cap on duration is worth a note to any client if it is below this, and otherwise only to one that
+/// runs without end.
+const LONG_CAP: Duration = Duration::from_secs(3600);
 
 /// Runs the job's test against the server on `host`.
 pub fn client(job: &Job, host: &str, observer: &mut dyn Observer) -> Report {
@@ -134,6 +140,14 @@ impl Client {
                 other => return Err(self.channel.unexpected(&other)),
             }
         };
+        if let Some(cap) = self.channel.announced_cap
+            && (cap < LONG_CAP || session.job.draft.settings.stop == Stop::Never)
+        {
+            session.note(format!(
+                "the server will end this run after {} s (its --max-duration)",
+                cap.as_secs_f64()
+            ));
+        }
         // The server may use another rail or GID than the route suggested, so this end chooses
         // again to match it.
         self.rails = session.choose_on(&self.channel, &self.peer_rails)?;

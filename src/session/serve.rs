@@ -210,12 +210,15 @@ pub fn log_line(from: IpAddr, report: &Report) -> String {
             " sizes={} bytes={} messages={}",
             run.results.len(),
             last.size_bytes,
-            last.measurement.messages
+            last.arrived_messages()
         );
-        line += &match &last.latency_us {
-            Some(latency) => format!(" p50_us={:.3}", latency.p50),
-            None => format!(" gbit_per_s={:.6}", last.measurement.gbit_per_s),
-        };
+        if let Some(latency) = &last.latency_us {
+            line += &format!(" p50_us={:.3}", latency.p50);
+        } else if let Some(rate) = last.arrived_gbit_per_s()
+            && run.test.as_ref().is_some_and(|test| test.ends_with("-bw"))
+        {
+            line += &format!(" gbit_per_s={rate:.6}");
+        }
     }
     if let Some(error) = &report.error {
         line += &format!(": {error}");

@@ -95,7 +95,9 @@ impl Session<'_> {
     pub(super) fn serve_tests(&mut self, mut channel: Channel, offer: Vec<Rail>) -> Result<()> {
         let caps = self.job.caps;
         channel.frame_cap = caps.frame_bytes;
-        channel.expiry = caps.duration.map(|cap| (Instant::now() + cap, cap));
+        if let Some(cap) = caps.duration {
+            channel.cap_duration(cap);
+        }
         let ending = self.answer_requests(&mut channel, &offer);
         channel.close_with(ending.as_ref().err());
         ending

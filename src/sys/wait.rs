@@ -1,41 +1,107 @@
 //! Waiting for descriptors, and the signals that cut a wait short.
 
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
+use std::sync::{Once, OnceLock};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::low_level;
 
-use crate::model::error::{Result, bail};
+use crate::model::error::{Error, Result, bail};
+use crate::text::output;
 
 /// No sleep is longer, so that every thread sees a signal this soon.
 pub const SLICE: Duration = Duration::from_millis(100);
+/// Signals this soon after the first are the same request. `timeout` sends two, a closing terminal several,
+/// and a user may press Ctrl-C twice. It is ample time to tell the peer and write the report.
+const ONE_REQUEST: Duration = Duration::from_secs(5);
+/// With the real-time signals, all that would end the process and do not mean that it has crashed.
+const ENDING_SIGNALS: [i32; 14] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGABRT,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+    libc::SIGALRM,
+    libc::SIGTERM,
+    libc::SIGSTKFLT,
+    libc::SIGXCPU,
+    libc::SIGVTALRM,
+    libc::SIGPROF,
+    libc::SIGIO,
+    libc::SIGPWR,
+];
 
-static CAUGHT: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+/// The first signal, or 0.
+static CAUGHT: AtomicI32 = AtomicI32::new(0);
+/// When it came, in milliseconds since signals were first caught.
+static CAUGHT_AT_MS: AtomicU64 = AtomicU64::new(u64::MAX);
+static STOPPED_BECAUSE: OnceLock<Error> = OnceLock::new();
 
-/// From now on, a first SIGINT or SIGTERM fails [`check_signals`], and a second ends the process at once.
+/// From now on, a signal that would end the process fails [`check_signals`] instead. One that comes more than
+/// [`ONE_REQUEST`] after the first ends the process at once.
 pub fn catch_signals() {
-    let seen = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        register(signal, &seen).expect("SIGINT and SIGTERM can be caught");
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        // A caught signal no longer ends a write that is blocked, so this thread must not make one.
+        output::detach();
+        let origin = Instant::now();
+        let real_time = libc::SIGRTMIN()..=libc::SIGRTMAX();
+        for signal in ENDING_SIGNALS.into_iter().chain(real_time) {
+            // What `nohup` ignores stays ignored, and a profiler keeps its handler. SIGINT is the exception:
+            // a script's shell ignores it in every background job, and scripts stop those jobs with it.
+            if signal == libc::SIGINT || has_default_action(signal) {
+                // SAFETY: the handler only reads the clock, uses atomics and calls `_exit`, all of which are
+                // async-signal-safe. Registering fails only for a signal that an emulator keeps for itself.
+                let _ = unsafe { low_level::register(signal, move || on_signal(signal, origin)) };
+            }
+        }
+    });
+}
+
+/// Makes a write past `ulimit -f` fail like any other, where it would kill the process. Rust's runtime has done
+/// the same for SIGPIPE.
+pub fn survive_failed_writes() {
+    // SAFETY: ignoring a signal installs no code.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+}
+
+fn has_default_action(signal: i32) -> bool {
+    // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only fills in the old one.
+    unsafe {
+        let mut old: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut old) == 0 && old.sa_sigaction == libc::SIG_DFL
     }
 }
 
-/// Handlers run in the order of registration, so the shutdown sees only an earlier signal's flag.
-fn register(signal: i32, seen: &Arc<AtomicBool>) -> std::io::Result<()> {
-    signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, seen.clone())?;
-    signal_hook::flag::register(signal, seen.clone())?;
-    signal_hook::flag::register_usize(signal, CAUGHT.clone(), signal as usize)?;
-    Ok(())
+fn on_signal(signal: i32, origin: Instant) {
+    let now_ms = origin.elapsed().as_millis() as u64;
+    let first_ms = CAUGHT_AT_MS.fetch_min(now_ms, Ordering::Relaxed);
+    if Duration::from_millis(now_ms.saturating_sub(first_ms)) > ONE_REQUEST {
+        low_level::exit(128 + signal);
+    }
+    let _ = CAUGHT.compare_exchange(0, signal, Ordering::Relaxed, Ordering::Relaxed);
+    output::hurry();
+}
+
+/// Ends the run as a signal would, for another cause.
+pub fn stop(cause: Error) {
+    let _ = STOPPED_BECAUSE.set(cause);
 }
 
 pub fn check_signals() -> Result<()> {
-    match CAUGHT.load(Ordering::Relaxed) as i32 {
+    if let Some(cause) = STOPPED_BECAUSE.get() {
+        return Err(cause.clone());
+    }
+    match CAUGHT.load(Ordering::Relaxed) {
         0 => Ok(()),
-        SIGINT => bail!(Interrupted, "interrupted by SIGINT"),
-        _ => bail!(Terminated, "ended by SIGTERM"),
+        libc::SIGINT => bail!(Interrupted, "interrupted by SIGINT"),
+        signal => match low_level::signal_name(signal) {
+            Some(name) => bail!(Terminated, "ended by {name}"),
+            None => bail!(Terminated, "ended by signal {signal}"),
+        },
     }
 }
 

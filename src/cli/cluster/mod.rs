@@ -17,9 +17,11 @@ use crate::cluster::schedule::{self, Rails};
 use crate::cluster::ssh::{Briefing, Launch};
 use crate::cluster::{self, Agenda, Member, RankSource, names};
 use crate::model::error::{Result, bail, error};
+use crate::model::report::Finding;
 use crate::model::report::cluster::{Cluster, ClusterReport, Rank, RankState};
 use crate::model::spec::Secret;
 use crate::sys::wait;
+use crate::text::output;
 
 impl Command {
     /// Returns the exit code.
@@ -83,6 +85,7 @@ impl ClusterFlags {
         let mut workload = Workload::new(&self.test)?;
         self.apply_coordinator_port(&mut workload)?;
         let local = &workload.job.local;
+        output::set_patience(local.timeout);
         let join_timeout = self.join_timeout.unwrap_or(local.timeout * 3);
         let rails = local.rails.len().max(1) as u8;
         let schedule = self.schedule(rails)?;
@@ -131,7 +134,7 @@ impl ClusterFlags {
         cluster::coordinate(&agenda, source, &mut report, &mut |report| {
             written = outputs.write(report);
         });
-        let code = report.exit_code(report.findings.is_empty());
+        let code = report.exit_code(!report.findings.iter().any(Finding::is_fault));
         if let Some(cause) = report.error {
             return Err(cause);
         }

@@ -28,23 +28,18 @@ impl Outputs {
             );
         }
         let json = test_json.or(cluster_json);
-        if (json.is_some() && [junit, prometheus].contains(&json))
-            || (junit.is_some() && junit == prometheus)
-        {
-            bail!(
-                Usage,
-                "two outputs go to the same place; give each its own path"
-            );
-        }
         let checked = |flag, path: Option<&PathBuf>| {
             path.map(|path| Destination::checked(flag, path))
                 .transpose()
         };
-        Ok(Self {
+        let outputs = Self {
             json: checked("--json", json)?,
             junit: checked("--junit", junit)?,
             prometheus: checked("--prometheus", prometheus)?,
-        })
+        };
+        let all = [&outputs.json, &outputs.junit, &outputs.prometheus];
+        Destination::check_distinct(all.into_iter().flatten())?;
+        Ok(outputs)
     }
 
     /// Writes all but the JSON, which the coordinator keeps. A failed file does not stop the next from being tried.

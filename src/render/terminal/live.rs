@@ -1,16 +1,16 @@
 //! What goes to stderr and to side files during a run, around whatever prints the results.
 
-use std::io::Write;
+use indicatif::ProgressBar;
 
-use indicatif::{ProgressBar, ProgressStyle};
-
+use super::{bar, summary};
 use crate::model::error::Result;
 use crate::model::qp_info::QpInfo;
 use crate::model::report::{Interval, Outcome, Run, gbit_per_s};
+use crate::model::spec::Stop;
 use crate::session::{LiveProgress, Observer};
-use crate::text::output::{self, Destination, printable};
+use crate::sys::wait;
+use crate::text::output::{self, Destination, Spool, printable};
 
-const BAR_STEPS: u64 = 1000;
 /// A shorter measurement gets no progress bar, which would only flicker.
 const BAR_DELAY_SECONDS: f64 = 0.2;
 
@@ -19,11 +19,14 @@ pub struct Live<'a> {
     /// Gets the port, once the server is listening.
     pub ready_file: Option<Destination>,
     /// Gets a line of JSON for each interval.
-    pub json_lines: Option<Box<dyn Write>>,
+    pub json_lines: Option<Spool>,
     /// Whether to say on stderr that the server is listening, even if its port was given.
     pub announces: bool,
     /// Drawn only on a terminal.
     bar: Option<ProgressBar>,
+    is_endless: bool,
+    /// Whether this end's counts are of messages that have left, and may never arrive.
+    counts_only_sent: bool,
 }
 
 impl<'a> Live<'a> {
@@ -34,6 +37,8 @@ impl<'a> Live<'a> {
             json_lines: None,
             announces: true,
             bar: None,
+            is_endless: false,
+            counts_only_sent: false,
         }
     }
 
@@ -42,16 +47,6 @@ impl<'a> Live<'a> {
             bar.finish_and_clear();
         }
     }
-}
-
-/// A bar, or a spinner for a run whose length is unknown.
-fn new_bar(share_done: Option<f64>) -> ProgressBar {
-    let template = match share_done {
-        Some(_) => "{bar:24} {percent:>3}% {wide_msg}",
-        None => "{spinner} {wide_msg}",
-    };
-    let style = ProgressStyle::with_template(template).expect("the templates are valid");
-    ProgressBar::new(BAR_STEPS).with_style(style)
 }
 
 impl Drop for Live<'_> {
@@ -67,6 +62,7 @@ impl Observer for Live<'_> {
         }
         self.printer.listening(port)?;
         if let Some(file) = &self.ready_file {
+            output::let_lines_leave();
             file.write(format!("{port}\n").as_bytes())?;
         }
         Ok(())
@@ -78,6 +74,9 @@ impl Observer for Live<'_> {
     }
 
     fn connected(&mut self, run: &Run, keys: [&[QpInfo]; 2]) {
+        let settings = run.settings.as_ref();
+        self.is_endless = settings.is_some_and(|plan| plan.stop == Stop::Never);
+        self.counts_only_sent = summary::counts_only_sent(run);
         self.printer.connected(run, keys);
     }
 
@@ -88,15 +87,21 @@ impl Observer for Live<'_> {
             seconds,
             share_done,
         } = progress;
-        if seconds < BAR_DELAY_SECONDS {
+        if self.is_endless
+            && let Some(cause) = output::lost_audience()
+        {
+            wait::stop(cause);
+        }
+        if seconds < BAR_DELAY_SECONDS || output::is_stderr_behind() {
             return;
         }
-        let bar = self.bar.get_or_insert_with(|| new_bar(share_done));
+        let bar = self.bar.get_or_insert_with(|| bar::new(share_done));
         let rate = gbit_per_s(size_bytes, messages, seconds);
         let mpps = messages as f64 / seconds / 1e6;
-        bar.set_position((share_done.unwrap_or(0.0) * BAR_STEPS as f64) as u64);
+        bar.set_position((share_done.unwrap_or(0.0) * bar::STEPS as f64) as u64);
+        let sent = if self.counts_only_sent { " sent" } else { "" };
         bar.set_message(format!(
-            "{size_bytes} B  {rate:.3} Gb/s  {mpps:.3} Mpps  {seconds:.0} s"
+            "{size_bytes} B  {rate:.3} Gb/s{sent}  {mpps:.3} Mpps  {seconds:.0} s"
         ));
     }
 
@@ -108,17 +113,16 @@ impl Observer for Live<'_> {
             seconds,
             messages,
         } = interval;
-        let line = serde_json::json!({
-            "size_bytes": size_bytes, "start_seconds": start_seconds, "seconds": seconds, "messages": messages,
-            "gbit_per_s": gbit_per_s(size_bytes, messages, seconds), "mpps": messages as f64 / seconds / 1e6,
-        });
-        let Some(file) = &mut self.json_lines else {
+        let Some(spool) = &self.json_lines else {
             return;
         };
-        if let Err(cause) = file.write_all(format!("{line}\n").as_bytes()) {
-            self.json_lines = None;
-            self.note(&format!("warning: --json-lines stops here: {cause}"));
-        }
+        let rate = gbit_per_s(size_bytes, messages, seconds);
+        let delivered_rate = (!self.counts_only_sent).then_some(rate);
+        let line = serde_json::json!({
+            "size_bytes": size_bytes, "start_seconds": start_seconds, "seconds": seconds, "messages": messages,
+            "gbit_per_s": rate, "mpps": messages as f64 / seconds / 1e6, "delivered_gbit_per_s": delivered_rate,
+        });
+        spool.push(format!("{line}\n").into_bytes());
     }
 
     fn result(&mut self, run: &Run, outcome: &Outcome, samples_us: &[f64]) {

@@ -1,5 +1,6 @@
 //! What people read while a test runs.
 
+mod bar;
 pub mod devices;
 mod live;
 pub mod summary;

@@ -129,6 +129,13 @@ fn worker_line(side: &str, end: &End) -> Option<String> {
     Some(format!("{side:<6} {}", parts.join(", ")))
 }
 
+/// Whether this end counts messages as they leave, on a transport that does not say if they arrive.
+pub fn counts_only_sent(run: &Run) -> bool {
+    run.settings.as_ref().is_some_and(|plan| {
+        plan.metric == Metric::Bandwidth && !plan.is_reliable() && plan.initiates(run.role)
+    })
+}
+
 pub fn opening(run: &Run, plan: &Settings, cycles: bool) -> Vec<String> {
     let mut lines = vec![settings_line(plan)];
     for (side, end) in [("local", &run.local), ("remote", &run.remote)] {
@@ -162,6 +169,9 @@ pub fn opening(run: &Run, plan: &Settings, cycles: bool) -> Vec<String> {
             "microseconds"
         };
         lines.push(format!("times  {span}, in {unit}"));
+    }
+    if plan.stop == Stop::Never && counts_only_sent(run) {
+        lines.push("rows   count what was sent, which may be more than arrives".into());
     }
     lines.push(String::new());
     lines
