@@ -220,6 +220,7 @@ impl TestFlags {
                 .map(|argument| argument.to_string_lossy().into())
                 .collect(),
             labels: self.results.labels.iter().cloned().collect(),
+            peer: self.host.clone(),
             watch_path: self.results.watch_path.clone(),
             wait_for_client: self.wait_for_client,
             perftest_unit: self.results.perftest_unit(),

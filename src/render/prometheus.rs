@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::time::UNIX_EPOCH;
 
 use crate::analysis::failure;
-use crate::model::report::{Latency, Outcome, Report, Run};
+use crate::model::report::{Latency, Level, Outcome, Report, Run};
 use crate::text::output::printable;
 
 pub fn prometheus(report: &Report) -> Vec<u8> {
@@ -79,7 +79,7 @@ impl Metrics {
             labels,
             f64::from(failure(report).is_none()),
         );
-        let started = start_time_seconds(run);
+        let started = epoch_seconds(&run.started_at);
         self.gauge(
             "start_time_seconds",
             "When the run started, since the epoch.",
@@ -87,23 +87,23 @@ impl Metrics {
             started,
         );
 
-        let mut findings = BTreeMap::new();
-        for finding in &report.findings {
-            *findings.entry(label("code", &finding.code)).or_insert(0.0) += 1.0;
-        }
-        for (code, count) in findings {
-            self.gauge(
-                "findings",
-                "Findings with this code.",
-                &format!("{labels},{code}"),
-                count,
-            );
+        for (level, name, help) in [
+            (Level::Fault, "findings", "Findings with this code."),
+            (Level::Advice, "advice", "Advice with this code. No fault."),
+        ] {
+            let mut counts = BTreeMap::new();
+            for finding in report.findings.iter().filter(|found| found.level == level) {
+                *counts.entry(label("code", &finding.code)).or_insert(0.0) += 1.0;
+            }
+            for (code, count) in counts {
+                self.gauge(name, help, &format!("{labels},{code}"), count);
+            }
         }
 
         let mut occurrences = Occurrences::default();
         for outcome in &run.results {
             let labels = format!("{labels},size_bytes=\"{}\"", outcome.size_bytes);
-            self.add_outcome(&occurrences.distinct(labels), outcome);
+            self.add_outcome(&occurrences.distinct(labels), run, outcome);
         }
         for verdict in &run.verdicts {
             let check = label("check", &verdict.check);
@@ -120,33 +120,30 @@ impl Metrics {
         }
     }
 
-    fn add_outcome(&mut self, labels: &str, outcome: &Outcome) {
-        let measured = &outcome.measurement;
+    fn add_outcome(&mut self, labels: &str, run: &Run, outcome: &Outcome) {
         self.gauge(
             "partial",
             "1 if a fault or signal cut the measurement short.",
             labels,
             f64::from(outcome.partial),
         );
-        if outcome.latency_us.is_none() && (measured.seconds > 0.0 || measured.gbit_per_s > 0.0) {
+        let is_latency_test = run.test.as_ref().is_some_and(|test| test.ends_with("-lat"));
+        if !is_latency_test && outcome.latency_us.is_none() {
             self.gauge(
                 "bandwidth_bytes_per_second",
                 "Payload rate.",
                 labels,
-                measured.gbit_per_s * 1e9 / 8.0,
+                bytes_per_second(outcome.arrived_gbit_per_s()),
             );
             self.gauge(
                 "messages_per_second",
                 "Message rate.",
                 labels,
-                measured.mpps * 1e6,
+                outcome.arrived_mpps().map(|mpps| mpps * 1e6),
             );
         }
-        let share = outcome
-            .ceiling
-            .as_ref()
-            .and_then(|ceiling| ceiling.reached_percent)
-            .map(|share| share / 100.0);
+        let percent = outcome.arrived_line_rate_percent();
+        let share = percent.map(|percent| percent / 100.0);
         self.gauge(
             "line_rate_ratio",
             "Share of the most payload that the path could carry.",
@@ -160,14 +157,14 @@ impl Metrics {
             labels,
             lost,
         );
-        let stall = measured.longest_stall_seconds;
+        let stall = outcome.measurement.longest_stall_seconds;
         self.gauge(
             "longest_stall_seconds",
             "The longest wait for a completion.",
             labels,
             stall,
         );
-        if let Some(latency) = &outcome.latency_us {
+        if let Some(latency) = outcome.arrived_latency() {
             self.summary(
                 "latency_seconds",
                 "Latency, as the test defines it.",
@@ -223,8 +220,12 @@ impl Metrics {
     }
 }
 
-fn start_time_seconds(run: &Run) -> Option<f64> {
-    let time = humantime::parse_rfc3339_weak(&run.started_at).ok()?;
+pub fn bytes_per_second(gbit_per_s: Option<f64>) -> Option<f64> {
+    Some(gbit_per_s? * 1e9 / 8.0)
+}
+
+pub fn epoch_seconds(rfc3339: &str) -> Option<f64> {
+    let time = humantime::parse_rfc3339_weak(rfc3339).ok()?;
     Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs_f64())
 }
 
@@ -232,6 +233,15 @@ fn run_labels(name: &str, run: &Run) -> String {
     let mut labels = BTreeMap::from([("role".to_owned(), run.role.to_string())]);
     labels.insert("run".into(), name.into());
     labels.insert("test".into(), run.test.clone().unwrap_or_default());
+    // These two are the same whether or not the run connects, so one alert can follow both outcomes.
+    let peer = run.asked.peer.clone().unwrap_or_default();
+    let device = run.asked.devices.join(",");
+    labels.insert("peer".into(), peer.clone());
+    labels.insert("device".into(), device.clone());
+    // What was asked stands in for an end that never connected.
+    labels.insert("local_host".into(), run.asked.host.clone().unwrap_or_default());
+    labels.insert("local_device".into(), device);
+    labels.insert("remote_host".into(), peer);
     for (side, end) in [("local", &run.local), ("remote", &run.remote)] {
         let Some(end) = end else { continue };
         labels.insert(format!("{side}_host"), end.host.clone());
@@ -244,7 +254,19 @@ fn run_labels(name: &str, run: &Run) -> String {
         labels.insert("transport".into(), plan.transport.to_string());
         labels.insert("qps".into(), plan.qps.to_string());
     }
-    for (key, value) in &run.labels {
+    labels.extend(user_labels(&run.labels));
+    labels.retain(|_, value| !value.is_empty());
+    labels
+        .iter()
+        .map(|(name, value)| label(name, value))
+        .collect::<Vec<_>>()
+        .join(",")
+}
+
+/// Each `--label KEY=VALUE`, under a name that Prometheus allows.
+pub fn user_labels(given: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let mut labels = BTreeMap::new();
+    for (key, value) in given {
         let mut name = format!(
             "label_{}",
             key.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
@@ -255,12 +277,7 @@ fn run_labels(name: &str, run: &Run) -> String {
         }
         labels.insert(name, value.clone());
     }
-    labels.retain(|_, value| !value.is_empty());
     labels
-        .iter()
-        .map(|(name, value)| label(name, value))
-        .collect::<Vec<_>>()
-        .join(",")
 }
 
 pub fn label(name: &str, value: &str) -> String {

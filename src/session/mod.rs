@@ -33,7 +33,7 @@ use crate::model::note::Note;
 use crate::model::plan::Draft;
 use crate::model::port::Port;
 use crate::model::qp_info::QpInfo;
-use crate::model::report::{Interval, Outcome, Report, Run};
+use crate::model::report::{Asked, Interval, Outcome, Report, Run};
 use crate::model::spec::{LocalOptions, Posting, Role};
 
 /// Everything that one end was asked to do.
@@ -46,6 +46,8 @@ pub struct Job {
     pub given: BTreeMap<String, String>,
     pub command: Vec<String>,
     pub labels: BTreeMap<String, String>,
+    /// The client's HOST, as typed.
+    pub peer: Option<String>,
     /// What the command line already had to say.
     pub notes: Vec<String>,
     /// How many latency samples to keep in order.
@@ -106,12 +108,19 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(job: &'a Job, role: Role, observer: &'a mut dyn Observer) -> Self {
+        let rails = job.local.rails.iter();
+        let asked = Asked {
+            host: Some(rustix::system::uname().nodename().to_string_lossy().into()),
+            peer: job.peer.clone(),
+            devices: rails.filter_map(|rail| rail.device.clone()).collect(),
+        };
         let run = Run {
             test: Some(job.draft.settings.test().to_string()),
             role,
             command: job.command.clone(),
             started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             labels: job.labels.clone(),
+            asked,
             ..Run::default()
         };
         let posting = job.local.posting;

@@ -1,6 +1,8 @@
 //! Waiting for descriptors, and the signals that cut a wait short.
 
-use std::os::fd::BorrowedFd;
+use std::fs::File;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
 use std::sync::{Once, OnceLock};
 use std::time::{Duration, Instant};
@@ -47,6 +49,7 @@ pub fn catch_signals() {
     ONCE.call_once(|| {
         // A caught signal no longer ends a write that is blocked, so this thread must not make one.
         output::detach();
+        let _ = unblock_stderr();
         let origin = Instant::now();
         let real_time = libc::SIGRTMIN()..=libc::SIGRTMAX();
         for signal in ENDING_SIGNALS.into_iter().chain(real_time) {
@@ -59,6 +62,22 @@ pub fn catch_signals() {
             }
         }
     });
+}
+
+/// Providers print to stderr by themselves, from whichever thread called them. If it is a pipe, this makes such
+/// a write fail when the pipe is full, where it would wait. The pipe is opened anew, since other processes share
+/// the flags of the inherited descriptor. Our own lines still wait for room, on their spool's thread.
+fn unblock_stderr() -> std::io::Result<()> {
+    let path = "/proc/self/fd/2";
+    if std::fs::metadata(path)?.file_type().is_fifo() {
+        let pipe = File::options()
+            .write(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)?;
+        // SAFETY: both descriptors are open, and stderr goes on naming the same pipe.
+        unsafe { libc::dup2(pipe.as_raw_fd(), libc::STDERR_FILENO) };
+    }
+    Ok(())
 }
 
 /// Makes a write past `ulimit -f` fail like any other, where it would kill the process. Rust's runtime has done

@@ -8,6 +8,8 @@ use crate::common::job::{Finished, Job, Pair, poll};
 use crate::common::null::Null;
 
 const SERVER: &str = "write-bw --bind 127.0.0.1";
+const ENDLESS: &str =
+    "rdmabench write-bw --loopback --run_infinitely --interval 0.02 --json-lines lines";
 
 /// The lines of the file `lines`, once there are this many.
 #[track_caller]
@@ -112,16 +114,53 @@ fn finished_sizes_stand_whole_beside_the_partial_one() {
 }
 
 #[test]
-fn a_second_signal_exits_at_once() {
+fn a_result_survives_any_ending_signal_twice_over() {
+    for (signal, code) in [
+        ("INT", 130),
+        ("TERM", 143),
+        ("HUP", 143),
+        ("QUIT", 143),
+        ("USR1", 143),
+        ("USR2", 143),
+        ("ALRM", 143),
+        ("XCPU", 143),
+        ("RTMIN", 143),
+    ] {
+        let null = Null::new();
+        let job = null.spawn_reporting(&format!("exec env --default-signal {ENDLESS}"));
+        intervals(&null, 1);
+        job.signal(signal);
+        job.signal(signal);
+        let run = job.wait().exits(code);
+        assert_eq!(run.report["status"], "interrupted", "{run:?}");
+        assert_partial(&run);
+    }
+}
+
+#[test]
+fn an_ignored_signal_stays_ignored_but_a_background_job_still_hears_sigint() {
     let null = Null::new();
-    // The first signal leads to a report that nobody will ever read.
-    let mut job = null.spawn("mkfifo report; exec rdmabench write-bw --loopback --run_infinitely --interval 0.05 --json-lines lines --json report");
+    let job = null.spawn_reporting(&format!("trap '' HUP INT; exec {ENDLESS}"));
+    let before = intervals(&null, 1).len();
+    for signal in ["HUP", "PIPE", "XFSZ"] {
+        job.signal(signal);
+    }
+    intervals(&null, before + 10);
+    job.signal("INT");
+    assert_partial(&job.wait().exits(130));
+}
+
+#[test]
+fn a_signal_ends_the_wait_for_a_reader_and_the_files_are_written() {
+    let null = Null::new();
+    let job = null.spawn(&format!(
+        "mkfifo report; exec {ENDLESS} --timeout 100 --json report --junit verdicts"
+    ));
     intervals(&null, 1);
     job.signal("INT");
-    poll(60, || job.stderr().contains("null0: sends").then_some(())).unwrap();
-    assert!(job.is_running());
-    job.signal("TERM");
-    job.wait_within(10).exits(143);
+    let run = job.wait_within(30).exits(130);
+    run.says("report: a signal came before all of it was read");
+    assert!(null.file("verdicts").exists());
 }
 
 #[test]
@@ -154,17 +193,18 @@ fn a_closed_stdout_or_stderr_loses_no_report() {
     let null = Null::new();
     // Descriptor 4 is a pipe whose only reader has gone.
     let broken = "rm -f pipe; mkfifo pipe; exec 3<>pipe 4>pipe 3<&-;";
-    for redirection in [
-        ">&4",
-        ">&4 2>&4",
-        ">&- 2>&-",
-        ">/dev/full",
-        "--json-lines - >&4",
+    for (redirection, code) in [
+        (">&4", 0),
+        (">&4 2>&4", 0),
+        (">&- 2>&-", 0),
+        (">/dev/full", 1),
+        ("--json-lines - >&4", 0),
+        ("--json-lines /dev/full", 1),
     ] {
         let line = format!(
             "{broken} rdmabench write-bw --loopback -s 1,2 -D 0.1 --interval 0.02 {redirection}"
         );
-        let run = null.spawn_reporting(&line).wait().ok();
+        let run = null.spawn_reporting(&line).wait().exits(code);
         assert_eq!(
             run.report["results"].as_array().map(Vec::len),
             Some(2),

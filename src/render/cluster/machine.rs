@@ -7,7 +7,7 @@ use crate::model::error::{Result, error};
 use crate::model::report::Finding;
 use crate::model::report::cluster::{ClusterReport, Rank};
 use crate::render::junit::status as junit_status;
-use crate::render::prometheus::{Metrics, label};
+use crate::render::prometheus::{Metrics, bytes_per_second, epoch_seconds, label, user_labels};
 use crate::text::output::printable;
 
 fn is_about(finding: &Finding, rank: &Rank) -> bool {
@@ -17,8 +17,10 @@ fn is_about(finding: &Finding, rank: &Rank) -> bool {
         .is_some_and(|named| *named == rank.rank)
 }
 
-fn finding_messages(report: &ClusterReport, is_wanted: impl Fn(&Finding) -> bool) -> Vec<&str> {
-    let wanted = report.findings.iter().filter(|finding| is_wanted(finding));
+/// Advice fails no case.
+fn fault_messages(report: &ClusterReport, is_wanted: impl Fn(&Finding) -> bool) -> Vec<&str> {
+    let faults = report.findings.iter().filter(|finding| finding.is_fault());
+    let wanted = faults.filter(|finding| is_wanted(finding));
     wanted.map(|finding| finding.message.as_str()).collect()
 }
 
@@ -34,14 +36,14 @@ fn suite(name: &str, report: &ClusterReport) -> TestSuite {
         suite.add_test_case(case);
     };
     for rank in &cluster.ranks {
-        let about_host = finding_messages(report, |finding| is_about(finding, rank));
+        let about_host = fault_messages(report, |finding| is_about(finding, rank));
         add_case(
             &cluster.name(rank.rank),
             NonSuccessKind::Failure,
             &about_host,
         );
     }
-    let about_paths = finding_messages(report, |finding| !finding.evidence.contains_key("rank"));
+    let about_paths = fault_messages(report, |finding| !finding.evidence.contains_key("rank"));
     add_case("paths", NonSuccessKind::Failure, &about_paths);
     let error = report.error.as_ref().map(|cause| cause.message.as_str());
     add_case("completes", NonSuccessKind::Error, error.as_slice());
@@ -64,15 +66,24 @@ pub fn prometheus(reports: &[(&str, &ClusterReport)]) -> Vec<u8> {
     let mut metrics = Metrics::default();
     for (name, report) in reports {
         let cluster = &report.body;
-        let run = [
+        let mut labels = vec![
             label("run", name),
             label("test", &cluster.test),
             label("pattern", &cluster.pattern.to_string()),
-        ]
-        .join(",");
+        ];
+        for (name, value) in user_labels(&cluster.labels) {
+            labels.push(label(&name, &value));
+        }
+        let run = labels.join(",");
+        metrics.gauge(
+            "cluster_start_time_seconds",
+            "When the run started, since the epoch.",
+            &run,
+            epoch_seconds(&cluster.started_at),
+        );
         metrics.gauge(
             "cluster_passed",
-            "1 if the run was whole and found nothing.",
+            "1 if the run was whole and found no fault.",
             &run,
             f64::from(tables::passed(report)),
         );
@@ -82,6 +93,12 @@ pub fn prometheus(reports: &[(&str, &ClusterReport)]) -> Vec<u8> {
                 "The median flow's rate.",
                 &run,
                 bits_per_second(summary.median_gbit_per_s),
+            );
+            metrics.gauge(
+                "cluster_median_bytes_per_second",
+                "The median flow's rate.",
+                &run,
+                bytes_per_second(summary.median_gbit_per_s),
             );
             metrics.gauge(
                 "cluster_median_latency_seconds",
@@ -115,7 +132,7 @@ fn add_host(metrics: &mut Metrics, run: &str, report: &ClusterReport, rank: &Ran
     let is_blamed = report
         .findings
         .iter()
-        .any(|finding| is_about(finding, rank));
+        .any(|finding| finding.is_fault() && is_about(finding, rank));
     metrics.gauge(
         "cluster_host_blamed",
         "1 if the host is bad or missing.",
@@ -127,6 +144,12 @@ fn add_host(metrics: &mut Metrics, run: &str, report: &ClusterReport, rank: &Ran
         "The mean of its flows.",
         &labels,
         bits_per_second(rank.mean_gbit_per_s),
+    );
+    metrics.gauge(
+        "cluster_host_bytes_per_second",
+        "The mean of its flows.",
+        &labels,
+        bytes_per_second(rank.mean_gbit_per_s),
     );
     metrics.gauge(
         "cluster_host_latency_seconds",

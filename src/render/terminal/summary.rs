@@ -2,7 +2,7 @@
 
 use crate::model::plan::Settings;
 use crate::model::report::{
-    End, Features, Measurement, Outcome, RailRecord, Report, Run, Share, Span, Spread,
+    End, EndOutcome, Features, Measurement, Outcome, RailRecord, Report, Run, Share, Span,
 };
 use crate::model::spec::{Direction, Exchange, Metric, PostingMethod, Stop};
 use crate::text::number::column;
@@ -192,10 +192,21 @@ fn shares_line(what: &str, shares: &[Share], fairness: Option<f64>) -> Option<St
     (shares.len() > 1).then(|| format!("by {what}: {}{more} Gb/s{fairness}", rates.join(" ")))
 }
 
+/// The rate that arrived from `sender`, or None if it sent nothing.
+fn one_way_gbit_per_s(sender: &EndOutcome, receiver: &EndOutcome) -> Option<f64> {
+    let sent = sender.sent.as_ref()?;
+    match &receiver.received {
+        Some(received) if receiver.total_received_messages < sender.total_sent_messages => {
+            Some(received.gbit_per_s.min(sent.gbit_per_s))
+        }
+        _ => Some(sent.gbit_per_s),
+    }
+}
+
 /// The rate of each direction, when both ends sent.
 fn directions_line(run: &Run, outcome: &Outcome) -> Option<String> {
-    let local = column(outcome.local.sent.as_ref()?.gbit_per_s);
-    let remote = column(outcome.remote.sent.as_ref()?.gbit_per_s);
+    let local = column(one_way_gbit_per_s(&outcome.local, &outcome.remote)?);
+    let remote = column(one_way_gbit_per_s(&outcome.remote, &outcome.local)?);
     Some(format!(
         "from the {}: {local} Gb/s; from the {}: {remote} Gb/s",
         run.role,
@@ -205,24 +216,33 @@ fn directions_line(run: &Run, outcome: &Outcome) -> Option<String> {
 
 /// How many messages arrived, on a transport that may lose some.
 fn delivery_line(run: &Run, outcome: &Outcome) -> Option<String> {
-    if run.settings.as_ref()?.is_reliable() {
+    let plan = run.settings.as_ref()?;
+    if plan.is_reliable() {
         return None;
     }
     let sent = outcome.sent_messages?;
     match outcome.delivered_messages {
         Some(delivered) => {
             let lost = outcome.lost_messages?;
-            Some(format!("sent {sent}, delivered {delivered}, lost {lost}"))
+            let mut line = format!("sent {sent}, delivered {delivered}, lost {lost}");
+            if plan.metric == Metric::Bandwidth && outcome.counts_lost_messages() {
+                let sent_rate = column(outcome.measurement.gbit_per_s);
+                line += &format!("; the row is what arrived of {sent_rate} Gb/s sent");
+            }
+            Some(line)
         }
-        None if outcome.partial => None,
+        None if plan.metric == Metric::Latency => None,
+        None if outcome.partial => Some(format!(
+            "sent {sent}; what arrived is unknown in a run cut short, so the row is an upper limit"
+        )),
         None => Some(format!(
-            "sent {sent}; what arrived is unknown without receives at the peer"
+            "sent {sent}; what arrived is unknown without receives at the peer, so the row is an upper limit"
         )),
     }
 }
 
 fn stall_line(outcome: &Outcome) -> Option<String> {
-    let measured = &outcome.measurement;
+    let measured = outcome.arrived_over_time()?;
     if measured.intervals.len() < 2 {
         return None;
     }
@@ -244,8 +264,9 @@ fn qp_line(measured: &Measurement) -> Option<String> {
     ))
 }
 
-fn repeats_line(spread: &Spread) -> Option<String> {
-    let (series, unit) = match &spread.gbit_per_s {
+fn repeats_line(outcome: &Outcome) -> Option<String> {
+    let spread = outcome.spread.as_ref()?;
+    let (series, unit) = match outcome.arrived_repeats() {
         Some(series) => (series, "Gb/s"),
         None => (spread.p50_us.as_ref()?, "us at p50"),
     };
@@ -275,22 +296,22 @@ pub fn details(run: &Run, outcome: &Outcome, counters: &[String]) -> Vec<String>
         lines.push(format!("verified {count} messages"));
     }
     lines.extend(stall_line(outcome));
-    lines.extend(shares_line("rail", &measured.rails, None));
-    lines.extend(shares_line(
-        "thread",
-        &measured.threads,
-        measured.thread_fairness,
-    ));
-    lines.extend(qp_line(measured));
+    if let Some(arrived) = outcome.arrived_over_time() {
+        lines.extend(shares_line("rail", &arrived.rails, None));
+        lines.extend(shares_line(
+            "thread",
+            &arrived.threads,
+            arrived.thread_fairness,
+        ));
+        lines.extend(qp_line(arrived));
+    }
     if let Some(loaded) = &outcome.loaded_latency_us {
         lines.push(format!(
             "latency under load, {}: p50 {:.3}, p99 {:.3}, max {:.3} us",
             loaded.span, loaded.p50, loaded.p99, loaded.max
         ));
     }
-    if let Some(spread) = &outcome.spread {
-        lines.extend(repeats_line(spread));
-    }
+    lines.extend(repeats_line(outcome));
     for name in counters {
         let rails = outcome.local.counters.iter();
         let change: u64 = rails.filter_map(|rail| rail.changes.get(name)).sum();
@@ -310,7 +331,7 @@ pub fn closing(report: &Report) -> Vec<String> {
             None => format!("no ceiling: {}", ceiling.limit),
         });
     }
-    if let Some(us) = last.and_then(|last| last.latency_us.as_ref()?.clock_cost) {
+    if let Some(us) = last.and_then(|last| last.arrived_latency()?.clock_cost) {
         let ns = us * 1e3;
         lines.push(format!(
             "each round trip includes one reading of the clock: {ns:.0} ns"

@@ -26,6 +26,8 @@ const LATENCY_HEADINGS: &[&str] = &[
     "bytes", "samples", "min", "p50", "mean", "stdev", "p99", "p99.9", "p99.99", "max",
 ];
 
+const SAMPLES_PER_TEXT: usize = 1_000_000;
+
 pub struct Table {
     show: Presentation,
     /// Whether each interval is a row, as in a run without end.
@@ -45,11 +47,32 @@ fn percent(value: Option<f64>) -> String {
     or_dash(value.map(|value| format!("{value:.1}%")))
 }
 
-fn bandwidth_cells(size_bytes: u32, measured: &Measurement) -> Vec<String> {
+/// The count and the rates are those of the messages that arrived.
+fn bandwidth_cells(outcome: &Outcome) -> Vec<String> {
+    let average = outcome.arrived_gbit_per_s();
+    let over_time = outcome.arrived_over_time();
+    let peak = match (over_time.and_then(|record| record.peak_gbit_per_s), average) {
+        // The receiver's window is not quite the sender's, so its peak could lie just below the average.
+        (Some(peak), Some(average)) => Some(peak.max(average)),
+        _ if average == Some(0.0) => Some(0.0),
+        _ => None,
+    };
     vec![
+        outcome.size_bytes.to_string(),
+        outcome.arrived_messages().to_string(),
+        or_dash(peak.map(column)),
+        or_dash(average.map(column)),
+        or_dash(outcome.arrived_mpps().map(|mpps| format!("{mpps:.6}"))),
+        column(outcome.measurement.seconds),
+    ]
+}
+
+/// The row of one interval, in which even no message at all is a measurement.
+fn interval_cells(size_bytes: u32, measured: &Measurement) -> [String; 6] {
+    [
         size_bytes.to_string(),
         measured.messages.to_string(),
-        or_dash(measured.peak_gbit_per_s.map(column)),
+        column(measured.gbit_per_s),
         column(measured.gbit_per_s),
         format!("{:.6}", measured.mpps),
         column(measured.seconds),
@@ -59,9 +82,9 @@ fn bandwidth_cells(size_bytes: u32, measured: &Measurement) -> Vec<String> {
 /// Prints the one figure that `--output` asks for, if the result has it.
 fn print_only(figure: Figure, outcome: &Outcome) {
     let value = match figure {
-        Figure::Bandwidth => Some(outcome.measurement.gbit_per_s),
-        Figure::MessageRate => Some(outcome.measurement.mpps),
-        Figure::Latency => outcome.latency_us.as_ref().map(|latency| latency.mean),
+        Figure::Bandwidth => outcome.arrived_gbit_per_s(),
+        Figure::MessageRate => outcome.arrived_mpps(),
+        Figure::Latency => outcome.arrived_latency().map(|latency| latency.mean),
     };
     if let Some(value) = value {
         print(format_args!("{value:.6}"));
@@ -104,22 +127,35 @@ impl Table {
     }
 
     fn result_cells(&self, run: &Run, outcome: &Outcome) -> Vec<String> {
-        let measured = &outcome.measurement;
-        if let Some(latency) = &outcome.latency_us {
+        if let Some(latency) = outcome.arrived_latency() {
             return self.latency_cells(outcome.size_bytes, latency);
         }
         let metric = run.settings.as_ref().map(|plan| plan.metric);
         if metric == Some(Metric::Latency) {
             // This is a latency test without samples, so there are no times to show.
-            return vec![
+            let mut cells = vec![
                 outcome.size_bytes.to_string(),
-                measured.messages.to_string(),
+                outcome.measurement.messages.to_string(),
             ];
+            cells.resize(LATENCY_HEADINGS.len(), or_dash(None));
+            return cells;
         }
-        let ceiling = outcome.ceiling.as_ref();
-        let mut cells = bandwidth_cells(outcome.size_bytes, measured);
-        cells.push(percent(ceiling.and_then(|ceiling| ceiling.reached_percent)));
+        let mut cells = bandwidth_cells(outcome);
+        cells.push(percent(outcome.arrived_line_rate_percent()));
         cells
+    }
+
+    /// The list leaves in long texts, which wait on disk for a slow reader where single lines would be dropped.
+    fn print_samples(&self, samples_us: &[f64]) {
+        let mut number = 0;
+        for chunk in samples_us.chunks(SAMPLES_PER_TEXT) {
+            let mut text = String::new();
+            for &us in chunk {
+                number += 1;
+                text += &format!("{number}, {}\n", self.time(us));
+            }
+            print(text.trim_end());
+        }
     }
 
     /// Prints what follows the last row.
@@ -156,12 +192,11 @@ impl Observer for Table {
         if !self.rolling {
             return;
         }
-        let mut measured = Measurement::new(size_bytes, interval.messages, interval.seconds);
-        measured.peak_gbit_per_s = Some(measured.gbit_per_s);
+        let measured = Measurement::new(size_bytes, interval.messages, interval.seconds);
         match self.show.only {
             Some(Figure::MessageRate) => print(format_args!("{:.6}", measured.mpps)),
             Some(_) => print(format_args!("{:.6}", measured.gbit_per_s)),
-            None => print_row(&bandwidth_cells(size_bytes, &measured)),
+            None => print_row(&interval_cells(size_bytes, &measured)),
         }
     }
 
@@ -183,14 +218,12 @@ impl Observer for Table {
         }
         if self.show.histogram {
             let loaded = outcome.loaded_latency_us.as_ref();
-            if let Some(latency) = outcome.latency_us.as_ref().or(loaded) {
+            if let Some(latency) = outcome.arrived_latency().or(loaded) {
                 print(histogram::latency_chart(latency));
             }
         }
         if self.show.unsorted {
-            for (number, &us) in (1..).zip(samples_us) {
-                print(format_args!("{number}, {}", self.time(us)));
-            }
+            self.print_samples(samples_us);
         }
     }
 }

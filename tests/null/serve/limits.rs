@@ -49,6 +49,8 @@ fn each_cap_refuses_by_name_and_lets_its_limit_through() {
 fn a_run_that_outlasts_the_cap_is_ended_and_keeps_what_it_measured() {
     let serve = Serve::start("--max-duration 2");
     let run = serve.client("write-bw --run_infinitely").exits(1);
+    let notes = run.report["notes"].to_string();
+    assert!(notes.contains("will end this run after 2 s"), "{run:?}");
     let result = &run
         .says("has lasted the 2 s that this server allows")
         .report["results"][0];
