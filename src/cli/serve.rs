@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::doctor::SiteFlags;
 use super::local::LocalFlags;
 use super::values::*;
 use crate::host::inventory;
@@ -62,6 +63,8 @@ pub struct Serve {
     max_waiting: usize,
     #[command(flatten)]
     local: LocalFlags,
+    #[command(flatten)]
+    site: SiteFlags,
 }
 
 #[derive(Default, Serialize)]
@@ -82,6 +85,7 @@ impl Command {
 
 impl Serve {
     fn run(self) -> Result<()> {
+        self.site.adopt()?;
         let caps = Caps {
             memory_bytes: self.max_memory,
             qps: self.max_qps,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
+use super::doctor::SiteFlags;
 use super::documents::Documents;
 use super::local::LocalFlags;
 use super::results::ResultFlags;
@@ -46,6 +47,8 @@ pub struct TestFlags {
     pub workload: WorkloadFlags,
     #[command(flatten)]
     pub results: ResultFlags,
+    #[command(flatten)]
+    pub site: SiteFlags,
 }
 
 /// A test's command line, whose help shows only the flags that suit it.
@@ -240,6 +243,7 @@ impl TestFlags {
     ) -> Result<Presentation> {
         let test = job.draft.settings.test();
         foreign::refuse(matches)?;
+        self.site.adopt()?;
         job.local = self.local.local()?;
         output::set_patience(job.local.timeout);
         if style == Style::Perftest && self.local.posting.is_none() {

@@ -23,7 +23,7 @@ const READ_AHEAD_BYTES: usize = 64 << 10;
 /// Ends take turns, so only a peer that does not read lets this many writes pile up.
 const MAX_UNSENT: usize = 256;
 pub(super) const CLOSED: &str =
-    "closed the connection without giving a cause: it has exited with an error, or was killed. See its output";
+    "closed the connection without giving a cause: its process was killed, or exited with an error. See its output";
 
 /// What carries the bytes: a socket, or a QP that rdma_cm connected.
 enum Carrier {

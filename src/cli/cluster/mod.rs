@@ -17,7 +17,6 @@ use crate::cluster::schedule::{self, Rails};
 use crate::cluster::ssh::{Briefing, Launch};
 use crate::cluster::{self, Agenda, Member, RankSource, names};
 use crate::model::error::{Result, bail, error};
-use crate::model::report::Finding;
 use crate::model::report::cluster::{Cluster, ClusterReport, Rank, RankState};
 use crate::model::spec::Secret;
 use crate::sys::wait;
@@ -134,7 +133,7 @@ impl ClusterFlags {
         cluster::coordinate(&agenda, source, &mut report, &mut |report| {
             written = outputs.write(report);
         });
-        let code = report.exit_code(!report.findings.iter().any(Finding::is_fault));
+        let code = report.exit_code(!report.has_faults());
         if let Some(cause) = report.error {
             return Err(cause);
         }

@@ -82,6 +82,7 @@ impl Workload {
 
         let flags =
             TestFlags::from_arg_matches(&matches).map_err(|cause| error!(Usage, "{cause}"))?;
+        flags.site.adopt()?;
         let mut job = Job {
             local: flags.local.local()?,
             watch_path: flags.results.watch_path.clone(),
