@@ -287,7 +287,9 @@ impl Coordinator<'_> {
 
 /// A rank keeps the first finding of each code and level, so that advice hides no fault.
 fn add_finding(known: &mut Vec<Finding>, finding: &Finding) {
-    let is_new = known.iter().all(|known| known.code != finding.code || known.level != finding.level);
+    let is_new = known
+        .iter()
+        .all(|known| known.code != finding.code || known.level != finding.level);
     if is_new && known.len() < MAX_FINDINGS_OF_A_RANK {
         known.push(finding.clone());
     }

@@ -22,8 +22,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 const READ_AHEAD_BYTES: usize = 64 << 10;
 /// Ends take turns, so only a peer that does not read lets this many writes pile up.
 const MAX_UNSENT: usize = 256;
-pub(super) const CLOSED: &str =
-    "closed the connection without giving a cause: its process was killed, or exited with an error. See its output";
+pub(super) const CLOSED: &str = "closed the connection without giving a cause: its process was killed, or exited with an error. See its output";
 
 /// What carries the bytes: a socket, or a QP that rdma_cm connected.
 enum Carrier {

@@ -38,7 +38,9 @@ pub fn load(paths: &[PathBuf]) -> Result<Documents> {
         let path = file.display().to_string();
         match loaded.map_err(|refusal| error!(Usage, "{path} {refusal}"))? {
             Loaded::Run(run) => documents.runs.push(Stored { path, name, ..*run }),
-            Loaded::Cluster(run) => documents.clusters.push(StoredCluster { path, name, ..*run }),
+            Loaded::Cluster(run) => documents
+                .clusters
+                .push(StoredCluster { path, name, ..*run }),
             Loaded::Unplottable(command) if named.contains(file) => {
                 bail!(
                     Usage,

@@ -103,8 +103,8 @@ fn read_document(document: &Value) -> Result<Stored, Refusal> {
             "is a perftest report without a message size; run perftest without --output".into(),
         );
     }
-    let size_bytes = u32::try_from(count(results, "MsgSize")?)
-        .map_err(|_| "has a MsgSize above 4 GiB")?;
+    let size_bytes =
+        u32::try_from(count(results, "MsgSize")?).map_err(|_| "has a MsgSize above 4 GiB")?;
     let messages = count(results, "n_iterations")?;
     let (mut outcome, note) = match test.metric {
         Metric::Bandwidth => bandwidth(results, size_bytes, messages)?,

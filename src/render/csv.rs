@@ -166,7 +166,8 @@ fn write(runs: &[Stored]) -> csv::Result<Vec<u8>> {
         let mut end = vec![inert(run.status()), inert(&run.report.body.started_at)];
         end.extend(set_up.iter().map(|(_, key)| inert(run.fact(key))));
         for outcome in run.results() {
-            let cell = |(_, of): Figure| of(outcome).map_or(String::new(), |value| value.to_string());
+            let cell =
+                |(_, of): Figure| of(outcome).map_or(String::new(), |value| value.to_string());
             let figures = FIGURES.map(cell);
             let arrived = ARRIVED.map(cell);
             writer.write_record(start.iter().chain(&figures).chain(&end).chain(&arrived))?;

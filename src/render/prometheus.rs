@@ -239,7 +239,10 @@ fn run_labels(name: &str, run: &Run) -> String {
     labels.insert("peer".into(), peer.clone());
     labels.insert("device".into(), device.clone());
     // What was asked stands in for an end that never connected.
-    labels.insert("local_host".into(), run.asked.host.clone().unwrap_or_default());
+    labels.insert(
+        "local_host".into(),
+        run.asked.host.clone().unwrap_or_default(),
+    );
     labels.insert("local_device".into(), device);
     labels.insert("remote_host".into(), peer);
     for (side, end) in [("local", &run.local), ("remote", &run.remote)] {

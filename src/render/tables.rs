@@ -159,27 +159,15 @@ pub fn results(run: &Stored) -> Table {
     };
     let mut table = Table::default()
         .numbers("bytes", counts(|outcome| Some(outcome.size_bytes.into())))
-        .numbers(
-            "messages",
-            counts(|outcome| Some(messages(outcome))),
-        )
+        .numbers("messages", counts(|outcome| Some(messages(outcome))))
         .numbers("Gb/s", figures(stream_gbit_per_s))
-        .numbers(
-            "Mpps",
-            figures(stored::stream_mpps),
-        )
+        .numbers("Mpps", figures(stored::stream_mpps))
         .numbers(
             "% of line",
             figures(|outcome| stream_gbit_per_s(outcome).and(outcome.arrived_line_rate_percent())),
         )
-        .numbers(
-            "peak Gb/s",
-            figures(stored::peak_gbit_per_s),
-        )
-        .numbers(
-            "slowest Gb/s",
-            figures(stored::slowest_gbit_per_s),
-        );
+        .numbers("peak Gb/s", figures(stored::peak_gbit_per_s))
+        .numbers("slowest Gb/s", figures(stored::slowest_gbit_per_s));
     if results
         .iter()
         .any(|outcome| outcome.lost_messages > Some(0))

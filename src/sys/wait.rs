@@ -91,7 +91,8 @@ fn has_default_action(signal: i32) -> bool {
     // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only fills in the old one.
     unsafe {
         let mut old: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut old) == 0 && old.sa_sigaction == libc::SIG_DFL
+        libc::sigaction(signal, std::ptr::null(), &mut old) == 0
+            && old.sa_sigaction == libc::SIG_DFL
     }
 }
 

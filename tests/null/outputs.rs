@@ -165,7 +165,10 @@ fn cluster_metrics_have_labels_a_start_time_and_the_units_of_a_run() {
     let metrics = text(&null, "metrics");
     let value = |name: &str| -> f64 {
         let name = format!("rdmabench_cluster_{name}");
-        let line = metrics.lines().find(|line| line.starts_with(&name)).unwrap();
+        let line = metrics
+            .lines()
+            .find(|line| line.starts_with(&name))
+            .unwrap();
         assert!(line.contains(r#"label_rack="r7""#), "{line}");
         line.rsplit(' ').next().unwrap().parse().unwrap()
     };

@@ -17,7 +17,8 @@ fn flood(delivered: u64, received_gbit_per_s: f64) -> Value {
     result["lost_messages"] = (1_000_000 - delivered).into();
     result["peak_gbit_per_s"] = 77.0.into();
     result["ceiling"] = json!({"gbit_per_s": 10, "reached_percent": 80});
-    result["remote"] = json!({"received": {"gbit_per_s": received_gbit_per_s, "peak_gbit_per_s": 2.5}});
+    result["remote"] =
+        json!({"received": {"gbit_per_s": received_gbit_per_s, "peak_gbit_per_s": 2.5}});
     report
 }
 
@@ -94,12 +95,21 @@ fn a_clusters_flows_and_sums_count_what_arrived() {
     let folder = Null::holding(&[("a.json", &report)]);
     let row = &folder.rows("a.json")[0];
     assert_eq!(
-        [&row["gbit_per_s"], &row["arrived_gbit_per_s"], &row["common_gbit_per_s"]],
+        [
+            &row["gbit_per_s"],
+            &row["arrived_gbit_per_s"],
+            &row["common_gbit_per_s"]
+        ],
         ["8", "7", "7"]
     );
-    folder.run("rdmabench report a.json --gate").ok().says("14.00");
+    folder
+        .run("rdmabench report a.json --gate")
+        .ok()
+        .says("14.00");
     for flag in ["--min-gbits 7.5", "--min-mpps 0.9", "--min-line-rate 75"] {
-        folder.run(&format!("rdmabench report a.json {flag}")).exits(4);
+        folder
+            .run(&format!("rdmabench report a.json {flag}"))
+            .exits(4);
     }
 }
 
@@ -146,7 +156,12 @@ fn only_like_runs_join_into_one_curve() {
         ("mtu_bytes", 128, json!(1024), false),
         ("cq_moderation", 128, json!(1), false),
         ("cq_moderation", 65536, json!(1), true),
-        ("stop", 128, json!({"after": "count", "messages_per_qp": 9}), true),
+        (
+            "stop",
+            128,
+            json!({"after": "count", "messages_per_qp": 9}),
+            true,
+        ),
     ] {
         let mut reports = [stream(&[(64, 1.0)]), stream(&[(size_bytes, 2.0)])];
         for report in &mut reports {
@@ -154,7 +169,13 @@ fn only_like_runs_join_into_one_curve() {
         }
         reports[1]["settings"][setting] = value;
         let folder = Null::holding(&[("a.json", &reports[0]), ("b.json", &reports[1])]);
-        let sheet = folder.run("rdmabench report a.json b.json --format svg").ok();
-        assert_eq!(sheet.stdout.contains("a and 1 more"), is_joined, "{setting}");
+        let sheet = folder
+            .run("rdmabench report a.json b.json --format svg")
+            .ok();
+        assert_eq!(
+            sheet.stdout.contains("a and 1 more"),
+            is_joined,
+            "{setting}"
+        );
     }
 }

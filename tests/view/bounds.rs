@@ -11,15 +11,38 @@ const HEAD: &str = r#"{"schema": "rdmabench/1", "status": "ok", "test": "write-b
 fn an_absurd_figure_is_refused_by_file_and_key() {
     let folder = Null::new();
     let mut cases = vec![
-        (r#""results": [{"messages": 18446744073709551615}]"#.into(), "results[0].messages"),
-        (r#""results": [{"messages": 1e30}]"#.into(), "results[0].messages"),
-        (r#""results": [{"messages": -1}]"#.into(), "results[0].messages"),
-        (r#""results": [{}, {"size_bytes": 4294967296}]"#.into(), "results[1].size_bytes"),
-        (r#""results": [{"seconds": 1e-20}]"#.into(), "results[0].seconds"),
-        (r#""results": [{"latency_us": {"p99": -3}}]"#.into(), "results[0].latency_us.p99"),
-        (r#""flows": [{"gbit_per_s": 1e308}]"#.into(), "flows[0].gbit_per_s"),
+        (
+            r#""results": [{"messages": 18446744073709551615}]"#.into(),
+            "results[0].messages",
+        ),
+        (
+            r#""results": [{"messages": 1e30}]"#.into(),
+            "results[0].messages",
+        ),
+        (
+            r#""results": [{"messages": -1}]"#.into(),
+            "results[0].messages",
+        ),
+        (
+            r#""results": [{}, {"size_bytes": 4294967296}]"#.into(),
+            "results[1].size_bytes",
+        ),
+        (
+            r#""results": [{"seconds": 1e-20}]"#.into(),
+            "results[0].seconds",
+        ),
+        (
+            r#""results": [{"latency_us": {"p99": -3}}]"#.into(),
+            "results[0].latency_us.p99",
+        ),
+        (
+            r#""flows": [{"gbit_per_s": 1e308}]"#.into(),
+            "flows[0].gbit_per_s",
+        ),
     ];
-    for figure in ["1e308", "1e999", "1e-320", "-1", "NaN", "Infinity", "\"9\"", "[9]"] {
+    for figure in [
+        "1e308", "1e999", "1e-320", "-1", "NaN", "Infinity", "\"9\"", "[9]",
+    ] {
         let body = format!(r#""results": [{{"gbit_per_s": {figure}}}]"#);
         cases.push((body, "results[0].gbit_per_s"));
     }
@@ -31,7 +54,10 @@ fn an_absurd_figure_is_refused_by_file_and_key() {
     let results = json!({"MsgSize": 2, "n_iterations": 9, "t_avg": 1, "t_max": 1e308});
     let perftest = json!({"test_info": {"test": "Send_Latency_Test"}, "results": results});
     folder.put("a.json", perftest.to_string());
-    folder.run("rdmabench report a.json").exits(2).says("results.t_max");
+    folder
+        .run("rdmabench report a.json")
+        .exits(2)
+        .says("results.t_max");
 }
 
 #[test]
@@ -45,11 +71,18 @@ fn the_negative_interval_of_the_released_version_still_opens() {
 #[test]
 fn ten_megabytes_of_anything_are_read_or_refused_in_a_small_multiple_of_that() {
     const BYTES: usize = 10_000_000;
-    let list = |item: &str| format!("[{}{item}]", format!("{item},").repeat(BYTES / (item.len() + 1)));
+    let list = |item: &str| {
+        format!(
+            "[{}{item}]",
+            format!("{item},").repeat(BYTES / (item.len() + 1))
+        )
+    };
     let zeros = list("0");
     let empty_objects = list("{}");
     let nested = "[".repeat(BYTES / 2) + &"]".repeat(BYTES / 2);
-    let entries: Vec<_> = (0..BYTES / 12).map(|key| format!(r#""{key}":"a""#)).collect();
+    let entries: Vec<_> = (0..BYTES / 12)
+        .map(|key| format!(r#""{key}":"a""#))
+        .collect();
     let many_keys = format!("{{{}}}", entries.join(","));
     let intervals = list(r#"{"start_seconds":1,"seconds":1,"messages":9}"#);
     let folder = Null::new();
@@ -58,7 +91,11 @@ fn ten_megabytes_of_anything_are_read_or_refused_in_a_small_multiple_of_that() {
         (r#""results": [{"later": @}]"#, &zeros, 0),
         (r#""results": [], "local": {"later": @}"#, &nested, 0),
         (r#""results": [], "settings": @"#, &many_keys, 0),
-        (r#""results": [], "findings": [{"evidence": {"a": @}}]"#, &zeros, 0),
+        (
+            r#""results": [], "findings": [{"evidence": {"a": @}}]"#,
+            &zeros,
+            0,
+        ),
         (r#""results": [{"intervals": @}]"#, &intervals, 0),
         (r#""results": [], "labels": @"#, &many_keys, 2),
         (r#""results": @"#, &empty_objects, 2),

@@ -226,7 +226,10 @@ pub fn ranks(cluster: &Cluster, most: usize) -> Table {
 pub fn remarks(cluster: &Cluster) -> Vec<String> {
     let mut by_code = BTreeMap::new();
     for finding in cluster.ranks.iter().flat_map(|rank| &rank.findings) {
-        by_code.entry((!finding.is_fault(), &finding.code)).or_insert((finding, 0)).1 += 1;
+        by_code
+            .entry((!finding.is_fault(), &finding.code))
+            .or_insert((finding, 0))
+            .1 += 1;
     }
     let seen = by_code.into_iter().map(|((_, code), (first, count))| {
         let level = if first.is_fault() { "" } else { "advice: " };

@@ -14,9 +14,9 @@ const HEADINGS: [&str; 12] = [
 fn row(port: &Port, gid: Option<&Gid>) -> [String; 12] {
     let adapter = facts::adapter(port);
     let link = match port.link_layer {
-        LinkLayer::Infiniband => "InfiniBand",
-        LinkLayer::Ethernet if port.iwarp => "iWARP",
-        LinkLayer::Ethernet => "Ethernet",
+        // The column of each GID's type says which RoCE.
+        LinkLayer::Ethernet if !port.iwarp => "Ethernet",
+        _ => port.network(),
     };
     let rate = if adapter.software {
         Some("software".into())
