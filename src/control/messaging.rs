@@ -99,6 +99,13 @@ impl Channel {
 
     fn failure_of_peer(&mut self, cause: &Error) -> Error {
         self.peer_failed = true;
+        // One signal can reach both ends, as it always does with `--loopback`. This end was then
+        // interrupted, whichever of the two noticed first.
+        if cause.is_signal()
+            && let Err(own) = wait::check_signals()
+        {
+            return own;
+        }
         let name = self.peer_name();
         let text = &cause.message;
         match cause.kind {

@@ -227,3 +227,40 @@ impl Observer for Table {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn one_second(messages: u64, peak_gbit_per_s: f64) -> Measurement {
+        Measurement {
+            peak_gbit_per_s: Some(peak_gbit_per_s),
+            ..Measurement::new(1000, messages, 1.0)
+        }
+    }
+
+    /// The first five cells, for a sender of 8 Gb/s.
+    fn row(received: Measurement) -> String {
+        let mut outcome = Outcome {
+            size_bytes: 1000,
+            measurement: one_second(1_000_000, 148.0),
+            delivered_messages: Some(received.messages),
+            ..Outcome::default()
+        };
+        outcome.remote.received = Some(received);
+        bandwidth_cells(&outcome)[..5].join(" ")
+    }
+
+    #[test]
+    fn a_row_holds_what_arrived_and_dashes_where_nothing_was_measured() {
+        assert_eq!(
+            row(one_second(250_000, 2.5)),
+            "1000 250000 2.500 2.000 0.250000"
+        );
+        assert_eq!(
+            row(Measurement::default()),
+            "1000 0 0.000000 0.000000 0.000000"
+        );
+        assert_eq!(bandwidth_cells(&Outcome::default())[2..5], ["-"; 3]);
+    }
+}
