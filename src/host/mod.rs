@@ -5,5 +5,6 @@ pub mod counter_names;
 pub mod counters;
 pub mod facts;
 pub mod inventory;
+mod netdevs;
 pub mod route;
 pub mod select;

@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6, UdpSocket};
 
+use crate::sys::netlink;
+
 const ROCE_V2_UDP_PORT: u16 = 4791;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,23 +34,20 @@ pub fn common_bits(one: Ipv6Addr, other: Ipv6Addr) -> u32 {
     (one.to_bits() ^ other.to_bits()).leading_zeros()
 }
 
+/// One for each address in this network namespace.
 pub fn interfaces() -> Vec<Interface> {
-    let all = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
-    all.map(|interface| Interface {
-        address: interface.ip(),
-        prefix_bits: match interface.addr {
-            if_addrs::IfAddr::V4(address) => address.prefixlen,
-            if_addrs::IfAddr::V6(address) => address.prefixlen,
-        },
-        index: interface.index.unwrap_or(0),
-        name: interface.name,
-    })
-    .collect()
-}
-
-pub fn interface_name(index: u32) -> Option<String> {
-    let socket = std::os::unix::net::UnixDatagram::unbound().ok()?;
-    rustix::net::netdevice::index_to_name(socket, index).ok()
+    let mut interfaces = Vec::new();
+    for netdev in netlink::route::netdevs().unwrap_or_default() {
+        for (address, prefix_bits) in netdev.addresses {
+            interfaces.push(Interface {
+                name: netdev.name.clone(),
+                index: netdev.index,
+                address,
+                prefix_bits,
+            });
+        }
+    }
+    interfaces
 }
 
 /// The interface that owns a local address.

@@ -28,9 +28,9 @@ pub struct Port {
     pub firmware: String,
     pub node_guid: u64,
     pub netdev: Option<String>,
-    /// The addresses of `netdev`.
+    /// The addresses of `netdev`. On InfiniBand and iWARP, also those of its partitions, VLANs and bond.
     pub addresses: Vec<IpAddr>,
-    /// The entries that are not empty.
+    /// The entries that are not empty and belong to this network namespace.
     pub gids: Vec<Gid>,
     pub limits: Limits,
 }
@@ -97,6 +97,13 @@ impl std::fmt::Display for Port {
 impl Port {
     pub fn is_roce(&self) -> bool {
         self.link_layer == LinkLayer::Ethernet && !self.iwarp
+    }
+}
+
+impl Port {
+    /// Whether this network namespace has neither a GID nor a netdev of a RoCE port.
+    pub fn is_outside_namespace(&self) -> bool {
+        self.is_roce() && self.gids.is_empty() && self.netdev.is_none()
     }
 }
 

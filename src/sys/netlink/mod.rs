@@ -1,6 +1,7 @@
 //! Questions to the kernel over netlink. Every answer is about the caller's network namespace.
 
 pub mod rdma;
+pub mod route;
 
 use std::convert::Infallible;
 use std::io;
