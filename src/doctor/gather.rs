@@ -10,12 +10,13 @@ use super::ip_rules;
 use crate::analysis::doctor::facts::{
     DeviceFile, Host, Ipv4Sysctls, Module, Netdev, PortFacts, Prefix,
 };
+use crate::host::counters::Snapshot;
+use crate::host::facts::{cpu_quota, site};
 use crate::host::{facts, route};
 use crate::model::error::Result;
 use crate::model::port::Port;
-use crate::sys::sysfs::{Folder, field};
-
-const CAP_IPC_LOCK: u32 = 14;
+use crate::sys::sysfs::Folder;
+use crate::sys::usage::{cgroup, limits};
 
 /// Where the facts come from. Tests put in file trees and values of their own.
 pub struct Sources {
@@ -23,6 +24,8 @@ pub struct Sources {
     pub sysfs: Folder,
     pub proc: Folder,
     pub dev: Folder,
+    /// The groups whose CPU quotas apply to this process.
+    pub cgroups: Vec<Folder>,
     /// None if unlimited.
     pub memlock_bytes: Option<u64>,
     /// Those that this process may run on.
@@ -41,6 +44,7 @@ impl Sources {
             sysfs: Folder::sysfs(),
             proc: Folder::new("/proc"),
             dev: Folder::new("/dev"),
+            cgroups: cgroup::groups("cpu"),
             memlock_bytes: getrlimit(Resource::Memlock).current,
             cpus: cores.iter().map(|core| core.id).collect(),
             addresses: ipv4_addresses(),
@@ -62,8 +66,10 @@ impl Sources {
             loaded_modules: self.loaded_modules(),
             device_files: self.device_files(),
             memlock_bytes: self.memlock_bytes,
-            may_lock_anything: self.may_lock_anything().unwrap_or(false),
+            may_lock_anything: limits::may_lock_anything(&self.proc).unwrap_or(false),
             governors: facts::governors(&self.sysfs),
+            cpu_quota: cpu_quota::cpu_quota(&self.cgroups),
+            counter_thresholds: site::counter_thresholds().clone(),
             has_several_numa_nodes: self.sysfs.has("devices/system/node/node1"),
             netdevs: self.netdevs(),
             routed_sources: self.routed_sources.clone().unwrap_or_default(),
@@ -73,6 +79,7 @@ impl Sources {
     fn port_facts(&self, port: Port) -> PortFacts {
         let mut facts = PortFacts {
             adapter: facts::adapter_in(&self.sysfs, &port),
+            totals: Snapshot::read_in(&self.sysfs, &port).totals(),
             ipoib_mode: self
                 .sysfs
                 .netdev(&port)
@@ -134,16 +141,6 @@ impl Sources {
             device,
             fault,
         }
-    }
-
-    /// The kernel honours the capability only in the first user namespace, which maps every id.
-    fn may_lock_anything(&self) -> Option<bool> {
-        let status = self.proc.text("self/status")?;
-        let capabilities = u64::from_str_radix(&field(&status, "CapEff")?, 16).ok()?;
-        let has_capability = capabilities & (1 << CAP_IPC_LOCK) != 0;
-        let uid_map = self.proc.text("self/uid_map");
-        let in_first_namespace = uid_map.is_none_or(|map| map.ends_with(" 4294967295"));
-        Some(has_capability && in_first_namespace)
     }
 
     fn netdevs(&self) -> BTreeMap<String, Netdev> {
