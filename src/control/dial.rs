@@ -10,7 +10,8 @@ use super::cm_link::{CmLink, ControlQp};
 use super::greeting::GREETING_BYTES;
 use super::{Channel, Greeting};
 use crate::endpoint::cm::{self, ConnectRequest, QpAttrs};
-use crate::host::route;
+use crate::host::select::{Hint, select};
+use crate::host::{inventory, route};
 use crate::model::error::{Result, bail, error};
 use crate::model::rail::Rail;
 use crate::model::spec::{Exchange, LocalOptions, Role};
@@ -38,6 +39,12 @@ pub fn resolve(host: &str, local: &LocalOptions) -> Result<Vec<SocketAddr>> {
     if let Some(source) = local.bind_address {
         addresses.retain(|address| address.is_ipv4() == source.is_ipv4());
     }
+    if let [SocketAddr::V6(address)] = &mut addresses[..]
+        && address.ip().is_unicast_link_local()
+        && address.scope_id() == 0
+    {
+        address.set_scope_id(scope(host, local)?);
+    }
     addresses.sort_by_key(|address| address.is_ipv6() != local.prefer_ipv6);
     if addresses.is_empty() {
         bail!(
@@ -46,6 +53,23 @@ pub fn resolve(host: &str, local: &LocalOptions) -> Result<Vec<SocketAddr>> {
         );
     }
     Ok(addresses)
+}
+
+/// The index of the netdev on which to look for a link-local `host` that names none.
+fn scope(host: &str, local: &LocalOptions) -> Result<u32> {
+    let name = local.rails.first().cloned().unwrap_or_default();
+    let mut own_address = local.bind_address;
+    // rdma_cm goes through the rail whether or not it was named.
+    if own_address.is_none() && (name.device.is_some() || local.exchange != Exchange::Tcp) {
+        own_address = select(&inventory::ports()?, &name, Hint::default())?.address;
+    }
+    match own_address.and_then(route::interface_of) {
+        Some(interface) => Ok(interface.index),
+        None => bail!(
+            Usage,
+            "'{host}' is link-local, so it needs a netdev; write it as {host}%NETDEV, or name the netdev with -d"
+        ),
+    }
 }
 
 /// Connects and exchanges greetings. With rdma_cm, the channel goes through `first_rail`.

@@ -7,10 +7,12 @@ use crate::model::port::Port;
 use crate::model::report::LinkLayer;
 use crate::sys::netlink;
 use crate::sys::sysfs::Folder;
+use crate::sys::usage::limits;
 use crate::verbs;
 
 /// Every port of every device that opens, as this network namespace can use it. Fails if there is none.
 pub fn ports() -> Result<Vec<Port>> {
+    limits::check_file_limit()?;
     let listing = netlink::route::netdevs();
     let netdevs = listing.as_deref().unwrap_or_default();
     let mut ports = Vec::new();
@@ -24,7 +26,7 @@ pub fn ports() -> Result<Vec<Port>> {
         });
         match found {
             Ok(found) => ports.extend(found),
-            Err(cause) => unusable.push(format!("{name} ({cause})")),
+            Err(cause) => unusable.push((name, cause)),
         }
     }
     for port in &mut ports {
@@ -40,11 +42,7 @@ pub fn ports() -> Result<Vec<Port>> {
         netdevs::join(port, &ties, netdevs);
     }
     if ports.is_empty() && !unusable.is_empty() {
-        bail!(
-            Path,
-            "no RDMA device would open: {}; check the permissions of /dev/infiniband",
-            unusable.join(", ")
-        );
+        return Err(would_not_open("no RDMA device would open", &unusable));
     }
     if ports.is_empty() {
         return Err(why_none(&Folder::sysfs(), &Folder::new("/dev")));
@@ -59,13 +57,19 @@ pub fn check_visible(device: &str, ports: &[Port]) -> Result<()> {
     if ports.iter().any(|port| port.device == name) || !kernel_devices(&sysfs).contains(&name) {
         return Ok(());
     }
-    if let Some((_, Err(cause))) = verbs::devices(|found| found == device).pop() {
-        bail!(
-            Path,
-            "{device} would not open: {cause}; check the permissions of /dev/infiniband"
-        );
+    if let Some((name, Err(cause))) = verbs::devices(|found| found == device).pop() {
+        return Err(would_not_open("the device would not open", &[(name, cause)]));
     }
     Err(why_hidden(&[name], &sysfs, &Folder::new("/dev")))
+}
+
+fn would_not_open(what: &str, failures: &[(String, std::io::Error)]) -> Error {
+    let causes = listed(failures.iter().map(|(name, cause)| format!("{name} ({cause})")));
+    let limit = failures.iter().find_map(|(name, cause)| limits::limit_behind(cause, name));
+    match limit {
+        Some(advice) => error!(Resource, "{what}: {causes}. {advice}"),
+        None => error!(Path, "{what}: {causes}; check the permissions of /dev/infiniband"),
+    }
 }
 
 fn ties(port: &Port) -> Ties {

@@ -56,6 +56,13 @@ fn overview<'a>(ports: impl IntoIterator<Item = &'a Port>) -> String {
 
 pub fn select(ports: &[Port], name: &RailName, hint: Hint) -> Result<Rail> {
     let (port, because) = select_port(ports, name, hint)?;
+    if port.is_outside_namespace() {
+        bail!(
+            Path,
+            "no GID of {port} belongs to this network namespace; give the container a netdev on it \
+             (macvlan, ipvlan or a virtual function) with an address, or use the host's network"
+        );
+    }
     let netdev = name.device.as_deref().filter(|&name| name != port.device);
     let gid = match name.gid_index {
         Some(index) => Some(port.gids.iter().find(|gid| gid.index == index).ok_or_else(|| {
@@ -152,10 +159,11 @@ fn select_port<'a>(ports: &'a [Port], name: &RailName, hint: Hint) -> Result<(&'
     Ok((port, because))
 }
 
-/// Prefers a port with the peer's link layer.
+/// Prefers a port with the peer's link layer, and then one that this namespace can use.
 fn first_active<'a>(candidates: &[&'a Port], hint: Hint) -> Result<&'a Port> {
     let mut active = candidates.to_vec();
     active.retain(|port| port.state == PortState::Active);
+    active.sort_by_key(|port| port.is_outside_namespace());
     if let Some(peer) = hint.peer
         && let Some(port) = active
             .iter()

@@ -34,6 +34,9 @@ impl Session<'_> {
         }
         let mut choices: Vec<Rail> = Vec::new();
         for (index, name) in names.iter().enumerate() {
+            if let Some(device) = &name.device {
+                inventory::check_visible(device, &self.ports)?;
+            }
             let peer = peers.get(index);
             // rdma_cm and a bound address both tie the first rail to the control connection's route.
             let pinned =
