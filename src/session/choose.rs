@@ -9,6 +9,7 @@ use crate::model::error::{Error, Kind, Result, bail};
 use crate::model::port::Port;
 use crate::model::rail::Rail;
 use crate::model::spec::{Exchange, RailName, Role};
+use crate::sys::netlink;
 
 impl Session<'_> {
     /// Reads the host's ports, and chooses with the control connection's `route` and the peer's rails, if any yet.
@@ -124,7 +125,8 @@ impl Session<'_> {
 
     /// Adds what the routing table says to an error about a path that never worked.
     pub fn with_route_advice(&self, error: Error, rail: &Rail) -> Error {
-        match rail.detour(&self.ports, self.route.as_ref()) {
+        let detour = rail.detour(&self.ports, self.route.as_ref());
+        match namespace_obstacle(&rail.port).or(detour) {
             Some(detour) if matches!(error.kind, Kind::Path | Kind::Transfer) => Error::new(
                 Kind::Path,
                 format!("{}. On the {}, {detour}", error.message, self.role),
@@ -132,6 +134,19 @@ impl Session<'_> {
             _ => error,
         }
     }
+}
+
+/// Soft-RoCE looks up its routes in the host's namespace, whichever one its GID is in.
+fn namespace_obstacle(port: &Port) -> Option<String> {
+    let netdev = port.netdev.as_ref()?;
+    let netdevs = netlink::route::netdevs().ok()?;
+    let found = netdevs.iter().find(|found| found.name == *netdev)?;
+    if port.provider().name != "rxe" || !found.has_parent_elsewhere {
+        return None;
+    }
+    Some(format!(
+        "{netdev} is in a network namespace of its own, from which Soft-RoCE may pass no traffic. Use the host's network"
+    ))
 }
 
 /// The route to the GID of a peer on RoCE. For any other peer, it is the control connection's.

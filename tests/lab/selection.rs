@@ -27,7 +27,7 @@ fn a_pod_uses_only_its_own_gids() {
     if run.report["status"] == "ok" {
         assert_eq!(run.report["local"]["gid"], "::ffff:198.51.100.11");
     } else {
-        run.exits(3).says("rxe1");
+        run.exits(3).says("rxe1").says("network namespace");
     }
     assert_eq!(lab.sent_pkts("a", "rxe0"), before);
 
