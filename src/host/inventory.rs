@@ -58,17 +58,29 @@ pub fn check_visible(device: &str, ports: &[Port]) -> Result<()> {
         return Ok(());
     }
     if let Some((name, Err(cause))) = verbs::devices(|found| found == device).pop() {
-        return Err(would_not_open("the device would not open", &[(name, cause)]));
+        return Err(would_not_open(
+            "the device would not open",
+            &[(name, cause)],
+        ));
     }
     Err(why_hidden(&[name], &sysfs, &Folder::new("/dev")))
 }
 
 fn would_not_open(what: &str, failures: &[(String, std::io::Error)]) -> Error {
-    let causes = listed(failures.iter().map(|(name, cause)| format!("{name} ({cause})")));
-    let limit = failures.iter().find_map(|(name, cause)| limits::limit_behind(cause, name));
+    let causes = listed(
+        failures
+            .iter()
+            .map(|(name, cause)| format!("{name} ({cause})")),
+    );
+    let limit = failures
+        .iter()
+        .find_map(|(name, cause)| limits::limit_behind(cause, name));
     match limit {
         Some(advice) => error!(Resource, "{what}: {causes}. {advice}"),
-        None => error!(Path, "{what}: {causes}; check the permissions of /dev/infiniband"),
+        None => error!(
+            Path,
+            "{what}: {causes}; check the permissions of /dev/infiniband"
+        ),
     }
 }
 
@@ -80,7 +92,11 @@ fn ties(port: &Port) -> Ties {
     let name_at = |index: u8| Some((index, names.text(&index.to_string())?));
     Ties {
         netdev: netlink::rdma::netdev_of(port),
-        gid_netdevs: port.gids.iter().filter_map(|gid| name_at(gid.index)).collect(),
+        gid_netdevs: port
+            .gids
+            .iter()
+            .filter_map(|gid| name_at(gid.index))
+            .collect(),
     }
 }
 
@@ -133,7 +149,10 @@ fn why_hidden(devices: &[String], sysfs: &Folder, dev: &Folder) -> Error {
 fn provider(device: &str, sysfs: &Folder) -> String {
     let folder = sysfs.join("class/infiniband").join(device);
     let Some(driver) = folder.follow("device/driver") else {
-        return device.chars().take_while(char::is_ascii_alphabetic).collect();
+        return device
+            .chars()
+            .take_while(char::is_ascii_alphabetic)
+            .collect();
     };
     match driver.name().as_str() {
         "bnxt_en" => "bnxt_re",

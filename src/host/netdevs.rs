@@ -97,7 +97,9 @@ fn stacked_on<'a>(bottom: Option<&'a Netdev>, netdevs: &'a [Netdev]) -> Vec<&'a 
     let mut stack = vec![bottom];
     for upper in netdevs {
         let is_child = upper.parent == Some(bottom.index)
-            && ["vlan", "macvlan", "ipvlan"].iter().any(|kind| upper.is_a(kind));
+            && ["vlan", "macvlan", "ipvlan"]
+                .iter()
+                .any(|kind| upper.is_a(kind));
         let is_bond = bottom.master == Some(upper.index) && upper.is_a("bond");
         if is_child || is_bond {
             stack.extend(stacked_on(Some(upper), netdevs));
@@ -244,7 +246,10 @@ mod tests {
         };
         let netdevs = [
             on_port(1, upper("bond", None, netdev(2, "b", "10.0.2.1"))),
-            on_port(1, upper("ipoib", Some(4), netdev(3, "ib0.8001", "10.0.1.1"))),
+            on_port(
+                1,
+                upper("ipoib", Some(4), netdev(3, "ib0.8001", "10.0.1.1")),
+            ),
             on_port(1, netdev(4, "ib0", "10.0.0.1")),
             on_port(2, netdev(5, "ib1", "10.0.3.1")),
         ];

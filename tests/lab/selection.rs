@@ -13,9 +13,15 @@ fn a_pod_uses_only_its_own_gids() {
         "ip netns add pod && ip link add link eth1 name net1 netns pod type macvlan && \
          ip -n pod address add 198.51.100.11/24 dev net1 && ip -n pod link set net1 up",
     );
-    lab.wait_until("a", &format!("{IN_POD} devices | grep -q 'net1.*198.51.100.11'"));
+    lab.wait_until(
+        "a",
+        &format!("{IN_POD} devices | grep -q 'net1.*198.51.100.11'"),
+    );
     let table = lab.sh("a", &format!("{IN_POD} devices"));
-    assert!(!table.contains("192.0.2.1") && !table.contains("100.1\n"), "{table}");
+    assert!(
+        !table.contains("192.0.2.1") && !table.contains("100.1\n"),
+        "{table}"
+    );
     assert!(!lab.sh("a", "rdmabench devices").contains("198.51.100.11"));
 
     let before = lab.sent_pkts("a", "rxe0");
@@ -53,6 +59,8 @@ fn a_link_local_host_takes_its_netdev_from_the_named_device() {
     lab.run("a", &format!("rdmabench {WRITE} {host}"))
         .exits(2)
         .says("%NETDEV");
-    let run = lab.pair("write-bw", &format!("{WRITE} -d rxe1 {host}")).ok();
+    let run = lab
+        .pair("write-bw", &format!("{WRITE} -d rxe1 {host}"))
+        .ok();
     assert_eq!(run.server.report["local"]["device"], "rxe1");
 }
