@@ -22,7 +22,10 @@ fn rail_line(side: &str, end: &End, rail: &RailRecord) -> String {
         parts.push(format!("LID {}", path.lid));
     }
     let uses_gid = path.gid_index.is_some() || path.lid == 0;
-    if uses_gid && let Some(gid) = path.gid {
+    if rail.iwarp {
+        // Its GID is only a MAC address, and no packet carries it.
+        parts.push("iWARP".into());
+    } else if uses_gid && let Some(gid) = path.gid {
         let mut text = match path.gid_index {
             Some(index) => format!("GID {index} {gid}"),
             None => format!("GID {gid}"),
