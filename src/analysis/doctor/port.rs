@@ -33,7 +33,7 @@ pub fn checks(host: &Host, scope: &Scope, facts: &PortFacts) -> Answers {
         facts,
         name,
     };
-    if port.state != PortState::Down && is_outside_namespace(port) {
+    if port.state != PortState::Down && port.is_outside_namespace() {
         return vec![(CheckName::Gids, checker.outside_namespace(scope))];
     }
     let mut answers = vec![(CheckName::PortState, checker.state(scope))];
@@ -58,10 +58,6 @@ pub fn checks(host: &Host, scope: &Scope, facts: &PortFacts) -> Answers {
         answers.push((CheckName::Numa, checker.numa()));
     }
     answers
-}
-
-fn is_outside_namespace(port: &Port) -> bool {
-    port.is_roce() && port.gids.is_empty() && port.netdev.is_none()
 }
 
 impl PortChecker<'_> {
@@ -190,7 +186,7 @@ impl PortChecker<'_> {
     /// A pod that was given one rail sees the host's others too, and they are not its concern.
     fn outside_namespace(&self, scope: &Scope) -> Answer {
         let is_usable = |other: &PortFacts| {
-            other.port.state != PortState::Down && !is_outside_namespace(&other.port)
+            other.port.state != PortState::Down && !other.port.is_outside_namespace()
         };
         if scope.devices.is_empty() && scope.ports(self.host).any(is_usable) {
             return self.unknown("it was not given to this network namespace");

@@ -178,7 +178,7 @@ fn unstable_intervals(run: &Run, plan: &Settings) -> Option<Finding> {
 
 fn deepest_dip(plan: &Settings, outcome: &Outcome, steady_share: f64) -> Option<Dip> {
     let rate_of = |interval: &Interval| interval.messages as f64 / interval.seconds;
-    let mut intervals = outcome.measurement.intervals.clone();
+    let mut intervals = outcome.arrived_over_time()?.intervals.clone();
     // The last interval may be too short to have a meaningful rate.
     intervals.retain(|interval| {
         interval.seconds > 0.0 && interval.seconds >= plan.interval_seconds / 2.0
