@@ -69,6 +69,7 @@ impl RoundResult {
                 && measured.threads.len() <= plan.threads as usize
                 && measured.rails.len() <= plan.rails as usize
                 && measured.qp_messages.len() <= plan.qps as usize
+                && measured.qp_seconds.len() <= plan.qps as usize
         };
         let counters_fit = |port: &CounterChanges| {
             let names = || {

@@ -120,6 +120,8 @@ pub struct RoundResult {
     pub latency: Option<Latency>,
     pub loaded_latency: Option<Latency>,
     pub verified: u64,
+    /// How long the receiver's clock ran before the stream began to arrive, if it could tell.
+    pub lead_in_seconds: Option<f64>,
 }
 
 impl Message {

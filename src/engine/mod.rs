@@ -5,6 +5,7 @@ mod extras;
 mod idle;
 pub mod measure;
 mod pacer;
+mod patience;
 mod ping_pong;
 mod pump;
 mod shared;
@@ -16,6 +17,7 @@ mod workers;
 
 use crate::verbs::post::{PollError, PostError};
 
+pub use shared::QUEUE_FINISHED;
 pub use worker::{PeerKind, QueueState, Round, WorkerTotals};
 pub use workers::{Flow, Workers, run};
 

@@ -7,13 +7,11 @@ use super::Fault;
 use super::extras::Extras;
 use super::idle::Idler;
 use super::measure::{Recorder, clock};
+use super::patience::Patience;
 use super::pump::{Gate, NoGate, Pump};
 use super::shared::{RUN, STOP, Shared};
 use crate::memory::PolledByte;
 use crate::verbs::post::{Batch, Poster, Sender};
-
-/// On a lossy transport, a ping is given up after this long, or ten times the slowest answer so far.
-const MIN_TIMEOUT_SECONDS: f64 = 0.1;
 
 /// The last byte of the outgoing and of the incoming message. An answer echoes its ping's.
 #[derive(Clone, Copy)]
@@ -28,8 +26,10 @@ pub struct PingPong<'a, S, R> {
     /// With neither receives nor markers, a request's own completion is its answer.
     pub markers: Option<Markers<'a>>,
     pub verification: Extras<'a>,
-    /// Whether a ping without an answer is given up.
-    pub lossy: bool,
+    /// The marker of the round's first ping.
+    pub first_marker: u8,
+    /// Present if a ping without an answer is given up.
+    pub patience: Option<Patience>,
     pub quota: u64,
     pub gap_ticks: u64,
     /// Round trips that start in this span of ticks since the start are recorded.
@@ -78,15 +78,16 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
         started_at: u64,
     ) -> Result<(), Fault> {
         let mut answered = 0;
-        let mut slowest = 0;
         let mut previous = started_at;
-        let min_timeout = clock::ticks_in(MIN_TIMEOUT_SECONDS);
         while self.sent < self.quota && self.pause() {
-            let marker = (self.sent + 1) as u8;
+            let marker = self.first_marker.wrapping_add(self.sent as u8);
             let Some(batch) = self.prepare(marker)? else {
                 break;
             };
-            let timeout = (MARKED && self.lossy).then(|| min_timeout.max(10 * slowest));
+            let timeout = match &self.patience {
+                Some(patience) if MARKED => Some(patience.ticks()),
+                _ => None,
+            };
             let start = self.clock.start();
             self.sends.poster.post_prepared()?;
             let timer = timeout.map(|ticks| (start, ticks));
@@ -94,18 +95,20 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
                 Arrival::At(end) => {
                     self.check_payload(batch.sequence)?;
                     answered += 1;
-                    slowest = slowest.max(end.saturating_sub(start));
+                    if MARKED && let Some(patience) = &mut self.patience {
+                        patience.answered(end.saturating_sub(start));
+                    }
                     self.record(started_at, start, end);
                     let waited = end.saturating_sub(previous);
                     previous = end;
                     self.shared.sent.note_wait(waited);
                     self.shared.sent.stamp(answered, end);
                 }
-                // Nothing has answered yet, so the path may only be slow. The timeout grows.
-                Arrival::GivenUp if answered == 0 => {
-                    slowest = (slowest + timeout.unwrap_or(0) / 5).min(min_timeout * 2)
+                Arrival::GivenUp => {
+                    if let Some(patience) = &mut self.patience {
+                        patience.unanswered();
+                    }
                 }
-                Arrival::GivenUp => {}
                 Arrival::Stopped => return Ok(()),
             }
             self.repost()?;
@@ -203,15 +206,15 @@ impl<'a, S: Sender<'a>, R: Poster> PingPong<'a, S, R> {
                 return Ok(Arrival::At(self.clock.raw()));
             }
             spins = spins.wrapping_add(1);
-            if completed {
-                // It was a late answer to a ping that had been given up.
-                self.repost()?;
-            } else if self.shared.command.load(Relaxed) == STOP {
+            if self.shared.command.load(Relaxed) == STOP {
                 return Ok(Arrival::Stopped);
             } else if timeout
                 .is_some_and(|(start, ticks)| self.clock.raw().saturating_sub(start) > ticks)
             {
                 return Ok(Arrival::GivenUp);
+            } else if completed {
+                // It was a late answer to a ping that had been given up.
+                self.repost()?;
             } else {
                 if spins.is_multiple_of(4096) || self.idler.sleeps() {
                     // A failed send shows only in its own CQ.

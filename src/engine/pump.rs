@@ -1,6 +1,7 @@
 //! The hot loop's body: take completions, then refill the queues that they freed.
 
 use super::Fault;
+use super::measure::clock;
 use super::window::{Rules, Window};
 use crate::verbs::post::{Batch, Poster};
 
@@ -43,6 +44,8 @@ pub struct Pump<P, G> {
     pub completed: u64,
     /// The round is over at this many.
     pub goal: u64,
+    /// When each queue was seen to have finished, in ticks. It is zero for those that finish last.
+    pub finished_at: Box<[u64]>,
     rules: Rules,
     /// The queues with free slots. It never outgrows its first capacity.
     to_refill: Vec<u32>,
@@ -67,6 +70,7 @@ impl<P: Poster, G: Gate> Pump<P, G> {
             windows: windows.iter().map(start).collect(),
             completed: 0,
             goal: quota.map_or(u64::MAX, |quota| quota * windows.len() as u64),
+            finished_at: vec![0; windows.len()].into(),
             rules,
             to_refill: (0..windows.len() as u32).collect(),
         }
@@ -122,6 +126,8 @@ impl<P: Poster, G: Gate> Pump<P, G> {
                 self.gate.before_post(queue, batch, &mut self.poster);
                 self.poster.post(queue, batch)?;
                 posted = true;
+            } else if window.is_finished() {
+                note_finish(&mut self.finished_at, queue);
             }
             // A queue that the gate held back stays listed, since no completion may come to list it.
             window.listed = G::LIMITS && window.next_count(rules, u32::MAX) > 0;
@@ -159,5 +165,14 @@ impl<P: Poster, G: Gate> Pump<P, G> {
                 self.to_refill.push(queue);
             }
         }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn note_finish(finished_at: &mut [u64], queue: u32) {
+    let at = &mut finished_at[queue as usize];
+    if *at == 0 {
+        *at = clock::ticks();
     }
 }

@@ -6,21 +6,48 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use crossbeam::utils::CachePadded;
 
-use super::Fault;
+use super::{Fault, Flow};
 
 /// Wait for the start. Commands are set with `fetch_max`, so none can undo a later one in this list.
 pub const HOLD: u8 = 0;
-pub const RUN: u8 = 1;
+pub const RUN: u8 = 2;
 /// Post no more, and wait for the WQEs in flight to complete.
-pub const WIND_DOWN: u8 = 2;
-pub const STOP: u8 = 3;
+pub const WIND_DOWN: u8 = 4;
+pub const STOP: u8 = 6;
+/// Flipping this bit asks a stream for the progress of each queue. Its loop watches the command anyway,
+/// so being ready to answer costs nothing. A ping-pong is never asked.
+pub const ROLL_CALL: u8 = 1;
 
-#[derive(Default)]
+/// The progress of a queue that awaits nothing more in this round.
+pub const QUEUE_FINISHED: u64 = u64::MAX;
+
 pub struct Shared {
     pub command: CachePadded<AtomicU8>,
     pub sent: CachePadded<FlowCounter>,
     pub received: CachePadded<FlowCounter>,
     pub fault: OnceLock<Fault>,
+}
+
+impl Shared {
+    pub fn new(qps: usize) -> Self {
+        let counter = || FlowCounter {
+            by_queue: (0..qps).map(|_| AtomicU64::new(0)).collect(),
+            ..FlowCounter::default()
+        };
+        Self {
+            command: CachePadded::new(AtomicU8::new(HOLD)),
+            sent: CachePadded::new(counter()),
+            received: CachePadded::new(counter()),
+            fault: OnceLock::new(),
+        }
+    }
+
+    pub fn counter(&self, flow: Flow) -> &FlowCounter {
+        match flow {
+            Flow::Sent => &self.sent,
+            Flow::Received => &self.received,
+        }
+    }
 }
 
 /// One flow's progress. A busy worker stores only the count; it reads the clock when it has time to spare.
@@ -33,6 +60,8 @@ pub struct FlowCounter {
     /// Zero until the worker starts.
     pub started_at: AtomicU64,
     pub finished: AtomicBool,
+    /// What each queue had completed in this round at the last roll call, or [`QUEUE_FINISHED`].
+    pub by_queue: Box<[AtomicU64]>,
 }
 
 impl FlowCounter {

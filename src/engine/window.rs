@@ -30,6 +30,12 @@ impl Window {
         self.posted - u64::from(self.in_flight)
     }
 
+    /// Whether all that the round asks of the queue has completed.
+    #[inline(always)]
+    pub fn is_finished(&self) -> bool {
+        self.in_flight == 0 && self.remaining == 0
+    }
+
     /// How many requests to post next, of at most `allowed`: whole lists, or all that remain.
     #[inline(always)]
     pub fn next_count(&self, rules: Rules, allowed: u32) -> u32 {

@@ -8,6 +8,7 @@ use super::extras::Extras;
 use super::idle::Idler;
 use super::measure::{Recorder, clock};
 use super::pacer::Pacer;
+use super::patience::Patience;
 use super::ping_pong::{Markers, PingPong};
 use super::pump::{Gate, NoGate, Pump};
 use super::shared::Shared;
@@ -35,6 +36,8 @@ pub struct Round {
     /// How many latency samples to keep in order, beside the statistics.
     pub keep_samples: usize,
     pub peer: PeerKind,
+    /// The longest that a ping on a lossy transport waits for its answer.
+    pub longest_ping_seconds: f64,
 }
 
 /// The program at the other end.
@@ -53,6 +56,8 @@ pub struct QueueState {
     receives: Vec<Window>,
     credit_accounts: Vec<Account>,
     credit_writes: Window,
+    /// What earlier rounds have shown of the path's delay.
+    patience: Option<Patience>,
 }
 
 /// What one worker did in one round.
@@ -77,8 +82,12 @@ impl WorkerTotals {
 pub struct FlowTotals {
     /// Completions by QP, or in one entry for an SRQ.
     pub by_queue: Vec<u64>,
+    /// For each of those, the time from the start until it had finished.
+    pub seconds_by_queue: Vec<f64>,
     /// The share of time not spent waiting for completions.
     pub busy_percent: Option<f64>,
+    /// When its traffic began, in ticks, as far as its completions show.
+    pub began_at: Option<u64>,
 }
 
 /// The gates of a stream's two pumps. They come back from the stream with what they counted.
@@ -131,6 +140,7 @@ impl<'a> Worker<'a> {
             receives,
             credit_accounts,
             credit_writes,
+            patience,
         } = queues;
         if plan.verify && plan.verb == Verb::Read && plan.initiates(resources.role.other()) {
             self.fill_for_reads();
@@ -139,7 +149,7 @@ impl<'a> Worker<'a> {
             return Ok(());
         }
         if plan.metric == Metric::Latency {
-            return self.ping_pong::<S, R>(sends, receives, totals);
+            return self.ping_pong::<S, R>(sends, receives, patience, totals);
         }
         if plan.rate_limit.is_none() && !plan.flow_control && !plan.verify {
             let mut gates = Gates {
@@ -252,13 +262,13 @@ impl<'a> Worker<'a> {
 
         // What was counted before a fault still makes a partial result.
         if let Some(sender) = streams.sender {
-            totals.sent.by_queue = carry_over(sends, &sender.pump.windows);
-            totals.sent.busy_percent = sender.busy_percent();
+            totals.sent = sender.totals();
+            sends.copy_from_slice(&sender.pump.windows);
             gates.sending = Some(sender.pump.gate);
         }
         if let Some(receiver) = streams.receiver {
-            totals.received.by_queue = carry_over(receives, &receiver.pump.windows);
-            totals.received.busy_percent = receiver.busy_percent();
+            totals.received = receiver.totals();
+            receives.copy_from_slice(&receiver.pump.windows);
             gates.receiving = Some(receiver.pump.gate);
         }
         outcome
@@ -268,6 +278,7 @@ impl<'a> Worker<'a> {
         &self,
         sends: &mut [Window],
         receives: &mut [Window],
+        patience: &mut Option<Patience>,
         totals: &mut WorkerTotals,
     ) -> Result<(), Fault> {
         let resources = self.resources;
@@ -286,6 +297,12 @@ impl<'a> Worker<'a> {
         let leads = plan.initiates(resources.role);
         // The end that answers cannot know how many pings will reach it on a lossy transport.
         let quota = if leads || !lossy { round.quota } else { None };
+        // A late answer from the round before must not pass for this round's first, so the markers of a
+        // lossy transport run on. Zero is what the memory holds before any ping.
+        let first_marker = if lossy { ((sends[0].posted + 1) as u8).max(1) } else { 1 };
+        if lossy && patience.is_none() {
+            *patience = Some(Patience::new(round.longest_ping_seconds));
+        }
         let mut ping_pong = PingPong {
             sends: self.send_pump::<S, _>(NoGate, sends, None),
             receives: plan
@@ -296,7 +313,8 @@ impl<'a> Worker<'a> {
                 checker: self.checker(),
                 ..self.sending_gate()
             },
-            lossy,
+            first_marker,
+            patience: *patience,
             quota: quota.unwrap_or(u64::MAX),
             gap_ticks: clock::ticks_in(plan.latency_gap_us as f64 / 1e6),
             recorded: clock::ticks_in(round.recorded.start)..clock::ticks_in(round.recorded.end),
@@ -325,6 +343,7 @@ impl<'a> Worker<'a> {
         {
             markers.outgoing.set(0);
         }
+        *patience = ping_pong.patience;
         sends.copy_from_slice(&ping_pong.sends.windows);
         if let Some(pump) = ping_pong.receives {
             receives.copy_from_slice(&pump.windows);
@@ -338,7 +357,11 @@ impl<'a> Worker<'a> {
             .verification
             .checker
             .map_or(0, |checker| checker.checked);
-        totals.latency = Some(ping_pong.recorder);
+        // The time between two pings is a round trip only if the leader does nothing else. It is used
+        // opposite stock perftest, which does not send its own figures.
+        if leads || !native_peer {
+            totals.latency = Some(ping_pong.recorder);
+        }
         outcome
     }
 
@@ -501,14 +524,4 @@ impl<'a> Worker<'a> {
             tag,
         )
     }
-}
-
-/// Keeps a round's final windows for the next, and returns what each queue completed in it.
-fn carry_over(kept: &mut [Window], after: &[Window]) -> Vec<u64> {
-    let mut completed = Vec::new();
-    for (kept, after) in kept.iter_mut().zip(after) {
-        completed.push(after.completed() - kept.completed());
-        *kept = *after;
-    }
-    completed
 }

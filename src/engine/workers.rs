@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::thread::Thread;
 
 use crossbeam::sync::WaitGroup;
@@ -10,7 +10,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::Fault;
 use super::measure::{Reading, clock};
-use super::shared::{FlowCounter, HOLD, RUN, STOP, Shared, WIND_DOWN};
+use super::shared::{FlowCounter, HOLD, ROLL_CALL, RUN, STOP, Shared, WIND_DOWN};
 use super::worker::{QueueState, Round, Worker, WorkerTotals};
 use crate::endpoint::WorkerResources;
 use crate::model::error::{Result, error};
@@ -41,7 +41,7 @@ pub fn run<Outcome>(
         |cause: std::io::Error| error!(Resource, "cannot start a worker: {cause}; lower --threads");
     let wake = &eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
         .map_err(|cause| no_thread(cause.into()))?;
-    let shared: Vec<Shared> = resources.iter().map(|_| Shared::default()).collect();
+    let shared: Vec<Shared> = resources.iter().map(|worker| Shared::new(worker.qps.len())).collect();
     let measured = resources[0].plan.threads as usize;
     let probe_round = Round {
         size_bytes: resources[resources.len() - 1].plan.largest_size(),
@@ -103,10 +103,16 @@ fn work(
         // The write fails only if the eventfd is full, and then it is readable already.
         let _ = rustix::io::write(wake, &1u64.to_ne_bytes());
     };
+    // Waking a thread takes as long as a short run does, so a worker with a core of its own spins.
+    let spins = resources.channel.is_none() && !resources.placement.shared;
     let wait_for_start = || {
         drop(ready.take());
         while shared.command.load(Acquire) == HOLD {
-            std::thread::park();
+            if spins {
+                std::hint::spin_loop();
+            } else {
+                std::thread::park();
+            }
         }
     };
     let worker = Worker {
@@ -151,6 +157,18 @@ impl Workers<'_> {
         self.command(WIND_DOWN);
     }
 
+    /// Asks the workers of a stream that has started to publish the progress of each queue.
+    pub fn call_roll(&self) {
+        for shared in &self.shared[..self.measured] {
+            shared.command.fetch_xor(ROLL_CALL, Relaxed);
+        }
+    }
+
+    /// What a queue had completed at the last roll call that its worker answered, or `QUEUE_FINISHED`.
+    pub fn queue_progress(&self, flow: Flow, worker: usize, queue: usize) -> u64 {
+        self.shared[worker].counter(flow).by_queue[queue].load(Relaxed)
+    }
+
     /// Readable when a flow has finished or failed, until [`Self::clear_wake`] is called.
     pub fn wake_fd(&self) -> BorrowedFd<'_> {
         self.wake.as_fd()
@@ -171,10 +189,7 @@ impl Workers<'_> {
     fn counters(&self, flow: Flow) -> impl Iterator<Item = &FlowCounter> {
         self.shared[..self.measured]
             .iter()
-            .map(move |shared| match flow {
-                Flow::Sent => &*shared.sent,
-                Flow::Received => &*shared.received,
-            })
+            .map(move |shared| shared.counter(flow))
     }
 
     pub fn finished(&self, flow: Flow) -> bool {

@@ -60,6 +60,7 @@ impl Stage {
                 recorded,
                 keep_samples,
                 peer: PeerKind::Native,
+                longest_ping_seconds: f64::INFINITY,
             },
             schedule,
             measured: true,
@@ -73,6 +74,13 @@ impl Stage {
             ..Self::measured(size_bytes, quota, schedule, 0)
         }
     }
+}
+
+/// Whether each window runs from the start of its round to the last completion. Only a timed, reliable
+/// stream has its window cut out of longer traffic.
+pub fn windows_are_whole_rounds(plan: &Plan) -> bool {
+    let is_timed = matches!(plan.stop, Stop::Time { .. });
+    !(is_timed && plan.metric == Metric::Bandwidth && plan.is_reliable())
 }
 
 /// The rounds that measure one size once, against a peer of ours.
@@ -101,7 +109,7 @@ pub fn stages(plan: &Plan, size_bytes: u32, keep_samples: usize) -> Vec<Stage> {
             window_seconds,
             cool_down_seconds,
         } => {
-            if plan.metric == Metric::Bandwidth && plan.is_reliable() {
+            if !windows_are_whole_rounds(plan) {
                 let schedule = Schedule::window(warm_up_seconds, window_seconds, cool_down_seconds);
                 stages.push(measured(None, schedule));
                 return stages;
@@ -131,6 +139,8 @@ pub struct RoundRecord {
     /// The part that is sent to the peer.
     pub seen: RoundResult,
     pub samples_us: Vec<f64>,
+    /// When the round started, in ticks.
+    pub origin: u64,
     pub failure: Option<Failure>,
     pub peer: PeerReports,
     /// Whether either end had a completion. If neither did, the path may never have worked.

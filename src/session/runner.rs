@@ -1,21 +1,24 @@
 //! Runs rounds of traffic on a connected endpoint, and adds up what its workers counted.
 
 use super::Session;
-use super::monitor::Monitor;
+use super::monitor::{self, Monitor, Watchdog};
 use super::round::{Barrier, RoundRecord, Stage};
 use crate::control::Channel;
 use crate::endpoint::Endpoint;
 use crate::engine::measure::clock;
-use crate::engine::{self, Flow, QueueState, WorkerTotals};
+use crate::engine::{self, Flow, QueueState, Round, WorkerTotals};
 use crate::host::cores;
 use crate::host::counters::Snapshot;
 use crate::model::error::{Result, bail};
 use crate::model::note::Note;
 use crate::model::plan::Plan;
-use crate::model::report::{Latency, Measurement, Span, fairness};
-use crate::model::spec::{Metric, Role, Verb};
+use crate::model::report::{Latency, Measurement, Span, fairness, per_second};
+use crate::model::spec::{Role, Stop, Verb};
 use crate::sys::usage::CpuTime;
 use crate::sys::wait;
+
+/// A lossy ping waits at most this share of `--timeout`, so that a few can be lost in a row.
+const PING_SHARE_OF_TIMEOUT: f64 = 0.25;
 
 pub struct Runner {
     pub endpoint: Endpoint,
@@ -62,11 +65,19 @@ impl Runner {
             .map(|rail| Snapshot::read(&rail.port))
             .collect();
         let mut cpu_before = None;
+        let round = Round {
+            longest_ping_seconds: channel.timeout.as_secs_f64() * PING_SHARE_OF_TIMEOUT,
+            ..stage.round.clone()
+        };
+
+        let qps = monitor::places(&plan, resources);
+        let posting = resources[0].method();
+        let watchdog = Watchdog::new(&plan, role, &round, &event_monitor, qps, posting);
 
         // The first reading calibrates the clock, which must not happen after the start.
         clock::ticks();
         cores::avoid(&busy_cores);
-        let ran = engine::run(resources, &mut self.queues, &stage.round, |workers| {
+        let ran = engine::run(resources, &mut self.queues, &round, |workers| {
             cpu_before = CpuTime::read();
             Monitor::new(
                 &plan,
@@ -74,6 +85,7 @@ impl Runner {
                 stage,
                 workers,
                 &event_monitor,
+                watchdog,
                 session.observer,
             )
             .run(channel, barrier)
@@ -147,6 +159,7 @@ fn add_worker_totals(record: &mut RoundRecord, plan: &Plan, role: Role, totals: 
     if let Some(received) = &mut seen.outcome.received {
         add_flow_totals(received, plan, workers, Flow::Received);
     }
+    seen.lead_in_seconds = lead_in_seconds(workers, record.origin);
     seen.outcome.total_sent_messages = messages_by_queue(workers, Flow::Sent).sum();
     seen.outcome.total_received_messages = messages_by_queue(workers, Flow::Received).sum();
     seen.verified = workers.iter().map(|worker| worker.verified).sum();
@@ -180,18 +193,35 @@ fn add_flow_totals(
     workers: &[WorkerTotals],
     flow: Flow,
 ) {
-    if plan.metric == Metric::Bandwidth {
-        let percents = workers
-            .iter()
-            .filter_map(|worker| worker.of(flow).busy_percent);
-        measurement.busy_percent = percents.reduce(f64::max);
+    let flows = || workers.iter().map(|worker| worker.of(flow));
+    measurement.busy_percent = flows().filter_map(|flow| flow.busy_percent).reduce(f64::max);
+    // In a counted run every QP has the same messages, and what differs is the time that they take.
+    let is_counted = matches!(plan.stop, Stop::Count { .. });
+    let pace = |messages: u64, seconds: f64| {
+        if is_counted { per_second(messages, seconds) } else { messages as f64 }
+    };
+    if is_counted {
+        measurement.thread_fairness = fairness(flows().map(|flow| {
+            let seconds = flow.seconds_by_queue.iter().copied().fold(0.0, f64::max);
+            pace(flow.by_queue.iter().sum(), seconds)
+        }));
     }
     // Receives from an SRQ are counted for the whole queue, not by QP.
     if flow == Flow::Sent || !plan.srq {
         measurement.qp_messages = messages_by_queue(workers, flow).collect();
-        measurement.qp_fairness =
-            fairness(measurement.qp_messages.iter().map(|&count| count as f64));
+        measurement.qp_seconds = flows().flat_map(|flow| &flow.seconds_by_queue).copied().collect();
+        let qps = measurement.qp_messages.iter().zip(&measurement.qp_seconds);
+        measurement.qp_fairness = fairness(qps.map(|(&messages, &seconds)| pace(messages, seconds)));
     }
+}
+
+/// From `origin` until the first worker's arrivals began. None unless every worker can tell.
+fn lead_in_seconds(workers: &[WorkerTotals], origin: u64) -> Option<f64> {
+    let mut earliest = u64::MAX;
+    for worker in workers {
+        earliest = earliest.min(worker.received.began_at?);
+    }
+    Some(clock::seconds(earliest.saturating_sub(origin)))
 }
 
 fn latency(worker: &WorkerTotals, plan: &Plan) -> Option<Latency> {

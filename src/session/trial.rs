@@ -3,15 +3,17 @@
 use std::time::Duration;
 
 use super::Session;
-use super::outcome::{median_of, outcome};
+use super::outcome::{median_of, outcome, require_figures};
 use super::round::{RoundRecord, Stage, stages};
 use super::runner::Runner;
 use super::tcp_baseline;
 use crate::control::{Channel, Message, Progress, RoundResult, receive_as};
 use crate::endpoint::Endpoint;
 use crate::model::error::Result;
+use crate::model::note::Note;
 use crate::model::plan::{Plan, Settings};
 use crate::model::rail::RailPairs;
+use crate::model::report::Outcome;
 use crate::model::spec::{Exchange, LocalOptions, Role};
 
 /// How long to listen for the peer's own account of a failure to connect.
@@ -166,21 +168,40 @@ impl Session<'_> {
                 if plan.verify {
                     result.verified_messages = Some(std::mem::take(&mut verified));
                 }
+                if !partial {
+                    ending = require_figures(plan, &result);
+                }
                 // A broken repeat would bend the spread, so it is kept only if there is no whole one.
-                if !partial || (repeats.is_empty() && result.measurement.messages > 0) {
+                let is_all_there_is = partial && repeats.is_empty() && result.measurement.messages > 0;
+                if ending.is_ok() || is_all_there_is {
                     repeats.push(result);
                     samples_us.append(&mut own.samples_us);
                 }
             }
-            if partial {
+            if ending.is_err() {
                 break;
             }
         }
         if let Some(mut result) = median_of(repeats) {
             result.partial |= ending.is_err();
+            self.note_missing_figures(plan, &result);
             self.record(result, &samples_us);
         }
         ending
+    }
+
+    fn note_missing_figures(&mut self, plan: &Plan, result: &Outcome) {
+        if plan.latency_under_load && result.loaded_latency_us.is_none() && !result.partial {
+            self.add_note(Note::Warning(format!(
+                "there is no latency under load at {} bytes: no ping began within the stream's window; \
+                 measure for longer with -D or -n",
+                result.size_bytes
+            )));
+        }
+        if self.job.keep_samples > 0 && plan.ping_pongs() && !plan.initiates(self.role) {
+            let leader = self.role.other();
+            self.note(format!("the {leader} times the pings, so only it can list each sample"));
+        }
     }
 
     fn run_round(

@@ -1,4 +1,7 @@
 //! What a completion status or an asynchronous event means, and what the user can do about it.
+//!
+//! Two ends of ours agree on the test before it starts, so nothing here asks the user to compare their
+//! flags. The code that talks to stock perftest adds that advice.
 
 use crate::sys::ibv_event_type as Event;
 use crate::sys::ibv_wc_status::*;
@@ -8,28 +11,33 @@ pub fn is_unanswered(status: u32) -> bool {
     matches!(status, IBV_WC_RETRY_EXC_ERR | IBV_WC_RESP_TIMEOUT_ERR)
 }
 
+/// Whether the status may mean that the request was written wrongly, so that another posting method could help.
+pub fn is_malformed_request(status: u32) -> bool {
+    status == IBV_WC_LOC_QP_OP_ERR
+}
+
 pub fn completion(status: u32) -> &'static str {
     match status {
         IBV_WC_LOC_LEN_ERR => {
-            "a message was longer than its receive buffer or the port allows; use one -s on both ends"
+            "a message was longer than its receive buffer or the port allows; see dmesg"
         }
         IBV_WC_LOC_QP_OP_ERR => {
-            "the adapter rejected a request as invalid for its QP; try --use_old_post_send or -I 0"
+            "the adapter rejected a request as invalid for its QP; see dmesg"
         }
         IBV_WC_LOC_PROT_ERR | IBV_WC_LOC_ACCESS_ERR => {
             "the adapter could not reach the local buffer; check the IOMMU and, for GPU memory, PCIe ACS"
         }
         IBV_WC_WR_FLUSH_ERR => {
-            "the QP was shut down after an earlier error or by the peer; see the peer's output and dmesg"
+            "the QP was shut down, by the peer, the driver or an earlier error; see the peer's output and dmesg"
         }
         IBV_WC_BAD_RESP_ERR => {
-            "the peer's answer did not fit the request; check that both ends use one MTU (-m)"
+            "the peer's answer did not fit the request; see dmesg on both ends, and look for damaged packets on the path"
         }
         IBV_WC_REM_INV_REQ_ERR => {
-            "the peer rejected a request as invalid; check that both ends agree on the test, -s, -m and -o"
+            "the peer rejected a request as invalid; see the peer's output and dmesg"
         }
         IBV_WC_REM_ACCESS_ERR => {
-            "the peer refused access to its buffer; check that both ends run one test with one -s"
+            "the peer refused access to its buffer, which may have been unmapped or deregistered; see the peer's output and dmesg"
         }
         IBV_WC_REM_OP_ERR | IBV_WC_REM_ABORT_ERR => {
             "the peer's adapter could not complete a request; see dmesg there"
@@ -55,11 +63,11 @@ pub fn device_fault(event: u32) -> Option<&'static str> {
         (Event::IBV_EVENT_QP_FATAL, "a QP failed; see dmesg"),
         (
             Event::IBV_EVENT_QP_REQ_ERR,
-            "the peer sent an invalid request; check that both ends run one test with one MTU",
+            "the peer sent an invalid request; see the peer's output and dmesg",
         ),
         (
             Event::IBV_EVENT_QP_ACCESS_ERR,
-            "the peer reached outside its buffer; check that both ends use one -s",
+            "the peer reached outside its buffer; see the peer's output and dmesg",
         ),
         (
             Event::IBV_EVENT_DEVICE_FATAL,

@@ -3,11 +3,14 @@
 //! Completions come in lumps. Each edge therefore lies on a completion rather than on the moment of
 //! sampling, and the count between two edges is exact.
 
+use super::lumps::Lumps;
 use crate::model::report::{Interval, Measurement, Share, fairness, gbit_per_s};
 
 /// When there are this many intervals, neighbours merge and later ones are twice as long.
 const MAX_INTERVALS: usize = 4096;
 const MIN_PEAK_SECONDS: f64 = 0.1;
+/// Until something has completed the usual wait is unknown, and one this long is taken for a stall.
+const FIRST_STALL_SECONDS: f64 = 1.0;
 
 /// The workers' counts. Times are in seconds since traffic started.
 #[derive(Clone, Debug, Default)]
@@ -43,14 +46,13 @@ pub struct Meter {
     slowest: Option<f64>,
     peak_start: Point,
     peak: f64,
-    /// A peak must span this many messages, so that one lump cannot pass for a rate.
-    min_peak_messages: u64,
+    lumps: Lumps,
     longest_wait: f64,
 }
 
 impl Meter {
-    /// Opens the window at the reading's last completion. `in_flight` is the most that all queues hold.
-    pub fn open(opening: Reading, interval_seconds: f64, in_flight: u64) -> Self {
+    /// Opens the window at the reading's last completion.
+    pub fn open(opening: Reading, interval_seconds: f64, lumps: Lumps) -> Self {
         let start = Point {
             at: opening.last_completion,
             total: opening.total(),
@@ -66,7 +68,7 @@ impl Meter {
             slowest: None,
             peak_start: start,
             peak: 0.0,
-            min_peak_messages: 4 * in_flight,
+            lumps,
             longest_wait: 0.0,
         }
     }
@@ -91,41 +93,58 @@ impl Meter {
         };
         let seconds = point.at - self.peak_start.at;
         let messages = point.total - self.peak_start.total;
-        if seconds >= MIN_PEAK_SECONDS && messages >= self.min_peak_messages {
+        if seconds >= MIN_PEAK_SECONDS && messages >= self.lumps.enough_for_any_rate() {
             self.peak = self.peak.max(messages as f64 / seconds);
             self.peak_start = point;
         }
         if reading.now < self.next_interval_at {
             return None;
         }
-        // During a stall there is no recent completion to end on, so the interval ends now.
-        let stalled = reading.now - point.at > self.interval_seconds / 2.0
-            || point.at <= self.interval_start.at;
-        let interval = self.interval_until(Point {
-            at: if stalled { reading.now } else { point.at },
-            ..point
-        });
+        let has_completions = point.total > self.interval_start.total && point.at > self.interval_start.at;
+        let interval = if has_completions {
+            self.interval_until(point)
+        } else if self.is_stalled(reading) {
+            // There is no completion to end on, so the interval ends now.
+            self.interval_until(Point {
+                at: reading.now,
+                total: self.interval_start.total,
+            })
+        } else {
+            // The next lump is on its way, and the interval lasts until it is here.
+            return None;
+        };
         self.store(interval);
         self.next_interval_at = (self.next_interval_at + self.interval_seconds)
             .max(reading.now + self.interval_seconds / 2.0);
         Some(interval)
     }
 
+    /// Whether the present wait is longer than the rate so far explains.
+    fn is_stalled(&self, reading: &Reading) -> bool {
+        let longest_usual = match reading.total() {
+            0 => FIRST_STALL_SECONDS,
+            total => 2.0 * self.lumps.usual as f64 * reading.last_completion / total as f64,
+        };
+        reading.now - reading.last_completion > longest_usual
+    }
+
     fn store(&mut self, interval: Interval) {
-        let rate = interval.messages as f64 / interval.seconds;
+        let rate = interval.messages_per_second();
         self.slowest = Some(self.slowest.map_or(rate, |slowest| slowest.min(rate)));
-        self.peak = self.peak.max(rate);
+        if interval.messages >= self.lumps.enough_for_any_rate() {
+            self.peak = self.peak.max(rate);
+        }
         if self.room_in_newest == 0 && self.intervals.len() == MAX_INTERVALS {
             self.intervals = self
                 .intervals
                 .chunks(2)
-                .map(|pair| joined(pair[0], pair[1]))
+                .map(|pair| pair[0].joined(pair[1]))
                 .collect();
             self.stored_together *= 2;
         }
         match self.intervals.last_mut() {
             Some(newest) if self.room_in_newest > 0 => {
-                *newest = joined(*newest, interval);
+                *newest = newest.joined(interval);
                 self.room_in_newest -= 1;
             }
             _ => {
@@ -152,7 +171,7 @@ impl Meter {
             let Some(before) = self.intervals.pop() else {
                 break;
             };
-            last = joined(before, last);
+            last = before.joined(last);
         }
         self.store(last);
     }
@@ -172,7 +191,7 @@ impl Meter {
             at: if stalled {
                 reading.now
             } else {
-                reading.last_completion
+                reading.last_completion.max(self.opening.last_completion)
             },
             total: reading.total(),
         };
@@ -201,11 +220,21 @@ impl Meter {
         let mut min_gbit_per_s = None;
         if seconds > 0.0 {
             let in_gbits = |rate: f64| rate * f64::from(size_bytes) * 8.0 / 1e9;
-            let peak = in_gbits(self.peak.max(messages as f64 / seconds));
+            let known_peak = self.peak.max(messages as f64 / seconds);
+            self.intervals = self.lumps.even_out(&self.intervals, known_peak);
+            let rates = || self.intervals.iter().map(Interval::messages_per_second);
+            let peak = in_gbits(rates().fold(known_peak, f64::max));
+            let mut slowest = rates().fold(f64::INFINITY, f64::min);
+            if self.stored_together > 1 {
+                // Merging has hidden the slowest interval among its neighbours.
+                slowest = slowest.min(self.slowest.unwrap_or(slowest));
+            }
             // Rounding must not put the peak below the reported mean, or the minimum above it.
             let mean = gbit_per_s(size_bytes, messages, seconds);
             peak_gbit_per_s = Some(peak.max(mean));
-            min_gbit_per_s = self.slowest.map(|rate| in_gbits(rate).min(mean));
+            min_gbit_per_s = Some(in_gbits(slowest).min(mean));
+        } else {
+            self.intervals.clear();
         }
         Measurement {
             warm_up_seconds: self.opening.last_completion,
@@ -221,20 +250,16 @@ impl Meter {
     }
 }
 
-fn joined(first: Interval, second: Interval) -> Interval {
-    Interval {
-        seconds: first.seconds + second.seconds,
-        messages: first.messages + second.messages,
-        ..first
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     /// Samples ten times a second a flow that completes `lump` messages every `period`, except during `stall`.
     fn measure(seconds: u32, lump: u64, period: f64, stall: std::ops::Range<f64>) -> Measurement {
+        measure_by(1.0, seconds, lump, period, stall)
+    }
+
+    fn measure_by(interval: f64, seconds: u32, lump: u64, period: f64, stall: std::ops::Range<f64>) -> Measurement {
         let reading = |now: f64| {
             let stalled = now.clamp(stall.start, stall.end) - stall.start;
             let lumps = ((now - stalled) / period).floor();
@@ -247,7 +272,7 @@ mod tests {
                 longest_wait: period + if resumed { stalled } else { 0.0 },
             }
         };
-        let mut meter = Meter::open(reading(0.5), 1.0, lump);
+        let mut meter = Meter::open(reading(0.5), interval, Lumps { usual: lump, largest: lump });
         for tenth in 6..seconds * 10 + 5 {
             meter.sample(&reading(f64::from(tenth) / 10.0));
         }
@@ -273,10 +298,13 @@ mod tests {
 
     #[test]
     fn lumps_do_not_bend_the_rate_or_fake_a_peak() {
-        let measured = measure(3, 100, 0.37, 9.0..9.0);
-        assert!((measured.mpps * 1e6 / (100.0 / 0.37) - 1.0).abs() < 1e-9);
-        assert!(measured.peak_gbit_per_s.unwrap() < measured.gbit_per_s * 1.001);
-        assert_intervals_add_up(&measured);
+        for interval in [0.1, 0.25, 1.0] {
+            let measured = measure_by(interval, 3, 100, 0.37, 9.0..9.0);
+            assert!((measured.mpps * 1e6 / (100.0 / 0.37) - 1.0).abs() < 1e-9);
+            assert!(measured.peak_gbit_per_s.unwrap() < measured.gbit_per_s * 1.001);
+            assert!(measured.min_gbit_per_s.unwrap() > measured.gbit_per_s * 0.999);
+            assert_intervals_add_up(&measured);
+        }
     }
 
     #[test]

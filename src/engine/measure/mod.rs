@@ -2,7 +2,9 @@
 
 pub mod clock;
 mod latency;
+mod lumps;
 mod meter;
 
 pub use latency::Recorder;
+pub use lumps::Lumps;
 pub use meter::{Meter, Reading};

@@ -36,6 +36,7 @@ impl Settings {
         self.check_modes()?;
         self.check_verify()?;
         self.check_lists()?;
+        self.check_pacing()?;
         self.check_memory()
     }
 
@@ -58,6 +59,29 @@ impl Settings {
         refuse_if!(
             self.flow_control && needed > rx,
             "with flow control, these lists need -r {needed} or more"
+        );
+        Ok(())
+    }
+
+    /// A burst is sent at the end of its share of time, so the window must be long enough to hold one.
+    fn check_pacing(&self) -> Result<()> {
+        let Stop::Time { window_seconds, .. } = self.stop else {
+            return Ok(());
+        };
+        let size = self.largest_size();
+        let seconds = self.burst_seconds(size);
+        let smaller = if self.burst_messages > self.post_list {
+            "--burst_size"
+        } else if self.post_list.is_some() {
+            "-l"
+        } else {
+            "-s"
+        };
+        refuse_if!(
+            seconds > window_seconds,
+            "at this --rate_limit a burst of {} x {size} bytes is due every {seconds:.3} s, and the window \
+             is only {window_seconds} s; raise -D or the rate, or lower {smaller}",
+            self.paced_burst()
         );
         Ok(())
     }

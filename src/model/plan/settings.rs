@@ -145,6 +145,20 @@ impl Settings {
         }
     }
 
+    /// The messages that all workers together release at once under `--rate_limit`, at the least.
+    pub fn paced_burst(&self) -> u64 {
+        let burst = self.burst_messages.max(self.post_list).unwrap_or(1);
+        u64::from(burst) * u64::from(self.threads)
+    }
+
+    /// The time from one paced burst to the next. It is zero without pacing.
+    pub fn burst_seconds(&self, size_bytes: u32) -> f64 {
+        match self.rate_limit {
+            Some(rate) => self.paced_burst() as f64 / rate.messages_per_second(size_bytes),
+            None => 0.0,
+        }
+    }
+
     /// The QPs of one worker. If they do not divide evenly, the first workers have one more.
     pub fn qps_of(&self, thread: u32) -> u32 {
         self.qps / self.threads + u32::from(thread < self.qps % self.threads)

@@ -17,11 +17,14 @@ pub struct Outcome {
     pub partial: bool,
     /// The sender's count in the window.
     pub sent_messages: Option<u64>,
-    /// The receiver's own count of those messages.
+    /// The receiver's own count of those messages. A UC or UD ping counts once its answer is back.
     pub delivered_messages: Option<u64>,
     pub lost_messages: Option<u64>,
     /// The rate of the delivered messages, where the receiver can know it.
     pub delivered_gbit_per_s: Option<f64>,
+    /// In a UC or UD stream, what arrived and when. It is the same on both ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivered: Option<Measurement>,
     /// Payloads or atomic updates checked on both ends, warm-up included.
     pub verified_messages: Option<u64>,
     pub latency_us: Option<Latency>,
@@ -78,7 +81,9 @@ pub struct Measurement {
     pub rails: Vec<Share>,
     /// Messages by QP, warm-up and cool-down included.
     pub qp_messages: Vec<u64>,
-    /// Jain's index: 1 when all are equal.
+    /// By QP, the time from its worker's start until it had finished those messages.
+    pub qp_seconds: Vec<f64>,
+    /// Jain's index of the rates: 1 when all are equal.
     pub thread_fairness: Option<f64>,
     pub qp_fairness: Option<f64>,
 }
@@ -96,7 +101,7 @@ impl Measurement {
     }
 }
 
-fn per_second(messages: u64, seconds: f64) -> f64 {
+pub fn per_second(messages: u64, seconds: f64) -> f64 {
     if seconds > 0.0 {
         messages as f64 / seconds
     } else {
@@ -125,6 +130,21 @@ pub struct Interval {
     pub start_seconds: f64,
     pub seconds: f64,
     pub messages: u64,
+}
+
+impl Interval {
+    pub fn messages_per_second(&self) -> f64 {
+        per_second(self.messages, self.seconds)
+    }
+
+    /// One interval that covers this one and the next.
+    pub fn joined(self, next: Self) -> Self {
+        Self {
+            seconds: self.seconds + next.seconds,
+            messages: self.messages.saturating_add(next.messages),
+            ..self
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,9 +1,10 @@
 //! The measuring window of one flow: this end's sends, or its receives.
 
-use crate::engine::measure::{Meter, Reading, clock};
+use crate::engine::measure::{Lumps, Meter, Reading, clock};
 use crate::engine::{Flow, Workers};
 use crate::model::plan::Plan;
 use crate::model::report::Measurement;
+use crate::model::spec::Metric;
 use crate::session::round::Stage;
 use crate::session::{LiveProgress, Observer};
 
@@ -114,8 +115,26 @@ impl<'a> FlowMeter<'a> {
                 ..self.latest.clone()
             }
         };
-        let in_flight = u64::from(self.plan.qps) * u64::from(self.plan.tx_depth);
-        self.window = Window::Open(Meter::open(opening, self.plan.interval_seconds, in_flight));
+        self.window = Window::Open(Meter::open(opening, self.plan.interval_seconds, self.lumps()));
+    }
+
+    fn lumps(&self) -> Lumps {
+        let plan = self.plan;
+        if plan.metric == Metric::Latency {
+            return Lumps { usual: 1, largest: 1 };
+        }
+        let qps = u64::from(plan.qps);
+        let usual = if plan.rate_limit.is_some() {
+            plan.paced_burst()
+        } else if self.flow == Flow::Sent {
+            qps * u64::from(plan.moderation_at(self.stage.round.size_bytes))
+        } else {
+            qps
+        };
+        Lumps {
+            usual,
+            largest: usual.max(qps * u64::from(plan.tx_depth)),
+        }
     }
 
     fn share_done(&self) -> Option<f64> {

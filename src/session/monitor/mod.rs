@@ -4,8 +4,10 @@
 //! How a round ends depends on the peer, so [`native_peer`] and [`stock_peer`] each have a loop of
 //! their own. [`Monitor`] holds the steps that they share.
 
+mod advice;
 mod flow_meter;
 mod native_peer;
+mod queue_watch;
 mod stock_peer;
 mod watchdog;
 
@@ -14,7 +16,8 @@ use std::time::Duration;
 use flow_meter::FlowMeter;
 use native_peer::NativePeer;
 use stock_peer::StockPeer;
-use watchdog::Watchdog;
+pub use queue_watch::places;
+pub use watchdog::Watchdog;
 
 use super::round::{Barrier, Failure, FailureSource, RoundRecord, Stage};
 use super::{NoObserver, Observer};
@@ -22,7 +25,7 @@ use crate::control::{Channel, Message, Progress};
 use crate::endpoint::EventMonitor;
 use crate::engine::measure::clock;
 use crate::engine::{Flow, PeerKind, Workers};
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, Kind, Result};
 use crate::model::plan::Plan;
 use crate::model::spec::{Metric, Role};
 use crate::sys::wait;
@@ -61,6 +64,7 @@ impl<'a> Monitor<'a> {
         stage: &'a Stage,
         workers: &'a Workers<'a>,
         event_monitor: &'a EventMonitor<'a>,
+        watchdog: Watchdog<'a>,
         observer: &'a mut dyn Observer,
     ) -> Self {
         // In a latency test, the end that answers counts the pings as its arrivals.
@@ -80,13 +84,7 @@ impl<'a> Monitor<'a> {
                 .initiates(role)
                 .then(|| FlowMeter::new(Flow::Sent, plan, stage)),
             received: receives.then(|| FlowMeter::new(Flow::Received, plan, stage)),
-            watchdog: Watchdog::new(
-                plan,
-                role,
-                stage.round.size_bytes,
-                event_monitor.rails,
-                event_monitor.path_mtu_bytes,
-            ),
+            watchdog,
             sending_is_over: false,
         }
     }
@@ -103,7 +101,10 @@ impl<'a> Monitor<'a> {
             source: FailureSource::Barrier,
         });
 
-        let mut record = RoundRecord::default();
+        let mut record = RoundRecord {
+            origin: self.origin,
+            ..RoundRecord::default()
+        };
         let ending = match self.stage.round.peer {
             PeerKind::Native => {
                 let mut peer = NativePeer::default();
@@ -130,8 +131,22 @@ impl<'a> Monitor<'a> {
         if let Some(meter) = &mut self.received {
             record.seen.outcome.received = meter.take_measurement(cut_short);
         }
-        record.failure = ending.err();
+        record.failure = ending.err().map(|failure| self.after_second_look(failure));
         record
+    }
+
+    /// A port that went down or lost its address shows as any of several faults, here or at the peer.
+    fn after_second_look(&self, failure: Failure) -> Failure {
+        if !matches!(failure.error.kind, Kind::Transfer | Kind::Peer) {
+            return failure;
+        }
+        match advice::changed_port(self.event_monitor.rails.local) {
+            Some(error) => Failure {
+                error,
+                source: FailureSource::Watchdog,
+            },
+            None => failure,
+        }
     }
 
     /// Seconds since the start of the round.
@@ -274,7 +289,15 @@ impl<'a> Monitor<'a> {
         channel: &Channel,
     ) -> Result<(), Failure> {
         let completions = self.progress().completions;
-        let checked = self.watchdog.check(now, completions, heartbeat, channel);
+        // The arrivals of a counted round may end on one QP long before another, and then losses are
+        // counted anyway. Stock perftest does not say when it stops.
+        let peer_is_sending = heartbeat.is_some()
+            && self.stage.round.quota.is_none()
+            && self.stage.schedule.end.is_none_or(|end| now < end);
+        let checked = self
+            .watchdog
+            .check(now, completions, heartbeat, channel)
+            .and_then(|()| self.watchdog.check_queues(now, self.workers, peer_is_sending, channel));
         checked.map_err(|error| Failure {
             error,
             source: FailureSource::Watchdog,

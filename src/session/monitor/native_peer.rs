@@ -2,7 +2,7 @@
 //!
 //! The round is over once both ends have sent everything, and what the peer sent has arrived.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Monitor;
 use crate::control::{Channel, Message, Progress};
@@ -11,6 +11,8 @@ use crate::session::round::{Failure, PeerReports};
 
 /// How long to listen for the peer's own account of a fault.
 const ROOT_CAUSE_PATIENCE: Duration = Duration::from_millis(200);
+/// The sender notices a stall at about the same time as its target, and knows which QPs it is on.
+const SENDERS_ACCOUNT_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct NativePeer {
@@ -28,7 +30,12 @@ impl NativePeer {
             channel.pump();
 
             let finished = monitor.finished_flows();
+            let arrived_before = monitor.total_received();
             monitor.sample();
+            // Nothing holds a lossy sender back, so its heartbeats may queue behind any amount of its data.
+            if !monitor.plan.is_reliable() && monitor.total_received() > arrived_before {
+                channel.heard_at = Instant::now();
+            }
             self.listen(monitor, channel)?;
             if let Some(error) = monitor.fault(channel) {
                 return Err(channel.root_cause(error, ROOT_CAUSE_PATIENCE).into());
@@ -43,7 +50,13 @@ impl NativePeer {
             if finished.sent && self.has_delivered_all(monitor, now) {
                 return Ok(());
             }
-            monitor.check_for_stall(now, Some(self.reports.progress), channel)?;
+            if let Err(mut stall) = monitor.check_for_stall(now, Some(self.reports.progress), channel) {
+                let plan = monitor.plan;
+                if plan.is_reliable() && plan.qps > 1 && !plan.initiates(monitor.role) {
+                    stall.error = channel.root_cause(stall.error, SENDERS_ACCOUNT_PATIENCE);
+                }
+                return Err(stall);
+            }
         }
     }
 

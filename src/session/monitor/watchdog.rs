@@ -1,17 +1,18 @@
-//! Telling a dead path or peer from a slow one, and putting faults into words.
+//! Telling a dead path or peer from a slow one.
 //!
 //! A slow link delays completions and heartbeats alike. So a wait may outlast the time-out, but only while
 //! data flows, and only for as much data as could be queued ahead of what is awaited.
 
+use super::advice::{Adviser, ControlChannel};
+use super::queue_watch::{QpPlace, QueueWatch};
 use crate::control::{Channel, Progress};
-use crate::engine::Fault;
+use crate::endpoint::EventMonitor;
+use crate::engine::{Fault, PeerKind, Round, Workers};
 use crate::host::counters::{self, Packets};
-use crate::model::error::{Error, Result, error};
+use crate::model::error::{Error, Result};
 use crate::model::plan::Plan;
 use crate::model::rail::Rail;
-use crate::model::rail::RailPairs;
-use crate::model::report::LinkLayer;
-use crate::model::spec::{Role, Verb};
+use crate::model::spec::{PostingMethod, Role, Verb};
 use crate::verbs::diagnosis;
 
 /// A wait is excused for this many full queues of data, which allows for retransmission.
@@ -33,18 +34,20 @@ impl Mark {
     }
 }
 
-/// What the control channel shows of a peer whose RDMA packets are not arriving.
-enum ControlChannel {
-    Working,
-    Silent,
-    /// A stock peer sends none, so its silence means nothing.
-    NoHeartbeats,
+/// The packets that a rail's port has received, less the control channel's, during a long wait.
+#[derive(Clone, Copy)]
+struct RailTraffic {
+    at_first: u64,
+    latest: Mark,
 }
 
 pub struct Watchdog<'a> {
     plan: &'a Plan,
-    rails: RailPairs<'a>,
-    mtu_bytes: u32,
+    adviser: Adviser<'a>,
+    peer: PeerKind,
+    queues: Option<QueueWatch>,
+    /// By rail, while nothing completes on it.
+    rail_traffic: Vec<Option<RailTraffic>>,
     packets_per_message: u64,
     /// The longest pause that the test itself makes.
     pause_seconds: f64,
@@ -60,8 +63,6 @@ pub struct Watchdog<'a> {
     pub data_packets: u64,
     /// The ports' and the control channel's packets at the last reading, while a wait is long.
     last_reading: Option<(Packets, u64)>,
-    /// The ports' packets when the round or the present long wait began.
-    baseline: Option<Packets>,
 }
 
 fn packets(rails: &[Rail]) -> Option<Packets> {
@@ -74,22 +75,22 @@ fn packets(rails: &[Rail]) -> Option<Packets> {
     })
 }
 
+fn packets_by_rail(rails: &[Rail]) -> Vec<Option<Packets>> {
+    rails.iter().map(|rail| counters::packets(&rail.port)).collect()
+}
+
 impl<'a> Watchdog<'a> {
     pub fn new(
         plan: &'a Plan,
         role: Role,
-        size_bytes: u32,
-        rails: RailPairs<'a>,
-        mtu_bytes: u32,
+        round: &Round,
+        event_monitor: &EventMonitor<'a>,
+        qps: Vec<QpPlace>,
+        posting: PostingMethod,
     ) -> Self {
-        let burst = plan
-            .burst_messages
-            .unwrap_or(1)
-            .max(plan.post_list.unwrap_or(1));
-        let burst_of_all_workers = f64::from(burst) * f64::from(plan.threads);
-        let paced = plan.rate_limit.map_or(0.0, |rate| {
-            burst_of_all_workers / rate.messages_per_second(size_bytes)
-        });
+        let rails = event_monitor.rails;
+        let mtu_bytes = event_monitor.path_mtu_bytes;
+        let size_bytes = round.size_bytes;
         // A read's data flows towards the end that posted it.
         let poster = if plan.verb == Verb::Read {
             role
@@ -98,17 +99,23 @@ impl<'a> Watchdog<'a> {
         };
         Self {
             plan,
-            rails,
-            mtu_bytes,
+            adviser: Adviser {
+                rails,
+                mtu_bytes,
+                posting,
+                baselines: packets_by_rail(rails.local),
+            },
+            peer: round.peer,
+            queues: QueueWatch::new(plan, role, qps),
+            rail_traffic: vec![None; rails.local.len()],
             packets_per_message: size_bytes.div_ceil(mtu_bytes).into(),
-            pause_seconds: paced + plan.latency_gap_us as f64 / 1e6,
+            pause_seconds: plan.burst_seconds(size_bytes) + plan.latency_gap_us as f64 / 1e6,
             takes_data: plan.sends(poster),
             completed: Mark::default(),
             heard: Mark::default(),
             flowed: Mark::default(),
             data_packets: 0,
             last_reading: None,
-            baseline: packets(rails.local),
         }
     }
 
@@ -161,13 +168,12 @@ impl<'a> Watchdog<'a> {
         let silent = self.is_overdue(self.heard, timeout, now, traffic, timeout);
         let waited = now - self.completed.at;
         if stalled || (silent && waited > timeout / 2.0 + self.pause_seconds) {
-            let control = match peer {
-                None => ControlChannel::NoHeartbeats,
-                Some(_) if now - heard_at > timeout / 2.0 => ControlChannel::Silent,
-                Some(_) => ControlChannel::Working,
-            };
+            let control = self.control_channel(channel, timeout / 2.0);
+            if let Some(stuck) = self.queues.as_ref().and_then(QueueWatch::longest_stuck) {
+                return Err(self.adviser.stuck(&stuck, control));
+            }
             let cause = format!("nothing has completed for {waited:.1} s");
-            return Err(self.not_arriving(&cause, 0, control, channel));
+            return Err(self.adviser.not_arriving(&cause, 0..self.rail_traffic.len(), control));
         }
         if silent {
             return Err(channel.silence());
@@ -175,10 +181,92 @@ impl<'a> Watchdog<'a> {
         Ok(())
     }
 
+    /// Fails if a rail or some QPs have stopped, whatever the others do. `peer_is_sending` is false
+    /// once arrivals may end without a fault.
+    pub fn check_queues(&mut self, now: f64, workers: &Workers, peer_is_sending: bool, channel: &Channel) -> Result<()> {
+        let Some(queues) = &mut self.queues else {
+            return Ok(());
+        };
+        let is_due = queues.sample(workers, now);
+        if !is_due || (queues.watches_arrivals() && !peer_is_sending) {
+            return Ok(());
+        }
+        for rail in 0..self.rail_traffic.len() {
+            self.check_rail(rail, now, channel)?;
+        }
+        Ok(())
+    }
+
+    fn check_rail(&mut self, rail: usize, now: f64, channel: &Channel) -> Result<()> {
+        let timeout = channel.timeout.as_secs_f64();
+        // A worker's QPs take turns at the paced bursts.
+        let pause = self.pause_seconds * f64::from(self.plan.qps_of(0));
+        let allowed = timeout + pause;
+        let waited = self.queues.as_ref().map_or(0.0, |queues| queues.rail_wait(rail));
+        if waited <= timeout / 3.0 + pause {
+            self.rail_traffic[rail] = None;
+        }
+        let is_slow = waited > timeout / 3.0 + pause && self.rail_carries_data(rail, now, channel);
+        let Some(queues) = &self.queues else {
+            return Ok(());
+        };
+        // If every reliable QP has stopped, the totals show it, and both ends' counters can excuse it.
+        let totals_hide_it = queues.watches_arrivals() || queues.has_moved_within(timeout / 2.0);
+        let is_dead = waited > allowed && !is_slow && totals_hide_it;
+        if !is_dead && !queues.is_overtaken(rail, allowed) {
+            return Ok(());
+        }
+        let control = self.control_channel(channel, timeout / 2.0);
+        Err(match queues.stuck(rail) {
+            Some(stuck) => self.adviser.stuck(&stuck, control),
+            None => {
+                let cause = format!("nothing has arrived for {waited:.1} s");
+                self.adviser.not_arriving(&cause, 0..self.rail_traffic.len(), control)
+            }
+        })
+    }
+
+    /// Whether a rail without completions is only slow: packets still reach its port, and not yet more
+    /// than its queues could account for.
+    fn rail_carries_data(&mut self, rail: usize, now: f64, channel: &Channel) -> bool {
+        let Some(counted) = counters::packets(&self.adviser.rails.local[rail].port) else {
+            return false;
+        };
+        let received = counted.received.saturating_sub(2 * channel.rdma_packets());
+        let queued_packets = self.queued_packets() / u64::from(self.plan.rails);
+        let Some(traffic) = &mut self.rail_traffic[rail] else {
+            self.adviser.baselines[rail] = Some(counted);
+            self.rail_traffic[rail] = Some(RailTraffic {
+                at_first: received,
+                latest: Mark { count: received, ..Mark::default() },
+            });
+            return false;
+        };
+        traffic.latest.advance(now, received, received);
+        let since = traffic.latest.count - traffic.at_first;
+        let is_flowing = since > 0 && now - traffic.latest.at < channel.timeout.as_secs_f64();
+        is_flowing && since <= queued_packets.saturating_mul(QUEUES_OF_PATIENCE)
+    }
+
+    /// The packets of all the messages that can be in flight.
+    fn queued_packets(&self) -> u64 {
+        let queued_messages = u64::from(self.plan.qps) * u64::from(self.plan.tx_depth);
+        queued_messages.saturating_mul(self.packets_per_message)
+    }
+
+    fn control_channel(&self, channel: &Channel, silent_after_seconds: f64) -> ControlChannel {
+        if self.peer == PeerKind::Stock {
+            ControlChannel::NoHeartbeats
+        } else if channel.heard_at.elapsed().as_secs_f64() > silent_after_seconds {
+            ControlChannel::Silent(channel.peer_name())
+        } else {
+            ControlChannel::Working
+        }
+    }
+
     /// Whether more than `allowed` seconds have passed since `mark`, and a slow link is no excuse.
     fn is_overdue(&self, mark: Mark, allowed: f64, now: f64, traffic: u64, timeout: f64) -> bool {
-        let queued_messages = u64::from(self.plan.qps) * u64::from(self.plan.tx_depth);
-        let queued_packets = queued_messages.saturating_mul(self.packets_per_message);
+        let queued_packets = self.queued_packets();
         let flowing = now - self.flowed.at < timeout && self.flowed.count > 0;
         let packets_since = traffic.saturating_sub(mark.traffic);
         let excused = flowing && packets_since <= queued_packets.saturating_mul(QUEUES_OF_PATIENCE);
@@ -186,11 +274,11 @@ impl<'a> Watchdog<'a> {
     }
 
     fn count_packets(&mut self, channel: &Channel) {
-        let Some(now) = packets(self.rails.local) else {
+        let Some(now) = packets(self.adviser.rails.local) else {
             return;
         };
         match self.last_reading.replace((now, channel.rdma_packets())) {
-            None => self.baseline = Some(now),
+            None => self.adviser.baselines = packets_by_rail(self.adviser.rails.local),
             Some((before, control_before)) if self.takes_data => {
                 let control = 2 * (channel.rdma_packets() - control_before);
                 self.data_packets += now
@@ -202,114 +290,25 @@ impl<'a> Watchdog<'a> {
         }
     }
 
-    fn not_arriving(
-        &self,
-        cause: &str,
-        rail: usize,
-        control: ControlChannel,
-        channel: &Channel,
-    ) -> Error {
-        let own = &self.rails.local[rail];
-        let peer = &self.rails.remote[rail];
-        let mtu = self.mtu_bytes;
-        let counted = match (packets(self.rails.local), self.baseline) {
-            (Some(now), Some(then)) => {
-                let sent = now.sent.saturating_sub(then.sent);
-                let received = now.received.saturating_sub(then.received);
-                format!(
-                    "Meanwhile this port's counters show {sent} packets sent and {received} received"
-                )
-            }
-            _ => "This port has no packet counters".into(),
-        };
-        let network = match own.port.link_layer {
-            LinkLayer::Ethernet => {
-                "Check that the GIDs can reach each other, that no firewall drops UDP port 4791, and the MTU of every hop"
-            }
-            LinkLayer::Infiniband => {
-                "Check the route with `rdmabench path`, and the SL, P_Key and MTU"
-            }
-        };
-        let advice = match control {
-            ControlChannel::Silent => format!(
-                "And {} is silent too: its process is stopped, or the link is down. Check both",
-                channel.peer_name()
-            ),
-            ControlChannel::Working => format!("The control channel still works. {network}"),
-            ControlChannel::NoHeartbeats => format!(
-                "The peer may be stopped, or have other flags: -n, -D, -s, -q, -a and -b must match. If they do: {network}"
-            ),
-        };
-        error!(
-            Transfer,
-            "RDMA packets are not arriving between {own} and the peer's {peer}, at MTU {mtu}: {cause}. {counted}. {advice}"
-        )
-    }
-
     pub fn explain(&self, fault: Fault, worker: usize, channel: &Channel) -> Error {
         // Workers take the rails in turn, and the probe is on the first.
         let rail = if worker < self.plan.threads as usize {
-            worker % self.rails.local.len()
+            worker % self.rail_traffic.len()
         } else {
             0
         };
-        let port = &self.rails.local[rail].port;
-        match fault {
-            Fault::Completion { status, .. } if diagnosis::is_unanswered(status) => {
-                let control = if channel.heard_at.elapsed().as_secs() >= 1 {
-                    ControlChannel::Silent
-                } else {
-                    ControlChannel::Working
-                };
-                self.not_arriving(
-                    &format!("{} (status {status})", diagnosis::completion(status)),
-                    rail,
-                    control,
-                    channel,
-                )
+        let status = match fault {
+            Fault::Completion { status, .. } if diagnosis::is_unanswered(status) => status,
+            _ => return self.adviser.fault(fault, worker, rail),
+        };
+        let cause = format!("{} (status {status})", diagnosis::completion(status));
+        let control = self.control_channel(channel, 1.0);
+        match self.queues.as_ref().and_then(|queues| queues.stuck(rail)) {
+            Some(stuck) if stuck.qpns.len() < stuck.of => {
+                let error = self.adviser.stuck(&stuck, control);
+                Error::new(error.kind, format!("{cause}: {error}"))
             }
-            Fault::Completion {
-                status,
-                vendor_error,
-            } => {
-                error!(
-                    Transfer,
-                    "a request on {port} ended with status {status} (vendor code {vendor_error:#x}): {}",
-                    diagnosis::completion(status)
-                )
-            }
-            Fault::Post { errno } => {
-                let cause = std::io::Error::from_raw_os_error(errno.abs());
-                error!(
-                    Transfer,
-                    "{port} refused a request: {cause}; try --use_old_post_send or -I 0, and see dmesg"
-                )
-            }
-            Fault::BrokenCq => error!(
-                Transfer,
-                "a completion queue of {port} cannot be polled; see dmesg"
-            ),
-            Fault::Corrupt {
-                queue,
-                sequence,
-                offset,
-                expected,
-                found,
-            } => error!(
-                Corruption,
-                "--verify found corruption on {port}: byte {offset} of message {sequence} on QP {queue} of thread {worker} is \
-                 {found:#04x}, not {expected:#04x}. Suspect the memory, the PCIe path or relaxed ordering (--disable_pcie_relaxed)"
-            ),
-            Fault::Unpinned { core } => {
-                error!(
-                    Resource,
-                    "cannot pin a worker to core {core}; the cpuset has changed, so start again"
-                )
-            }
-            Fault::Panic => error!(
-                Other,
-                "worker {worker} panicked; please report this, with the lines above"
-            ),
+            _ => self.adviser.not_arriving(&cause, rail..rail + 1, control),
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Combines both ends' results of a round into one, and several repeats into their median.
 
-use std::ops::Add;
+mod window;
 
+use super::round::windows_are_whole_rounds;
 use crate::control::RoundResult;
+use crate::model::error::{Result, bail};
 use crate::model::plan::Plan;
-use crate::model::report::{
-    EndOutcome, Interval, Measurement, Outcome, Series, Share, Spread, gbit_per_s,
-};
+use crate::model::report::{EndOutcome, Measurement, Outcome, Series, Spread, gbit_per_s};
 use crate::model::spec::{Metric, Role};
 
 /// The result as the end in `role` reports it. A `partial` round was cut short.
@@ -14,13 +14,21 @@ pub fn outcome(
     plan: &Plan,
     role: Role,
     size_bytes: u32,
-    local: RoundResult,
-    remote: RoundResult,
+    mut local: RoundResult,
+    mut remote: RoundResult,
     partial: bool,
 ) -> Outcome {
+    let is_latency = plan.metric == Metric::Latency;
+    if !is_latency && !partial {
+        fit_arrivals(plan, size_bytes, &mut local, &remote.outcome);
+        fit_arrivals(plan, size_bytes, &mut remote, &local.outcome);
+    }
     let own = &local.outcome;
     let peer = &remote.outcome;
-    let is_latency = plan.metric == Metric::Latency;
+    let (client, server) = match role {
+        Role::Client => (own, peer),
+        Role::Server => (peer, own),
+    };
 
     // The target of a stream reports what arrived. Every other end reports what was sent.
     let reports_arrivals = !plan.initiates(role) && (!is_latency || peer.sent.is_none());
@@ -29,43 +37,45 @@ pub fn outcome(
     } else {
         None
     };
-    let measurement = match (arrivals, &own.sent, &peer.sent) {
-        (Some(arrivals), _, _) => arrivals.clone(),
-        (None, Some(own), Some(peer)) => both_ways(size_bytes, own, peer),
-        (None, Some(sent), None) | (None, None, Some(sent)) => sent.clone(),
-        (None, None, None) => Measurement::default(),
+    let measurement = match arrivals {
+        Some(arrivals) => arrivals.clone(),
+        None => together(plan, size_bytes, &client.sent, &server.sent).unwrap_or_default(),
     };
 
     // A round that was cut short leaves messages in flight, which must not count as lost.
-    let undelivered = if partial {
+    let mut lost_messages = if partial {
         None
     } else {
         undelivered_both_ways(own, peer)
     };
-    let sent = if is_latency && !partial && !plan.is_reliable() {
-        // The measurement holds only the pings that were answered.
-        own.total_sent_messages.max(peer.total_sent_messages)
-    } else if arrivals.is_some() {
-        measurement
-            .messages
-            .saturating_add(undelivered.unwrap_or(0))
-    } else {
-        measurement.messages
-    };
-    let delivered_messages = match undelivered {
-        Some(undelivered) => Some(sent.saturating_sub(undelivered)),
+    let mut sent = measurement.messages;
+    if arrivals.is_some() {
+        sent = sent.saturating_add(lost_messages.unwrap_or(0));
+    } else if is_latency && !plan.is_reliable() && lost_messages.is_some() {
+        // The measurement holds only the answered pings. One is lost whether it or its answer was dropped.
+        sent = own.total_sent_messages.max(peer.total_sent_messages);
+        lost_messages = Some(sent.saturating_sub(measurement.messages));
+    }
+    let delivered_messages = match lost_messages {
+        Some(lost) => Some(sent.saturating_sub(lost)),
         None => arrivals.map(|arrivals| arrivals.messages),
     };
-    let lost_messages = match undelivered {
-        // A ping is lost whether it or its answer was dropped.
-        Some(_) if is_latency => Some(sent.saturating_sub(measurement.messages)),
-        _ => undelivered,
-    };
-    let sent_is_known = arrivals.is_none() || undelivered.is_some();
+    let sent_is_known = arrivals.is_none() || lost_messages.is_some();
 
-    // The initiator's timing is preferred, since it times each ping from its post to its answer.
+    let delivered = if is_latency || plan.is_reliable() {
+        None
+    } else {
+        arrivals_of_all_senders(plan, size_bytes, client, server)
+    };
+    let delivered_gbit_per_s = match &delivered {
+        Some(delivered) => Some(delivered.gbit_per_s),
+        None => delivered_messages.map(|count| gbit_per_s(size_bytes, count, measurement.seconds)),
+    };
+
+    // Only the initiator times a ping from its post to its answer. The other end has figures of its
+    // own only opposite stock perftest, which sends none.
     let latency_us = if plan.initiates(role) {
-        local.latency.or(remote.latency)
+        local.latency
     } else {
         remote.latency.or(local.latency)
     };
@@ -75,6 +85,8 @@ pub fn outcome(
         sent_messages: sent_is_known.then_some(sent),
         delivered_messages,
         lost_messages,
+        delivered_gbit_per_s,
+        delivered,
         latency_us,
         loaded_latency_us: local.loaded_latency.or(remote.loaded_latency),
         asked_gbit_per_s: plan
@@ -85,6 +97,94 @@ pub fn outcome(
         remote: remote.outcome,
         ..Outcome::default()
     }
+}
+
+/// Fails if a whole round left nothing to make a figure from. Both ends come to the same answer.
+pub fn require_figures(plan: &Plan, result: &Outcome) -> Result<()> {
+    let size = result.size_bytes;
+    let has_figures = match plan.metric {
+        Metric::Latency => result.latency_us.is_some(),
+        Metric::Bandwidth => result.measurement.messages > 0 || result.sent_messages > Some(0),
+    };
+    if has_figures {
+        return Ok(());
+    }
+    if let Some(lost @ 1..) = result.lost_messages {
+        bail!(
+            Transfer,
+            "nothing was measured at {size} bytes: none of {lost} pings was answered in time. The path drops \
+             them, or a round trip takes longer than a quarter of --timeout"
+        );
+    }
+    let fix = if plan.latency_gap_us > 0 {
+        "raise -D, or lower --latency_gap"
+    } else if plan.rate_limit.is_some() {
+        "raise -D or --rate_limit"
+    } else {
+        "raise -D"
+    };
+    bail!(
+        Other,
+        "nothing was measured at {size} bytes: the window closed before a message had completed; {fix}"
+    )
+}
+
+/// Fits the window of a round's arrivals to the stream itself.
+///
+/// A receiver starts its clock before it lets the sender go, so its window holds a control message's
+/// delay. And if the end of a stream is lost, the window closes while the sender is still at work.
+fn fit_arrivals(plan: &Plan, size_bytes: u32, receiver: &mut RoundResult, sender: &EndOutcome) {
+    let (Some(received), Some(sent)) = (&mut receiver.outcome.received, &sender.sent) else {
+        return;
+    };
+    // Stock perftest has no intervals, and its seconds are not those of the whole stream.
+    if !windows_are_whole_rounds(plan) || sent.intervals.is_empty() {
+        return;
+    }
+    let lead_in = match receiver.lead_in_seconds {
+        Some(seconds) => seconds.max(0.0),
+        // Whatever was acknowledged had arrived, so the sender's window holds the whole stream.
+        None if plan.is_reliable() => received.seconds,
+        None => 0.0,
+    };
+    // Messages cannot have arrived faster than they left. The sender's window holds the last
+    // acknowledgement too, though, which is no reason to lengthen the receiver's.
+    let seconds = (received.seconds - lead_in).max(sent.seconds);
+    if seconds < received.seconds {
+        window::open_later(received, size_bytes, seconds);
+    } else if !plan.is_reliable() {
+        window::close_later(received, size_bytes, seconds);
+    }
+}
+
+/// The one direction that was measured, or the sum of both.
+fn together(
+    plan: &Plan,
+    size_bytes: u32,
+    first: &Option<Measurement>,
+    second: &Option<Measurement>,
+) -> Option<Measurement> {
+    match (first, second) {
+        (Some(first), Some(second)) => {
+            let start_together = windows_are_whole_rounds(plan);
+            Some(window::both_ways(size_bytes, first, second, start_together))
+        }
+        (only, None) | (None, only) => only.clone(),
+    }
+}
+
+/// None unless the arrivals of every direction were counted.
+fn arrivals_of_all_senders(
+    plan: &Plan,
+    size_bytes: u32,
+    client: &EndOutcome,
+    server: &EndOutcome,
+) -> Option<Measurement> {
+    let is_counted = |sender, receiver: &EndOutcome| !plan.initiates(sender) || receiver.received.is_some();
+    if !is_counted(Role::Client, server) || !is_counted(Role::Server, client) {
+        return None;
+    }
+    together(plan, size_bytes, &server.received, &client.received)
 }
 
 /// Messages that were sent and never received. None unless both ends counted them.
@@ -103,67 +203,6 @@ fn undelivered_both_ways(own: &EndOutcome, peer: &EndOutcome) -> Option<u64> {
     }
 }
 
-/// Adds the peer's messages to this end's intervals. If the peer has more intervals, the last takes the rest.
-fn summed_intervals(own: &[Interval], peer: &[Interval]) -> Vec<Interval> {
-    let mut intervals = own.to_vec();
-    let last = intervals.len().saturating_sub(1);
-    for (index, interval) in peer.iter().enumerate() {
-        if let Some(sum) = intervals.get_mut(index.min(last)) {
-            sum.messages = sum.messages.saturating_add(interval.messages);
-        }
-    }
-    intervals
-}
-
-/// The two directions together. Their windows differ a little, so the seconds are those that give
-/// the sum of the rates.
-fn both_ways(size_bytes: u32, own: &Measurement, peer: &Measurement) -> Measurement {
-    let messages = own.messages.saturating_add(peer.messages);
-    let seconds = messages as f64 / (own.mpps + peer.mpps) / 1e6;
-    let seconds = if seconds.is_finite() { seconds } else { 0.0 };
-    let summed_shares = |own: &[Share], peer: &[Share]| {
-        let mut shares = Vec::new();
-        for (own, peer) in own.iter().zip(peer) {
-            let messages = own.messages.saturating_add(peer.messages);
-            shares.push(Share {
-                messages,
-                gbit_per_s: gbit_per_s(size_bytes, messages, seconds),
-            });
-        }
-        shares
-    };
-    let total = Measurement::new(size_bytes, messages, seconds);
-    let peak = combine(own.peak_gbit_per_s, peer.peak_gbit_per_s, f64::add);
-    Measurement {
-        warm_up_seconds: own.warm_up_seconds,
-        peak_gbit_per_s: peak.map(|peak| peak.max(total.gbit_per_s)),
-        min_gbit_per_s: combine(own.min_gbit_per_s, peer.min_gbit_per_s, f64::add),
-        longest_stall_seconds: combine(
-            own.longest_stall_seconds,
-            peer.longest_stall_seconds,
-            f64::max,
-        ),
-        busy_percent: combine(own.busy_percent, peer.busy_percent, f64::max),
-        intervals: summed_intervals(&own.intervals, &peer.intervals),
-        threads: summed_shares(&own.threads, &peer.threads),
-        rails: summed_shares(&own.rails, &peer.rails),
-        qp_messages: own
-            .qp_messages
-            .iter()
-            .zip(&peer.qp_messages)
-            .map(|(own, peer)| own.saturating_add(*peer))
-            .collect(),
-        thread_fairness: combine(own.thread_fairness, peer.thread_fairness, f64::min),
-        qp_fairness: combine(own.qp_fairness, peer.qp_fairness, f64::min),
-        ..total
-    }
-}
-
-/// None unless both ends have the figure.
-fn combine(own: Option<f64>, peer: Option<f64>, operation: fn(f64, f64) -> f64) -> Option<f64> {
-    Some(operation(own?, peer?))
-}
-
 /// The median repeat, with the spread of all.
 pub fn median_of(mut repeats: Vec<Outcome>) -> Option<Outcome> {
     let spread = (repeats.len() > 1).then(|| spread_of(&repeats));
@@ -177,7 +216,17 @@ pub fn median_of(mut repeats: Vec<Outcome>) -> Option<Outcome> {
 fn badness(repeat: &Outcome) -> f64 {
     match &repeat.latency_us {
         Some(latency) => latency.p50,
-        None => -repeat.measurement.gbit_per_s,
+        None => -agreed_gbit_per_s(repeat),
+    }
+}
+
+/// A rate that both ends have alike, so that they choose the same repeat: what arrived on a lossy
+/// transport, and otherwise the senders'.
+fn agreed_gbit_per_s(repeat: &Outcome) -> f64 {
+    match (&repeat.delivered, &repeat.local.sent, &repeat.remote.sent) {
+        (Some(delivered), _, _) => delivered.gbit_per_s,
+        (None, None, Some(sent)) => sent.gbit_per_s,
+        _ => repeat.measurement.gbit_per_s,
     }
 }
 
@@ -191,7 +240,7 @@ fn spread_of(repeats: &[Outcome]) -> Spread {
         repeats: repeats.len() as u32,
         gbit_per_s: series(|repeat| match repeat.latency_us {
             Some(_) => None,
-            None => Some(repeat.measurement.gbit_per_s),
+            None => Some(agreed_gbit_per_s(repeat)),
         }),
         p50_us: series(|repeat| Some(repeat.latency_us.as_ref()?.p50)),
         p99_us: series(|repeat| Some(repeat.latency_us.as_ref()?.p99)),
@@ -202,7 +251,7 @@ fn spread_of(repeats: &[Outcome]) -> Spread {
 mod tests {
     use super::*;
     use crate::model::plan::Settings;
-    use crate::model::report::Latency;
+    use crate::model::report::{Interval, Latency};
     use crate::model::spec::{Direction, Stop, Transport, Verb};
 
     const SIZE: u32 = 1000;
@@ -376,8 +425,73 @@ mod tests {
         server.latency = latency(3.0);
         for result in on_both_ends(&plan, &client, &server) {
             assert_eq!(result.latency_us, latency(2.0));
-            assert_eq!(sent_delivered_lost(&result), [Some(100), Some(97), Some(5)]);
+            assert_eq!(sent_delivered_lost(&result), [Some(100), Some(95), Some(5)]);
         }
+    }
+
+    /// A flow that completed `messages` evenly in `seconds`.
+    fn flow(messages: u64, seconds: f64) -> Option<Measurement> {
+        let whole = Interval { start_seconds: 0.0, seconds, messages };
+        Some(Measurement { intervals: vec![whole], ..Measurement::new(SIZE, messages, seconds) })
+    }
+
+    /// Both ends' results of 1000 sends that took `sending` seconds, of which `arrived` came in `receiving` seconds.
+    fn stream(transport: Transport, sending: f64, arrived: u64, receiving: f64, lead_in: Option<f64>) -> [Outcome; 2] {
+        let plan = plan(transport, Verb::Send, Metric::Bandwidth, Direction::ClientToServer);
+        let mut client = end(Some(1000), None);
+        client.outcome.sent = flow(1000, sending);
+        let mut server = end(None, Some(arrived));
+        server.outcome.received = flow(arrived, receiving);
+        server.lead_in_seconds = lead_in;
+        on_both_ends(&plan, &client, &server)
+    }
+
+    #[test]
+    fn the_delivered_rate_is_over_the_longer_of_the_two_windows() {
+        // A slow link drains late; a cut link ends early; nothing arrives; the receiver's clock starts early.
+        for (arrived, receiving, lead_in, seconds) in [
+            (800, 4.0, None, 4.0),
+            (500, 0.5, None, 1.0),
+            (0, 0.0, None, 1.0),
+            (1000, 3.0, Some(1.0), 2.0),
+        ] {
+            for result in stream(Transport::Ud, 1.0, arrived, receiving, lead_in) {
+                assert_eq!(result.delivered_gbit_per_s, Some(gbit_per_s(SIZE, arrived, seconds)));
+                let intervals = result.delivered.unwrap().intervals;
+                assert_eq!(intervals.iter().map(|one| one.seconds).sum::<f64>(), seconds);
+            }
+        }
+    }
+
+    #[test]
+    fn a_receivers_window_leaves_out_the_control_message_and_never_beats_the_stream() {
+        for (lead_in, seconds) in [(None, 1.0), (Some(0.25), 1.25), (Some(1.25), 1.0)] {
+            let [_, server] = stream(Transport::Rc, 1.0, 1000, 1.5, lead_in);
+            assert_eq!(server.measurement.seconds, seconds);
+        }
+    }
+
+    #[test]
+    fn both_ends_choose_the_same_repeat() {
+        // The server's own windows rank these repeats in another order than the client's.
+        let repeats = [(1.0, 5.0), (2.0, 3.0), (3.0, 4.0)]
+            .map(|(sending, receiving)| stream(Transport::Rc, sending, 1000, receiving, Some(0.0)));
+        let median = |end: usize| median_of(repeats.iter().map(|ends| ends[end].clone()).collect()).unwrap();
+        assert_eq!(median(0).local, median(1).remote);
+        assert_eq!(median(0).spread, median(1).spread);
+    }
+
+    #[test]
+    fn a_leader_without_samples_takes_none_from_a_released_follower_and_fails() {
+        let plan = plan(Transport::Ud, Verb::Send, Metric::Latency, Direction::ClientToServer);
+        let mut client = end(Some(0), None);
+        client.outcome.total_sent_messages = 3;
+        let mut server = end(None, Some(3));
+        server.latency = latency(52_000.0);
+        let result = outcome(&plan, Role::Client, SIZE, client, server, false);
+        assert_eq!(result.latency_us, None);
+        let error = require_figures(&plan, &result).unwrap_err();
+        assert!(error.message.contains("none of 3 pings"), "{error}");
     }
 
     #[test]
