@@ -24,6 +24,8 @@ pub struct Run {
     /// RFC 3339, in UTC.
     pub started_at: String,
     pub labels: BTreeMap<String, String>,
+    /// What the command line named. Unlike `local` and `remote`, a run that never connected has it too.
+    pub asked: Asked,
     pub settings: Option<Settings>,
     pub local: Option<End>,
     pub remote: Option<End>,
@@ -36,6 +38,17 @@ pub struct Run {
     pub verdicts: Vec<Verdict>,
     /// Choices that the tool made, and what it left out.
     pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Asked {
+    /// The host that the command ran on.
+    pub host: Option<String>,
+    /// The client's HOST, as typed.
+    pub peer: Option<String>,
+    /// Each name after `-d`.
+    pub devices: Vec<String>,
 }
 
 /// One host's part in a run. The keys of its first rail stand at this level too.
@@ -54,7 +67,7 @@ pub struct End {
     pub features: Option<Features>,
 }
 
-/// What carried the traffic, read back from the connection. A stock peer does not tell its device or port.
+/// What carried the traffic, taken from the connection. A stock peer does not tell its device or port.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Path {
@@ -103,6 +116,12 @@ pub struct RailRecord {
     pub path: Path,
     pub link_layer: LinkLayer,
     pub iwarp: bool,
+    /// The libibverbs provider, such as `mlx5`, if rdmabench knows it. With `efa`, `link_layer` means nothing.
+    pub provider: Option<String>,
+    /// What this end's packets carried. With rdma_cm, the route may set them. Null where the packets have no such
+    /// field, or on iWARP, where the kernel does not tell.
+    pub tos: Option<u8>,
+    pub service_level: Option<u8>,
     pub gid_type: Option<GidType>,
     pub netdev: Option<String>,
     /// The port's own MTU. The path's is in the settings.
