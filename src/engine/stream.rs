@@ -43,7 +43,11 @@ impl<'a, P: Poster, G: Gate> Metered<'a, P, G> {
         let started_at = self.counter.started_at.load(Relaxed);
         let ended_at = self.counter.read().1.unwrap_or(started_at);
         let seconds = |&finished_at: &u64| {
-            let at = if finished_at == 0 { ended_at } else { finished_at.min(ended_at) };
+            let at = if finished_at == 0 {
+                ended_at
+            } else {
+                finished_at.min(ended_at)
+            };
             clock::seconds(at.saturating_sub(started_at))
         };
         FlowTotals {
@@ -76,7 +80,11 @@ impl<'a, P: Poster, G: Gate> Metered<'a, P, G> {
     fn answer_roll_call(&self) {
         let queues = self.pump.windows.iter().zip(self.completed_by_queue());
         for ((window, completed), published) in queues.zip(&self.counter.by_queue) {
-            let progress = if window.is_finished() { QUEUE_FINISHED } else { completed };
+            let progress = if window.is_finished() {
+                QUEUE_FINISHED
+            } else {
+                completed
+            };
             published.store(progress, Relaxed);
         }
     }
@@ -191,7 +199,10 @@ impl<S: Poster, R: Poster, G: Gate> Streams<'_, S, R, G> {
             if order == STOP {
                 break Ok(());
             }
-            if order == WIND_DOWN && obeyed == RUN && let Some(sender) = &mut self.sender {
+            if order == WIND_DOWN
+                && obeyed == RUN
+                && let Some(sender) = &mut self.sender
+            {
                 sender.wind_down(clock, finished);
             }
             obeyed = order;
@@ -220,7 +231,9 @@ impl<S: Poster, R: Poster, G: Gate> Streams<'_, S, R, G> {
         finished: &dyn Fn(),
     ) -> Result<Turn, Fault> {
         match (&mut self.sender, &mut self.receiver) {
-            (Some(sender), Some(receiver)) => turn((sender, receiver), command, slot, idler, clock, finished),
+            (Some(sender), Some(receiver)) => {
+                turn((sender, receiver), command, slot, idler, clock, finished)
+            }
             (Some(sender), None) => turn(sender, command, slot, idler, clock, finished),
             (None, Some(receiver)) => turn(receiver, command, slot, idler, clock, finished),
             (None, None) => Ok(Turn::Finished),

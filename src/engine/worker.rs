@@ -299,7 +299,11 @@ impl<'a> Worker<'a> {
         let quota = if leads || !lossy { round.quota } else { None };
         // A late answer from the round before must not pass for this round's first, so the markers of a
         // lossy transport run on. Zero is what the memory holds before any ping.
-        let first_marker = if lossy { ((sends[0].posted + 1) as u8).max(1) } else { 1 };
+        let first_marker = if lossy {
+            ((sends[0].posted + 1) as u8).max(1)
+        } else {
+            1
+        };
         if lossy && patience.is_none() {
             *patience = Some(Patience::new(round.longest_ping_seconds));
         }

@@ -41,7 +41,10 @@ pub fn run<Outcome>(
         |cause: std::io::Error| error!(Resource, "cannot start a worker: {cause}; lower --threads");
     let wake = &eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
         .map_err(|cause| no_thread(cause.into()))?;
-    let shared: Vec<Shared> = resources.iter().map(|worker| Shared::new(worker.qps.len())).collect();
+    let shared: Vec<Shared> = resources
+        .iter()
+        .map(|worker| Shared::new(worker.qps.len()))
+        .collect();
     let measured = resources[0].plan.threads as usize;
     let probe_round = Round {
         size_bytes: resources[resources.len() - 1].plan.largest_size(),

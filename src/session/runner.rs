@@ -194,11 +194,17 @@ fn add_flow_totals(
     flow: Flow,
 ) {
     let flows = || workers.iter().map(|worker| worker.of(flow));
-    measurement.busy_percent = flows().filter_map(|flow| flow.busy_percent).reduce(f64::max);
+    measurement.busy_percent = flows()
+        .filter_map(|flow| flow.busy_percent)
+        .reduce(f64::max);
     // In a counted run every QP has the same messages, and what differs is the time that they take.
     let is_counted = matches!(plan.stop, Stop::Count { .. });
     let pace = |messages: u64, seconds: f64| {
-        if is_counted { per_second(messages, seconds) } else { messages as f64 }
+        if is_counted {
+            per_second(messages, seconds)
+        } else {
+            messages as f64
+        }
     };
     if is_counted {
         measurement.thread_fairness = fairness(flows().map(|flow| {
@@ -209,9 +215,13 @@ fn add_flow_totals(
     // Receives from an SRQ are counted for the whole queue, not by QP.
     if flow == Flow::Sent || !plan.srq {
         measurement.qp_messages = messages_by_queue(workers, flow).collect();
-        measurement.qp_seconds = flows().flat_map(|flow| &flow.seconds_by_queue).copied().collect();
+        measurement.qp_seconds = flows()
+            .flat_map(|flow| &flow.seconds_by_queue)
+            .copied()
+            .collect();
         let qps = measurement.qp_messages.iter().zip(&measurement.qp_seconds);
-        measurement.qp_fairness = fairness(qps.map(|(&messages, &seconds)| pace(messages, seconds)));
+        measurement.qp_fairness =
+            fairness(qps.map(|(&messages, &seconds)| pace(messages, seconds)));
     }
 }
 

@@ -11,7 +11,7 @@ use crate::control::{Channel, Message, Progress, RoundResult, receive_as};
 use crate::endpoint::Endpoint;
 use crate::model::error::Result;
 use crate::model::note::Note;
-use crate::model::plan::{Plan, Settings};
+use crate::model::plan::Plan;
 use crate::model::rail::RailPairs;
 use crate::model::report::Outcome;
 use crate::model::spec::{Exchange, LocalOptions, Role};
@@ -109,10 +109,7 @@ impl Session<'_> {
         })?;
         channel.send(&Message::Connected(Box::new(local.clone())));
         self.report.body.local = Some(local);
-        self.report.body.settings = Some(Settings {
-            mtu_bytes: endpoint.path_mtu_bytes,
-            ..endpoint.plan.to_settings()
-        });
+        self.report.body.settings = Some(endpoint.settings_in_force());
         self.report.body.remote = Some(*receive_as!(channel, Message::Connected(end) => end)?);
         self.observer
             .connected(&self.report.body, [&own_keys, &peer_keys]);
@@ -172,7 +169,8 @@ impl Session<'_> {
                     ending = require_figures(plan, &result);
                 }
                 // A broken repeat would bend the spread, so it is kept only if there is no whole one.
-                let is_all_there_is = partial && repeats.is_empty() && result.measurement.messages > 0;
+                let is_all_there_is =
+                    partial && repeats.is_empty() && result.measurement.messages > 0;
                 if ending.is_ok() || is_all_there_is {
                     repeats.push(result);
                     samples_us.append(&mut own.samples_us);
@@ -200,7 +198,9 @@ impl Session<'_> {
         }
         if self.job.keep_samples > 0 && plan.ping_pongs() && !plan.initiates(self.role) {
             let leader = self.role.other();
-            self.note(format!("the {leader} times the pings, so only it can list each sample"));
+            self.note(format!(
+                "the {leader} times the pings, so only it can list each sample"
+            ));
         }
     }
 

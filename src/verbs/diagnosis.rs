@@ -21,9 +21,7 @@ pub fn completion(status: u32) -> &'static str {
         IBV_WC_LOC_LEN_ERR => {
             "a message was longer than its receive buffer or the port allows; see dmesg"
         }
-        IBV_WC_LOC_QP_OP_ERR => {
-            "the adapter rejected a request as invalid for its QP; see dmesg"
-        }
+        IBV_WC_LOC_QP_OP_ERR => "the adapter rejected a request as invalid for its QP; see dmesg",
         IBV_WC_LOC_PROT_ERR | IBV_WC_LOC_ACCESS_ERR => {
             "the adapter could not reach the local buffer; check the IOMMU and, for GPU memory, PCIe ACS"
         }

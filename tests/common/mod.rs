@@ -8,6 +8,7 @@
 
 pub mod cuda;
 pub mod figures;
+pub mod invariants;
 pub mod job;
 pub mod lab;
 pub mod model;

@@ -43,10 +43,11 @@ fn qps_are_spread_over_the_threads_and_the_total_is_their_sum() {
         [7000; 2]
     );
     assert_eq!(result["qp_messages"], json!([1000; 7].to_vec()));
-    assert!(
-        (client.figure("thread_fairness") - 49.0 / 51.0).abs() < 1e-9
-            && client.figure("qp_fairness") == 1.0
-    );
+    // A counted run compares times, which are the scheduler's here.
+    assert_eq!(result["qp_seconds"].as_array().unwrap().len(), 7);
+    for fairness in ["thread_fairness", "qp_fairness"] {
+        assert!((0.14..=1.000_001).contains(&client.figure(fairness)));
+    }
 }
 
 #[test]

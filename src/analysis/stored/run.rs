@@ -87,6 +87,9 @@ impl Stored {
             outcome.measurement.intervals = thinned(&intervals, most_intervals, |interval| {
                 interval_gbit_per_s(outcome.size_bytes, interval)
             });
+            if let Some(delivered) = &mut outcome.delivered {
+                delivered.intervals = Vec::new();
+            }
             for end in [&mut outcome.local, &mut outcome.remote] {
                 end.sent = None;
                 end.received = end.received.take().map(|received| Measurement {

@@ -77,6 +77,7 @@ impl WorkloadFlags {
             tx_depth: self.tx_depth,
             rx_depth: self.rx_depth,
             cq_moderation: self.cq_moderation,
+            lowers_to_limits: style == Style::Perftest,
             usual_moderation: (style == Style::Perftest).then_some(PERFTEST_CQ_MODERATION),
             mtu_bytes: self.mtu,
         })

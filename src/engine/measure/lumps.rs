@@ -55,16 +55,29 @@ mod tests {
 
     /// Evens out intervals of a second against a peak of 10, and returns their seconds and messages.
     fn evened(counts: &[u64]) -> Vec<(f64, u64)> {
-        let interval = |&messages| Interval { start_seconds: 0.0, seconds: 1.0, messages };
+        let interval = |&messages| Interval {
+            start_seconds: 0.0,
+            seconds: 1.0,
+            messages,
+        };
         let intervals: Vec<_> = counts.iter().map(interval).collect();
-        let lumps = Lumps { usual: 2, largest: 30 };
+        let lumps = Lumps {
+            usual: 2,
+            largest: 30,
+        };
         let evened = lumps.even_out(&intervals, 10.0);
-        evened.iter().map(|one| (one.seconds, one.messages)).collect()
+        evened
+            .iter()
+            .map(|one| (one.seconds, one.messages))
+            .collect()
     }
 
     #[test]
     fn the_lump_after_a_stall_takes_back_only_the_time_that_it_needs() {
-        assert_eq!(evened(&[10, 0, 0, 0, 30, 10]), [(1.0, 10), (1.0, 0), (3.0, 30), (1.0, 10)]);
+        assert_eq!(
+            evened(&[10, 0, 0, 0, 30, 10]),
+            [(1.0, 10), (1.0, 0), (3.0, 30), (1.0, 10)]
+        );
     }
 
     #[test]

@@ -100,7 +100,8 @@ impl Meter {
         if reading.now < self.next_interval_at {
             return None;
         }
-        let has_completions = point.total > self.interval_start.total && point.at > self.interval_start.at;
+        let has_completions =
+            point.total > self.interval_start.total && point.at > self.interval_start.at;
         let interval = if has_completions {
             self.interval_until(point)
         } else if self.is_stalled(reading) {
@@ -259,7 +260,13 @@ mod tests {
         measure_by(1.0, seconds, lump, period, stall)
     }
 
-    fn measure_by(interval: f64, seconds: u32, lump: u64, period: f64, stall: std::ops::Range<f64>) -> Measurement {
+    fn measure_by(
+        interval: f64,
+        seconds: u32,
+        lump: u64,
+        period: f64,
+        stall: std::ops::Range<f64>,
+    ) -> Measurement {
         let reading = |now: f64| {
             let stalled = now.clamp(stall.start, stall.end) - stall.start;
             let lumps = ((now - stalled) / period).floor();
@@ -272,7 +279,14 @@ mod tests {
                 longest_wait: period + if resumed { stalled } else { 0.0 },
             }
         };
-        let mut meter = Meter::open(reading(0.5), interval, Lumps { usual: lump, largest: lump });
+        let mut meter = Meter::open(
+            reading(0.5),
+            interval,
+            Lumps {
+                usual: lump,
+                largest: lump,
+            },
+        );
         for tenth in 6..seconds * 10 + 5 {
             meter.sample(&reading(f64::from(tenth) / 10.0));
         }

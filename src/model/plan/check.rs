@@ -309,6 +309,7 @@ impl Settings {
     /// Whether `port`, on the host called `whose`, can carry the plan.
     pub fn fit(&self, port: &Port, whose: &str) -> Result<()> {
         let name = format!("{port} on {whose}");
+        self.fit_provider(port, &name)?;
         self.fit_limits(port, &name)?;
         self.fit_features(port, &name)
     }

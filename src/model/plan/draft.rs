@@ -31,6 +31,8 @@ pub struct Draft {
     /// The moderation of small messages, if not a quarter of the depth.
     pub usual_moderation: Option<u32>,
     pub mtu_bytes: Option<u32>,
+    /// Whether a value past a device's limit is lowered to it, as in perftest, and not refused.
+    pub lowers_to_limits: bool,
 }
 
 impl Draft {
@@ -67,7 +69,13 @@ impl Draft {
             &mut settings,
             lowest(&ports, |port| port.limits.queue_depth),
         );
-        self.settle_moderation(&mut settings);
+        if self.lowers_to_limits {
+            lower_to_limits(&mut settings, &ports);
+        }
+        let signals_all = ports
+            .iter()
+            .any(|port| port.provider().refuses_unsignalled_sends);
+        self.settle_moderation(&mut settings, signals_all);
 
         let plan = Plan::new(settings)?;
         for port in local {
@@ -126,10 +134,12 @@ impl Draft {
         settings.rx_depth = self.rx_depth.unwrap_or(rx_depth);
     }
 
-    fn settle_moderation(&self, settings: &mut Settings) {
+    fn settle_moderation(&self, settings: &mut Settings, signals_all: bool) {
         let is_large = |size: &u32| *size > SIGNAL_ALL_ABOVE_BYTES;
         let moderation = if let Some(asked) = self.cq_moderation {
             asked
+        } else if signals_all {
+            1
         } else if let Some(list @ 2..) = settings.post_list {
             list
         } else if settings.metric == Metric::Latency || settings.sizes_bytes.iter().all(is_large) {
@@ -141,6 +151,27 @@ impl Draft {
         };
         // A full send queue with no signalled WQE in it would never drain.
         settings.cq_moderation = moderation.clamp(1, settings.tx_depth.max(1));
+    }
+}
+
+fn lower_to_limits(settings: &mut Settings, ports: &[&Port]) {
+    let path_mtu_bytes = lowest(ports, |port| port.active_mtu_bytes);
+    settings.mtu_bytes = settings.mtu_bytes.min(path_mtu_bytes);
+    let max_bytes = if settings.transport.is_limited_to_mtu() {
+        settings.mtu_bytes
+    } else {
+        lowest(ports, |port| port.limits.message_bytes)
+    };
+    for size in &mut settings.sizes_bytes {
+        *size = max_bytes.min(*size);
+    }
+    settings.sizes_bytes.dedup();
+    let max_depth = lowest(ports, |port| port.limits.queue_depth);
+    settings.tx_depth = settings.tx_depth.min(max_depth);
+    settings.rx_depth = settings.rx_depth.min(max_depth);
+    if let Some(reads) = &mut settings.outstanding_reads {
+        let max_reads = lowest(ports, |port| port.limits.max_outstanding_reads());
+        *reads = max_reads.max(1).min(*reads);
     }
 }
 

@@ -56,6 +56,9 @@ impl Outcome {
 
     /// None if nothing was measured.
     pub fn arrived_mpps(&self) -> Option<f64> {
+        if let Some(delivered) = &self.delivered {
+            return Some(delivered.mpps);
+        }
         let (own_gbit_per_s, own_mpps) = self.own_rates()?;
         // Empty messages have a message rate and no bandwidth.
         if own_gbit_per_s == 0.0 {
@@ -77,6 +80,9 @@ impl Outcome {
     /// The record whose peak and intervals hold only what arrived. If the sender outran the receiver,
     /// that is the receiver's, and with traffic both ways no single record has it.
     pub fn arrived_over_time(&self) -> Option<&Measurement> {
+        if let Some(delivered) = &self.delivered {
+            return Some(delivered);
+        }
         if !self.outran_receiver() {
             return Some(&self.measurement);
         }

@@ -34,21 +34,34 @@ pub struct Adviser<'a> {
 
 impl Adviser<'_> {
     /// Traffic has stopped on these rails.
-    pub fn not_arriving(&self, cause: &str, rails: std::ops::Range<usize>, control: ControlChannel) -> Error {
+    pub fn not_arriving(
+        &self,
+        cause: &str,
+        rails: std::ops::Range<usize>,
+        control: ControlChannel,
+    ) -> Error {
         let paths: Vec<_> = rails.clone().map(|rail| self.path(rail)).collect();
         let counted: Vec<_> = rails.clone().map(|rail| self.counted(rail)).collect();
-        let network = match self.rails.local[rails.start].port.link_layer {
-            LinkLayer::Ethernet if self.rails.local[rails.start].port.iwarp => {
+        let port = &self.rails.local[rails.start].port;
+        let network = match port.link_layer {
+            _ if port.provider().own_network.is_some() => {
+                "Check that both instances are in one subnet, and that their security group allows all traffic to and from itself"
+            }
+            LinkLayer::Ethernet if port.iwarp => {
                 "Check that the addresses can reach each other, and the MTU of every hop"
             }
             LinkLayer::Ethernet => {
                 "Check that the GIDs can reach each other, that no firewall drops UDP port 4791, and the MTU of every hop"
             }
-            LinkLayer::Infiniband => "Check the route with `rdmabench path`, and the SL, P_Key and MTU",
+            LinkLayer::Infiniband => {
+                "Check the route with `rdmabench path`, and the SL, P_Key and MTU"
+            }
         };
         let advice = match control {
             ControlChannel::Silent(peer) => {
-                format!("And {peer} is silent too: its process is stopped, or the link is down. Check both")
+                format!(
+                    "And {peer} is silent too: its process is stopped, or the link is down. Check both"
+                )
             }
             ControlChannel::Working => format!("The control channel still works. {network}"),
             ControlChannel::NoHeartbeats => format!(
@@ -66,12 +79,23 @@ impl Adviser<'_> {
 
     /// Some QPs have stopped, and others have not.
     pub fn stuck(&self, stuck: &Stuck, control: ControlChannel) -> Error {
-        let Stuck { rail, qpns, of, seconds } = stuck;
+        let Stuck {
+            rail,
+            qpns,
+            of,
+            seconds,
+        } = stuck;
         if qpns.len() == *of {
-            let cause = format!("nothing has completed on this rail for {seconds:.1} s, though it has on another");
+            let cause = format!(
+                "nothing has completed on this rail for {seconds:.1} s, though it has on another"
+            );
             return self.not_arriving(&cause, *rail..rail + 1, control);
         }
-        let mut listed: Vec<_> = qpns.iter().take(MAX_LISTED_QPS).map(u32::to_string).collect();
+        let mut listed: Vec<_> = qpns
+            .iter()
+            .take(MAX_LISTED_QPS)
+            .map(u32::to_string)
+            .collect();
         if qpns.len() > MAX_LISTED_QPS {
             listed.push(format!("and {} more", qpns.len() - MAX_LISTED_QPS));
         }
@@ -92,7 +116,10 @@ impl Adviser<'_> {
     }
 
     fn path(&self, rail: usize) -> String {
-        format!("between {} and the peer's {}", self.rails.local[rail], self.rails.remote[rail])
+        format!(
+            "between {} and the peer's {}",
+            self.rails.local[rail], self.rails.remote[rail]
+        )
     }
 
     fn counted(&self, rail: usize) -> String {
@@ -113,18 +140,37 @@ impl Adviser<'_> {
             PostingMethod::Direct | PostingMethod::Wr => ", and try --posting send",
         };
         match fault {
-            Fault::Completion { status, vendor_error } => error!(
+            Fault::Completion {
+                status,
+                vendor_error,
+            } => error!(
                 Transfer,
                 "a request on {port} ended with status {status} (vendor code {vendor_error:#x}): {}{}",
                 diagnosis::completion(status),
-                if diagnosis::is_malformed_request(status) { other_method } else { "" }
+                if diagnosis::is_malformed_request(status) {
+                    other_method
+                } else {
+                    ""
+                }
             ),
             Fault::Post { errno } => {
                 let cause = std::io::Error::from_raw_os_error(errno.abs());
-                error!(Transfer, "{port} refused a request: {cause}; see dmesg{other_method}")
+                error!(
+                    Transfer,
+                    "{port} refused a request: {cause}; see dmesg{other_method}"
+                )
             }
-            Fault::BrokenCq => error!(Transfer, "a completion queue of {port} cannot be polled; see dmesg"),
-            Fault::Corrupt { queue, sequence, offset, expected, found } => error!(
+            Fault::BrokenCq => error!(
+                Transfer,
+                "a completion queue of {port} cannot be polled; see dmesg"
+            ),
+            Fault::Corrupt {
+                queue,
+                sequence,
+                offset,
+                expected,
+                found,
+            } => error!(
                 Corruption,
                 "--verify found corruption on {port}: byte {offset} of message {sequence} on QP {queue} of thread {worker} is \
                  {found:#04x}, not {expected:#04x}. Suspect the memory, the PCIe path or relaxed ordering (--disable_pcie_relaxed)"
@@ -133,7 +179,10 @@ impl Adviser<'_> {
                 Resource,
                 "cannot pin a worker to core {core}; the cpuset has changed, so start again"
             ),
-            Fault::Panic => error!(Other, "worker {worker} panicked; please report this, with the lines above"),
+            Fault::Panic => error!(
+                Other,
+                "worker {worker} panicked; please report this, with the lines above"
+            ),
         }
     }
 }
@@ -146,7 +195,9 @@ pub fn changed_port(rails: &[Rail]) -> Option<Error> {
 
 fn change_of(rail: &Rail, ports: &[Port]) -> Option<Error> {
     let before = &rail.port;
-    let now = ports.iter().find(|port| port.device == before.device && port.number == before.number)?;
+    let now = ports
+        .iter()
+        .find(|port| port.device == before.device && port.number == before.number)?;
     if now.state != PortState::Active {
         return Some(error!(
             Transfer,
@@ -157,7 +208,10 @@ fn change_of(rail: &Rail, ports: &[Port]) -> Option<Error> {
     }
     if let Some(gid) = &rail.gid
         && before.is_roce()
-        && !now.gids.iter().any(|entry| entry.index == gid.index && entry.value == gid.value)
+        && !now
+            .gids
+            .iter()
+            .any(|entry| entry.index == gid.index && entry.value == gid.value)
     {
         let netdev = gid.netdev.as_deref().unwrap_or("its netdev");
         return Some(error!(
@@ -183,11 +237,32 @@ mod tests {
 
     #[test]
     fn only_a_port_that_has_changed_is_blamed() {
-        let port = Port { state: PortState::Active, lid: 7, ..Port::default() };
-        let rail = Rail { port: port.clone(), ..Rail::default() };
+        let port = Port {
+            state: PortState::Active,
+            lid: 7,
+            ..Port::default()
+        };
+        let rail = Rail {
+            port: port.clone(),
+            ..Rail::default()
+        };
         let said = |now: Port| change_of(&rail, &[now]).map(|error| error.message);
         assert_eq!(said(port.clone()), None);
-        assert!(said(Port { lid: 9, ..port.clone() }).unwrap().contains("from 7 to 9"));
-        assert!(said(Port { state: PortState::Down, ..port }).unwrap().contains("went down"));
+        assert!(
+            said(Port {
+                lid: 9,
+                ..port.clone()
+            })
+            .unwrap()
+            .contains("from 7 to 9")
+        );
+        assert!(
+            said(Port {
+                state: PortState::Down,
+                ..port
+            })
+            .unwrap()
+            .contains("went down")
+        );
     }
 }

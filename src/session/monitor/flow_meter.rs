@@ -115,13 +115,20 @@ impl<'a> FlowMeter<'a> {
                 ..self.latest.clone()
             }
         };
-        self.window = Window::Open(Meter::open(opening, self.plan.interval_seconds, self.lumps()));
+        self.window = Window::Open(Meter::open(
+            opening,
+            self.plan.interval_seconds,
+            self.lumps(),
+        ));
     }
 
     fn lumps(&self) -> Lumps {
         let plan = self.plan;
         if plan.metric == Metric::Latency {
-            return Lumps { usual: 1, largest: 1 };
+            return Lumps {
+                usual: 1,
+                largest: 1,
+            };
         }
         let qps = u64::from(plan.qps);
         let usual = if plan.rate_limit.is_some() {

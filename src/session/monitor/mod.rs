@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use flow_meter::FlowMeter;
 use native_peer::NativePeer;
-use stock_peer::StockPeer;
 pub use queue_watch::places;
+use stock_peer::StockPeer;
 pub use watchdog::Watchdog;
 
 use super::round::{Barrier, Failure, FailureSource, RoundRecord, Stage};
@@ -297,7 +297,10 @@ impl<'a> Monitor<'a> {
         let checked = self
             .watchdog
             .check(now, completions, heartbeat, channel)
-            .and_then(|()| self.watchdog.check_queues(now, self.workers, peer_is_sending, channel));
+            .and_then(|()| {
+                self.watchdog
+                    .check_queues(now, self.workers, peer_is_sending, channel)
+            });
         checked.map_err(|error| Failure {
             error,
             source: FailureSource::Watchdog,

@@ -50,7 +50,9 @@ impl NativePeer {
             if finished.sent && self.has_delivered_all(monitor, now) {
                 return Ok(());
             }
-            if let Err(mut stall) = monitor.check_for_stall(now, Some(self.reports.progress), channel) {
+            if let Err(mut stall) =
+                monitor.check_for_stall(now, Some(self.reports.progress), channel)
+            {
                 let plan = monitor.plan;
                 if plan.is_reliable() && plan.qps > 1 && !plan.initiates(monitor.role) {
                     stall.error = channel.root_cause(stall.error, SENDERS_ACCOUNT_PATIENCE);

@@ -76,7 +76,12 @@ impl QueueWatch {
         } else {
             return None;
         };
-        Some(Self::of(flow, places, plan.rails as usize, plan.tx_depth.into()))
+        Some(Self::of(
+            flow,
+            places,
+            plan.rails as usize,
+            plan.tx_depth.into(),
+        ))
     }
 
     fn of(flow: Flow, places: Vec<QpPlace>, rails: usize, tx_depth: u64) -> Self {
@@ -168,7 +173,9 @@ impl QueueWatch {
         let Some(oldest) = self.oldest(rail) else {
             return false;
         };
-        let movers = self.on_rail(rail).filter(|qp| qp.moved_at > oldest.moved_at);
+        let movers = self
+            .on_rail(rail)
+            .filter(|qp| qp.moved_at > oldest.moved_at);
         let queued_ahead = movers.count() as u64 * self.tx_depth;
         let completed_since = self.completed[rail] - oldest.rail_completed;
         self.clock - oldest.moved_at > allowed && completed_since > queued_ahead
@@ -179,7 +186,8 @@ impl QueueWatch {
     pub fn stuck(&self, rail: usize) -> Option<Stuck> {
         let stopped_at = self.oldest(rail)?.moved_at;
         let seconds = self.clock - stopped_at;
-        let is_stuck = |qp: &&WatchedQp| !qp.is_finished && qp.moved_at <= stopped_at + seconds / 2.0;
+        let is_stuck =
+            |qp: &&WatchedQp| !qp.is_finished && qp.moved_at <= stopped_at + seconds / 2.0;
         let stuck: Vec<_> = self.on_rail(rail).filter(is_stuck).collect();
         let all_stopped_at = stuck.iter().map(|qp| qp.moved_at).fold(0.0, f64::max);
         let others_work = self.qps.iter().any(|qp| qp.moved_at > all_stopped_at);
@@ -204,20 +212,41 @@ mod tests {
 
     /// Four QPs of depth 8 on each of two rails, after ten seconds of `progress(qpn, roll call)`.
     fn watched(progress: impl Fn(u32, u64) -> u64) -> QueueWatch {
-        let place = |qpn| QpPlace { qpn, rail: qpn as usize / 4, worker: 0, receive_queue: 0, send_queue: 0 };
+        let place = |qpn| QpPlace {
+            qpn,
+            rail: qpn as usize / 4,
+            worker: 0,
+            receive_queue: 0,
+            send_queue: 0,
+        };
         let mut watch = QueueWatch::of(Flow::Sent, (0..8).map(place).collect(), 2, 8);
         for call in 1..=40 {
-            watch.record(call as f64 * ROLL_CALL_SECONDS, |place| progress(place.qpn, call));
+            watch.record(call as f64 * ROLL_CALL_SECONDS, |place| {
+                progress(place.qpn, call)
+            });
         }
         watch
     }
 
     #[test]
     fn qps_that_stop_while_their_neighbours_work_are_named() {
-        let watch = watched(|qpn, call| if [5, 7].contains(&qpn) { call.min(20) } else { call });
-        assert!(watch.is_overtaken(1, 4.0) && !watch.is_overtaken(1, 6.0) && !watch.is_overtaken(0, 4.0));
+        let watch = watched(|qpn, call| {
+            if [5, 7].contains(&qpn) {
+                call.min(20)
+            } else {
+                call
+            }
+        });
+        assert!(
+            watch.is_overtaken(1, 4.0)
+                && !watch.is_overtaken(1, 6.0)
+                && !watch.is_overtaken(0, 4.0)
+        );
         let stuck = watch.longest_stuck().unwrap();
-        assert_eq!((stuck.rail, stuck.qpns, stuck.of, stuck.seconds), (1, vec![5, 7], 4, 5.0));
+        assert_eq!(
+            (stuck.rail, stuck.qpns, stuck.of, stuck.seconds),
+            (1, vec![5, 7], 4, 5.0)
+        );
     }
 
     #[test]
@@ -233,7 +262,11 @@ mod tests {
     #[test]
     fn qps_that_take_turns_on_a_slow_link_are_not_overtaken() {
         // Each QP sends a queueful in two seconds, and then waits six for the others.
-        let watch = watched(|qpn, call| (0..call).filter(|earlier| earlier / 8 % 4 == u64::from(qpn % 4)).count() as u64);
+        let watch = watched(|qpn, call| {
+            (0..call)
+                .filter(|earlier| earlier / 8 % 4 == u64::from(qpn % 4))
+                .count() as u64
+        });
         assert!(!watch.is_overtaken(0, 1.0));
     }
 

@@ -76,7 +76,10 @@ fn packets(rails: &[Rail]) -> Option<Packets> {
 }
 
 fn packets_by_rail(rails: &[Rail]) -> Vec<Option<Packets>> {
-    rails.iter().map(|rail| counters::packets(&rail.port)).collect()
+    rails
+        .iter()
+        .map(|rail| counters::packets(&rail.port))
+        .collect()
 }
 
 impl<'a> Watchdog<'a> {
@@ -173,7 +176,9 @@ impl<'a> Watchdog<'a> {
                 return Err(self.adviser.stuck(&stuck, control));
             }
             let cause = format!("nothing has completed for {waited:.1} s");
-            return Err(self.adviser.not_arriving(&cause, 0..self.rail_traffic.len(), control));
+            return Err(self
+                .adviser
+                .not_arriving(&cause, 0..self.rail_traffic.len(), control));
         }
         if silent {
             return Err(channel.silence());
@@ -183,7 +188,13 @@ impl<'a> Watchdog<'a> {
 
     /// Fails if a rail or some QPs have stopped, whatever the others do. `peer_is_sending` is false
     /// once arrivals may end without a fault.
-    pub fn check_queues(&mut self, now: f64, workers: &Workers, peer_is_sending: bool, channel: &Channel) -> Result<()> {
+    pub fn check_queues(
+        &mut self,
+        now: f64,
+        workers: &Workers,
+        peer_is_sending: bool,
+        channel: &Channel,
+    ) -> Result<()> {
         let Some(queues) = &mut self.queues else {
             return Ok(());
         };
@@ -202,7 +213,10 @@ impl<'a> Watchdog<'a> {
         // A worker's QPs take turns at the paced bursts.
         let pause = self.pause_seconds * f64::from(self.plan.qps_of(0));
         let allowed = timeout + pause;
-        let waited = self.queues.as_ref().map_or(0.0, |queues| queues.rail_wait(rail));
+        let waited = self
+            .queues
+            .as_ref()
+            .map_or(0.0, |queues| queues.rail_wait(rail));
         if waited <= timeout / 3.0 + pause {
             self.rail_traffic[rail] = None;
         }
@@ -221,7 +235,8 @@ impl<'a> Watchdog<'a> {
             Some(stuck) => self.adviser.stuck(&stuck, control),
             None => {
                 let cause = format!("nothing has arrived for {waited:.1} s");
-                self.adviser.not_arriving(&cause, 0..self.rail_traffic.len(), control)
+                self.adviser
+                    .not_arriving(&cause, 0..self.rail_traffic.len(), control)
             }
         })
     }
@@ -238,7 +253,10 @@ impl<'a> Watchdog<'a> {
             self.adviser.baselines[rail] = Some(counted);
             self.rail_traffic[rail] = Some(RailTraffic {
                 at_first: received,
-                latest: Mark { count: received, ..Mark::default() },
+                latest: Mark {
+                    count: received,
+                    ..Mark::default()
+                },
             });
             return false;
         };

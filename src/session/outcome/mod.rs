@@ -180,7 +180,8 @@ fn arrivals_of_all_senders(
     client: &EndOutcome,
     server: &EndOutcome,
 ) -> Option<Measurement> {
-    let is_counted = |sender, receiver: &EndOutcome| !plan.initiates(sender) || receiver.received.is_some();
+    let is_counted =
+        |sender, receiver: &EndOutcome| !plan.initiates(sender) || receiver.received.is_some();
     if !is_counted(Role::Client, server) || !is_counted(Role::Server, client) {
         return None;
     }
@@ -431,13 +432,31 @@ mod tests {
 
     /// A flow that completed `messages` evenly in `seconds`.
     fn flow(messages: u64, seconds: f64) -> Option<Measurement> {
-        let whole = Interval { start_seconds: 0.0, seconds, messages };
-        Some(Measurement { intervals: vec![whole], ..Measurement::new(SIZE, messages, seconds) })
+        let whole = Interval {
+            start_seconds: 0.0,
+            seconds,
+            messages,
+        };
+        Some(Measurement {
+            intervals: vec![whole],
+            ..Measurement::new(SIZE, messages, seconds)
+        })
     }
 
     /// Both ends' results of 1000 sends that took `sending` seconds, of which `arrived` came in `receiving` seconds.
-    fn stream(transport: Transport, sending: f64, arrived: u64, receiving: f64, lead_in: Option<f64>) -> [Outcome; 2] {
-        let plan = plan(transport, Verb::Send, Metric::Bandwidth, Direction::ClientToServer);
+    fn stream(
+        transport: Transport,
+        sending: f64,
+        arrived: u64,
+        receiving: f64,
+        lead_in: Option<f64>,
+    ) -> [Outcome; 2] {
+        let plan = plan(
+            transport,
+            Verb::Send,
+            Metric::Bandwidth,
+            Direction::ClientToServer,
+        );
         let mut client = end(Some(1000), None);
         client.outcome.sent = flow(1000, sending);
         let mut server = end(None, Some(arrived));
@@ -456,9 +475,15 @@ mod tests {
             (1000, 3.0, Some(1.0), 2.0),
         ] {
             for result in stream(Transport::Ud, 1.0, arrived, receiving, lead_in) {
-                assert_eq!(result.delivered_gbit_per_s, Some(gbit_per_s(SIZE, arrived, seconds)));
+                assert_eq!(
+                    result.delivered_gbit_per_s,
+                    Some(gbit_per_s(SIZE, arrived, seconds))
+                );
                 let intervals = result.delivered.unwrap().intervals;
-                assert_eq!(intervals.iter().map(|one| one.seconds).sum::<f64>(), seconds);
+                assert_eq!(
+                    intervals.iter().map(|one| one.seconds).sum::<f64>(),
+                    seconds
+                );
             }
         }
     }
@@ -476,14 +501,20 @@ mod tests {
         // The server's own windows rank these repeats in another order than the client's.
         let repeats = [(1.0, 5.0), (2.0, 3.0), (3.0, 4.0)]
             .map(|(sending, receiving)| stream(Transport::Rc, sending, 1000, receiving, Some(0.0)));
-        let median = |end: usize| median_of(repeats.iter().map(|ends| ends[end].clone()).collect()).unwrap();
+        let median =
+            |end: usize| median_of(repeats.iter().map(|ends| ends[end].clone()).collect()).unwrap();
         assert_eq!(median(0).local, median(1).remote);
         assert_eq!(median(0).spread, median(1).spread);
     }
 
     #[test]
     fn a_leader_without_samples_takes_none_from_a_released_follower_and_fails() {
-        let plan = plan(Transport::Ud, Verb::Send, Metric::Latency, Direction::ClientToServer);
+        let plan = plan(
+            Transport::Ud,
+            Verb::Send,
+            Metric::Latency,
+            Direction::ClientToServer,
+        );
         let mut client = end(Some(0), None);
         client.outcome.total_sent_messages = 3;
         let mut server = end(None, Some(3));

@@ -13,7 +13,9 @@ pub fn open_later(measured: &mut Measurement, size_bytes: u32, seconds: f64) {
     for &interval in &measured.intervals {
         match intervals.as_mut_slice() {
             // What the cut leaves of the first interval must be long enough to give a fair rate.
-            [first] if first.seconds - cut < interval.seconds / 2.0 => *first = first.joined(interval),
+            [first] if first.seconds - cut < interval.seconds / 2.0 => {
+                *first = first.joined(interval)
+            }
             _ => intervals.push(interval),
         }
     }
@@ -60,8 +62,12 @@ fn set_seconds(measured: &mut Measurement, size_bytes: u32, seconds: f64) {
     if measured.intervals.is_empty() {
         return;
     }
-    let mut peak = total.gbit_per_s.max(measured.peak_gbit_per_s.unwrap_or(0.0));
-    let mut min = total.gbit_per_s.min(measured.min_gbit_per_s.unwrap_or(f64::INFINITY));
+    let mut peak = total
+        .gbit_per_s
+        .max(measured.peak_gbit_per_s.unwrap_or(0.0));
+    let mut min = total
+        .gbit_per_s
+        .min(measured.min_gbit_per_s.unwrap_or(f64::INFINITY));
     for interval in &measured.intervals {
         let rate = gbit_per_s(size_bytes, interval.messages, interval.seconds);
         peak = peak.max(rate);
@@ -76,7 +82,12 @@ fn set_seconds(measured: &mut Measurement, size_bytes: u32, seconds: f64) {
 /// If they `start_together`, the window lasts until the slower has finished. Otherwise each was cut
 /// out of steady traffic at completions of its own, and the window is the one that gives the sum of
 /// their rates. That sum is also what stock perftest, which has no intervals, shows on its end.
-pub fn both_ways(size_bytes: u32, one: &Measurement, other: &Measurement, start_together: bool) -> Measurement {
+pub fn both_ways(
+    size_bytes: u32,
+    one: &Measurement,
+    other: &Measurement,
+    start_together: bool,
+) -> Measurement {
     let (longer, shorter) = if other.seconds > one.seconds {
         (other, one)
     } else {
@@ -91,7 +102,11 @@ pub fn both_ways(size_bytes: u32, one: &Measurement, other: &Measurement, start_
     }
 
     let mut longer_intervals = scaled_intervals(longer, seconds);
-    let shorter_seconds = if is_longer_window { shorter.seconds } else { seconds };
+    let shorter_seconds = if is_longer_window {
+        shorter.seconds
+    } else {
+        seconds
+    };
     let mut shorter_intervals = scaled_intervals(shorter, shorter_seconds);
     if longer.intervals.is_empty() {
         std::mem::swap(&mut longer_intervals, &mut shorter_intervals);
@@ -106,13 +121,21 @@ pub fn both_ways(size_bytes: u32, one: &Measurement, other: &Measurement, start_
         warm_up_seconds: one.warm_up_seconds,
         peak_gbit_per_s: combine(one.peak_gbit_per_s, other.peak_gbit_per_s, f64::add),
         min_gbit_per_s: combine(one.min_gbit_per_s, other.min_gbit_per_s, f64::add),
-        longest_stall_seconds: combine(one.longest_stall_seconds, other.longest_stall_seconds, f64::max),
+        longest_stall_seconds: combine(
+            one.longest_stall_seconds,
+            other.longest_stall_seconds,
+            f64::max,
+        ),
         busy_percent: combine(one.busy_percent, other.busy_percent, f64::max),
         intervals: summed_intervals(longer_intervals, &shorter_intervals),
         threads: pairwise(&one.threads, &other.threads, add_shares),
         rails: pairwise(&one.rails, &other.rails, add_shares),
-        qp_messages: pairwise(&one.qp_messages, &other.qp_messages, |one, other| one.saturating_add(*other)),
-        qp_seconds: pairwise(&one.qp_seconds, &other.qp_seconds, |one, other| one.max(*other)),
+        qp_messages: pairwise(&one.qp_messages, &other.qp_messages, |one, other| {
+            one.saturating_add(*other)
+        }),
+        qp_seconds: pairwise(&one.qp_seconds, &other.qp_seconds, |one, other| {
+            one.max(*other)
+        }),
         thread_fairness: combine(one.thread_fairness, other.thread_fairness, f64::min),
         qp_fairness: combine(one.qp_fairness, other.qp_fairness, f64::min),
         ..Measurement::default()
@@ -124,7 +147,11 @@ pub fn both_ways(size_bytes: u32, one: &Measurement, other: &Measurement, start_
 /// The intervals, stretched so that they add up to `seconds`. A measurement without any has one.
 fn scaled_intervals(measured: &Measurement, seconds: f64) -> Vec<Interval> {
     if measured.intervals.is_empty() || measured.seconds <= 0.0 {
-        return vec![Interval { start_seconds: 0.0, seconds, messages: measured.messages }];
+        return vec![Interval {
+            start_seconds: 0.0,
+            seconds,
+            messages: measured.messages,
+        }];
     }
     let scale = seconds / measured.seconds;
     let scaled = |interval: &Interval| Interval {
@@ -159,8 +186,15 @@ fn summed_intervals(mut intervals: Vec<Interval>, others: &[Interval]) -> Vec<In
     intervals
 }
 
-fn pairwise<Item>(one: &[Item], other: &[Item], operation: impl Fn(&Item, &Item) -> Item) -> Vec<Item> {
-    one.iter().zip(other).map(|(one, other)| operation(one, other)).collect()
+fn pairwise<Item>(
+    one: &[Item],
+    other: &[Item],
+    operation: impl Fn(&Item, &Item) -> Item,
+) -> Vec<Item> {
+    one.iter()
+        .zip(other)
+        .map(|(one, other)| operation(one, other))
+        .collect()
 }
 
 /// None unless both directions have the figure.
@@ -177,7 +211,11 @@ mod tests {
 
     /// Intervals of one second that hold these counts.
     fn flow(counts: &[u64]) -> Measurement {
-        let interval = |(second, &messages)| Interval { start_seconds: second as f64, seconds: 1.0, messages };
+        let interval = |(second, &messages)| Interval {
+            start_seconds: second as f64,
+            seconds: 1.0,
+            messages,
+        };
         let mut measured = Measurement {
             messages: counts.iter().sum(),
             intervals: counts.iter().enumerate().map(interval).collect(),
@@ -191,7 +229,10 @@ mod tests {
     fn directions_that_start_together_share_the_slower_ones_window() {
         let sum = both_ways(SIZE, &flow(&[40]), &flow(&[10, 10, 10, 10]), true);
         assert_eq!(sum.intervals, flow(&[50, 10, 10, 10]).intervals);
-        assert_eq!([sum.min_gbit_per_s, sum.peak_gbit_per_s], [Some(10.0), Some(50.0)]);
+        assert_eq!(
+            [sum.min_gbit_per_s, sum.peak_gbit_per_s],
+            [Some(10.0), Some(50.0)]
+        );
         assert_eq!([sum.seconds, sum.gbit_per_s], [4.0, 20.0]);
     }
 
