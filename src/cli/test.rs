@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
+use super::doctor::SiteFlags;
 use super::documents::Documents;
 use super::local::LocalFlags;
 use super::results::ResultFlags;
@@ -20,6 +21,7 @@ use crate::model::spec::{Metric, Posting, Role, Test};
 use crate::render::terminal::{Live, Presentation, Table};
 use crate::session::{self, Job, NoObserver, Observer, Session};
 use crate::sys::wait;
+use crate::text::output;
 
 const ENDS: &str = "Ends";
 /// Listing more would take memory without bound.
@@ -45,6 +47,8 @@ pub struct TestFlags {
     pub workload: WorkloadFlags,
     #[command(flatten)]
     pub results: ResultFlags,
+    #[command(flatten)]
+    pub site: SiteFlags,
 }
 
 /// A test's command line, whose help shows only the flags that suit it.
@@ -172,9 +176,9 @@ impl Invocation {
             printer
         });
         live.ready_file = destination("--ready-file", self.flags.ready_file.as_deref())?;
-        live.json_lines = self.flags.results.json_lines()?;
         live.announces = announce == Announce::Always || self.job.local.control_port == 0;
         wait::catch_signals();
+        live.json_lines = self.documents.open_json_lines()?;
         let mut report = match &self.flags.host {
             Some(host) => session::client(&self.job, host, &mut live),
             None if self.flags.loopback => session::loopback(&self.job, &mut live),
@@ -219,6 +223,7 @@ impl TestFlags {
                 .map(|argument| argument.to_string_lossy().into())
                 .collect(),
             labels: self.results.labels.iter().cloned().collect(),
+            peer: self.host.clone(),
             watch_path: self.results.watch_path.clone(),
             wait_for_client: self.wait_for_client,
             perftest_unit: self.results.perftest_unit(),
@@ -238,7 +243,9 @@ impl TestFlags {
     ) -> Result<Presentation> {
         let test = job.draft.settings.test();
         foreign::refuse(matches)?;
+        self.site.adopt()?;
         job.local = self.local.local()?;
+        output::set_patience(job.local.timeout);
         if style == Style::Perftest && self.local.posting.is_none() {
             // perftest goes through the provider, and figures under its names must compare with
             // its own.
