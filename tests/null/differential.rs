@@ -104,7 +104,6 @@ fn assert_no_difference(lines: Vec<String>) {
 }
 
 #[test]
-#[ignore = "it needs Draft::lowers_to_limits"]
 fn a_sample_of_the_lines_that_stock_perftest_runs_run_here() {
     assert!(stock_runs(&Model::new(), "ib_write_bw -n 6"));
     assert!(!stock_runs(&Model::new(), "ib_write_bw -n 0"));
@@ -129,7 +128,6 @@ fn run_as(program: &str, flags: &str) -> Finished {
 }
 
 #[test]
-#[ignore = "it needs Draft::lowers_to_limits"]
 fn each_change_to_a_line_is_a_warning_and_our_own_names_refuse_it() {
     for (test, flags, warning) in [
         ("write_bw", "-w 100M", "-w 100M is read as 100"),

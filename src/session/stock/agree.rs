@@ -42,7 +42,12 @@ pub fn agree(session: &mut Session, peer: &mut Peer) -> Result<Agreed> {
     fit_schedule(session, &mut draft);
 
     let area_bytes = exchange_page_and_cache_line(peer)?;
-    draft.mtu_bytes = Some(agree_on_mtu(peer, own.mtu_bytes, draft.mtu_bytes)?);
+    let required_mtu = if draft.lowers_to_limits {
+        None
+    } else {
+        draft.mtu_bytes
+    };
+    draft.mtu_bytes = Some(agree_on_mtu(peer, own.mtu_bytes, required_mtu)?);
 
     let has_limit = ["iters", "duration", "run_infinitely"]
         .iter()
