@@ -447,6 +447,16 @@ bool adapter_send(struct qp *qp)
 	return qp->executed != before;
 }
 
+/* No message names an SRQ for a sink, so it fills the first of an XRC target's domain. */
+static struct srq *first_xrc_srq(const struct qp *qp)
+{
+	if (qp->transport == XRC_RECV)
+		EACH(srqs, srq)
+			if (srq->owner.pid == self && srq->xrcd == qp->made.pd_handle)
+				return srq;
+	return NULL;
+}
+
 /* Completes receives that no message will: a broken QP's are flushed, and a sink's are filled. */
 static bool drain_receives(struct qp *qp)
 {
@@ -454,7 +464,7 @@ static bool drain_receives(struct qp *qp)
 	const bool flush = qp->set.qp_state == IBV_QPS_ERR;
 	if (flush ? qp->made.is_srq : !sink_fills_receives || !is_sunk(qp) || qp->set.qp_state < IBV_QPS_RTR)
 		return false;
-	const struct inbox inbox = inbox_of(qp, NULL);
+	const struct inbox inbox = inbox_of(qp, flush ? NULL : first_xrc_srq(qp));
 	struct mlx5_cqe64 cqe;
 	struct pieces room;
 	unsigned taken = 0;

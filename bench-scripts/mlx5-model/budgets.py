@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from counting import VERBS, by_ping, by_step, floor_case
+from counting import TRANSPORTS, VERBS, by_ping, by_step, can_run, floor_case
 
 # Instructions for a message with no --posting flag, by the flags that every verb is run with.
 DIRECT = {"": 16, "-l 32 -Q 32": 16, "-l 1 -Q 64": 50, "-l 1 -Q 1": 70}
@@ -28,6 +28,13 @@ PROVIDER = {
 }
 # Work that is done on a timer falls into the window more often on a slow machine.
 PROVIDER_MARGIN = 0.03
+
+# On XRC and DC, the share of perftest's instructions for the same case that each --posting may take.
+SHARE_OF_PERFTEST = {
+    "write -l 1 -Q 1": {"direct": 1 / 4},
+    "write": {"wr": 1.0, "send": 1.0},
+    "receive": {"direct": 1 / 4, "wr": 1.0},
+}
 
 
 @dataclass(frozen=True)
@@ -67,16 +74,27 @@ def judge_verb(binary: str, verb: str) -> list[Verdict]:
     return verdicts + judge_direct(binary, f"{verb} -q 16", MANY_QPS_FACTOR * one_qp, yardstick=verb)
 
 
-def judge_latency(binary: str, verb: str) -> list[Verdict]:
-    ours = by_ping(f"{binary} {{}}-lat", verb)
-    perftest = by_ping("ib_{}_lat", verb)
-    return [Verdict(f"{verb}-lat: instructions in a sample", ours.sample, SHARE_OF_PERFTEST_PING * perftest.sample)]
+def judge_latency(binary: str, case: str) -> list[Verdict]:
+    ours = by_ping(f"{binary} {{}}-lat", case)
+    perftest = by_ping("ib_{}_lat", case)
+    return [Verdict(f"{case}: instructions in a ping", ours.sample, SHARE_OF_PERFTEST_PING * perftest.sample)]
 
 
 def judge_provider(binary: str, case: str, method: str) -> list[Verdict]:
     measured = by_step(f"{binary} {{}}-bw --posting {method}", case).instructions
     budget = PROVIDER[case][method] * (1 + PROVIDER_MARGIN)
     return [Verdict(f"{case} --posting {method}: instructions", measured, budget)]
+
+
+def judge_against_perftest(binary: str, case: str, shares: dict[str, float]) -> list[Verdict]:
+    perftest = by_step("ib_{}_bw", case).instructions
+    verdicts = []
+    for method, share in shares.items():
+        command = f"{binary} {{}}-bw --posting {method}"
+        if can_run(command, case):
+            measured = by_step(command, case).instructions
+            verdicts.append(Verdict(f"{case} --posting {method}: instructions", measured, share * perftest))
+    return verdicts
 
 
 def direct_jobs(binary: str) -> list[Job]:
@@ -92,7 +110,19 @@ def provider_jobs(binary: str) -> list[Job]:
     return [partial(judge_provider, binary, case, method) for case, methods in PROVIDER.items() for method in methods]
 
 
-GROUPS = {"direct": direct_jobs, "latency": latency_jobs, "provider": provider_jobs}
+def transport_jobs(binary: str) -> list[Job]:
+    jobs: list[Job] = []
+    for transport in TRANSPORTS:
+        for verb in VERBS:
+            # A WQE that is already in the ring costs the same to post, whatever it holds.
+            jobs.append(partial(judge_direct, binary, f"{verb} -c {transport}", DIRECT[""], yardstick=verb))
+        for case, shares in SHARE_OF_PERFTEST.items():
+            jobs.append(partial(judge_against_perftest, binary, f"{case} -c {transport}", shares))
+        jobs.append(partial(judge_latency, binary, f"send -c {transport}"))
+    return jobs
+
+
+GROUPS = {"direct": direct_jobs, "latency": latency_jobs, "provider": provider_jobs, "transports": transport_jobs}
 
 
 def check(binary: str, groups: list[str]) -> None:

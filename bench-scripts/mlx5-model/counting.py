@@ -18,6 +18,9 @@ VERBS = ("write", "send", "read")
 SHAPES = ("", "-l 32 -Q 32", "-l 1 -Q 64", "-l 1 -Q 1", "-q 16")
 # A case is a verb and perftest's flags. `receive` is the server of a send test.
 CASES = [f"{verb} {shape}".strip() for verb in VERBS for shape in SHAPES] + ["receive"]
+TRANSPORTS = ("XRC", "DC")
+CASES += [f"{case} -c {transport}" for transport in TRANSPORTS for case in (*VERBS, "write -l 1 -Q 1", "receive")]
+PING_CASES = [*VERBS, *(f"{verb} -c {transport}" for transport in TRANSPORTS for verb in VERBS)]
 
 # UCX has other flags than perftest and no lists, so it takes only the default case of write.
 UCX = "ucx_perftest"
@@ -60,8 +63,8 @@ def can_run(command: str, case: str) -> bool:
     if command == UCX:
         return case == "write"
     if command.startswith("floor "):
-        return not case.startswith("receive") and "-q" not in case.split()
-    return True
+        return not case.startswith("receive") and not {"-q", "-c"} & set(case.split())
+    return not ("--posting send" in command and "-c DC" in case)
 
 
 def free_port() -> int:
@@ -182,8 +185,9 @@ def by_step(command: str, case: str) -> Steps:
     return Steps(*(counts[name] / counts["messages"] for name in ("instructions", "locked", "fences", "doorbells")))
 
 
-def by_ping(command: str, verb: str) -> Ping:
-    argv = [*shlex.split(command.replace("{}", verb)), "-F", "-s", "8", "-n", "640"]
+def by_ping(command: str, case: str) -> Ping:
+    verb, *flags = case.split()
+    argv = [*shlex.split(command.replace("{}", verb)), *flags, "-F", "-s", "8", "-n", "640"]
     counts = count_window(argv, "ping", [])
     if not counts["samples"]:
         raise SystemExit(f"cost: {shlex.join(argv)} never read the cycle counter, so its samples cannot be found")

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
-from counting import CASES, RUN, UCX, VERBS, by_callgrind, by_ping, by_step, can_run, floor_case
+from counting import CASES, PING_CASES, RUN, UCX, by_callgrind, by_ping, by_step, can_run, floor_case
 
 RESULT = Path(__file__).resolve().parents[2] / "results" / "mlx5-cost.json"
 
@@ -59,8 +59,8 @@ def steps(command: str, case: str) -> object:
     return {name: round(count, 3) for name, count in asdict(by_step(command, case_for(command, case))).items()}
 
 
-def ping(command: str, verb: str) -> object:
-    return {name: round(count, 1) for name, count in asdict(by_ping(command, verb)).items()}
+def ping(command: str, case: str) -> object:
+    return {name: round(count, 1) for name, count in asdict(by_ping(command, case)).items()}
 
 
 def table(cases: list[str], tools: dict[str, str], measure: Callable[[str, str], object]) -> dict[str, object]:
@@ -86,7 +86,7 @@ def write(binary: str) -> None:
     figures = describe_setting(binary) | {
         "instructions_per_message": table(CASES, peers | ucx | ours, instructions),
         "steps_per_message": table(CASES, stepped, steps),
-        "instructions_per_ping": table(list(VERBS), {"perftest": "ib_{}_lat"} | by_method(f"{binary} {{}}-lat"), ping),
+        "instructions_per_ping": table(PING_CASES, {"perftest": "ib_{}_lat"} | by_method(f"{binary} {{}}-lat"), ping),
     }
     RESULT.write_text(json.dumps(figures, indent=2) + "\n")
     print(f"Wrote {RESULT}")

@@ -84,7 +84,7 @@ impl Scope {
             Self::AllButAtomics => "send, write and read tests",
             Self::WithReceives => "tests with receives: sends, or --write_with_imm",
             Self::WithEvents => "runs with -e",
-            Self::Reliable => "RC",
+            Self::Reliable => "RC, XRC and DC",
             Self::Bandwidth => "bandwidth tests",
             Self::PacedStreams => "bandwidth tests; use --latency_gap",
             Self::Latency | Self::AnyLatency => "latency tests",

@@ -70,7 +70,11 @@ pub(super) fn run(
         context,
     };
     let direct = check.transcript::<ByDirectPath>();
-    let reference = check.transcript::<ByProvider>();
+    let reference = if plan.transport.needs_wr_api() {
+        check.transcript::<ByWr>()
+    } else {
+        check.transcript::<ByPostSend>()
+    };
     crate::sys::wait::check_signals()?;
     Ok(match (direct, reference) {
         (_, Err(Failure(fault))) => Verdict::Untestable(fault),
@@ -117,7 +121,7 @@ impl From<PollError> for Failure {
     }
 }
 
-/// One of the two ways that the messages are sent.
+/// One of the ways that the messages are sent.
 trait Method {
     const METHOD: PostingMethod;
     type Sender<'a>: Sender<'a>;
@@ -125,7 +129,8 @@ trait Method {
 }
 
 struct ByDirectPath;
-struct ByProvider;
+struct ByPostSend;
+struct ByWr;
 
 impl Method for ByDirectPath {
     const METHOD: PostingMethod = PostingMethod::Direct;
@@ -133,7 +138,13 @@ impl Method for ByDirectPath {
     type Receiver<'a> = DirectReceiver<'a>;
 }
 
-impl Method for ByProvider {
+impl Method for ByWr {
+    const METHOD: PostingMethod = PostingMethod::Wr;
+    type Sender<'a> = WrSender<'a>;
+    type Receiver<'a> = VerbsReceiver<'a>;
+}
+
+impl Method for ByPostSend {
     const METHOD: PostingMethod = PostingMethod::Send;
     type Sender<'a> = PostSender<'a>;
     type Receiver<'a> = VerbsReceiver<'a>;
@@ -158,9 +169,10 @@ impl Check<'_> {
         let destination = Destination {
             address: incoming.address(),
             rkey: incoming.rkey,
+            srq: qp.srq_number().unwrap_or(0),
             datagram: handle.as_ref().map(|handle| Datagram {
                 handle,
-                qpn: qp.number(),
+                qpn: qp.receiving_number(),
                 qkey: QKEY,
             }),
         };
@@ -196,7 +208,7 @@ impl Check<'_> {
         Ok(transcript)
     }
 
-    /// A QP that is connected to itself, with its address handle if it is UD.
+    /// A QP that is connected to itself, with its address handle if its requests need one.
     fn loopback_qp(
         &self,
         buffer: &Buffer,
@@ -225,14 +237,8 @@ impl Check<'_> {
             ..CqSpec::default()
         };
         let recv_cq = Cq::new(&pd, &cq_spec)?;
-        let srq = if plan.srq {
-            Some(Srq::new(&pd, DEPTH, incoming.clone(), method)?)
-        } else {
-            None
-        };
-        let qp = Qp::with_most_inline(QpSpec {
+        let mut spec = QpSpec {
             recv_cq,
-            srq,
             send_depth: DEPTH,
             recv_depth: DEPTH,
             inline_bytes: if matches!(plan.verb, Verb::Send | Verb::Write) {
@@ -245,7 +251,11 @@ impl Check<'_> {
             outgoing: mr.slice(0..HALF_BYTES),
             incoming,
             ..QpSpec::smallest(plan.transport, Cq::new(&pd, &cq_spec)?)
-        })?;
+        };
+        if plan.srq || plan.transport.has_targets() {
+            spec.srq = Some(Srq::new(&spec)?);
+        }
+        let qp = Qp::with_most_inline(spec)?;
 
         let gid = if rail.needs_grh() {
             rail.gid.as_ref()
@@ -258,13 +268,7 @@ impl Check<'_> {
             gids: gid.map(|gid| (gid.index, gid.value)),
             ..Address::default()
         };
-        qp.initialize(
-            address.port,
-            local.pkey_index.unwrap_or(plan.pkey_index),
-            QKEY,
-            Some(plan.verb),
-        )?;
-        qp.connect(&Connection {
+        let connection = Connection {
             address,
             mtu_bytes: plan.mtu_bytes,
             peer_qp: qp.number(),
@@ -274,6 +278,13 @@ impl Check<'_> {
             reads_as_target: 1,
             timeout: 14,
             retry_count: 3,
+        };
+        let pkey_index = local.pkey_index.unwrap_or(plan.pkey_index);
+        qp.ready_target(pkey_index, Some(plan.verb), &connection)?;
+        qp.initialize(address.port, pkey_index, QKEY, Some(plan.verb))?;
+        qp.connect(&Connection {
+            peer_qp: qp.receiving_number(),
+            ..connection
         })?;
         let handle = if plan.transport.is_connected() {
             None

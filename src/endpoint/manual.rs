@@ -90,8 +90,11 @@ impl Endpoint {
         })
     }
 
-    /// Brings every QP to RTS. [`Self::set_peer_qp_infos`] must come first.
-    pub fn connect_by_hand(&mut self) -> Result<()> {
+    /// Takes each QP through `step`, with the path to its peer and the index of its P_Key.
+    fn with_each_path(
+        &mut self,
+        step: impl Fn(&mut QpState, &Connection, u16) -> io::Result<()>,
+    ) -> Result<()> {
         let pkey_index = self.local.pkey_index.unwrap_or(self.plan.pkey_index);
         for Rail { port, .. } in &self.rails {
             let pkeys = port.limits.pkeys;
@@ -108,10 +111,24 @@ impl Endpoint {
         let all_attrs = self.all_attrs();
         for ((rail, state), attrs) in qps_mut(&mut self.workers).zip(all_attrs) {
             crate::sys::wait::check_signals()?;
-            connect_qp(state, addresses[rail], &attrs, pkey_index).map_err(|cause| {
+            let connection = connection_of(state, addresses[rail], &attrs);
+            step(state, &connection, pkey_index).map_err(|cause| {
                 connect_error(&self.rails[rail], &self.peer_rails[rail], &cause)
             })?;
         }
+        Ok(())
+    }
+
+    /// A DC target gets its number only when it becomes ready, so this must come before the peer is told of it.
+    pub(super) fn ready_dc_targets(&mut self) -> Result<()> {
+        self.with_each_path(|state, connection, pkey_index| {
+            state.qp.ready_target(pkey_index, state.peer_verb, connection)
+        })
+    }
+
+    /// Brings every QP to RTS. [`Self::set_peer_qp_infos`] must come first.
+    pub fn connect_by_hand(&mut self) -> Result<()> {
+        self.with_each_path(connect_qp)?;
         if let Some(group) = self.plan.multicast_gid {
             self.join_multicast(group)?;
         }
@@ -142,13 +159,8 @@ impl Endpoint {
     }
 }
 
-fn connect_qp(
-    state: &mut QpState,
-    address: Address,
-    attrs: &QpAttrs,
-    pkey_index: u16,
-) -> io::Result<()> {
-    let connection = attrs.applied_to(Connection {
+fn connection_of(state: &QpState, address: Address, attrs: &QpAttrs) -> Connection {
+    attrs.applied_to(Connection {
         address,
         // No path record limits the MTU here, so the plan's is taken.
         mtu_bytes: u32::MAX,
@@ -158,11 +170,17 @@ fn connect_qp(
         reads_as_initiator: attrs.reads.as_initiator,
         reads_as_target: attrs.reads.as_target,
         ..Connection::default()
-    });
-    state
-        .qp
-        .initialize(address.port, pkey_index, QKEY, state.peer_verb)?;
-    state.qp.connect(&connection)?;
+    })
+}
+
+fn connect_qp(state: &mut QpState, connection: &Connection, pkey_index: u16) -> io::Result<()> {
+    let qp = &state.qp;
+    qp.ready_target(pkey_index, state.peer_verb, connection)?;
+    qp.initialize(connection.address.port, pkey_index, QKEY, state.peer_verb)?;
+    qp.connect(&Connection {
+        peer_qp: state.peer.receiving_qp(),
+        ..*connection
+    })?;
     if state.is_datagram() {
         state.set_datagram_path(connection.address, QKEY)?;
     }

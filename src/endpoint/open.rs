@@ -17,7 +17,7 @@ use crate::model::note::Note;
 use crate::model::plan::Plan;
 use crate::model::qp_info::QpInfo;
 use crate::model::rail::{Rail, RailPairs};
-use crate::model::spec::{LocalOptions, Memory, Role};
+use crate::model::spec::{LocalOptions, Memory, Role, Transport};
 use crate::verbs::Context;
 use crate::verbs::cm::Id;
 
@@ -110,7 +110,7 @@ impl Endpoint {
         let placements = placement::assign(local, &demands, notes)?;
         let workers = allocate_on_own_cores(&specs, placements)?;
 
-        Ok(Self {
+        let mut endpoint = Self {
             cm_ids: Vec::new(),
             workers,
             plan: plan.clone(),
@@ -123,7 +123,13 @@ impl Endpoint {
             contexts,
             postings,
             membership: None,
-        })
+        };
+        // Stock perftest names its port only later, and for that reason swaps the QPs' numbers twice.
+        let knows_peer = rails.remote.iter().all(|rail| !rail.port.device.is_empty());
+        if plan.transport == Transport::Dc && knows_peer {
+            endpoint.ready_dc_targets()?;
+        }
+        Ok(endpoint)
     }
 
     /// Every QP with its rail, in the order that both ends share.

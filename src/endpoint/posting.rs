@@ -81,6 +81,9 @@ pub(super) fn choose(
 }
 
 fn provider_method(plan: &Plan, context: &Arc<Context>) -> PostingMethod {
+    if plan.transport.needs_wr_api() {
+        return PostingMethod::Wr;
+    }
     let wants_wr = !plan.old_post_send && context.provider().wr_api == WrApi::Sound;
     if wants_wr && probe_qp(plan, context, PostingMethod::Wr, 0).is_ok() {
         PostingMethod::Wr
@@ -93,7 +96,7 @@ fn provider_method(plan: &Plan, context: &Arc<Context>) -> PostingMethod {
 fn beyond_direct_path(plan: &Plan, local: &LocalOptions) -> Option<&'static str> {
     if plan.events {
         Some("-e sleeps on completion events, which only the provider can arm")
-    } else if plan.srq && local.on_demand_paging {
+    } else if plan.receives_through_srqs() && local.on_demand_paging {
         Some("with --odp, only the provider can post again an SRQ's receive that met a page fault")
     } else {
         None
@@ -103,6 +106,7 @@ fn beyond_direct_path(plan: &Plan, local: &LocalOptions) -> Option<&'static str>
 /// Refuses a method that `--posting` names, if this rail cannot run the plan with it.
 pub(super) fn check_named_method(plan: &Plan, local: &LocalOptions, rail: &Rail) -> Result<()> {
     let device = &rail.port.device;
+    check_transport_exists(plan, rail)?;
     match local.posting {
         Posting::Only(PostingMethod::Direct) => {
             let unavailable = mlx5::check_available(&*open_context(rail)?)
@@ -137,9 +141,33 @@ pub(super) fn check_named_method(plan: &Plan, local: &LocalOptions, rail: &Rail)
                 );
             }
         }
+        Posting::Only(PostingMethod::Send) if plan.transport.needs_wr_api() => bail!(
+            Usage,
+            "--posting send cannot run this test, since ibv_post_send cannot post {} requests; use --posting auto",
+            plan.transport
+        ),
         Posting::Only(PostingMethod::Send) | Posting::Provider | Posting::Auto => {}
     }
     Ok(())
+}
+
+/// Not every mlx5 device has DC, and the only way to ask is to make a QP. That also finds a missing library.
+fn check_transport_exists(plan: &Plan, rail: &Rail) -> Result<()> {
+    if !plan.transport.has_targets() {
+        return Ok(());
+    }
+    let context = open_context(rail)?;
+    match probe_qp(plan, &context, provider_method(plan, &context), 0) {
+        Err(cause) if cause.kind() == io::ErrorKind::Unsupported => {
+            Err(no_transport_error(plan.transport, &context.name, &cause))
+        }
+        // Any other cause is not the transport's, and the run will name it.
+        Ok(_) | Err(_) => Ok(()),
+    }
+}
+
+pub(super) fn no_transport_error(transport: Transport, device: &str, cause: &io::Error) -> Error {
+    error!(Usage, "{device} has no {transport}: {cause}; change -c")
 }
 
 /// Tries `-I` on a QP of the test's kind, so that it can be refused before a peer is contacted.
@@ -220,8 +248,11 @@ pub(super) fn wanted_inline_bytes(plan: &Plan, memory: &Memory) -> u32 {
     let worthwhile = match (plan.verb, plan.transport) {
         _ if memory.is_gpu() => 0,
         (Verb::Read | Verb::Atomic, _) => 0,
+        (Verb::Write, Transport::Dc) => 172,
+        (Verb::Write, Transport::Xrc) => 204,
         (Verb::Write, _) => 220,
-        (Verb::Send, Transport::Ud) => 188,
+        (Verb::Send, Transport::Ud | Transport::Dc) => 188,
+        (Verb::Send, Transport::Xrc) => 220,
         (Verb::Send, _) => 236,
     };
     let needed = plan.sizes_bytes.iter().any(|&size| size <= worthwhile);

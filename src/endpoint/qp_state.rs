@@ -12,7 +12,7 @@ pub struct QpState {
     /// The verb that the peer may use on the QP's incoming memory.
     pub(super) peer_verb: Option<Verb>,
     pub peer: QpInfo,
-    /// Present on UD, where each request names its destination.
+    /// Present where each request names its destination.
     pub(super) datagram_path: Option<DatagramPath>,
 }
 
@@ -58,18 +58,21 @@ impl QpState {
             psn: self.qp.psn,
             address: incoming.address(),
             key: incoming.rkey,
+            target_qp: self.qp.target_number(),
+            srq: self.qp.srq_number(),
         }
     }
 
     pub fn destination(&self) -> Destination<'_> {
         let datagram = self.datagram_path.as_ref().map(|path| Datagram {
             handle: &path.handle,
-            qpn: self.peer.qp,
+            qpn: self.peer.receiving_qp(),
             qkey: path.qkey,
         });
         Destination {
             address: self.peer.address,
             rkey: self.peer.key,
+            srq: self.peer.srq.unwrap_or(0),
             datagram,
         }
     }

@@ -5,7 +5,12 @@ use std::sync::Arc;
 
 use super::QpState;
 use super::buffers::Regions;
+<<<<<<< ours
 use super::posting::{cq_kind, inline_error, opcode, wanted_inline_bytes};
+=======
+use super::flow_control::spare_sends;
+use super::posting::{cq_kind, inline_error, no_transport_error, opcode, wanted_inline_bytes};
+>>>>>>> theirs
 use super::worker_resources::WorkerSpec;
 use crate::model::error::{Error, Result, error};
 use crate::model::plan::MAX_CYCLED_SLOTS;
@@ -56,10 +61,10 @@ impl Queues {
         if receives {
             qp_spec.recv_depth = plan.rx_depth;
         }
-        if receives && plan.srq {
-            let srq = Srq::new(pd, plan.rx_depth, regions.incoming.slice_of(0), spec.method);
-            qp_spec.srq = Some(srq.map_err(spec.cannot_make("a shared receive queue"))?);
-        }
+        // A target needs an SRQ even if it takes no receives. One that stays empty can serve all targets.
+        let has_targets = plan.transport.has_targets() && spec.peer_verb().is_some();
+        let has_srqs = has_targets || (receives && plan.srq);
+        let shares_srq = plan.srq || !receives;
 
         let mut qps = Vec::with_capacity(qp_count as usize);
         for index in 0..qp_count as usize {
@@ -68,8 +73,17 @@ impl Queues {
             qp_spec.recv_cq = recv_cqs.cq_of(index);
             qp_spec.outgoing = regions.outgoing.slice_of(index);
             qp_spec.incoming = regions.incoming.slice_of(index);
+<<<<<<< ours
             // The first QP finds the inline size that the device grants, and the others copy it.
             let qp = if index == 0 && takes_less_inline(spec) {
+=======
+            if has_srqs && (index == 0 || !shares_srq) {
+                let srq = Srq::new(&qp_spec).map_err(spec.cannot_make("a shared receive queue"))?;
+                qp_spec.srq = Some(srq);
+            }
+            // Without -I, the first QP finds the inline size that the device grants, and the others copy it.
+            let qp = if index == 0 && plan.inline_bytes.is_none() {
+>>>>>>> theirs
                 Qp::with_most_inline(qp_spec.clone())
             } else {
                 Qp::new(qp_spec.clone())
@@ -101,8 +115,7 @@ fn takes_less_inline(spec: &WorkerSpec) -> bool {
 fn first_qp_error(spec: &WorkerSpec, refused: &QpSpec, cause: io::Error) -> Error {
     let device = &spec.context.name;
     if cause.kind() == ErrorKind::Unsupported && spec.method != PostingMethod::Direct {
-        let transport = refused.transport;
-        return error!(Usage, "{device} has no {transport}: {cause}; change -c");
+        return no_transport_error(refused.transport, device, &cause);
     }
     let attempt = |send_depth, recv_depth, inline_bytes| {
         Qp::new(QpSpec {
@@ -200,7 +213,7 @@ impl CqSet {
         })
     }
 
-    /// With an SRQ, or in an unused direction, there is one CQ and every QP takes it.
+    /// With a shared SRQ, or in an unused direction, there is one CQ and every QP takes it.
     fn cq_of(&self, qp: usize) -> Arc<Cq> {
         let index = (qp / self.queues_per_cq).min(self.cqs.len() - 1);
         self.cqs[index].clone()

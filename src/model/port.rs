@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::provider::{self, Provider};
 use super::report::{GidType, LinkLayer};
+use super::spec::Transport;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -72,6 +73,9 @@ pub struct Limits {
     pub datagrams: bool,
     pub events: bool,
     pub pkeys: u16,
+    /// None from a peer whose version has neither XRC nor DC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub xrc: Option<bool>,
 }
 
 impl Port {
@@ -84,6 +88,12 @@ impl Port {
     /// none as InfiniBand.
     pub fn is_infiniband(&self) -> bool {
         self.link_layer == LinkLayer::Infiniband && self.provider().own_network.is_none()
+    }
+
+    /// Whether it makes such QPs, as far as that can be asked. Only making a QP shows it for sure.
+    pub fn has(&self, transport: Transport) -> bool {
+        let is_offered = transport != Transport::Xrc || self.limits.xrc == Some(true);
+        is_offered && self.provider().transports.contains(&transport)
     }
 
     /// The kind of network that it is on.

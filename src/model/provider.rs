@@ -4,7 +4,7 @@
 //! on-demand paging. Sources are in rdma-core 65's `providers/NAME/`, or with "kernel" in Linux's
 //! `drivers/infiniband/`. docs/adapters.md is this table for users.
 
-use super::spec::Transport::{self, Rc, Uc, Ud};
+use super::spec::Transport::{self, Dc, Rc, Uc, Ud, Xrc};
 
 #[derive(Debug)]
 pub struct Provider {
@@ -63,7 +63,7 @@ pub const UNKNOWN: Provider = Provider {
     name: "unknown",
     vendor_ids: &[],
     // The device itself refuses a kind that it lacks.
-    transports: &[Rc, Uc, Ud],
+    transports: &[Rc, Uc, Ud, Xrc],
     own_network: None,
     refuses_unsignalled_sends: false,
     wr_api: WrApi::Unproven,
@@ -87,6 +87,7 @@ const PROVIDERS: &[Provider] = &[
     Provider {
         name: "mlx5",
         vendor_ids: NVIDIA,
+        transports: &[Rc, Uc, Ud, Xrc, Dc],
         wr_api: WrApi::Sound,
         polling: Polling::Extended,
         rings: Rings {
@@ -156,7 +157,7 @@ const PROVIDERS: &[Provider] = &[
     Provider {
         name: "hns",
         vendor_ids: &[0x19e5],
-        transports: &[Rc, Ud],
+        transports: &[Rc, Ud, Xrc],
         ..UNKNOWN
     },
     // erdma.c has no `create_ah`. erdma_verbs.c: `erdma_push_one_sqe` checks `ERDMA_MAX_INLINE`, and
@@ -187,6 +188,7 @@ const PROVIDERS: &[Provider] = &[
     Provider {
         name: "rxe",
         vendor_ids: &[0xff_ffff],
+        transports: &[Rc, Uc, Ud],
         wr_api: WrApi::Sound,
         polling: Polling::ExtendedOneAtATime,
         ..UNKNOWN

@@ -3,7 +3,6 @@
 use super::error::{Result, bail};
 use super::plan::Settings;
 use super::port::Port;
-use super::provider::Provider;
 use super::spec::{Exchange, Transport};
 
 impl Settings {
@@ -11,35 +10,60 @@ impl Settings {
     /// limits, since those of a transport that it lacks are zero and would give the wrong advice.
     pub(super) fn fit_provider(&self, port: &Port, name: &str) -> Result<()> {
         let provider = port.provider();
-        self.fit_transports(provider, name)?;
+        self.fit_transport(port, name)?;
         if provider.refuses_unsignalled_sends && self.cq_moderation > 1 {
             bail!(
                 Usage,
                 "{name} needs every send to be signalled; leave out -Q"
             );
         }
-        match provider.own_network {
-            Some(network) => self.fit_own_network(network, name),
-            None => Ok(()),
+        if let Some(network) = provider.own_network {
+            self.fit_own_network(network, name)?;
+        }
+        if self.transport.has_targets() && self.exchange == Exchange::RdmaCm {
+            bail!(
+                Usage,
+                "{} QPs are not connected through rdma_cm; use -z in place of -R",
+                self.transport
+            );
+        }
+        Ok(())
+    }
+
+    /// What to run on a port that lacks the plan's transport.
+    fn other_transport(&self, port: &Port) -> String {
+        let transports = port.provider().transports;
+        let suits = |other: &&Transport| port.has(**other) && other.carries(self.verb);
+        match transports.iter().find(suits) {
+            Some(transport) => format!("use -c {transport}"),
+            None => format!(
+                "it cannot run {}, so use send-bw or send-lat with -c {}",
+                self.test(),
+                transports[0]
+            ),
         }
     }
 
-    fn fit_transports(&self, provider: &Provider, name: &str) -> Result<()> {
+    fn fit_transport(&self, port: &Port, name: &str) -> Result<()> {
+        let provider = port.provider();
+        let transport = self.transport;
         let lacks = |transport| {
             let driver = provider.name;
             format!("{name} has no {transport}, since the {driver} driver makes no such QP")
         };
-        if !provider.transports.contains(&self.transport) {
-            let carries_verb = |transport: &&Transport| transport.carries(self.verb);
-            let fix = match provider.transports.iter().find(carries_verb) {
-                Some(transport) => format!("use -c {transport}"),
-                None => format!(
-                    "it cannot run {}, so use send-bw or send-lat with -c {}",
-                    self.test(),
-                    provider.transports[0]
-                ),
+        if transport.has_targets() && port.limits.xrc.is_none() {
+            bail!(
+                Usage,
+                "{name} is driven by an older rdmabench, which has no {transport}; upgrade it there, or change -c"
+            );
+        }
+        if !port.has(transport) {
+            let reason = if provider.transports.contains(&transport) {
+                format!("{name} has no {transport}, since the device does not offer it")
+            } else {
+                lacks(transport)
             };
-            bail!(Usage, "{}; {fix}", lacks(self.transport));
+            bail!(Usage, "{reason}; {}", self.other_transport(port));
         }
         let users_of_rc = [
             (self.flow_control, "--flow-control"),

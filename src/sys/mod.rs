@@ -118,6 +118,7 @@ zeroed!(
     ibv_send_wr,
     ibv_sge,
     ibv_srq_init_attr,
+    ibv_srq_init_attr_ex,
     ibv_wc,
     rdma_conn_param,
     PortAttributes

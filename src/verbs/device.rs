@@ -8,7 +8,7 @@ use std::path::Path;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::{created, diagnosis, succeeded};
+use super::{created, diagnosis, mlx5, succeeded};
 use crate::model::port::{Gid, Limits, Port, PortState};
 use crate::model::provider::{self, Provider};
 use crate::model::report::{GidType, LinkLayer};
@@ -207,6 +207,7 @@ impl Context {
             // SAFETY: the context is open.
             events: unsafe { self.raw.as_ref() }.ops.req_notify_cq.is_some(),
             pkeys: port.pkey_tbl_len,
+            xrc: Some(device.device_cap_flags & sys::ibv_device_cap_flags::IBV_DEVICE_XRC.0 != 0),
         }
     }
 
@@ -230,8 +231,13 @@ impl Context {
             Transport::Rc => caps.rc_odp_caps,
             Transport::Uc => caps.uc_odp_caps,
             Transport::Ud => caps.ud_odp_caps,
+            Transport::Xrc => all.xrc_odp_caps,
+            Transport::Dc => mlx5::dc::on_demand_paging_caps(self).unwrap_or(0),
         };
         let needed = match verb {
+            Verb::Send if transport.has_targets() => {
+                Can::IBV_ODP_SUPPORT_SEND | Can::IBV_ODP_SUPPORT_SRQ_RECV
+            }
             Verb::Send => Can::IBV_ODP_SUPPORT_SEND | Can::IBV_ODP_SUPPORT_RECV,
             Verb::Write => Can::IBV_ODP_SUPPORT_WRITE,
             Verb::Read => Can::IBV_ODP_SUPPORT_READ,

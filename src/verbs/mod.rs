@@ -14,6 +14,7 @@ pub mod post;
 mod qp;
 mod srq;
 mod transition;
+mod xrc;
 
 use std::io;
 use std::ptr::NonNull;

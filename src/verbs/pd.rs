@@ -2,10 +2,11 @@
 
 use std::io;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 
+use super::xrc::XrcDomain;
 use super::{Context, created};
 use crate::sys::{self, Zeroed, extended};
 
@@ -13,6 +14,7 @@ pub struct Pd {
     pub context: Arc<Context>,
     pub(super) raw: NonNull<sys::ibv_pd>,
     thread_domain: Option<ThreadDomain>,
+    xrc_domain: OnceLock<XrcDomain>,
     queue_lock: ReentrantMutex<()>,
 }
 
@@ -54,6 +56,7 @@ impl Pd {
             context: context.clone(),
             raw,
             thread_domain: None,
+            xrc_domain: OnceLock::new(),
             queue_lock: ReentrantMutex::new(()),
         })
     }
@@ -93,6 +96,15 @@ impl Pd {
             Some(thread_domain) => thread_domain.parent.as_ptr(),
             None => self.raw.as_ptr(),
         }
+    }
+
+    /// The domain of this PD's XRC SRQs and receiving QPs. It is opened when first needed.
+    pub(super) fn xrc_domain(&self) -> io::Result<&XrcDomain> {
+        if let Some(domain) = self.xrc_domain.get() {
+            return Ok(domain);
+        }
+        let domain = XrcDomain::new(&self.context)?;
+        Ok(self.xrc_domain.get_or_init(|| domain))
     }
 
     pub(super) fn guard_queues(&self) -> QueueGuard<'_> {

@@ -1,4 +1,7 @@
 //! Creating queue pairs.
+//!
+//! On XRC and DC a QP works in one direction only. There a [`Qp`] is two of them: an initiator, which has the send
+//! queue, and a target, which takes the peer's requests and draws its receives from an SRQ.
 
 use std::cell::Cell;
 use std::io;
@@ -7,9 +10,9 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
 use super::post::Opcode;
-use super::{Cq, MrSlice, Pd, QpPath, Srq, created, mlx5, succeeded};
+use super::{Context, Cq, MrSlice, Pd, QpPath, Srq, created, mlx5, succeeded};
 use crate::model::spec::{PostingMethod, Transport};
-use crate::sys::{self, Zeroed, extended};
+use crate::sys::{self, Zeroed, extended, ibv_qp_init_attr_mask as Mask, ibv_qp_type::*};
 
 /// What a QP is made from and with. The QP keeps all of it alive, its memory included.
 #[derive(Clone)]
@@ -18,6 +21,7 @@ pub struct QpSpec {
     pub transport: Transport,
     pub send_cq: Arc<Cq>,
     pub recv_cq: Arc<Cq>,
+    /// On XRC and DC, a QP without one has no target.
     pub srq: Option<Arc<Srq>>,
     pub send_depth: u32,
     pub recv_depth: u32,
@@ -61,36 +65,100 @@ impl QpSpec {
         }
     }
 
+    fn raw_srq(&self) -> *mut sys::ibv_srq {
+        self.srq.as_ref().map_or(null_mut(), |srq| srq.raw.as_ptr())
+    }
+
+    /// The attributes of the QP that has the send queue.
     fn init_attributes(&self) -> sys::ibv_qp_init_attr_ex {
-        let has_own_receive_queue = self.srq.is_none();
-        sys::ibv_qp_init_attr_ex {
+        let mut attributes = sys::ibv_qp_init_attr_ex {
             send_cq: self.send_cq.raw.as_ptr(),
-            recv_cq: self.recv_cq.raw.as_ptr(),
-            srq: self.srq.as_ref().map_or(null_mut(), |srq| srq.raw.as_ptr()),
             cap: sys::ibv_qp_cap {
                 max_send_wr: self.send_depth,
-                max_recv_wr: if has_own_receive_queue {
-                    self.recv_depth
-                } else {
-                    0
-                },
+                max_recv_wr: 0,
                 max_send_sge: 1,
-                max_recv_sge: has_own_receive_queue.into(),
+                max_recv_sge: 0,
                 max_inline_data: self.inline_bytes,
             },
             qp_type: match self.transport {
-                Transport::Rc => sys::ibv_qp_type::IBV_QPT_RC,
-                Transport::Uc => sys::ibv_qp_type::IBV_QPT_UC,
-                Transport::Ud => sys::ibv_qp_type::IBV_QPT_UD,
+                Transport::Rc => IBV_QPT_RC,
+                Transport::Uc => IBV_QPT_UC,
+                Transport::Ud => IBV_QPT_UD,
+                Transport::Xrc => IBV_QPT_XRC_SEND,
+                Transport::Dc => IBV_QPT_DRIVER,
             },
+            comp_mask: Mask::IBV_QP_INIT_ATTR_PD.0,
             pd: self.pd.for_queues(),
             ..Zeroed::zeroed()
+        };
+        // The kernel wants a receive CQ even of a DC initiator, which receives nothing.
+        if self.transport != Transport::Xrc {
+            attributes.recv_cq = self.recv_cq.raw.as_ptr();
         }
+        if !self.transport.has_targets() {
+            attributes.srq = self.raw_srq();
+            if self.srq.is_none() {
+                attributes.cap.max_recv_wr = self.recv_depth;
+                attributes.cap.max_recv_sge = 1;
+            }
+        }
+        if self.method != PostingMethod::Send {
+            // Naming the opcode also lets mlx5 size the send queue for that opcode alone.
+            attributes.comp_mask |= Mask::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS.0;
+            attributes.send_ops_flags = 1 << self.opcode.to_raw();
+        }
+        attributes
+    }
+
+    /// Makes the QP that has the send queue. The attributes come back with what was granted.
+    fn create(&self, attributes: &mut sys::ibv_qp_init_attr_ex) -> io::Result<RawQp> {
+        let context = &self.pd.context;
+        match (self.transport, self.method) {
+            (Transport::Dc, _) => mlx5::dc::create_initiator(context, attributes),
+            (Transport::Rc | Transport::Uc | Transport::Ud, PostingMethod::Send) => {
+                let pd = attributes.pd;
+                // SAFETY: the attributes outlive the call, and the extended ones begin with the plain ones.
+                created(unsafe { sys::ibv_create_qp(pd, std::ptr::from_mut(attributes).cast()) })
+            }
+            _ => create_extended(context, attributes),
+        }
+    }
+
+    fn create_target(&self) -> io::Result<RawQp> {
+        if self.transport == Transport::Xrc {
+            return self.pd.xrc_domain()?.create_target();
+        }
+        let mut attributes = sys::ibv_qp_init_attr_ex {
+            send_cq: self.recv_cq.raw.as_ptr(),
+            recv_cq: self.recv_cq.raw.as_ptr(),
+            srq: self.raw_srq(),
+            qp_type: IBV_QPT_DRIVER,
+            comp_mask: Mask::IBV_QP_INIT_ATTR_PD.0,
+            pd: self.pd.for_queues(),
+            ..Zeroed::zeroed()
+        };
+        mlx5::dc::create_target(&self.pd.context, &mut attributes)
     }
 }
 
+pub(super) type RawQp = NonNull<sys::ibv_qp>;
+
+pub(super) fn create_extended(
+    context: &Context,
+    attributes: &mut sys::ibv_qp_init_attr_ex,
+) -> io::Result<RawQp> {
+    let context = context.raw.as_ptr();
+    // SAFETY: the context is open, and the attributes outlive the call.
+    created(unsafe {
+        let create_qp_ex = extended!(context, create_qp_ex).ok_or(io::ErrorKind::Unsupported)?;
+        create_qp_ex(context, attributes)
+    })
+}
+
 pub struct Qp {
-    pub(super) raw: NonNull<sys::ibv_qp>,
+    /// On XRC and DC, this is the initiator.
+    pub(super) raw: RawQp,
+    pub(super) target: Option<RawQp>,
     spec: QpSpec,
     /// The first sequence number that it sends, when connected by hand.
     pub psn: u32,
@@ -112,27 +180,10 @@ impl Qp {
             return Err(io::ErrorKind::InvalidInput.into());
         }
         let mut attributes = spec.init_attributes();
-        let context = spec.pd.context.raw.as_ptr();
-        // SAFETY: the attributes outlive the calls, and the extended ones begin with the plain ones.
-        let raw = created(unsafe {
-            match spec.method {
-                PostingMethod::Send => {
-                    sys::ibv_create_qp(attributes.pd, (&raw mut attributes).cast())
-                }
-                // Naming the opcode also lets mlx5 size the send queue for that opcode alone.
-                PostingMethod::Wr | PostingMethod::Direct => {
-                    use sys::ibv_qp_init_attr_mask as Mask;
-                    attributes.comp_mask =
-                        (Mask::IBV_QP_INIT_ATTR_PD | Mask::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).0;
-                    attributes.send_ops_flags = 1 << spec.opcode.to_raw();
-                    let create_qp_ex =
-                        extended!(context, create_qp_ex).ok_or(io::ErrorKind::Unsupported)?;
-                    create_qp_ex(context, &mut attributes)
-                }
-            }
-        })?;
+        let raw = spec.create(&mut attributes)?;
         let mut qp = Self {
             raw,
+            target: None,
             spec,
             psn: fastrand::u32(..1 << 24),
             rings: None,
@@ -149,6 +200,9 @@ impl Qp {
                 return Err(io::ErrorKind::Unsupported.into());
             }
             PostingMethod::Wr | PostingMethod::Send => {}
+        }
+        if qp.spec.transport.has_targets() && qp.spec.srq.is_some() {
+            qp.target = Some(qp.spec.create_target()?);
         }
         Ok(qp)
     }
@@ -175,6 +229,22 @@ impl Qp {
     pub fn number(&self) -> u32 {
         // SAFETY: the QP is alive.
         unsafe { self.raw.as_ref() }.qp_num
+    }
+
+    /// A DC target has no number until [`Self::ready_target`].
+    pub fn target_number(&self) -> Option<u32> {
+        // SAFETY: the target is alive.
+        self.target.map(|target| unsafe { target.as_ref() }.qp_num)
+    }
+
+    /// The number to which requests are sent, and which its receive completions bear.
+    pub fn receiving_number(&self) -> u32 {
+        self.target_number().unwrap_or(self.number())
+    }
+
+    /// The number by which XRC requests name its SRQ.
+    pub fn srq_number(&self) -> Option<u32> {
+        self.spec.srq.as_ref()?.number
     }
 
     /// Receives what is sent to a multicast group, until the QP is destroyed.
@@ -220,6 +290,9 @@ impl Drop for Qp {
                     },
                     lid,
                 );
+            }
+            if let Some(target) = self.target {
+                sys::ibv_destroy_qp(target.as_ptr());
             }
             sys::ibv_destroy_qp(self.raw.as_ptr());
         }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{MrSlice, Pd, created, mlx5};
-use crate::model::spec::PostingMethod;
+use super::{Cq, MrSlice, Pd, QpSpec, created, mlx5};
+use crate::model::spec::{PostingMethod, Transport};
 use crate::sys::{self, Zeroed};
 
 pub struct Srq {
@@ -16,7 +16,11 @@ pub struct Srq {
     pub(super) incoming: MrSlice,
     /// Present when the direct path posts to it.
     pub(super) ring: Option<Mutex<mlx5::RecvRing>>,
+    /// Present on XRC, where each request names an SRQ.
+    pub number: Option<u32>,
     pub(super) pd: Arc<Pd>,
+    /// On XRC, the SRQ itself is tied to a CQ.
+    _cq: Arc<Cq>,
 }
 
 // SAFETY: only a poster touches the queue, and a poster holds its PD's `QueueGuard`.
@@ -25,30 +29,38 @@ unsafe impl Send for Srq {}
 unsafe impl Sync for Srq {}
 
 impl Srq {
-    pub fn new(
-        pd: &Arc<Pd>,
-        depth: u32,
-        incoming: MrSlice,
-        method: PostingMethod,
-    ) -> io::Result<Arc<Self>> {
+    /// An SRQ in place of the receive queue that this spec describes.
+    pub fn new(spec: &QpSpec) -> io::Result<Arc<Self>> {
+        let pd = &spec.pd;
         let attr = sys::ibv_srq_attr {
-            max_wr: depth,
+            max_wr: spec.recv_depth,
             max_sge: 1,
             srq_limit: 0,
         };
-        let mut attributes = sys::ibv_srq_init_attr {
-            attr,
-            ..Zeroed::zeroed()
+        let is_xrc = spec.transport == Transport::Xrc;
+        let raw = if is_xrc {
+            pd.xrc_domain()?.create_srq(pd, &spec.recv_cq, attr)?
+        } else {
+            let mut attributes = sys::ibv_srq_init_attr {
+                attr,
+                ..Zeroed::zeroed()
+            };
+            // SAFETY: the attributes outlive the call.
+            created(unsafe { sys::ibv_create_srq(pd.for_queues(), &mut attributes) })?
         };
-        // SAFETY: the attributes outlive the call.
-        let raw = created(unsafe { sys::ibv_create_srq(pd.for_queues(), &mut attributes) })?;
         let mut srq = Self {
             raw,
-            incoming,
+            incoming: spec.incoming.clone(),
             ring: None,
+            number: None,
             pd: pd.clone(),
+            _cq: spec.recv_cq.clone(),
         };
-        if method == PostingMethod::Direct {
+        if is_xrc {
+            // SAFETY: the SRQ is alive.
+            srq.number = Some(unsafe { pd.xrc_domain()?.srq_number(raw) }?);
+        }
+        if spec.method == PostingMethod::Direct {
             srq.ring = Some(Mutex::new(mlx5::RecvRing::of_srq(&srq)?));
         }
         Ok(Arc::new(srq))

@@ -3,8 +3,9 @@
 use std::io;
 
 use super::mr::remote_access;
+use super::qp::RawQp;
 use super::{Address, Qp, succeeded};
-use crate::model::spec::Verb;
+use crate::model::spec::{Transport, Verb};
 use crate::sys::{self, Zeroed, ibv_qp_attr_mask as Mask, ibv_qp_state as State};
 
 /// 10 µs: a sender that finds no receive tries again at once, so a starved receiver costs little.
@@ -32,15 +33,66 @@ pub struct QpPath {
     pub mtu_bytes: u32,
 }
 
-impl Qp {
-    pub(super) fn modify(&self, mut attributes: sys::ibv_qp_attr, mask: Mask) -> io::Result<()> {
-        // SAFETY: the attributes outlive the call.
-        succeeded(unsafe { sys::ibv_modify_qp(self.raw.as_ptr(), &mut attributes, mask.0 as i32) })
+/// The attributes that each step takes beside the state. They follow the kernel's `qp_state_table`, and for DC its
+/// `modify_dci_qp_is_ok` and `mlx5_ib_modify_dct`, all of which refuse an attribute too many.
+struct Steps {
+    init: Mask,
+    rtr: Mask,
+    /// None for a QP that stays in RTR.
+    rts: Option<Mask>,
+}
+
+const PLACE: Mask = Mask(Mask::IBV_QP_PORT.0 | Mask::IBV_QP_PKEY_INDEX.0);
+const PATH: Mask = Mask(Mask::IBV_QP_AV.0 | Mask::IBV_QP_PATH_MTU.0);
+const PEER: Mask = Mask(PATH.0 | Mask::IBV_QP_DEST_QPN.0 | Mask::IBV_QP_RQ_PSN.0);
+const RESPONDER: Mask = Mask(Mask::IBV_QP_MAX_DEST_RD_ATOMIC.0 | Mask::IBV_QP_MIN_RNR_TIMER.0);
+const REQUESTER: Mask = Mask(
+    Mask::IBV_QP_SQ_PSN.0
+        | Mask::IBV_QP_TIMEOUT.0
+        | Mask::IBV_QP_RETRY_CNT.0
+        | Mask::IBV_QP_RNR_RETRY.0
+        | Mask::IBV_QP_MAX_QP_RD_ATOMIC.0,
+);
+
+impl Steps {
+    /// Of the QP that has the send queue.
+    fn of(transport: Transport) -> Self {
+        let access = PLACE | Mask::IBV_QP_ACCESS_FLAGS;
+        let (init, rtr, rts) = match transport {
+            Transport::Rc => (access, PEER | RESPONDER, REQUESTER),
+            Transport::Uc => (access, PEER, Mask::IBV_QP_SQ_PSN),
+            Transport::Xrc => (access, PEER, REQUESTER),
+            Transport::Dc => (PLACE, PATH, REQUESTER),
+            Transport::Ud => {
+                (PLACE | Mask::IBV_QP_QKEY, Mask(0), Mask::IBV_QP_SQ_PSN)
+            }
+        };
+        Self {
+            init,
+            rtr,
+            rts: Some(rts),
+        }
     }
 
-    /// Moves the QP to INIT, where it takes receives. The peer may use `peer_verb` and no other.
-    pub fn initialize(
+    fn of_target(transport: Transport) -> Self {
+        let init = PLACE | Mask::IBV_QP_ACCESS_FLAGS;
+        if transport == Transport::Dc {
+            return Self {
+                init,
+                rtr: PATH | Mask::IBV_QP_MIN_RNR_TIMER,
+                rts: None,
+            };
+        }
+        Self {
+            init,
+            rtr: PEER | RESPONDER,
+            rts: Some(Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_TIMEOUT),
+        }
+    }
+
+    fn initialize(
         &self,
+        qp: RawQp,
         port: u8,
         pkey_index: u16,
         qkey: u32,
@@ -54,17 +106,10 @@ impl Qp {
             qp_access_flags: remote_access(peer_verb),
             ..Zeroed::zeroed()
         };
-        let mut mask = Mask::IBV_QP_STATE | Mask::IBV_QP_PORT | Mask::IBV_QP_PKEY_INDEX;
-        if self.spec().transport.is_connected() {
-            mask |= Mask::IBV_QP_ACCESS_FLAGS;
-        } else {
-            mask |= Mask::IBV_QP_QKEY;
-        }
-        self.modify(attributes, mask)
+        modify(qp, attributes, Mask::IBV_QP_STATE | self.init)
     }
 
-    /// Moves the QP from INIT through RTR to RTS.
-    pub fn connect(&self, to: &Connection) -> io::Result<()> {
+    fn connect(&self, qp: RawQp, to: &Connection) -> io::Result<()> {
         let attributes = |qp_state| sys::ibv_qp_attr {
             qp_state,
             ah_attr: to.address.to_raw(),
@@ -80,21 +125,59 @@ impl Qp {
             retry_cnt: to.retry_count,
             ..Zeroed::zeroed()
         };
-        let mut rtr_mask = Mask::IBV_QP_STATE;
-        let mut rts_mask = Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN;
-        if self.spec().transport.is_connected() {
-            rtr_mask |= Mask::IBV_QP_AV
-                | Mask::IBV_QP_PATH_MTU
-                | Mask::IBV_QP_DEST_QPN
-                | Mask::IBV_QP_RQ_PSN;
+        modify(qp, attributes(State::IBV_QPS_RTR), Mask::IBV_QP_STATE | self.rtr)?;
+        match self.rts {
+            Some(rts) => modify(qp, attributes(State::IBV_QPS_RTS), Mask::IBV_QP_STATE | rts),
+            None => Ok(()),
         }
-        if self.spec().transport.is_reliable() {
-            rtr_mask |= Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
-            rts_mask |= Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
-            rts_mask |= Mask::IBV_QP_MAX_QP_RD_ATOMIC;
+    }
+}
+
+/// `qp` belongs to a [`Qp`] that the caller has borrowed.
+fn modify(qp: RawQp, mut attributes: sys::ibv_qp_attr, mask: Mask) -> io::Result<()> {
+    // SAFETY: the QP is alive, and the attributes outlive the call.
+    succeeded(unsafe { sys::ibv_modify_qp(qp.as_ptr(), &mut attributes, mask.0 as i32) })
+}
+
+impl Qp {
+    pub(super) fn modify(&self, attributes: sys::ibv_qp_attr, mask: Mask) -> io::Result<()> {
+        modify(self.raw, attributes, mask)
+    }
+
+    /// Moves the QP to INIT, where it takes receives. The peer may use `peer_verb` and no other.
+    pub fn initialize(
+        &self,
+        port: u8,
+        pkey_index: u16,
+        qkey: u32,
+        peer_verb: Option<Verb>,
+    ) -> io::Result<()> {
+        Steps::of(self.spec().transport).initialize(self.raw, port, pkey_index, qkey, peer_verb)
+    }
+
+    /// Makes the target take requests, unless there is none or it already does. On XRC, `from` describes the peer's
+    /// initiator. A DC target takes only this end's side of the path from it.
+    pub fn ready_target(
+        &self,
+        pkey_index: u16,
+        peer_verb: Option<Verb>,
+        from: &Connection,
+    ) -> io::Result<()> {
+        let Some(target) = self.target else {
+            return Ok(());
+        };
+        // SAFETY: the target is alive.
+        if unsafe { target.as_ref() }.state != State::IBV_QPS_RESET {
+            return Ok(());
         }
-        self.modify(attributes(State::IBV_QPS_RTR), rtr_mask)?;
-        self.modify(attributes(State::IBV_QPS_RTS), rts_mask)?;
+        let steps = Steps::of_target(self.spec().transport);
+        steps.initialize(target, from.address.port, pkey_index, 0, peer_verb)?;
+        steps.connect(target, from)
+    }
+
+    /// Moves the QP from INIT through RTR to RTS.
+    pub fn connect(&self, to: &Connection) -> io::Result<()> {
+        Steps::of(self.spec().transport).connect(self.raw, to)?;
         if self.spec().transport.is_connected() {
             self.path.set(Some(QpPath {
                 address: to.address,
@@ -104,8 +187,8 @@ impl Qp {
         Ok(())
     }
 
-    /// The address and MTU that the driver accepted in [`Self::connect`]. None on UD, and on iWARP, where the kernel
-    /// connects the QP.
+    /// The address and MTU that the driver accepted in [`Self::connect`]. None where each request names its
+    /// path, and on iWARP, where the kernel connects the QP.
     ///
     /// `ibv_query_qp` cannot tell this: bnxt_re may leave the port unset, irdma the address, and mana lacks the call.
     pub fn path(&self) -> Option<QpPath> {

@@ -8,6 +8,7 @@ mod faults;
 mod invariants;
 mod payloads;
 mod peers;
+mod transports;
 mod wqes;
 
 use serde_json::Value;
@@ -16,6 +17,15 @@ use common::job::{Finished, Pair};
 use common::model::Model;
 
 const METHODS: [&str; 3] = ["direct", "wr", "send"];
+
+/// `ibv_post_send` has no DC.
+fn methods_of(transport: &str) -> &'static [&'static str] {
+    if transport == "DC" {
+        &METHODS[..2]
+    } else {
+        &METHODS
+    }
+}
 
 /// The adapter runs inside each store to a doorbell register, and checks it against the doorbell record and the WQE.
 const TRAP: &str = "MLX5_MODEL=trap";

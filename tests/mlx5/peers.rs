@@ -17,8 +17,22 @@ const TESTS: [(&str, &str, &str); 7] = [
     ("write", "lat", "-n 20"),
 ];
 
-fn run_against_stock(stock_serves: bool) {
-    for (verb, metric, flags) in TESTS {
+/// perftest has only initiators or only targets in a one-way stream, and both kinds in the other tests.
+const TESTS_WITH_TARGETS: [(&str, &str, &str); 9] = [
+    ("send", "bw", "-s 24 -n 300 -q 3"),
+    ("send", "bw", "-s 500 -n 300 -q 2 -b"),
+    ("write", "bw", "-s 5000 -n 300 -q 2 -b"),
+    ("read", "bw", "-s 5000 -n 300 -q 2"),
+    ("atomic", "bw", "-n 300"),
+    ("send", "lat", "-n 20"),
+    ("write", "lat", "-n 20"),
+    ("read", "lat", "-n 20"),
+    ("atomic", "lat", "-n 20"),
+];
+
+fn run_against_stock(tests: &[(&str, &str, &str)], more_flags: &str, stock_serves: bool) {
+    for (verb, metric, flags) in tests {
+        let flags = format!("{flags} {more_flags}");
         let run = with_sound_clock(|| {
             let model = Model::new();
             let theirs = stock(&format!("ib_{verb}_{metric} -F {flags} -p {}", model.port));
@@ -51,10 +65,24 @@ fn run_against_stock(stock_serves: bool) {
 
 #[test]
 fn stock_perftest_serves_a_direct_client() {
-    run_against_stock(true);
+    run_against_stock(&TESTS, "", true);
 }
 
 #[test]
 fn a_direct_server_serves_stock_perftest() {
-    run_against_stock(false);
+    run_against_stock(&TESTS, "", false);
+}
+
+#[test]
+fn stock_perftest_is_a_peer_on_xrc() {
+    for stock_serves in [true, false] {
+        run_against_stock(&TESTS_WITH_TARGETS, "-c XRC", stock_serves);
+    }
+}
+
+#[test]
+fn stock_perftest_is_a_peer_on_dc() {
+    for stock_serves in [true, false] {
+        run_against_stock(&TESTS_WITH_TARGETS, "-c DC", stock_serves);
+    }
 }

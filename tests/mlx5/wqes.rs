@@ -4,9 +4,23 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::common::model::Model;
-use crate::{METHODS, TRAP, features, run_with};
+use crate::{METHODS, TRAP, features, methods_of, run_with};
 
 const SHAPES: u64 = 48;
+
+/// A verb and a transport.
+type Kind = (&'static str, &'static str);
+
+const KINDS: [Kind; 8] = [
+    ("send", "RC"),
+    ("write", "RC"),
+    ("send", "UD"),
+    ("read", "RC"),
+    ("send", "UC"),
+    ("atomic", "RC"),
+    ("write", "UC"),
+    ("write", "RC"),
+];
 
 /// One end's WQEs in hexadecimal, in the order consumed, under the name of each queue, such as "client send 0".
 type Trace = BTreeMap<String, Vec<String>>;
@@ -23,6 +37,12 @@ fn without_stale_immediate(wqe: &str) -> String {
         wqe.replace_range(IMMEDIATE, "00000000");
     }
     wqe
+}
+
+/// The provider writes only the SRQ's number into an XRC segment, and leaves the reserved rest as the ring held it.
+fn clear_reserved_xrc_bytes(wqe: &mut String) {
+    const RESERVED: Range<usize> = 40..64;
+    wqe.replace_range(RESERVED, &"0".repeat(RESERVED.len()));
 }
 
 /// Runs `test` in trap mode, which also checks every doorbell, and returns the WQEs of both ends.
@@ -48,11 +68,14 @@ fn trace(method: &str, test: &str) -> Trace {
         // The methods make different numbers of idle QPs to probe the device, so the busy ones are numbered anew.
         for (qp, wqes) in by_qp.into_values().enumerate() {
             for (queue, wqe) in wqes {
-                let wqe = if method == "wr" && queue == "send" {
+                let mut wqe = if method == "wr" && queue == "send" {
                     without_stale_immediate(wqe)
                 } else {
                     wqe.into()
                 };
+                if method != "direct" && queue == "send" && test.contains("-c XRC") {
+                    clear_reserved_xrc_bytes(&mut wqe);
+                }
                 trace
                     .entry(format!("{end} {queue} {qp}"))
                     .or_default()
@@ -66,19 +89,8 @@ fn trace(method: &str, test: &str) -> Trace {
 
 /// A test whose WQEs do not depend on timing. Pacing and flow control would, since they signal before each pause.
 /// So would several QPs on one SRQ, which take its entries in the order of their traffic.
-fn shape(seed: u64) -> String {
+fn shape(seed: u64, (verb, transport): Kind) -> String {
     let mut random = fastrand::Rng::with_seed(seed);
-    let kinds = [
-        ("send", "RC"),
-        ("write", "RC"),
-        ("send", "UD"),
-        ("read", "RC"),
-        ("send", "UC"),
-        ("atomic", "RC"),
-        ("write", "UC"),
-        ("write", "RC"),
-    ];
-    let (verb, transport) = kinds[seed as usize % kinds.len()];
     let is_latency = seed % 7 == 6;
     let can_verify = is_latency || (verb, transport) != ("write", "UC");
     let verify = can_verify && random.bool();
@@ -116,8 +128,8 @@ fn shape(seed: u64) -> String {
         if random.bool() && !(swaps && verify) {
             flags.push(format!("-l {list}"));
         }
-        // Only RC waits for a receive, so only there can the receive queue be short enough to go round.
-        if transport == "RC" && (verb == "send" || immediate) {
+        // Only a reliable sender waits for a receive, so only there can the receive queue be short enough to go round.
+        if !matches!(transport, "UC" | "UD") && (verb == "send" || immediate) {
             flags.push(format!("-r {}", random.u32(20..90)));
         }
     }
@@ -160,11 +172,13 @@ fn first_difference(ours: &Trace, providers: &Trace) -> Option<String> {
     None
 }
 
-fn assert_shapes_match(seeds: impl Iterator<Item = u64>) {
+fn assert_shapes_match(kinds: &[Kind], seeds: Range<u64>) {
     let mut differences = Vec::new();
-    for test in seeds.map(shape) {
+    for seed in seeds {
+        let kind = kinds[seed as usize % kinds.len()];
+        let test = shape(seed, kind);
         let direct = trace("direct", &test);
-        for provider in ["wr", "send"] {
+        for provider in &methods_of(kind.1)[1..] {
             if let Some(difference) = first_difference(&direct, &trace(provider, &test)) {
                 differences.push(format!(
                     "{test}, against --posting {provider}: {difference}"
@@ -177,12 +191,20 @@ fn assert_shapes_match(seeds: impl Iterator<Item = u64>) {
 
 #[test]
 fn direct_wqes_equal_the_providers_in_the_first_half_of_the_shapes() {
-    assert_shapes_match(0..SHAPES / 2);
+    assert_shapes_match(&KINDS, 0..SHAPES / 2);
 }
 
 #[test]
 fn direct_wqes_equal_the_providers_in_the_second_half_of_the_shapes() {
-    assert_shapes_match(SHAPES / 2..SHAPES);
+    assert_shapes_match(&KINDS, SHAPES / 2..SHAPES);
+}
+
+#[test]
+fn direct_wqes_equal_the_providers_on_xrc_and_dc() {
+    for transport in ["XRC", "DC"] {
+        let kinds = ["send", "write", "read", "atomic"].map(|verb| (verb, transport));
+        assert_shapes_match(&kinds, 6..14);
+    }
 }
 
 #[test]

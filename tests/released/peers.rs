@@ -1,6 +1,7 @@
 //! The two versions talk to each other, with either one as the server.
 
 use crate::common::job::{Finished, Pair, poll};
+use crate::common::model::Model;
 use crate::common::null::Null;
 use crate::{TIMEOUT, Version, Versions, results, run_on_model, run_on_null, start_null_client};
 
@@ -155,5 +156,16 @@ fn serve_admits_runs_and_refuses_the_other_versions_clients() {
         assert!(logged.is_some(), "{server:?}");
         server.signal("TERM");
         server.wait().exits(143);
+    }
+}
+
+#[test]
+fn a_transport_that_a_released_server_lacks_is_refused_with_the_reason() {
+    for transport in ["XRC", "DC"] {
+        let model = Model::new();
+        let server = format!("{} send-bw", Version::Released.program());
+        let client = format!("rdmabench write-bw -c {transport}");
+        let run = model.start_lines(&server, &client).wait();
+        run.client.exits(2).says("an older rdmabench");
     }
 }

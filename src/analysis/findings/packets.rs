@@ -2,7 +2,7 @@
 
 use crate::model::plan::Settings;
 use crate::model::report::{GidType, LinkLayer, RailRecord};
-use crate::model::spec::Verb;
+use crate::model::spec::{Transport, Verb};
 
 // InfiniBand's headers and checksums, in bytes. RoCE uses all but the LRH and VCRC.
 const LRH: f64 = 8.0;
@@ -11,6 +11,7 @@ const BTH: f64 = 12.0;
 const RETH: f64 = 16.0;
 const ATOMIC_ETH: f64 = 28.0;
 const DETH: f64 = 8.0;
+const XRC_ETH: f64 = 4.0;
 const AETH: f64 = 4.0;
 const IMM_DT: f64 = 4.0;
 const ICRC: f64 = 4.0;
@@ -48,13 +49,15 @@ pub fn message_bytes(plan: &Settings, rail: &RailRecord, size_bytes: u32) -> Mes
     let padded_size = (size / 4.0).ceil() * 4.0;
     let data = padded_size + packets * per_packet;
     let immediate = if plan.immediate { IMM_DT } else { 0.0 };
-    let deth = if plan.transport.is_connected() {
-        0.0
-    } else {
-        DETH
+    let request_packets = if plan.verb.fetches() { 1.0 } else { packets };
+    let addressing = match plan.transport {
+        Transport::Ud => DETH,
+        Transport::Xrc => XRC_ETH * request_packets,
+        // DC's headers are not published. Leaving them out keeps a ceiling an upper bound.
+        Transport::Rc | Transport::Uc | Transport::Dc => 0.0,
     };
     let request = match plan.verb {
-        Verb::Send => data + deth + immediate,
+        Verb::Send => data + immediate,
         Verb::Write => data + RETH + immediate,
         Verb::Read => per_packet + RETH,
         Verb::Atomic => per_packet + ATOMIC_ETH,
@@ -66,7 +69,7 @@ pub fn message_bytes(plan: &Settings, rail: &RailRecord, size_bytes: u32) -> Mes
         Verb::Atomic => data + AETH,
     };
     MessageBytes {
-        request,
+        request: request + addressing,
         response,
         ack: per_packet + AETH,
     }

@@ -34,10 +34,12 @@ fn transport(text: &str) -> Parsed<Transport> {
         ("RC", Transport::Rc),
         ("UC", Transport::Uc),
         ("UD", Transport::Ud),
+        ("XRC", Transport::Xrc),
+        ("DC", Transport::Dc),
     ];
-    for name in ["XRC", "DC", "SRD", "RawEth"] {
+    for name in ["SRD", "RawEth"] {
         if name.eq_ignore_ascii_case(text) {
-            return Err(format!("{name} is not supported; use RC, UC or UD"));
+            return Err(format!("{name} is not supported; use RC, UC, UD, XRC or DC"));
         }
     }
     word(SUPPORTED)(text)
@@ -85,7 +87,7 @@ pub struct WorkloadFlags {
     /// Length of the intervals in the report [default: 1]
     #[arg(long, value_name = "SECONDS", value_parser = decimal(0.01..=MAX_SECONDS), help_heading = WHAT)]
     interval: Option<f64>,
-    /// Transport, as in --connection=<RC/UC/UD> [default: RC]
+    /// Transport, as in --connection=<RC/UC/UD/XRC/DC> [default: RC]
     #[arg(short = 'c', long, value_name = "TYPE", value_parser = transport, help_heading = WHAT)]
     connection: Option<Transport>,
     /// Send both ways at once, and report each direction

@@ -37,6 +37,7 @@ impl Key {
             psn,
             address,
             key,
+            ..
         } = self.keys;
         [
             self.lid.into(),
@@ -51,12 +52,16 @@ impl Key {
     fn checked(
         [lid, reads, qp, psn, key, address]: [u64; 6],
         gid: Option<(u8, Ipv6Addr)>,
+        srq: u64,
     ) -> Parsed<Self> {
+        // A DC target has an SRQ from the start, but no number until it is ready.
+        let is_unready_target = qp == 0 && srq != 0;
+        let lowest_qp = if is_unready_target { 0 } else { 2 };
         let bounds = [
             ("LID", lid, 0..=0xffff),
             ("read depth", reads, 0..=0xffff),
             // 0 and 1 belong to management, and the highest means multicast.
-            ("QP number", qp, 2..=0xff_fffe),
+            ("QP number", qp, lowest_qp..=0xff_fffe),
             ("PSN", psn, 0..=0xff_ffff),
             ("address", address, 0..=u64::MAX - (1 << 32)),
         ];
@@ -72,6 +77,8 @@ impl Key {
             psn: psn as u32,
             address,
             key: key as u32,
+            target_qp: None,
+            srq: (srq != 0).then_some(srq as u32),
         };
         Ok(Self {
             lid: lid as u16,
@@ -87,14 +94,15 @@ impl Key {
         for (value, digits) in self.fields().into_iter().zip(DIGITS) {
             text += &format!("{value:0digits$x}:");
         }
+        let srq = self.keys.srq.unwrap_or(0);
         match self.gid {
             Some((_, gid)) => {
                 for byte in gid.octets() {
                     text += &format!("{byte:02x}:");
                 }
-                text += "00000000:\0";
+                text += &format!("{srq:0SRQ_DIGITS$x}:\0");
             }
-            None => text += "00000000\0",
+            None => text += &format!("{srq:0SRQ_DIGITS$x}\0"),
         }
         text.into()
     }
@@ -109,7 +117,8 @@ impl Key {
             let octets: [u8; 16] = std::array::from_fn(|byte| values[DIGITS.len() + byte] as u8);
             gid = Some((0, octets.into()));
         }
-        Self::checked(std::array::from_fn(|field| values[field]), gid)
+        let srq = values[values.len() - 1];
+        Self::checked(std::array::from_fn(|field| values[field]), gid, srq)
     }
 
     /// `length` is one of [`BINARY_LENGTHS`].
@@ -120,6 +129,7 @@ impl Key {
         }
         let gid = self.gid.map_or([0; 16], |(_, gid)| gid.octets());
         bytes[length - BINARY_TAIL..][..16].copy_from_slice(&gid);
+        put_integer(&mut bytes, length - 8, 4, self.keys.srq.unwrap_or(0).into());
         put_integer(
             &mut bytes,
             length - 4,
@@ -145,6 +155,7 @@ impl Key {
         Self::checked(
             PLACES.map(|(offset, width)| integer_at(bytes, offset, width)),
             index.map(|index| (index, gid)),
+            integer_at(bytes, length - 8, 4),
         )
     }
 }

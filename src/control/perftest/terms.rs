@@ -153,6 +153,8 @@ impl Terms {
             Transport::Rc => 0,
             Transport::Uc => 1,
             Transport::Ud => 2,
+            Transport::Xrc => 4,
+            Transport::Dc => 5,
         };
         let mut values = [0; FIELDS.len()];
         values[METHOD] = if plan.stop == Stop::Never {
@@ -168,7 +170,7 @@ impl Terms {
         values[UNIT] = (unit == PerftestUnit::Mebibytes).into();
         values[SIZE] = plan.largest_size().into();
         values[ITERATIONS] = extent.iterations;
-        values[QPS] = plan.qps.into();
+        values[QPS] = plan.perftest_qp_count().into();
         values[SECONDS] = extent.seconds;
         values[RDMA_CM] = (plan.exchange != Exchange::Tcp).into();
         Self { values, reads }

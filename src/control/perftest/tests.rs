@@ -29,6 +29,7 @@ fn key() -> Key {
         psn: 0xa0_8924,
         address: 0x7f59_8887_6000,
         key: 0x2a5,
+        ..QpInfo::default()
     };
     Key {
         lid: 7,
@@ -67,6 +68,8 @@ fn random_key(random: &mut Rng) -> Key {
         psn,
         address: random.u64(..1 << 63),
         key: random.u32(..),
+        target_qp: None,
+        srq: random.bool().then(|| random.u32(1..1 << 24)),
     };
     Key {
         lid: random.u16(..),

@@ -6,7 +6,7 @@ use crate::model::port::Port;
 use crate::model::report::LinkLayer;
 use crate::model::spec::{
     AtomicOperation, Direction, Exchange, LARGEST_MESSAGE_BYTES, MAX_SIZES, Metric, Rate, Role,
-    Stop, Verb,
+    Stop, Transport, Verb,
 };
 
 pub const MAX_QPS: u32 = 65536;
@@ -180,6 +180,10 @@ impl Settings {
         let verb = self.verb;
         let transport = self.transport;
         refuse_if!(
+            self.old_post_send && transport.needs_wr_api(),
+            "ibv_post_send cannot post {transport} requests; leave out --use_old_post_send"
+        );
+        refuse_if!(
             verb.fetches() && !transport.carries(verb),
             "{transport} cannot carry {verb} requests; use -c RC"
         );
@@ -316,7 +320,7 @@ impl Settings {
 
     fn fit_limits(&self, port: &Port, name: &str) -> Result<()> {
         let limits = &port.limits;
-        let receive_limit = if self.srq {
+        let receive_limit = if self.receives_through_srqs() {
             limits.srq_depth
         } else {
             limits.queue_depth
@@ -374,7 +378,7 @@ impl Settings {
             "{name} has no atomic operations"
         );
         refuse_if!(
-            !self.transport.is_connected() && !limits.datagrams,
+            self.transport == Transport::Ud && !limits.datagrams,
             "{name} has no UD; use -c RC"
         );
         refuse_if!(

@@ -104,6 +104,11 @@ impl Settings {
         self.transport.is_reliable()
     }
 
+    /// Whether receives are posted to SRQs. Without `srq`, each QP then has one of its own.
+    pub fn receives_through_srqs(&self) -> bool {
+        self.srq || (self.transport.has_targets() && self.two_sided())
+    }
+
     /// Whether the target answers each message with one of its own.
     pub fn ping_pongs(&self) -> bool {
         self.metric == Metric::Latency && matches!(self.verb, Verb::Send | Verb::Write)

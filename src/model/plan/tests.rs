@@ -18,6 +18,7 @@ fn port() -> Port {
         datagrams: true,
         events: true,
         pkeys: 1,
+        xrc: Some(true),
     };
     Port {
         device: "mlx5_0".into(),

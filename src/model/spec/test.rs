@@ -89,6 +89,8 @@ pub enum Transport {
     Rc,
     Uc,
     Ud,
+    Xrc,
+    Dc,
 }
 
 /// Code asks for the property that it depends on, so that a new transport is a new arm in each match here.
@@ -96,7 +98,7 @@ impl Transport {
     /// Whether every message arrives, or else the sender gets an error.
     pub fn is_reliable(self) -> bool {
         match self {
-            Self::Rc => true,
+            Self::Rc | Self::Xrc | Self::Dc => true,
             Self::Uc | Self::Ud => false,
         }
     }
@@ -104,7 +106,7 @@ impl Transport {
     /// Whether a QP's nth arrival is always its peer's nth message.
     pub fn keeps_sequence(self) -> bool {
         match self {
-            Self::Rc => true,
+            Self::Rc | Self::Xrc | Self::Dc => true,
             Self::Uc | Self::Ud => false,
         }
     }
@@ -112,14 +114,30 @@ impl Transport {
     /// Whether a QP is tied to one peer. If not, each request names its destination by an address handle.
     pub fn is_connected(self) -> bool {
         match self {
-            Self::Rc | Self::Uc => true,
-            Self::Ud => false,
+            Self::Rc | Self::Uc | Self::Xrc => true,
+            Self::Ud | Self::Dc => false,
+        }
+    }
+
+    /// Whether requests are taken by a QP of another kind than the one that sends. Such a target needs an SRQ.
+    pub fn has_targets(self) -> bool {
+        match self {
+            Self::Rc | Self::Uc | Self::Ud => false,
+            Self::Xrc | Self::Dc => true,
+        }
+    }
+
+    /// Whether `ibv_post_send` has no way to name a request's destination.
+    pub fn needs_wr_api(self) -> bool {
+        match self {
+            Self::Rc | Self::Uc | Self::Ud | Self::Xrc => false,
+            Self::Dc => true,
         }
     }
 
     pub fn carries(self, verb: Verb) -> bool {
         match self {
-            Self::Rc => true,
+            Self::Rc | Self::Xrc | Self::Dc => true,
             Self::Uc => matches!(verb, Verb::Send | Verb::Write),
             Self::Ud => verb == Verb::Send,
         }
@@ -128,7 +146,7 @@ impl Transport {
     /// Whether a message must fit in one packet.
     pub fn is_limited_to_mtu(self) -> bool {
         match self {
-            Self::Rc | Self::Uc => false,
+            Self::Rc | Self::Uc | Self::Xrc | Self::Dc => false,
             Self::Ud => true,
         }
     }
@@ -136,14 +154,14 @@ impl Transport {
     /// Whether each receive begins with room for a GRH.
     pub fn receives_grh(self) -> bool {
         match self {
-            Self::Rc | Self::Uc => false,
+            Self::Rc | Self::Uc | Self::Xrc | Self::Dc => false,
             Self::Ud => true,
         }
     }
 
     pub fn can_multicast(self) -> bool {
         match self {
-            Self::Rc | Self::Uc => false,
+            Self::Rc | Self::Uc | Self::Xrc | Self::Dc => false,
             Self::Ud => true,
         }
     }
@@ -155,6 +173,8 @@ impl fmt::Display for Transport {
             Self::Rc => "RC",
             Self::Uc => "UC",
             Self::Ud => "UD",
+            Self::Xrc => "XRC",
+            Self::Dc => "DC",
         })
     }
 }

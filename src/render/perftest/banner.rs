@@ -191,13 +191,13 @@ impl<'a> Banner<'a> {
             ),
             format!(
                 " Number of qps   : {}\t\tTransport type : {}",
-                plan.qps,
+                plan.perftest_qp_count(),
                 self.transport_type()
             ),
             format!(
                 " Connection type : {}\t\tUsing SRQ      : {}",
                 plan.transport,
-                switch(plan.srq)
+                switch(plan.srq || plan.transport.has_targets())
             ),
             format!(" PCIe relax order: {relaxed}\t\tLock-free      : {lock_free}"),
             format!(
@@ -241,10 +241,10 @@ impl<'a> Banner<'a> {
         entries.extend([
             ("Dual_port", switch(plan.rails > 1).into()),
             ("Device", device.into()),
-            ("Number_of_qps", plan.qps.into()),
+            ("Number_of_qps", plan.perftest_qp_count().into()),
             ("Transport_type", self.transport_type().into()),
             ("Connection_type", plan.transport.to_string().into()),
-            ("Using_SRQ", switch(plan.srq).into()),
+            ("Using_SRQ", switch(plan.srq || plan.transport.has_targets()).into()),
             ("PCIe_relax_order", switch(features.relaxed_ordering).into()),
             ("ibv_wr_API", switch(features.extended_posting).into()),
         ]);
@@ -293,8 +293,14 @@ impl<'a> Banner<'a> {
         let shows_gids =
             self.rail.path.gid_index.is_some() || self.rail.link_layer == LinkLayer::Ethernet;
         let mut lines = Vec::new();
+        let mut rails = Vec::new();
+        let mut shown = Vec::new();
         for (rail, qp) in self.qp_rails().into_iter().zip(qps) {
             let Some(rail) = rail else { continue };
+            rails.push(rail);
+            shown.push(*qp);
+        }
+        for (qp, &rail) in self.plan.to_perftest_qps(&shown).iter().zip(rails.iter().cycle()) {
             let path = end.rails.get(rail).map_or(&end.path, |rail| &rail.path);
             let lid = if path.lid == 0 {
                 "0000".into()
@@ -325,6 +331,12 @@ impl<'a> Banner<'a> {
         }
         if plan.verb != Verb::Atomic && !plan.two_sided() {
             text += &format!(" RKey {:#08x} VAddr {:#016x}", info.key, info.address);
+        }
+        if plan.transport.has_targets() {
+            text += &match info.srq {
+                Some(srq) => format!(" SRQn {srq:#08x}"),
+                None => " SRQn 00000000".into(),
+            };
         }
         text
     }

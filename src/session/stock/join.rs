@@ -10,8 +10,13 @@ use crate::model::plan::Plan;
 use crate::model::port::{Gid, Port};
 use crate::model::qp_info::QpInfo;
 use crate::model::rail::Rail;
+<<<<<<< ours
 use crate::model::report::{End, LinkLayer, Path, RailRecord};
 use crate::model::spec::{Exchange, Metric, Role, Verb};
+=======
+use crate::model::report::{End, Path, RailRecord};
+use crate::model::spec::{Exchange, Metric, Role, Transport, Verb};
+>>>>>>> theirs
 use crate::session::Session;
 use crate::sys::wait;
 use crate::verbs::{WcArray, diagnosis};
@@ -29,14 +34,18 @@ pub fn join(session: &mut Session, peer: &mut Peer, endpoint: &mut Endpoint) -> 
             _ => failure,
         })?;
     }
+<<<<<<< ours
     let own_qps = endpoint.qp_infos();
     // perftest's one-sided latency tests exchange their only key one extra time.
+=======
+    let mut own_qps = plan.to_perftest_qps(&own_qp_infos(endpoint));
+    // perftest's one-sided latency tests exchange their first key one extra time.
+>>>>>>> theirs
     if plan.metric == Metric::Latency && plan.verb != Verb::Send {
-        exchange_keys(session, peer, endpoint, &own_qps)?;
+        exchange_keys(session, peer, endpoint, &own_qps[..1])?;
     }
-    let peer_keys = exchange_keys(session, peer, endpoint, &own_qps)?;
-    let peer_qps: Vec<QpInfo> = peer_keys.iter().map(|key| key.keys).collect();
-    endpoint.set_peer_qp_infos(&peer_qps)?;
+    let mut peer_qps = exchange_keys(session, peer, endpoint, &own_qps)?;
+    endpoint.set_peer_qp_infos(&plan.join_perftest_qps(&peer_qps))?;
     let connected = if !through_cm {
         endpoint.connect_by_hand()
     } else if session.role == Role::Server {
@@ -46,7 +55,12 @@ pub fn join(session: &mut Session, peer: &mut Peer, endpoint: &mut Endpoint) -> 
     };
     connected.map_err(|failure| session.with_route_advice(failure, &endpoint.rails[0]))?;
     let local = endpoint.describe()?;
-    repeat_keys(peer, endpoint, &own_qps, &peer_qps)?;
+    if plan.transport == Transport::Dc {
+        own_qps = plan.to_perftest_qps(&endpoint.qp_infos());
+        peer_qps = exchange_numbered_keys(session, peer, endpoint, &own_qps)?;
+    } else {
+        repeat_keys(peer, endpoint, &own_qps, &peer_qps)?;
+    }
 
     let run = &mut session.report.body;
     if let Some(settings) = &mut run.settings {
@@ -60,6 +74,8 @@ pub fn join(session: &mut Session, peer: &mut Peer, endpoint: &mut Endpoint) -> 
     }
     run.local = Some(local);
     run.remote = Some(describe(peer, &endpoint.peer_rails[0]));
+    let own_qps = plan.join_perftest_qps(&own_qps);
+    let peer_qps = plan.join_perftest_qps(&peer_qps);
     session
         .observer
         .connected(&session.report.body, [&own_qps, &peer_qps]);
@@ -91,6 +107,29 @@ fn repeat_keys(
     Ok(())
 }
 
+/// As [`repeat_keys`], on DC. Its targets got their numbers only on connecting, so these keys replace the earlier ones.
+fn exchange_numbered_keys(
+    session: &mut Session,
+    peer: &mut Peer,
+    endpoint: &mut Endpoint,
+    own_qps: &[QpInfo],
+) -> Result<Vec<QpInfo>> {
+    let plan = endpoint.plan.clone();
+    if plan.verb == Verb::Send {
+        exchange_keys(session, peer, endpoint, &own_qps[..1])?;
+    }
+    let peer_qps = exchange_keys(session, peer, endpoint, own_qps)?;
+    if peer_qps.iter().any(|info| info.qp == 0) {
+        return Err(peer.mismatch(Kind::Protocol, "named no DC target"));
+    }
+    endpoint.set_peer_qp_infos(&plan.join_perftest_qps(&peer_qps))?;
+    peer.first_key = (own_key(endpoint, own_qps[0]), peer_qps[0].qp);
+    if plan.verb != Verb::Send {
+        peer.meet()?;
+    }
+    Ok(peer_qps)
+}
+
 fn own_key(endpoint: &Endpoint, keys: QpInfo) -> Key {
     let rail = &endpoint.rails[0];
     let names_gid = rail.needs_grh() || endpoint.peer_rails[0].gid_named;
@@ -111,8 +150,8 @@ fn exchange_keys(
     peer: &mut Peer,
     endpoint: &mut Endpoint,
     keys: &[QpInfo],
-) -> Result<Vec<Key>> {
-    let mut received: Vec<Key> = Vec::new();
+) -> Result<Vec<QpInfo>> {
+    let mut received: Vec<QpInfo> = Vec::new();
     for &own in keys {
         if !peer.speaks_first() {
             peer.say_key(own_key(endpoint, own));
@@ -125,12 +164,12 @@ fn exchange_keys(
         if peer.speaks_first() {
             peer.say_key(own_key(endpoint, own));
         }
-        received.push(key);
+        received.push(key.keys);
     }
     Ok(received)
 }
 
-fn check_key(peer: &Peer, endpoint: &Endpoint, key: Key, first: Option<&Key>) -> Result<()> {
+fn check_key(peer: &Peer, endpoint: &Endpoint, key: Key, first: Option<&QpInfo>) -> Result<()> {
     let plan = &endpoint.plan;
     let rail = &endpoint.rails[0];
     let accesses_peer_memory = plan.verb != Verb::Send && plan.sends(endpoint.role);
@@ -138,9 +177,14 @@ fn check_key(peer: &Peer, endpoint: &Endpoint, key: Key, first: Option<&Key>) ->
     let no_gid = key
         .gid
         .is_none_or(|(_, gid)| gid.is_unspecified() || gid.is_multicast());
+    let is_unready_target = key.keys.qp == 0;
     let faults = [
         (
-            first.is_some_and(|first| first.keys.qp == key.keys.qp),
+            is_unready_target && plan.transport != Transport::Dc,
+            "runs with -c DC",
+        ),
+        (
+            !is_unready_target && first.is_some_and(|first| first.qp == key.keys.qp),
             "has fewer QPs than this end: give both the same -q",
         ),
         (

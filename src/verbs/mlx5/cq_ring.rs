@@ -289,9 +289,13 @@ impl<'a> DirectPoller<'a> {
             }
         });
         let ring_of = |cq: &'a Cq| claim(cq.ring().expect("the CQ was made for the direct path"));
+        let number_of = |qp: &&Qp| match side {
+            Side::Send => qp.number(),
+            Side::Receive => qp.receiving_number(),
+        };
         Self {
             rings: cqs.into_iter().map(ring_of).collect(),
-            qp_index: QpIndex::new(qps.iter().map(|qp| qp.number())),
+            qp_index: QpIndex::new(qps.iter().map(number_of)),
             poll_batch: poll_batch.max(1),
             _guard: guard,
         }

@@ -1,6 +1,6 @@
-//! The part of libmlx5's `mlx5dv.h` that the direct path uses. The library is loaded when first needed.
+//! The part of libmlx5's `mlx5dv.h` that the direct path and DC use. The library is loaded when first needed.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::io;
 use std::ptr::null_mut;
 use std::sync::LazyLock;
@@ -30,7 +30,7 @@ pub enum Unavailable {
 struct Functions {
     is_supported: unsafe extern "C" fn(*mut sys::ibv_device) -> bool,
     init_obj: unsafe extern "C" fn(*mut Objects, u64) -> c_int,
-    _library: Library,
+    library: Library,
 }
 
 static FUNCTIONS: LazyLock<Result<Functions, libloading::Error>> = LazyLock::new(|| {
@@ -42,12 +42,12 @@ static FUNCTIONS: LazyLock<Result<Functions, libloading::Error>> = LazyLock::new
         Ok(Functions {
             is_supported,
             init_obj,
-            _library: library,
+            library,
         })
     }
 });
 
-fn functions_for(context: &Context) -> Result<&'static Functions, Unavailable> {
+fn library_for(context: &Context) -> Result<&'static Functions, Unavailable> {
     if context.provider().name != "mlx5" {
         return Err(Unavailable::NotMlx5);
     }
@@ -57,6 +57,27 @@ fn functions_for(context: &Context) -> Result<&'static Functions, Unavailable> {
     if !is_mlx5 {
         return Err(Unavailable::NotMlx5);
     }
+    Ok(functions)
+}
+
+/// A function of libmlx5, for a context that is an mlx5 one.
+///
+/// # Safety
+/// `Function` is the type that `mlx5dv.h` gives it.
+pub(super) unsafe fn function<Function: Copy>(context: &Context, name: &CStr) -> io::Result<Function> {
+    let library = &library_for(context).map_err(unsupported)?.library;
+    // SAFETY: the caller's promise, and the library is never unloaded.
+    let symbol = unsafe { library.get::<Function>(name.to_bytes_with_nul()) };
+    Ok(*symbol.map_err(unsupported)?)
+}
+
+fn unsupported(reason: impl std::error::Error + Send + Sync + 'static) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, reason)
+}
+
+/// As [`library_for`], if the direct path can run too.
+fn functions_for(context: &Context) -> Result<&'static Functions, Unavailable> {
+    let functions = library_for(context)?;
     if !barrier::KNOWN_FOR_THIS_CPU {
         return Err(Unavailable::UnknownCpu);
     }
@@ -154,8 +175,7 @@ unsafe fn layout_of<Layout: Zeroed>(
     kind: Kind,
     object: *mut c_void,
 ) -> io::Result<Layout> {
-    let functions = functions_for(context)
-        .map_err(|reason| io::Error::new(io::ErrorKind::Unsupported, reason))?;
+    let functions = functions_for(context).map_err(unsupported)?;
     let mut layout = Layout::zeroed();
     let mut objects: Objects = [[null_mut(); 2]; 7];
     objects[kind as usize] = [object, (&raw mut layout).cast()];

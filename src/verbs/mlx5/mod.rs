@@ -9,6 +9,7 @@
 //! and its signal.
 
 mod cq_ring;
+pub(super) mod dc;
 mod doorbell;
 mod dv;
 mod receiver;

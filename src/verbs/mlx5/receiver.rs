@@ -10,7 +10,7 @@ use super::recv_ring::RecvRing;
 use super::wqe::DataPointer;
 use super::{claim, rings_of};
 use crate::sys::ibv_wc_status::{IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR};
-use crate::verbs::post::{Batch, PollError, PostError, Poster, Receiver, RecvTemplate};
+use crate::verbs::post::{Batch, PollError, PostError, Poster, Receiver, RecvTemplate, with_distinct_receive_queues};
 use crate::verbs::{MrSlice, Qp};
 
 struct RecvQueue<'a> {
@@ -25,33 +25,29 @@ struct RecvQueue<'a> {
 pub struct DirectReceiver<'a> {
     queues: Box<[RecvQueue<'a>]>,
     template: RecvTemplate,
-    has_srq: bool,
+    /// Whether all the QPs take their receives from one SRQ.
+    is_shared: bool,
     poller: DirectPoller<'a>,
 }
 
 impl<'a> Receiver<'a> for DirectReceiver<'a> {
     fn new(template: RecvTemplate, qps: &[&'a Qp]) -> Self {
         let poller = DirectPoller::new(qps, Side::Receive, template.poll_batch);
-        let srq = qps[0].spec().srq.as_deref();
-        let queues = match srq {
+        let queue = |qp: &&'a Qp| match &qp.spec().srq {
             Some(srq) => {
                 let ring = srq
                     .ring
                     .as_ref()
                     .expect("the SRQ was made for the direct path");
-                [RecvQueue::new(claim(ring), &srq.incoming, &template)].into()
+                RecvQueue::new(claim(ring), &srq.incoming, &template)
             }
-            None => {
-                let own_queue = |qp: &&'a Qp| {
-                    RecvQueue::new(claim(&rings_of(qp).recv), &qp.spec().incoming, &template)
-                };
-                qps.iter().map(own_queue).collect()
-            }
+            None => RecvQueue::new(claim(&rings_of(qp).recv), &qp.spec().incoming, &template),
         };
+        let owners = with_distinct_receive_queues(qps);
         Self {
-            queues,
+            queues: owners.iter().map(queue).collect(),
             template,
-            has_srq: srq.is_some(),
+            is_shared: owners.len() < qps.len(),
             poller,
         }
     }
@@ -81,14 +77,14 @@ impl Poster for DirectReceiver<'_> {
         let Self {
             queues,
             template,
-            has_srq,
+            is_shared,
             poller,
         } = self;
         poller.poll(
             Side::Receive,
             #[inline(always)]
             |qp_index, run| {
-                let index = if *has_srq { 0 } else { qp_index };
+                let index = if *is_shared { 0 } else { qp_index };
                 let count = queues[index as usize].take(run, template.bytes)?;
                 retire(index, count)
             },

@@ -11,9 +11,10 @@ use super::cq_ring::{DirectPoller, Side};
 use super::doorbell::Doorbell;
 use super::send_ring::{Blocks, SendRing};
 use super::wqe::{
-    self, AddressVector, AtomicOperands, Control, DataPointer, RemoteAddress, SEGMENT_BYTES,
+    self, AddressVector, AtomicOperands, Control, DataPointer, RemoteAddress, SEGMENT_BYTES, Segment,
 };
-use super::{claim, dv, rings_of};
+use super::{claim, dc, dv, rings_of};
+use crate::model::spec::Transport;
 use crate::verbs::Qp;
 use crate::verbs::post::{
     Batch, Destination, Opcode, PollError, PostError, Poster, SendTemplate, Sender,
@@ -28,7 +29,20 @@ struct SendQueue<'a> {
     lkey: u32,
     remote_address: u64,
     rkey: u32,
-    address_vector: Option<[[u8; SEGMENT_BYTES]; AddressVector::SEGMENTS]>,
+    /// The segments that follow the control segment, of which the transport uses the first few.
+    addressing: [Segment; AddressVector::SEGMENTS],
+}
+
+fn addressing(transport: Transport, to: &Destination) -> [Segment; AddressVector::SEGMENTS] {
+    let Some(datagram) = to.datagram else {
+        return [wqe::xrc_segment(to.srq), Segment::default(), Segment::default()];
+    };
+    let path = dv::address_vector(datagram.handle).expect("the handle is an mlx5 adapter's");
+    if transport == Transport::Dc {
+        path.to_dc_target(datagram.qpn, dc::KEY)
+    } else {
+        path.to_datagram(datagram.qpn, datagram.qkey)
+    }
 }
 
 /// The size of each WQE of a round.
@@ -44,6 +58,8 @@ pub struct DirectSender<'a> {
     queues: Box<[SendQueue<'a>]>,
     template: SendTemplate,
     size: WqeSize,
+    /// [`Self::write_wqes`], compiled for the transport so that it tests nothing about it.
+    write_wqes: fn(&Self, usize, u64, u32),
     operands: AtomicOperands,
     /// Which half of the doorbell register is next. The QPs of a thread domain share one register.
     register_half: usize,
@@ -51,20 +67,15 @@ pub struct DirectSender<'a> {
 }
 
 impl WqeSize {
-    fn of(template: &SendTemplate, is_datagram: bool, doorbell: &Doorbell) -> Self {
+    fn of(template: &SendTemplate, addressing: usize, doorbell: &Doorbell) -> Self {
         let control = 1;
-        let address_vector = if is_datagram {
-            AddressVector::SEGMENTS
-        } else {
-            0
-        };
         let remote_address = usize::from(template.opcode.names_remote_memory());
         let operands = usize::from(template.opcode.is_atomic());
         let data = match template.inline {
             true => (wqe::INLINE_HEADER_BYTES + template.bytes as usize).div_ceil(SEGMENT_BYTES),
             false => 1,
         };
-        let segments = control + address_vector + remote_address + operands + data;
+        let segments = control + addressing + remote_address + operands + data;
         let bytes = segments * SEGMENT_BYTES;
         let blocks = bytes.div_ceil(wqe::BLOCK_BYTES) as u32;
         let blueflame_blocks = if doorbell.takes_blueflame(bytes, template.inline) {
@@ -82,17 +93,10 @@ impl WqeSize {
 
 impl<'a> Sender<'a> for DirectSender<'a> {
     fn new(template: SendTemplate, routes: &[(&'a Qp, Destination<'a>)]) -> Self {
+        let transport = routes[0].0.spec().transport;
         let queue = |&(qp, to): &(&'a Qp, Destination)| {
             template.assert_fits(qp, &to);
-            assert!(
-                qp.spec().opcode == template.opcode
-                    && to.datagram.is_some() == routes[0].1.datagram.is_some()
-            );
-            let address_vector = to.datagram.map(|datagram| {
-                let path =
-                    dv::address_vector(datagram.handle).expect("the handle is an mlx5 adapter's");
-                path.to_segments(datagram.qpn, datagram.qkey)
-            });
+            assert!(qp.spec().opcode == template.opcode && qp.spec().transport == transport);
             SendQueue {
                 ring: claim(&rings_of(qp).send),
                 resident_from: u64::MAX,
@@ -101,19 +105,22 @@ impl<'a> Sender<'a> for DirectSender<'a> {
                 lkey: qp.spec().outgoing.lkey,
                 remote_address: to.address,
                 rkey: to.rkey,
-                address_vector,
+                addressing: addressing(transport, &to),
             }
         };
         let qps: Vec<&Qp> = routes.iter().map(|(qp, _)| *qp).collect();
         let poller = DirectPoller::new(&qps, Side::Send, template.poll_batch);
         let queues: Box<[SendQueue]> = routes.iter().map(queue).collect();
         let addend = u64::from(template.opcode == Opcode::FetchAndAdd);
+        const VECTOR: usize = AddressVector::SEGMENTS;
+        let (addressing_segments, write_wqes): (usize, fn(&Self, usize, u64, u32)) = match transport {
+            Transport::Rc | Transport::Uc => (0, Self::write_wqes::<0>),
+            Transport::Xrc => (1, Self::write_wqes::<1>),
+            Transport::Ud | Transport::Dc => (VECTOR, Self::write_wqes::<VECTOR>),
+        };
         let mut sender = Self {
-            size: WqeSize::of(
-                &template,
-                queues[0].address_vector.is_some(),
-                &queues[0].ring.doorbell,
-            ),
+            size: WqeSize::of(&template, addressing_segments, &queues[0].ring.doorbell),
+            write_wqes,
             queues,
             template,
             operands: AtomicOperands::new(addend, 0),
@@ -129,7 +136,7 @@ impl<'a> Sender<'a> for DirectSender<'a> {
     #[inline(always)]
     fn prepare_one(&mut self, batch: Batch) {
         if batch.sequence < self.queues[0].resident_from {
-            self.write_wqes(0, batch.sequence, 1);
+            (self.write_wqes)(self, 0, batch.sequence, 1);
         }
         let ring = &mut *self.queues[0].ring;
         let mut cursor = Cursor::at_head(ring, self.size, self.register_half);
@@ -155,7 +162,7 @@ impl Poster for DirectSender<'_> {
     fn post(&mut self, queue: u32, batch: Batch) -> Result<(), PostError> {
         let index = queue as usize;
         if batch.sequence < self.queues[index].resident_from {
-            self.write_wqes(index, batch.sequence, batch.count);
+            (self.write_wqes)(self, index, batch.sequence, batch.count);
         }
         match (self.template.list, self.size.blueflame_blocks) {
             // The commonest lone WQE has one block, and a loop that knows this is shorter.
@@ -210,7 +217,7 @@ impl DirectSender<'_> {
         }
         let first = ring.posted;
         if ring.is_empty() {
-            self.write_wqes(index, first, wqes_in_a_lap);
+            (self.write_wqes)(self, index, first, wqes_in_a_lap);
             self.queues[index].resident_from = first;
         } else {
             // The adapter reads a WQE again to retransmit it, so those still in flight must stay as they
@@ -221,7 +228,7 @@ impl DirectSender<'_> {
 
     /// Writes `count` whole WQEs from the ring's head on, for the requests from `first_sequence` on.
     #[inline(never)]
-    fn write_wqes(&self, index: usize, first_sequence: u64, count: u32) {
+    fn write_wqes<const ADDRESSING_SEGMENTS: usize>(&self, index: usize, first_sequence: u64, count: u32) {
         let queue = &self.queues[index];
         let SendTemplate {
             opcode,
@@ -240,10 +247,8 @@ impl DirectSender<'_> {
             // memory, and that inline data comes from host memory.
             unsafe {
                 wqe.push(Control::new(opcode, queue.qpn, self.size.segments));
-                if let Some(segments) = &queue.address_vector {
-                    for segment in segments {
-                        wqe.push(*segment);
-                    }
+                for segment in &queue.addressing[..ADDRESSING_SEGMENTS] {
+                    wqe.push(*segment);
                 }
                 if opcode.names_remote_memory() {
                     wqe.push(RemoteAddress::new(

@@ -15,6 +15,8 @@ const EXTENDED_VECTOR: u32 = 1 << 31;
 /// This key ends a receive's scatter list.
 const END_OF_LIST_LKEY: u32 = 0x100;
 
+pub type Segment = [u8; SEGMENT_BYTES];
+
 /// The first segment of every send WQE, `mlx5_wqe_ctrl_seg`.
 #[repr(C, packed)]
 pub struct Control {
@@ -51,12 +53,12 @@ impl Control {
     }
 }
 
-/// A datagram's destination, `mlx5_wqe_av`. The provider fills in the path when it makes an address handle.
+/// The destination of a UD or DC request, `mlx5_wqe_av`. The provider fills in the path when it makes an address handle.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct AddressVector {
-    qkey: u32,
-    reserved: u32,
+    /// A DC key, or a Q_Key and a reserved word.
+    key: u64,
     qpn: u32,
     path: [u8; 36],
 }
@@ -64,16 +66,30 @@ pub struct AddressVector {
 impl AddressVector {
     pub const SEGMENTS: usize = 3;
 
-    /// This path, to one QP at its end.
-    pub fn to_segments(self, qpn: u32, qkey: u32) -> [[u8; SEGMENT_BYTES]; Self::SEGMENTS] {
+    /// This path, to one UD QP at its end.
+    pub fn to_datagram(self, qpn: u32, qkey: u32) -> [Segment; Self::SEGMENTS] {
+        self.to_segments(qpn, u64::from(qkey) << 32)
+    }
+
+    /// This path, to one DC target at its end.
+    pub fn to_dc_target(self, number: u32, key: u64) -> [Segment; Self::SEGMENTS] {
+        self.to_segments(number | u32::from_be(self.qpn), key)
+    }
+
+    fn to_segments(self, qpn: u32, key: u64) -> [Segment; Self::SEGMENTS] {
         let vector = Self {
-            qkey: qkey.to_be(),
+            key: key.to_be(),
             qpn: (qpn | EXTENDED_VECTOR).to_be(),
             ..self
         };
         // SAFETY: both types are 48 plain bytes without padding.
         unsafe { std::mem::transmute(vector) }
     }
+}
+
+/// `mlx5_wqe_xrc_seg`, which names the SRQ that an XRC request is for.
+pub fn xrc_segment(srq: u32) -> Segment {
+    (u128::from(srq) << 96).to_be_bytes()
 }
 
 /// `mlx5_wqe_raddr_seg`.

@@ -97,14 +97,29 @@ pub enum PollError {
 /// Takes the guard that covers all these QPs.
 ///
 /// # Panics
-/// Without a QP, or if they are not all of one PD and one SRQ.
+/// Without a QP, or if they are not all of one PD.
 pub(super) fn guard_all<'a>(qps: &[&'a Qp]) -> QueueGuard<'a> {
     let first = qps[0].spec();
-    let srq_of = |spec: &QpSpec| spec.srq.as_ref().map(Arc::as_ptr);
     for qp in qps {
-        assert!(Arc::ptr_eq(&qp.spec().pd, &first.pd) && srq_of(qp.spec()) == srq_of(first));
+        assert!(Arc::ptr_eq(&qp.spec().pd, &first.pd));
     }
     first.pd.guard_queues()
+}
+
+/// One QP for each receive queue: all of them, or only the first if they share an SRQ.
+///
+/// # Panics
+/// If only some of them share one.
+pub(super) fn with_distinct_receive_queues<'s, 'a>(qps: &'s [&'a Qp]) -> &'s [&'a Qp] {
+    let srq_of = |qp: &Qp| qp.spec().srq.as_ref().map(Arc::as_ptr);
+    let is_sharing = |pair: &&[&Qp]| srq_of(pair[0]).is_some() && srq_of(pair[0]) == srq_of(pair[1]);
+    match qps.windows(2).filter(is_sharing).count() {
+        0 => qps,
+        pairs => {
+            assert!(pairs == qps.len() - 1);
+            &qps[..1]
+        }
+    }
 }
 
 /// The CQs of these QPs, each once. QPs that share a CQ are neighbours.

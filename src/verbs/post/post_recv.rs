@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::poller::{Poller, wr_id};
 use super::wr_list::WrList;
-use super::{Batch, PollError, PostError, Poster, Receiver, RecvTemplate};
+use super::{Batch, PollError, PostError, Poster, Receiver, RecvTemplate, with_distinct_receive_queues};
 use crate::sys;
 use crate::verbs::{MrSlice, Qp};
 
@@ -39,13 +39,11 @@ impl<'a> Receiver<'a> for VerbsReceiver<'a> {
             first_slot: template.first_slot(incoming),
             lkey: incoming.lkey,
         };
-        let queues = match &qps[0].spec().srq {
-            Some(srq) => [queue(RawQueue::Srq(srq.raw.as_ptr()), &srq.incoming)].into(),
-            None => qps
-                .iter()
-                .map(|qp| queue(RawQueue::Qp(qp.raw.as_ptr()), &qp.spec().incoming))
-                .collect(),
+        let queue_of = |qp: &&Qp| match &qp.spec().srq {
+            Some(srq) => queue(RawQueue::Srq(srq.raw.as_ptr()), &srq.incoming),
+            None => queue(RawQueue::Qp(qp.raw.as_ptr()), &qp.spec().incoming),
         };
+        let queues = with_distinct_receive_queues(qps).iter().map(queue_of).collect();
         let length = (template.slots.count + template.depth) as usize;
         let mut receiver = Self {
             queues,

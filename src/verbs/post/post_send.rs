@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::poller::{Poller, wr_id};
 use super::wr_list::{Entry, WrList};
 use super::{Batch, Destination, Opcode, PollError, PostError, Poster, SendTemplate, Sender};
+use crate::model::spec::Transport;
 use crate::sys;
 use crate::verbs::Qp;
 
@@ -29,6 +30,33 @@ struct SendQueue {
     lkey: u32,
 }
 
+/// All queues share their requests, but on XRC each has an SRQ of its own to name in them. So there one of these stands
+/// in for each QP, and [`post_xrc`] for the provider's function. The loops need not know.
+struct XrcQueue {
+    qp: *mut sys::ibv_qp,
+    post_send: PostSend,
+    srq: u32,
+}
+
+/// # Safety
+/// As for `ibv_post_send`, but `queue` points at an [`XrcQueue`].
+unsafe extern "C" fn post_xrc(
+    queue: *mut sys::ibv_qp,
+    first: *mut sys::ibv_send_wr,
+    bad_wr: *mut *mut sys::ibv_send_wr,
+) -> i32 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let queue = &*queue.cast::<XrcQueue>();
+        let mut wr = first;
+        while !wr.is_null() {
+            (*wr).qp_type.xrc.remote_srqn = queue.srq;
+            wr = (*wr).next;
+        }
+        (queue.post_send)(queue.qp, first, bad_wr)
+    }
+}
+
 pub struct PostSender<'a> {
     queues: Box<[SendQueue]>,
     /// All queues share these, so they stay in the cache. With lists of one there is one request.
@@ -37,6 +65,8 @@ pub struct PostSender<'a> {
     wrs: WrList<sys::ibv_send_wr>,
     template: SendTemplate,
     post_send: PostSend,
+    /// Empty on other transports.
+    xrc_queues: Vec<XrcQueue>,
     /// The flags that every request has.
     flags: u32,
     /// The entries that are signalled now: the first of these, and then one in every `moderation`.
@@ -52,6 +82,8 @@ impl<'a> Sender<'a> for PostSender<'a> {
     fn new(template: SendTemplate, routes: &[(&'a Qp, Destination<'a>)]) -> Self {
         let queue = |(qp, to): &(&Qp, Destination)| {
             template.assert_fits(qp, to);
+            // A request has room for a datagram's address or for remote memory, but not for both.
+            assert!(to.datagram.is_none() || !template.opcode.names_remote_memory());
             let (remote_address, rkey) = match to.datagram {
                 Some(datagram) => (datagram.to_raw().ah as u64, datagram.qpn),
                 None => (to.address, to.rkey),
@@ -100,11 +132,15 @@ impl<'a> Sender<'a> for PostSender<'a> {
             wrs,
             template,
             post_send: operations.post_send.expect("every provider can send"),
+            xrc_queues: Vec::new(),
             flags,
             signalled: 0..0,
             remote_offset_mask: if qkey.is_some() { 0 } else { u64::MAX },
             poller: Poller::new(&qps, |spec| &spec.send_cq, template.poll_batch),
         };
+        if qps[0].spec().transport == Transport::Xrc {
+            sender.name_srqs(routes);
+        }
         sender.set_addresses(0, 0..length);
         sender
     }
@@ -167,6 +203,20 @@ fn flags_for(common_flags: u32, retires: u32) -> u32 {
 }
 
 impl PostSender<'_> {
+    fn name_srqs(&mut self, routes: &[(&Qp, Destination)]) {
+        for (qp, to) in routes {
+            self.xrc_queues.push(XrcQueue {
+                qp: qp.raw.as_ptr(),
+                post_send: self.post_send,
+                srq: to.srq,
+            });
+        }
+        for (queue, xrc_queue) in self.queues.iter_mut().zip(&self.xrc_queues) {
+            queue.qp = std::ptr::from_ref(xrc_queue).cast_mut().cast();
+        }
+        self.post_send = post_xrc;
+    }
+
     /// Points these requests at one queue's local and remote memory.
     #[inline(always)]
     fn set_addresses(&mut self, queue: u32, range: Range<usize>) {

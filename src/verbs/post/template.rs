@@ -81,7 +81,6 @@ impl SendTemplate {
             !self.inline || (self.bytes <= spec.inline_bytes && spec.outgoing.is_host_memory())
         );
         assert!(to.datagram.is_none() == spec.transport.is_connected());
-        assert!(to.datagram.is_none() || !self.opcode.names_remote_memory());
     }
 }
 
@@ -91,6 +90,8 @@ pub struct Destination<'a> {
     /// The peer's first slot.
     pub address: u64,
     pub rkey: u32,
+    /// The number of the peer's SRQ, on XRC.
+    pub srq: u32,
     /// Present on a transport whose QPs are not connected.
     pub datagram: Option<Datagram<'a>>,
 }
@@ -99,6 +100,7 @@ pub struct Destination<'a> {
 pub struct Datagram<'a> {
     pub handle: &'a AddressHandle,
     pub qpn: u32,
+    /// DC has a key of its own, and does not use this.
     pub qkey: u32,
 }
 

@@ -4,13 +4,20 @@ use std::ptr::null_mut;
 
 use super::poller::{Poller, wr_id};
 use super::{Batch, Destination, Opcode, PollError, PostError, Poster, SendTemplate, Sender};
-use crate::model::spec::PostingMethod;
+use crate::model::spec::{PostingMethod, Transport};
 use crate::sys::ibv_wr_opcode::*;
 use crate::sys::{self, ibv_qp_ex};
 use crate::verbs::Qp;
+use crate::verbs::mlx5::dc;
 
 const SIGNALLED: u32 = sys::ibv_send_flags::IBV_SEND_SIGNALED.0;
 const INLINE_FLAG: u32 = sys::ibv_send_flags::IBV_SEND_INLINE.0;
+
+// How a request names its destination. These would be an enum if a const parameter could be one.
+const BY_CONNECTION: u8 = 0;
+const BY_UD_ADDRESS: u8 = 1;
+const BY_XRC_SRQ: u8 = 2;
+const BY_DC_ADDRESS: u8 = 3;
 
 /// Calls one of the QP's builder functions, as the inline functions of `verbs.h` do.
 /// The provider has every function for the opcode that the QP was made with.
@@ -27,6 +34,9 @@ struct SendQueue {
     remote_address: u64,
     rkey: u32,
     ud: sys::ud_t,
+    srq: u32,
+    /// Null on other transports than DC.
+    dc_builders: *mut dc::Builders,
     /// The flags that every request has. rxe needs the inline flag beside `ibv_wr_set_inline_data`.
     flags: u32,
 }
@@ -49,12 +59,16 @@ pub struct WrSender<'a> {
 
 impl<'a> Sender<'a> for WrSender<'a> {
     fn new(template: SendTemplate, routes: &[(&'a Qp, Destination<'a>)]) -> Self {
-        let is_ud = routes[0].1.datagram.is_some();
+        let transport = routes[0].0.spec().transport;
         let queue = |(qp, to): &(&Qp, Destination)| {
             let spec = qp.spec();
             template.assert_fits(qp, to);
             assert!(spec.method == PostingMethod::Wr && spec.opcode == template.opcode);
-            assert!(to.datagram.is_some() == is_ud);
+            assert!(spec.transport == transport);
+            let dc_builders = match transport {
+                Transport::Dc => dc::builders_of(qp).expect("libmlx5 made this QP for ibv_wr_*"),
+                _ => null_mut(),
+            };
             let no_ud = sys::ud_t {
                 ah: null_mut(),
                 remote_qpn: 0,
@@ -69,13 +83,15 @@ impl<'a> Sender<'a> for WrSender<'a> {
                 rkey: to.rkey,
                 flags: if template.inline { INLINE_FLAG } else { 0 },
                 ud: to.datagram.map_or(no_ud, |datagram| datagram.to_raw()),
+                srq: to.srq,
+                dc_builders,
             }
         };
         let qps: Vec<&Qp> = routes.iter().map(|(qp, _)| *qp).collect();
         Self {
             queues: routes.iter().map(queue).collect(),
             template,
-            loops: Loops::choose(template.opcode, is_ud, template.inline),
+            loops: Loops::choose(template.opcode, transport, template.inline),
             compare: 0,
             swap: 0,
             poller: Poller::new(&qps, |spec| &spec.send_cq, template.poll_batch),
@@ -129,7 +145,7 @@ impl SendQueue {
     }
 }
 
-fn post_batch<const OPCODE: u32, const UD: bool, const INLINE: bool>(
+fn post_batch<const OPCODE: u32, const ADDRESSING: u8, const INLINE: bool>(
     sender: &WrSender,
     index: u32,
     batch: Batch,
@@ -149,7 +165,7 @@ fn post_batch<const OPCODE: u32, const UD: bool, const INLINE: bool>(
                     call!(qp.wr_start());
                     list_end += u64::from(template.list);
                 }
-                build::<OPCODE, UD, INLINE>(
+                build::<OPCODE, ADDRESSING, INLINE>(
                     sender,
                     queue,
                     qp,
@@ -162,7 +178,7 @@ fn post_batch<const OPCODE: u32, const UD: bool, const INLINE: bool>(
     }
 }
 
-fn post_one<const OPCODE: u32, const UD: bool, const INLINE: bool>(
+fn post_one<const OPCODE: u32, const ADDRESSING: u8, const INLINE: bool>(
     sender: &WrSender,
 ) -> Result<(), PostError> {
     // SAFETY: there is always a first queue, and the rest is as in `post_batch`.
@@ -170,7 +186,7 @@ fn post_one<const OPCODE: u32, const UD: bool, const INLINE: bool>(
         let queue = sender.queues.get_unchecked(0);
         let qp = queue.qp;
         call!(qp.wr_start());
-        build::<OPCODE, UD, INLINE>(sender, queue, qp, 0);
+        build::<OPCODE, ADDRESSING, INLINE>(sender, queue, qp, 0);
         PostError::check(call!(qp.wr_complete()))
     }
 }
@@ -180,7 +196,7 @@ fn post_one<const OPCODE: u32, const UD: bool, const INLINE: bool>(
 /// # Safety
 /// `qp` is the queue's, and is between `ibv_wr_start` and `ibv_wr_complete`. The offset is a slot's.
 #[inline(always)]
-unsafe fn build<const OPCODE: u32, const UD: bool, const INLINE: bool>(
+unsafe fn build<const OPCODE: u32, const ADDRESSING: u8, const INLINE: bool>(
     sender: &WrSender,
     queue: &SendQueue,
     qp: *mut ibv_qp_ex,
@@ -204,8 +220,15 @@ unsafe fn build<const OPCODE: u32, const UD: bool, const INLINE: bool>(
             }
             _ => unreachable!("`Loops::choose` names no other opcode"),
         }
-        if UD {
-            call!(qp.wr_set_ud_addr(queue.ud.ah, queue.ud.remote_qpn, queue.ud.remote_qkey));
+        let ud = &queue.ud;
+        match ADDRESSING {
+            BY_UD_ADDRESS => call!(qp.wr_set_ud_addr(ud.ah, ud.remote_qpn, ud.remote_qkey)),
+            BY_XRC_SRQ => call!(qp.wr_set_xrc_srqn(queue.srq)),
+            BY_DC_ADDRESS => {
+                let builders = queue.dc_builders;
+                call!(builders.wr_set_dc_addr(ud.ah, ud.remote_qpn, dc::KEY))
+            }
+            _ => {}
         }
         let local = queue.local_address + offset;
         let bytes = sender.template.bytes;
@@ -218,31 +241,39 @@ unsafe fn build<const OPCODE: u32, const UD: bool, const INLINE: bool>(
 }
 
 impl Loops {
-    fn choose(opcode: Opcode, is_ud: bool, inline: bool) -> Self {
-        match opcode {
-            Opcode::Send if is_ud => Self::of::<IBV_WR_SEND, true>(inline),
-            Opcode::SendImmediate if is_ud => Self::of::<IBV_WR_SEND_WITH_IMM, true>(inline),
-            Opcode::Send => Self::of::<IBV_WR_SEND, false>(inline),
-            Opcode::SendImmediate => Self::of::<IBV_WR_SEND_WITH_IMM, false>(inline),
-            Opcode::Write => Self::of::<IBV_WR_RDMA_WRITE, false>(inline),
-            Opcode::WriteImmediate => Self::of::<IBV_WR_RDMA_WRITE_WITH_IMM, false>(inline),
-            Opcode::Read => Self::of::<IBV_WR_RDMA_READ, false>(inline),
-            Opcode::FetchAndAdd => Self::of::<IBV_WR_ATOMIC_FETCH_AND_ADD, false>(inline),
-            Opcode::CompareAndSwap => Self::of::<IBV_WR_ATOMIC_CMP_AND_SWP, false>(inline),
+    fn choose(opcode: Opcode, transport: Transport, inline: bool) -> Self {
+        match transport {
+            Transport::Rc | Transport::Uc => Self::for_opcode::<BY_CONNECTION>(opcode, inline),
+            Transport::Ud => Self::for_opcode::<BY_UD_ADDRESS>(opcode, inline),
+            Transport::Xrc => Self::for_opcode::<BY_XRC_SRQ>(opcode, inline),
+            Transport::Dc => Self::for_opcode::<BY_DC_ADDRESS>(opcode, inline),
         }
     }
 
-    fn of<const OPCODE: u32, const UD: bool>(inline: bool) -> Self {
+    fn for_opcode<const ADDRESSING: u8>(opcode: Opcode, inline: bool) -> Self {
+        match opcode {
+            Opcode::Send => Self::for_payload::<IBV_WR_SEND, ADDRESSING>(inline),
+            Opcode::SendImmediate => Self::for_payload::<IBV_WR_SEND_WITH_IMM, ADDRESSING>(inline),
+            Opcode::Write => Self::for_payload::<IBV_WR_RDMA_WRITE, ADDRESSING>(inline),
+            Opcode::WriteImmediate => Self::for_payload::<IBV_WR_RDMA_WRITE_WITH_IMM, ADDRESSING>(inline),
+            Opcode::Read => Self::of::<IBV_WR_RDMA_READ, ADDRESSING, false>(),
+            Opcode::FetchAndAdd => Self::of::<IBV_WR_ATOMIC_FETCH_AND_ADD, ADDRESSING, false>(),
+            Opcode::CompareAndSwap => Self::of::<IBV_WR_ATOMIC_CMP_AND_SWP, ADDRESSING, false>(),
+        }
+    }
+
+    fn for_payload<const OPCODE: u32, const ADDRESSING: u8>(inline: bool) -> Self {
         if inline {
-            Self {
-                post_batch: post_batch::<OPCODE, UD, true>,
-                post_one: post_one::<OPCODE, UD, true>,
-            }
+            Self::of::<OPCODE, ADDRESSING, true>()
         } else {
-            Self {
-                post_batch: post_batch::<OPCODE, UD, false>,
-                post_one: post_one::<OPCODE, UD, false>,
-            }
+            Self::of::<OPCODE, ADDRESSING, false>()
+        }
+    }
+
+    fn of<const OPCODE: u32, const ADDRESSING: u8, const INLINE: bool>() -> Self {
+        Self {
+            post_batch: post_batch::<OPCODE, ADDRESSING, INLINE>,
+            post_one: post_one::<OPCODE, ADDRESSING, INLINE>,
         }
     }
 }

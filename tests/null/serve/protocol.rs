@@ -129,11 +129,11 @@ fn a_later_client_is_served_unless_it_turns_on_a_setting_that_is_unknown_here() 
         "does not know the test's `or_seconds`",
     );
     assert_has(
-        &refusal(|plan| plan["transport"] = json!("XRC")),
-        "unknown variant `XRC`",
+        &refusal(|plan| plan["transport"] = json!("RD")),
+        "unknown variant `RD`",
     );
     assert_has(
-        &refusal(|plan| plan["transport"] = json!("XRC")),
+        &refusal(|plan| plan["transport"] = json!("RD")),
         "upgrade the server",
     );
 }
