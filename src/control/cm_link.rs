@@ -5,12 +5,14 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
+use super::Greeting;
 use super::channel::CLOSED;
 use crate::endpoint::resource_error;
 use crate::memory::Buffer;
 use crate::model::error::Result;
 use crate::model::plan::Slots;
 use crate::model::spec::{Memory, Transport};
+use crate::sys::ibv_wc_status::IBV_WC_WR_FLUSH_ERR;
 use crate::verbs::cm::{EventKind, Id};
 use crate::verbs::post::*;
 use crate::verbs::*;
@@ -22,6 +24,18 @@ const SLOTS: Slots = Slots {
 };
 const INCOMING_BYTES: usize = (SLOTS.count * SLOTS.step) as usize;
 const ALL_BYTES: usize = INCOMING_BYTES + SLOTS.step as usize;
+
+/// Each unacknowledged message can take a receive on both ends: the peer's for itself, and this end's
+/// for its acknowledgement.
+const MAX_UNACKNOWLEDGED: u32 = SLOTS.count / 2;
+
+/// Flow control for iWARP, where a SEND that finds no receive ends the connection. An empty SEND says that
+/// one message has been taken, and its receive posted again.
+#[derive(Default)]
+struct Acknowledgements {
+    awaited: u32,
+    owed: u32,
+}
 
 /// The QP and its memory, before and after they are connected.
 pub struct ControlQp {
@@ -37,6 +51,8 @@ pub struct CmLink {
     received: u64,
     /// There is one send buffer, so one SEND at a time is in flight.
     sending: bool,
+    /// None on InfiniBand and RoCE, which retry a SEND, and with stock perftest, where the ends take turns.
+    acknowledgements: Option<Acknowledgements>,
     /// One for each message or acknowledgement that arrived.
     pub completions: u64,
 }
@@ -101,6 +117,7 @@ impl CmLink {
     /// `id` must have an event channel to itself.
     pub fn new(id: Id, control: ControlQp) -> Self {
         Self {
+            acknowledgements: id.is_iwarp().then(Acknowledgements::default),
             id,
             control,
             polled: WcArray::new(2 * SLOTS.count),
@@ -114,8 +131,10 @@ impl CmLink {
         [self.control.events.fd(), self.id.events.fd()]
     }
 
+    /// On iWARP a SEND completes once TCP has it, and only an acknowledgement shows that it arrived.
     pub fn is_sending(&self) -> bool {
-        self.sending
+        let is_unsettled = |counts: &Acknowledgements| counts.awaited > 0 || counts.owed > 0;
+        self.sending || self.acknowledgements.as_ref().is_some_and(is_unsettled)
     }
 
     /// The error says how the link ended.
@@ -134,7 +153,10 @@ impl CmLink {
         if let Some(reason) = ended {
             return Err(reason);
         }
-        moved.map_err(|cause| format!("is lost: the control QP failed: {cause}"))
+        moved.map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotConnected => CLOSED.into(),
+            _ => format!("is lost: the control QP failed: {cause}"),
+        })
     }
 
     fn why_ended(&self) -> Option<String> {
@@ -162,9 +184,13 @@ impl CmLink {
         let Some(completions) = cq.poll(&mut self.polled) else {
             return Err(io::Error::other("its CQ cannot be polled"));
         };
+        let first_taken = self.received;
         for completion in completions {
             self.completions += 1;
-            if diagnosis::is_unanswered(completion.status) {
+            if completion.status == IBV_WC_WR_FLUSH_ERR && self.id.is_iwarp() {
+                // The end of the TCP connection flushes the queues before rdma_cm reports it.
+                return Err(io::ErrorKind::NotConnected.into());
+            } else if diagnosis::is_unanswered(completion.status) {
                 return Err(io::Error::other(
                     "RDMA packets are not arriving; check the link, and that UDP port 4791 is open",
                 ));
@@ -178,17 +204,43 @@ impl CmLink {
                 self.control
                     .buffer
                     .read(SLOTS.offset(self.received), &mut inbox[start..]);
-                self.control.post_receive(self.received)?;
+                let message = &inbox[start..];
+                if self.received == 0 && !message.is_empty() && !is_native_greeting(message) {
+                    self.acknowledgements = None;
+                }
+                match &mut self.acknowledgements {
+                    Some(counts) if message.is_empty() => {
+                        counts.awaited = counts.awaited.saturating_sub(1);
+                    }
+                    Some(counts) => counts.owed += 1,
+                    None => {}
+                }
                 self.received += 1;
             }
+        }
+        // These come last, since a QP whose peer has left may refuse them.
+        for sequence in first_taken..self.received {
+            self.control.post_receive(sequence)?;
         }
         Ok(())
     }
 
     fn send(&mut self, outbox: &mut VecDeque<Vec<u8>>) -> io::Result<()> {
-        if !self.sending
-            && let Some(bytes) = outbox.front_mut()
-        {
+        if self.sending {
+            return Ok(());
+        }
+        if let Some(counts) = &mut self.acknowledgements {
+            if counts.owed > 0 {
+                counts.owed -= 1;
+                self.sending = true;
+                return self.control.qp.post_empty_send(true);
+            }
+            if counts.awaited == MAX_UNACKNOWLEDGED {
+                return Ok(());
+            }
+            counts.awaited += u32::from(!outbox.is_empty());
+        }
+        if let Some(bytes) = outbox.front_mut() {
             let length = bytes.len().min(SLOTS.step as usize);
             self.control.post_send(bytes.drain(..length).as_slice())?;
             self.sending = true;
@@ -198,4 +250,8 @@ impl CmLink {
         }
         Ok(())
     }
+}
+
+fn is_native_greeting(message: &[u8]) -> bool {
+    Greeting::parse(message) == Some(Greeting::Native)
 }

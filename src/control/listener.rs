@@ -27,7 +27,8 @@ pub struct Listener {
     address: Option<IpAddr>,
     timeout: Duration,
     tcp: Option<Socket>,
-    cm: Option<Id>,
+    /// One for each IP version. They share an event channel.
+    cm: Vec<Id>,
     ungreeted: VecDeque<Ungreeted>,
 }
 
@@ -45,15 +46,14 @@ impl Listener {
             address: local.bind_address,
             timeout: local.timeout,
             tcp: None,
-            cm: None,
+            cm: Vec::new(),
             ungreeted: VecDeque::new(),
         }
     }
 
     /// Tries `bind` on the named address, or on the wildcard of both IP versions, or on IPv4's where that is all.
-    fn bind<Bound>(
+    fn bind_tcp<Bound>(
         &self,
-        protocol: &str,
         bind: impl Fn(SocketAddr) -> std::io::Result<Bound>,
     ) -> Result<Bound> {
         let at = |address: IpAddr| route::scoped(address, self.port, address);
@@ -65,13 +65,12 @@ impl Listener {
             }),
         };
         let address = at(self.address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()));
-        bound.map_err(|cause| self.bind_error(&format!("{protocol} address {address}"), &cause))
+        bound.map_err(|cause| self.bind_error(&format!("TCP address {address}"), &cause))
     }
 
     fn bind_error(&self, place: &str, cause: &std::io::Error) -> Error {
         let is_unavailable = cause.kind() == ErrorKind::AddrNotAvailable;
-        // rdma_cm says "not available" of a wildcard whose port is taken.
-        if cause.kind() == ErrorKind::AddrInUse || (is_unavailable && self.address.is_none()) {
+        if self.is_taken(cause) {
             error!(
                 Resource,
                 "{place} is already in use; end its owner, or choose another -p"
@@ -87,7 +86,7 @@ impl Listener {
     }
 
     pub fn open_tcp(&mut self) -> Result<()> {
-        let (socket, port) = self.bind("TCP", |address| {
+        let (socket, port) = self.bind_tcp(|address| {
             let socket = Socket::new(
                 Domain::for_address(address),
                 Type::STREAM.nonblocking(),
@@ -112,14 +111,50 @@ impl Listener {
 
     pub fn open_cm(&mut self) -> Result<()> {
         let events = cm::events()?;
-        let id = self.bind("rdma_cm", |address| {
+        let listen = |address: SocketAddr| -> std::io::Result<Id> {
             let id = Id::new(&events, Transport::Rc, 0)?;
             id.listen(address, 128)?;
             Ok(id)
-        })?;
-        self.port = id.local_address().port();
-        self.cm = Some(id);
+        };
+        let ip = self.address.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+        let mut address = route::scoped(ip, self.port, ip);
+        let is_ipv6_wildcard = ip == Ipv6Addr::UNSPECIFIED;
+        if is_ipv6_wildcard {
+            address = SocketAddr::from((Ipv4Addr::UNSPECIFIED, self.port));
+        }
+        let first = listen(address).map_err(|cause| self.cm_error(address, &cause))?;
+        let port = first.local_address().port();
+        let mut listeners = vec![first];
+        if self.address.is_none() || is_ipv6_wildcard {
+            let address = SocketAddr::from((Ipv6Addr::UNSPECIFIED, port));
+            match listen(address) {
+                Ok(second) => listeners.push(second),
+                Err(cause) if self.is_taken(&cause) => return Err(self.cm_error(address, &cause)),
+                // This host, or one of its adapters, has no IPv6.
+                Err(_) => {}
+            }
+        }
+        self.port = port;
+        self.cm = listeners;
         Ok(())
+    }
+
+    fn cm_error(&self, address: SocketAddr, cause: &std::io::Error) -> Error {
+        let place = format!("rdma_cm address {address}");
+        if self.tcp.is_some() && cause.kind() == ErrorKind::AddrInUse {
+            return error!(
+                Resource,
+                "{place} is already in use, by another server or because Soft-iWARP shares TCP's ports; \
+                 clients must leave out -R and -z, or this server be given one"
+            );
+        }
+        self.bind_error(&place, cause)
+    }
+
+    /// rdma_cm says "not available" of a wildcard whose port is taken.
+    fn is_taken(&self, cause: &std::io::Error) -> bool {
+        let is_unavailable = cause.kind() == ErrorKind::AddrNotAvailable;
+        cause.kind() == ErrorKind::AddrInUse || (is_unavailable && self.address.is_none())
     }
 
     /// Returns a client whose greeting has arrived, or else waits for at most one [`wait::SLICE`].
@@ -135,7 +170,7 @@ impl Listener {
         if !any_has_spoken {
             self.accept_tcp()?;
         }
-        if let Some(listening) = &self.cm
+        if let Some(listening) = self.cm.first()
             && let Some(event) = listening.events.next()
             && let EventKind::Request { id, .. } = event.kind
         {
@@ -227,7 +262,7 @@ impl Listener {
         if let Some(listening) = &self.tcp {
             fds.push(wait::for_reading(listening.as_fd()));
         }
-        if let Some(listening) = &self.cm {
+        if let Some(listening) = self.cm.first() {
             fds.push(wait::for_reading(listening.events.fd()));
         }
         for Ungreeted { channel, .. } in &self.ungreeted {

@@ -9,13 +9,15 @@ use crate::host::route;
 use crate::model::error::{Error, Result, bail, error};
 use crate::model::rail::Rail;
 use crate::model::spec::Verb;
+use crate::sys::usage::limits::limit_behind;
 use crate::sys::wait;
 use crate::verbs::cm::{Binding, DATAGRAM_QKEY, EventKind, Events, Id, Reads};
-use crate::verbs::{Address, Connection, Qp};
+use crate::verbs::{Address, Connection, Qp, WcArray, diagnosis};
 
 /// Handshakes in flight at once. It is below any listener's backlog.
 const MAX_IN_FLIGHT: usize = 64;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const COMPLETION_PAUSE: Duration = Duration::from_micros(200);
 const RESOLVE_MILLISECONDS: i32 = 2000;
 
 /// What the test sets on a QP. None keeps what the route gave.
@@ -69,19 +71,25 @@ impl QpAttrs {
 
 pub fn events() -> Result<Arc<Events>> {
     Events::new().map_err(|cause| {
+        if let Some(advice) = limit_behind(&cause, "") {
+            return error!(Resource, "cannot open rdma_cm: {cause}. {advice}");
+        }
         error!(Path, "rdma_cm is not available: {cause}; load the rdma_ucm module and check /dev/infiniband/rdma_cm, or leave out -R")
     })
 }
 
 /// The address that binds rdma_cm to a rail.
 pub fn address_of(rail: &Rail) -> Result<IpAddr> {
-    rail.address.ok_or_else(|| {
-        error!(
-            Path,
-            "rdma_cm needs an IP address on {}; give its IPoIB netdev one, or leave out -R",
-            rail.port
-        )
-    })
+    let port = &rail.port;
+    let fix = if port.iwarp {
+        "give its netdev one"
+    } else if port.is_roce() {
+        "give its netdev one, or leave out -R"
+    } else {
+        "give its IPoIB netdev one, or leave out -R"
+    };
+    rail.address
+        .ok_or_else(|| error!(Path, "rdma_cm needs an IP address on {port}; {fix}"))
 }
 
 /// Whether rdma_cm has put a connection on the rail that was chosen.
@@ -125,6 +133,28 @@ pub fn accept(id: &Id, qp: &Qp, offered: Reads, attrs: &QpAttrs) -> io::Result<(
     id.accept(qp, reads)
 }
 
+/// Waits for the one request that was posted to a QP outside a test.
+pub fn await_completion(qp: &Qp, timeout: Duration) -> io::Result<()> {
+    let mut polled = WcArray::new(1);
+    let deadline = Instant::now() + timeout;
+    loop {
+        match qp.spec().send_cq.poll(&mut polled) {
+            Some([completion]) if completion.status == 0 => return Ok(()),
+            Some([completion]) => {
+                return Err(io::Error::other(diagnosis::completion(completion.status)));
+            }
+            Some(_) => {}
+            None => return Err(io::Error::other("its CQ cannot be polled")),
+        }
+        if wait::until(deadline).is_none() {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        if wait::sleep(COMPLETION_PAUSE).is_err() {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+    }
+}
+
 /// One QP to connect.
 pub struct ConnectRequest<'a> {
     pub qp: &'a Qp,
@@ -158,11 +188,19 @@ struct Handshake {
 enum Step {
     Pending,
     Done,
-    Rejected,
+    Retry(Setback),
 }
 
-/// Connects the QPs, many at once. A request that is rejected is tried again, since the server may
-/// not be listening yet. It gives up when none has succeeded for `timeout`.
+/// A failure that another try may mend.
+enum Setback {
+    /// The server may not be listening yet.
+    Rejected,
+    /// The cause is this end's or the network's, such as a busy subnet administrator.
+    Other(String),
+}
+
+/// Connects the QPs, many at once. A request that has a [`Setback`] is tried again.
+/// It gives up when none has succeeded for `timeout`.
 ///
 /// `on_initialized` is called once for each QP, when it can take receives and before it connects.
 pub fn dial(
@@ -177,9 +215,17 @@ pub fn dial(
     let mut deadline = Instant::now() + timeout;
     let mut to_retry: Vec<usize> = Vec::new();
     let mut retry_at = Instant::now();
-    let mut ever_rejected = false;
+    let mut last_setback = None;
+    // Without private data QPs pair in order of arrival, which separate TCP connections do not keep.
+    let is_unordered =
+        |request: &ConnectRequest| request.rail.port.iwarp && request.private_data.is_empty();
+    let max_in_flight = if requests.iter().any(is_unordered) {
+        1
+    } else {
+        MAX_IN_FLIGHT
+    };
     while done < requests.len() {
-        while begun < requests.len() && begun < done + MAX_IN_FLIGHT {
+        while begun < requests.len() && begun < done + max_in_flight {
             handshakes[begun].id = Some(requests[begun].begin(&events, begun)?);
             begun += 1;
         }
@@ -191,7 +237,7 @@ pub fn dial(
         let Some(event) = events.next() else {
             wait::check_signals()?;
             let Some(left) = wait::until(deadline) else {
-                return Err(requests[done].gave_up(timeout, ever_rejected));
+                return Err(requests[done].gave_up(timeout, last_setback));
             };
             wait::readable(events.fd(), left);
             continue;
@@ -204,18 +250,18 @@ pub fn dial(
                 done += 1;
                 deadline = Instant::now() + timeout;
             }
-            Step::Rejected => {
+            Step::Retry(setback) => {
                 handshakes[index].id = None;
                 to_retry.push(index);
                 retry_at = Instant::now() + RETRY_PAUSE;
-                ever_rejected = true;
+                last_setback = Some(setback);
             }
         }
     }
     let mut connections = Vec::new();
     for handshake in handshakes {
         let Some(id) = handshake.id else {
-            return Err(requests[0].gave_up(timeout, true));
+            return Err(requests[0].gave_up(timeout, last_setback));
         };
         connections.push(Connected {
             id,
@@ -235,17 +281,20 @@ impl ConnectRequest<'_> {
         )
     }
 
-    fn gave_up(&self, timeout: Duration, rejected: bool) -> Error {
+    fn gave_up(&self, timeout: Duration, last_setback: Option<Setback>) -> Error {
         let seconds = timeout.as_secs_f64();
-        if !rejected {
-            return self.cannot_reach(format_args!("nothing answered in {seconds} s"));
-        }
-        error!(
-            Peer,
-            "no server listened on rdma_cm at {} within {seconds} s. Start it with the same -p and with -R; \
+        match last_setback {
+            None => self.cannot_reach(format_args!("nothing answered in {seconds} s")),
+            Some(Setback::Other(what)) => {
+                self.cannot_reach(format_args!("{what}, in {seconds} s of trying"))
+            }
+            Some(Setback::Rejected) => error!(
+                Peer,
+                "no server listened on rdma_cm at {} within {seconds} s. Start it with the same -p and with -R; \
              if it was started without -R or -z, leave that out here too",
-            self.to
-        )
+                self.to
+            ),
+        }
     }
 
     /// Binds to the rail's own address, which is what keeps the traffic on it.
@@ -304,9 +353,24 @@ impl ConnectRequest<'_> {
                     initialize(id, self.qp, self.peer_verb).map_err(failed)?;
                     on_initialized().map_err(failed)?;
                 }
-                id.connect(self.qp, attrs.reads, attrs.retry_count, &self.private_data)
-                    .map_err(failed)?;
-                Ok(Step::Pending)
+                let Err(cause) =
+                    id.connect(self.qp, attrs.reads, attrs.retry_count, &self.private_data)
+                else {
+                    return Ok(Step::Pending);
+                };
+                // Soft-iWARP opens its TCP connection within the call, from a port that TCP may have in use.
+                match cause.kind() {
+                    io::ErrorKind::ConnectionRefused | io::ErrorKind::ConnectionReset => {
+                        Ok(Step::Retry(Setback::Rejected))
+                    }
+                    io::ErrorKind::AddrInUse | io::ErrorKind::AddrNotAvailable if id.is_iwarp() => {
+                        Ok(Step::Retry(Setback::Other(cause.to_string())))
+                    }
+                    _ => {
+                        wait::check_signals()?;
+                        Err(failed(cause))
+                    }
+                }
             }
             EventKind::Accepted(offered) => {
                 make_ready(id, self.qp, attrs.reads.within(offered), attrs).map_err(failed)?;
@@ -320,7 +384,10 @@ impl ConnectRequest<'_> {
                 Ok(Step::Done)
             }
             EventKind::Established => Ok(Step::Done),
-            EventKind::Rejected => Ok(Step::Rejected),
+            EventKind::Rejected => Ok(Step::Retry(Setback::Rejected)),
+            EventKind::Unresolved(what, cause) => {
+                Ok(Step::Retry(Setback::Other(format!("{what} ({cause})"))))
+            }
             EventKind::Failed(what, cause) => Err(self.cannot_reach(format!("{what} ({cause})"))),
             EventKind::Disconnected => bail!(
                 Peer,

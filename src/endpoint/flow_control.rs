@@ -1,14 +1,17 @@
-//! The extra RC QP over which a receiver writes credits into its sender's memory.
+//! Where a receiver writes credits into its sender's memory: over an extra RC QP, or, with stock perftest,
+//! over the test's own QPs.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 
-use super::QpState;
 use super::worker_resources::WorkerSpec;
+use super::{Endpoint, QpState, resource_error};
 use crate::memory::Buffer;
 use crate::model::error::Result;
-use crate::model::spec::{Memory, PostingMethod, Transport, Verb};
-use crate::verbs::{Access, Context, Cq, CqSpec, Mr, Pd, Qp, QpSpec};
+use crate::model::qp_info::QpInfo;
+use crate::model::spec::{Memory, Metric, PostingMethod, Transport, Verb};
+use crate::verbs::{Access, Context, Cq, CqSpec, Mr, MrSlice, Pd, Qp, QpSpec};
 
 pub const CREDIT_RECORD_BYTES: usize = 16;
 
@@ -63,4 +66,104 @@ fn create_qp(
         incoming: incoming_mr.slice(incoming),
         ..QpSpec::smallest(Transport::Rc, cq)
     })
+}
+
+/// The send queue entries that a QP needs beside those of the test's own requests.
+pub(super) fn spare_sends(spec: &WorkerSpec) -> u32 {
+    let plan = &spec.plan;
+    if plan.announces_writes() && plan.sends(spec.role) {
+        // An unsignalled announcement keeps its entry until a later write completes, which takes two windows.
+        return 2 * plan.tx_depth;
+    }
+    let is_send_stream = plan.verb == Verb::Send && plan.metric == Metric::Bandwidth;
+    // One of perftest's credits.
+    u32::from(spec.port.iwarp && is_send_stream && plan.receives(spec.role))
+}
+
+const COUNT_BYTES: usize = size_of::<u32>();
+
+/// perftest's credits on iWARP. A QP's key names a count, in the host's byte order, to which the peer
+/// writes how many messages it has taken from that QP.
+pub struct PerftestCredits {
+    /// An outgoing count for each QP, then an incoming one for each.
+    buffer: Buffer,
+    outgoing: Vec<MrSlice>,
+    incoming: Vec<MrSlice>,
+    /// Whether each QP has a credit in flight, which may outlast a round.
+    pub in_flight: Vec<Cell<bool>>,
+}
+
+impl PerftestCredits {
+    fn new(pd: &Arc<Pd>, buffer: Buffer, qps: usize) -> io::Result<Self> {
+        let register = |first: usize, remote| -> io::Result<Vec<MrSlice>> {
+            let access = Access {
+                remote,
+                ..Access::default()
+            };
+            let range = first * COUNT_BYTES..(first + qps) * COUNT_BYTES;
+            let mr = Mr::new(pd, &buffer, range.clone(), access)?;
+            let starts = range.step_by(COUNT_BYTES);
+            Ok(starts
+                .map(|start| mr.slice(start..start + COUNT_BYTES))
+                .collect())
+        };
+        let outgoing = register(0, None)?;
+        let incoming = register(qps, Some(Verb::Write))?;
+        Ok(Self {
+            buffer,
+            outgoing,
+            incoming,
+            in_flight: vec![Cell::new(false); qps],
+        })
+    }
+
+    /// What the peer last wrote for a QP.
+    pub fn taken_by_peer(&self, queue: usize) -> u32 {
+        self.buffer.word(self.incoming[queue].offset).to_le()
+    }
+
+    /// perftest counts from zero again at each size.
+    pub fn restart(&self) {
+        for count in &self.incoming {
+            self.buffer.write(count.offset, &[0; COUNT_BYTES]);
+        }
+    }
+
+    /// Writes a count to the peer. The QP must have no credit in flight.
+    pub fn grant(&self, queue: usize, state: &QpState, taken: u32) -> io::Result<()> {
+        let source = &self.outgoing[queue];
+        self.buffer.write(source.offset, &taken.to_ne_bytes());
+        self.in_flight[queue].set(true);
+        let QpInfo { address, key, .. } = state.peer;
+        state
+            .qp
+            .post_write_aside(queue as u32, source, address, key)
+    }
+
+    /// Makes a QP's key name its incoming count.
+    pub fn offer_in(&self, queue: usize, info: &mut QpInfo) {
+        info.address = self.incoming[queue].address();
+        info.key = self.incoming[queue].rkey;
+    }
+}
+
+impl Endpoint {
+    pub fn use_perftest_credits(&mut self) -> Result<()> {
+        for worker in &mut self.workers {
+            let qps = worker.qps.len();
+            let pd = &worker.qps[0].qp.spec().pd;
+            let bytes = 2 * qps * COUNT_BYTES;
+            let buffer = Buffer::new(&Memory::Host, bytes, None, 0)?;
+            let credits = PerftestCredits::new(pd, buffer, qps).map_err(|cause| {
+                resource_error(
+                    "the memory for credits",
+                    &pd.context.name,
+                    &cause,
+                    bytes as u64,
+                )
+            })?;
+            worker.perftest_credits = Some(credits);
+        }
+        Ok(())
+    }
 }

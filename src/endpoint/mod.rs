@@ -24,7 +24,7 @@ mod worker_resources;
 use std::io::ErrorKind;
 
 pub use event_monitor::EventMonitor;
-pub use flow_control::{CREDIT_RECORD_BYTES, CreditLink};
+pub use flow_control::{CREDIT_RECORD_BYTES, CreditLink, PerftestCredits};
 pub use local_checks::{check_host, check_local_options};
 pub use open::Endpoint;
 pub use posting::check_inline_limit;

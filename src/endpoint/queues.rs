@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::QpState;
 use super::buffers::Regions;
+use super::flow_control::spare_sends;
 use super::posting::{cq_kind, inline_error, opcode, wanted_inline_bytes};
 use super::worker_resources::WorkerSpec;
 use crate::model::error::{Error, Result, error};
@@ -33,7 +34,13 @@ impl Queues {
         } else {
             None
         };
-        let send_queues = if sends { qp_count } else { 0 };
+        let spare_sends = spare_sends(spec);
+        let send_queues = if sends || spare_sends > 0 {
+            qp_count
+        } else {
+            0
+        };
+        let send_entries = if sends { plan.tx_depth } else { 0 } + spare_sends;
         let recv_queues = if !receives {
             0
         } else if plan.srq {
@@ -41,7 +48,7 @@ impl Queues {
         } else {
             qp_count
         };
-        let send_cqs = CqSet::new(spec, pd, channel.as_ref(), send_queues, plan.tx_depth)?;
+        let send_cqs = CqSet::new(spec, pd, channel.as_ref(), send_queues, send_entries.max(1))?;
         let recv_cqs = CqSet::new(spec, pd, channel.as_ref(), recv_queues, plan.rx_depth)?;
 
         let mut qp_spec = QpSpec {
@@ -50,7 +57,7 @@ impl Queues {
             ..QpSpec::smallest(plan.transport, send_cqs.cq_of(0))
         };
         if sends {
-            qp_spec.send_depth = send_depth(spec);
+            qp_spec.send_depth = send_depth(spec) + spare_sends;
             qp_spec.inline_bytes = wanted_inline_bytes(plan, &spec.local.memory);
         }
         if receives {

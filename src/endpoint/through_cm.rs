@@ -20,6 +20,7 @@ use crate::verbs::Address;
 use crate::verbs::cm::{DATAGRAM_QKEY, EventKind, Events, Id};
 
 const BACKLOG: u32 = 1024;
+const FREE_PORT_TRIES: u32 = 20;
 
 /// Where a server takes the QPs of one rail and one port space.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,8 +107,7 @@ impl Endpoint {
                 )
             };
             // The tag tells which of the ports a request arrived at.
-            let id = Id::new(&events, transport, ports.len()).map_err(failed)?;
-            id.listen(address, BACKLOG).map_err(failed)?;
+            let id = listen(&events, transport, ports.len(), address).map_err(failed)?;
             ports.push(CmPort {
                 rail: class.rail,
                 datagrams: class.is_datagram,
@@ -264,7 +264,56 @@ impl Endpoint {
             ids.push(connected.id);
         }
         self.cm_ids = ids;
+        self.send_first_on_iwarp()?;
         self.set_datagram_paths(addresses)
+    }
+
+    /// On iWARP the end that accepted may not send until a message has reached it (RFC 5044). It would
+    /// wait for ever on a QP that only it sends on, as with credits or `--reversed`.
+    fn send_first_on_iwarp(&self) -> Result<()> {
+        for (rail, state) in self.qps() {
+            let rail = &self.rails[rail];
+            if !rail.port.iwarp {
+                continue;
+            }
+            // They go one at a time, since QPs that the test never sends on share a CQ of one entry.
+            let sent = state
+                .qp
+                .post_empty_write()
+                .and_then(|()| cm::await_completion(&state.qp, self.local.timeout));
+            wait::check_signals()?;
+            if let Err(cause) = sent {
+                bail!(
+                    Transfer,
+                    "cannot send a connection's first message from {}: {cause}",
+                    rail.port
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Soft-iWARP listens on a TCP port, so one that rdma_cm takes to be free may be in use.
+fn listen(
+    events: &Arc<Events>,
+    transport: Transport,
+    tag: usize,
+    address: SocketAddr,
+) -> io::Result<Id> {
+    let mut tries_left = if address.port() == 0 {
+        FREE_PORT_TRIES
+    } else {
+        1
+    };
+    loop {
+        let id = Id::new(events, transport, tag)?;
+        tries_left -= 1;
+        match id.listen(address, BACKLOG) {
+            Ok(()) => return Ok(id),
+            Err(cause) if cause.kind() == io::ErrorKind::AddrInUse && tries_left > 0 => {}
+            Err(cause) => return Err(cause),
+        }
     }
 }
 

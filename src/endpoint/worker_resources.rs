@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::buffers::{self, Regions};
 use super::placement::Placement;
 use super::queues::Queues;
-use super::{CreditLink, QpState, resource_error};
+use super::{CreditLink, PerftestCredits, QpState, resource_error};
 use crate::memory::Buffer;
 use crate::model::error::{Error, Result, bail};
 use crate::model::plan::{Layout, Plan};
@@ -17,6 +17,7 @@ use crate::verbs::{Access, CompletionChannel, Context, Cq, Pd};
 pub struct WorkerResources {
     pub qps: Vec<QpState>,
     pub credits: Option<CreditLink>,
+    pub perftest_credits: Option<PerftestCredits>,
     pub send_cqs: Vec<Arc<Cq>>,
     pub recv_cqs: Vec<Arc<Cq>>,
     pub channel: Option<Arc<CompletionChannel>>,
@@ -80,6 +81,7 @@ impl WorkerResources {
         Ok(Self {
             qps: queues.qps,
             credits,
+            perftest_credits: None,
             send_cqs: queues.send_cqs,
             recv_cqs: queues.recv_cqs,
             channel: queues.channel,

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Fault;
 use super::credits::{Granter, Spender};
+use super::iwarp::{Announcer, PerftestGranter, PerftestSpender};
 use super::measure::clock;
 use super::pacer::Pacer;
 use super::pump::Gate;
@@ -16,6 +17,9 @@ pub struct Extras<'a> {
     pub pacer: Option<Pacer>,
     pub spender: Option<Spender<'a>>,
     pub granter: Option<Granter<'a>>,
+    pub perftest_spender: Option<PerftestSpender<'a>>,
+    pub perftest_granter: Option<PerftestGranter<'a>>,
+    pub announcer: Option<Announcer<'a>>,
     pub filler: Option<Verifier<'a>>,
     pub checker: Option<Verifier<'a>>,
     /// Makes each compare-and-swap count up its slot, of which there are this many.
@@ -33,10 +37,11 @@ impl Gate for Extras<'_> {
             }
             pacer.due(now)
         });
-        let credit = self
-            .spender
-            .as_mut()
-            .map_or(u32::MAX, |spender| spender.allowance(queue, window));
+        let credit = match (&mut self.spender, &self.perftest_spender) {
+            (Some(spender), _) => spender.allowance(queue, window),
+            (None, Some(spender)) => spender.allowance(queue, window),
+            (None, None) => u32::MAX,
+        };
         // One batch has one set of operands, so it must not span two laps.
         let lap = self.counting_slots.map_or(u32::MAX, |slots| {
             slots - (window.posted % u64::from(slots)) as u32
@@ -66,12 +71,23 @@ impl Gate for Extras<'_> {
         if let Some(granter) = &mut self.granter {
             granter.changed = true;
         }
+        if let Some(spender) = &self.perftest_spender
+            && sequences.is_empty()
+        {
+            spender.credit_completed(queue);
+        }
         self.checker.as_mut().map_or(Ok(()), |checker| {
             sequences.try_for_each(|sequence| checker.check(queue, sequence))
         })
     }
 
     fn after_refill(&mut self, windows: &[Window]) -> Result<(), Fault> {
+        if let Some(announcer) = &mut self.announcer {
+            announcer.announce(windows)?;
+        }
+        if let Some(granter) = &mut self.perftest_granter {
+            granter.grant(windows)?;
+        }
         self.granter
             .as_mut()
             .map_or(Ok(()), |granter| granter.grant(windows))

@@ -19,7 +19,9 @@ pub struct Idler<'a> {
 
 impl<'a> Idler<'a> {
     pub fn new(lane: &'a WorkerResources) -> Self {
-        let gated = lane.plan.rate_limit.is_some() || lane.plan.flow_control;
+        let gated = lane.plan.rate_limit.is_some()
+            || lane.plan.flow_control
+            || lane.perftest_credits.is_some();
         Self {
             lane,
             nap: Duration::from_micros(if gated { 200 } else { 20_000 }),

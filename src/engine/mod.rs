@@ -3,6 +3,7 @@
 mod credits;
 mod extras;
 mod idle;
+mod iwarp;
 pub mod measure;
 mod pacer;
 mod ping_pong;

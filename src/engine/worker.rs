@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Release;
 use super::credits::{Account, Granter, Spender};
 use super::extras::Extras;
 use super::idle::Idler;
+use super::iwarp::{Announcer, PerftestGranter, PerftestSpender};
 use super::measure::{Recorder, clock};
 use super::pacer::Pacer;
 use super::ping_pong::{Markers, PingPong};
@@ -141,7 +142,8 @@ impl<'a> Worker<'a> {
         if plan.metric == Metric::Latency {
             return self.ping_pong::<S, R>(sends, receives, totals);
         }
-        if plan.rate_limit.is_none() && !plan.flow_control && !plan.verify {
+        let has_credits = plan.flow_control || resources.perftest_credits.is_some();
+        if plan.rate_limit.is_none() && !has_credits && !plan.verify {
             let mut gates = Gates {
                 sending: Some(NoGate),
                 receiving: Some(NoGate),
@@ -160,7 +162,12 @@ impl<'a> Worker<'a> {
             accounts: credit_accounts,
             lossy: !plan.is_reliable(),
         });
+        sending.perftest_spender = PerftestSpender::new(resources, sends);
+        if plan.announces_writes() {
+            sending.announcer = Some(Announcer::new(&resources.qps, sends));
+        }
         let mut receiving = Extras {
+            perftest_granter: PerftestGranter::new(resources, receives, &self.shared.sent.finished),
             checker: self.checker(),
             counting_slots: self.counting_slots(),
             ..Extras::default()
@@ -423,6 +430,9 @@ impl<'a> Worker<'a> {
         let template = RecvTemplate {
             bytes: if plan.verb == Verb::Send {
                 plan.largest_size() + header
+            } else if plan.announces_writes() {
+                // An announcement is empty, but Soft-iWARP refuses a receive that has no memory.
+                1
             } else {
                 0
             },

@@ -10,6 +10,7 @@ use super::tcp_baseline;
 use crate::control::{Channel, Message, Progress, RoundResult, receive_as};
 use crate::endpoint::Endpoint;
 use crate::model::error::Result;
+use crate::model::note::Note;
 use crate::model::plan::{Plan, Settings};
 use crate::model::rail::RailPairs;
 use crate::model::spec::{Exchange, LocalOptions, Role};
@@ -38,6 +39,9 @@ impl Session<'_> {
         run.test = Some(plan.test().to_string());
         run.settings = Some(plan.to_settings());
         run.results.clear();
+        if rails.local[0].port.iwarp {
+            self.note_iwarp(plan);
+        }
         let local = LocalOptions {
             posting: self.posting,
             ..self.job.local.clone()
@@ -49,6 +53,23 @@ impl Session<'_> {
             self.add_note(note);
         }
         endpoint
+    }
+
+    /// Says what iWARP makes of the flags.
+    pub(super) fn note_iwarp(&mut self, plan: &Plan) {
+        if plan.exchange != self.job.local.exchange {
+            self.note(
+                "iWARP connects only through rdma_cm, so the QPs are connected as with -R".into(),
+            );
+        }
+        for flag in ["mtu", "sl", "flow_label", "qp-timeout", "retry_count"] {
+            if let Some(typed) = self.job.given.get(flag) {
+                let text = format!(
+                    "{typed} has no effect on iWARP, where TCP makes and resends the packets"
+                );
+                self.add_note(Note::Warning(text));
+            }
+        }
     }
 
     pub(super) fn connect_and_measure(

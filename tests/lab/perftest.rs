@@ -30,7 +30,7 @@ fn start_as_server(lab: &Lab, our_line: &str, stock_line: &str) -> Pair<Job> {
 }
 
 /// Runs `line` with this end as the client, then as the server. Returns the ends: ours first, then stock's.
-fn in_both_roles(lab: &Lab, line: &str) -> [[Finished; 2]; 2] {
+pub fn in_both_roles(lab: &Lab, line: &str) -> [[Finished; 2]; 2] {
     let first = with_sound_clock(|| start_as_client(lab, line, line).wait()).ok();
     let second = with_sound_clock(|| start_as_server(lab, line, line).wait()).ok();
     [[first.client, first.server], [second.server, second.client]]

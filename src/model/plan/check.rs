@@ -277,7 +277,6 @@ impl Settings {
                 !self.is_reliable(),
                 "--verify cannot tell where a write went after a loss on UC; use -c RC or send-bw"
             );
-            refuse_if!(!self.immediate, "verified writes need immediate data");
         }
         Ok(())
     }
@@ -356,7 +355,16 @@ impl Settings {
             self.events && !limits.events,
             "{name} has no completion events; leave out -e"
         );
+        refuse_if!(
+            self.announces_writes() && !port.iwarp,
+            "verified writes need immediate data"
+        );
         if port.iwarp {
+            // A ping-pong answers before it posts the receive again.
+            refuse_if!(
+                self.ping_pongs() && self.two_sided() && self.rx_depth < 2,
+                "{name} is iWARP, where a send that finds no receive ends the connection; use -r 2 or more"
+            );
             refuse_if!(
                 self.exchange != Exchange::RdmaCm,
                 "{name} is iWARP, which connects only through rdma_cm; add -R on both ends"

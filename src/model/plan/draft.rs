@@ -3,7 +3,7 @@
 use super::{Plan, Settings};
 use crate::model::error::Result;
 use crate::model::port::Port;
-use crate::model::spec::{Metric, Stop, Verb};
+use crate::model::spec::{Exchange, Metric, Stop, Verb};
 
 /// With `--verify` each message in flight has memory of its own. Default depths keep a QP near this much.
 const VERIFY_BYTES: u32 = 8 << 20;
@@ -53,12 +53,17 @@ impl Draft {
                 .outstanding_reads
                 .get_or_insert(max_reads.clamp(1, 255));
         }
+        let is_iwarp = ports.iter().any(|port| port.iwarp);
+        if is_iwarp {
+            // Only rdma_cm can connect an iWARP QP. The control channel stays as it was asked for.
+            settings.exchange = Exchange::RdmaCm;
+        }
         if settings.metric == Metric::Bandwidth {
-            if settings.verify && settings.verb == Verb::Write {
+            if settings.verify && settings.verb == Verb::Write && !is_iwarp {
                 // Only a receive completion tells the target that a write has arrived.
                 settings.immediate = true;
             }
-            if settings.two_sided() && ports.iter().any(|port| port.iwarp) {
+            if settings.two_sided() && is_iwarp {
                 // iWARP has no RNR retry, so a send that finds no receive ends the connection.
                 settings.flow_control = true;
             }

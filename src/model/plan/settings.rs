@@ -97,7 +97,13 @@ impl Settings {
 
     /// Whether each message uses up a receive at its target.
     pub fn two_sided(&self) -> bool {
-        self.verb == Verb::Send || self.immediate
+        self.verb == Verb::Send || self.immediate || self.announces_writes()
+    }
+
+    /// Whether an empty send follows each write. It stands in for immediate data, which iWARP lacks.
+    pub fn announces_writes(&self) -> bool {
+        let is_write_stream = self.verb == Verb::Write && self.metric == Metric::Bandwidth;
+        self.verify && is_write_stream && !self.immediate
     }
 
     pub fn is_reliable(&self) -> bool {

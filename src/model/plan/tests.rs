@@ -169,7 +169,9 @@ fn a_missing_feature_is_refused() {
     peer.limits.atomics = false;
     assert_refused(&draft(Verb::Atomic), &peer, "has no atomic operations");
     peer.iwarp = true;
-    assert_refused(&draft(Verb::Write), &peer, "add -R on both ends");
+    let mut immediate = draft(Verb::Write);
+    immediate.settings.immediate = true;
+    assert_refused(&immediate, &peer, "only RC and no immediate data");
 }
 
 #[test]

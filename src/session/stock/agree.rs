@@ -197,8 +197,22 @@ fn fit_schedule(session: &mut Session, draft: &mut Draft) {
     }
 }
 
+/// perftest grants credit each time that a third of its receives have been used, and not in between.
+fn credits_cover_a_list(plan: &Plan) -> bool {
+    let lists = plan.post_list.unwrap_or(1) + plan.recv_post_list.unwrap_or(1);
+    lists - 1 <= plan.rx_depth - plan.rx_depth / 3
+}
+
 /// Refuses the options that perftest's protocol cannot express.
 fn refuse_unsupported(job: &Job, plan: &Plan, peer: &Peer) -> Result<()> {
+    // A native peer is told to connect through rdma_cm all the same, but a stock one goes by its own flags.
+    if plan.exchange != job.local.exchange {
+        bail!(
+            Usage,
+            "iWARP connects only through rdma_cm, and {} was started without -R; add -R on both ends",
+            peer.name()
+        );
+    }
     let sweep = job.draft.sizes == Sizes::All;
     let endless = plan.stop == Stop::Never;
     let both = plan.direction == Direction::Both;
@@ -221,7 +235,10 @@ fn refuse_unsupported(job: &Job, plan: &Plan, peer: &Peer) -> Result<()> {
         (plan.latency_under_load, "--latency-under-load"),
         (plan.tcp_baseline, "--tcp-baseline"),
         (job.draft.settings.flow_control, "--flow-control"),
-        (plan.flow_control, "a stream of sends on iWARP"),
+        (
+            plan.flow_control && !credits_cover_a_list(plan),
+            "a list (-l) of over two thirds of -r on iWARP",
+        ),
         (plan.multicast_gid.is_some(), "-g"),
         (
             plan.direction == Direction::ServerToClient && plan.exchange != Exchange::Tcp,

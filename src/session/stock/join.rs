@@ -1,20 +1,17 @@
 //! Connecting the data QPs, in the order of exchanges that each of perftest's programs has.
 
-use std::time::Instant;
-
 use super::peer::Peer;
 use crate::control::perftest::key::Key;
-use crate::endpoint::{CmPort, Endpoint};
-use crate::model::error::{Kind, Result, bail, error};
+use crate::endpoint::{CmPort, Endpoint, cm};
+use crate::model::error::{Kind, Result, error};
 use crate::model::plan::Plan;
 use crate::model::port::{Gid, Port};
 use crate::model::qp_info::QpInfo;
 use crate::model::rail::Rail;
-use crate::model::report::{End, LinkLayer, Path, RailRecord};
+use crate::model::report::{End, Path, RailRecord};
 use crate::model::spec::{Exchange, Metric, Role, Verb};
 use crate::session::Session;
 use crate::sys::wait;
-use crate::verbs::{WcArray, diagnosis};
 
 pub fn join(session: &mut Session, peer: &mut Peer, endpoint: &mut Endpoint) -> Result<()> {
     let plan = endpoint.plan.clone();
@@ -29,7 +26,7 @@ pub fn join(session: &mut Session, peer: &mut Peer, endpoint: &mut Endpoint) -> 
             _ => failure,
         })?;
     }
-    let own_qps = endpoint.qp_infos();
+    let own_qps = own_qp_infos(endpoint);
     // perftest's one-sided latency tests exchange their only key one extra time.
     if plan.metric == Metric::Latency && plan.verb != Verb::Send {
         exchange_keys(session, peer, endpoint, &own_qps)?;
@@ -55,7 +52,11 @@ pub fn join(session: &mut Session, peer: &mut Peer, endpoint: &mut Endpoint) -> 
         } else {
             u8::MAX
         };
-        settings.mtu_bytes = endpoint.path_mtu_bytes;
+        // The endpoint's plan differs from the reported one in who leads and in whose credits are used.
+        let in_force = endpoint.settings_in_force();
+        settings.mtu_bytes = in_force.mtu_bytes;
+        settings.tos = in_force.tos;
+        settings.service_level = in_force.service_level;
         settings.outstanding_reads = plan.outstanding_reads.map(|reads| reads.min(served.into()));
     }
     run.local = Some(local);
@@ -64,6 +65,20 @@ pub fn join(session: &mut Session, peer: &mut Peer, endpoint: &mut Endpoint) -> 
         .observer
         .connected(&session.report.body, [&own_qps, &peer_qps]);
     Ok(())
+}
+
+/// Where perftest has credits, a key names the place for them, since a send needs no remote memory.
+fn own_qp_infos(endpoint: &mut Endpoint) -> Vec<QpInfo> {
+    let mut infos = endpoint.qp_infos();
+    let mut remaining = infos.iter_mut();
+    for worker in &endpoint.workers {
+        if let Some(credits) = &worker.perftest_credits {
+            for (queue, info) in remaining.by_ref().take(worker.qps.len()).enumerate() {
+                credits.offer_in(queue, info);
+            }
+        }
+    }
+    infos
 }
 
 /// Once connected, perftest exchanges every key again, and the first key once more. Its send tests
@@ -134,6 +149,7 @@ fn check_key(peer: &Peer, endpoint: &Endpoint, key: Key, first: Option<&Key>) ->
     let plan = &endpoint.plan;
     let rail = &endpoint.rails[0];
     let accesses_peer_memory = plan.verb != Verb::Send && plan.sends(endpoint.role);
+    let has_credits = endpoint.workers[0].perftest_credits.is_some();
     let by_hand = plan.exchange != Exchange::RdmaCm;
     let no_gid = key
         .gid
@@ -152,7 +168,7 @@ fn check_key(peer: &Peer, endpoint: &Endpoint, key: Key, first: Option<&Key>) ->
             "serves no reads or atomics",
         ),
         (
-            accesses_peer_memory && key.keys.address == 0,
+            (accesses_peer_memory || has_credits) && key.keys.address == 0,
             "offers no memory",
         ),
         (
@@ -164,7 +180,7 @@ fn check_key(peer: &Peer, endpoint: &Endpoint, key: Key, first: Option<&Key>) ->
             "named no GID of a port: give it -x, and no -g",
         ),
         (
-            rail.port.link_layer == LinkLayer::Infiniband && !(1..0xc000).contains(&key.lid),
+            rail.port.is_infiniband() && !(1..0xc000).contains(&key.lid),
             "has no InfiniBand LID",
         ),
     ];
@@ -263,34 +279,21 @@ pub fn must_show_way_back(plan: &Plan, role: Role) -> bool {
 fn send_first_datagram(endpoint: &Endpoint) -> Result<()> {
     let qp_state = &endpoint.workers[0].qps[0];
     let rail = &endpoint.rails[0];
-    let failed = |cause: &dyn std::fmt::Display| {
-        error!(
-            Transfer,
-            "cannot send the first datagram from {rail}: {cause}"
-        )
-    };
     let server = qp_state
         .destination()
         .datagram
         .expect("a UD QP has its destination once it is connected");
-    qp_state
+    let sent = qp_state
         .qp
         .send_own_number(server)
-        .map_err(|cause| failed(&cause))?;
-    let mut polled = WcArray::new(1);
-    let deadline = Instant::now() + endpoint.local.timeout;
-    loop {
-        match qp_state.qp.spec().send_cq.poll(&mut polled) {
-            Some([completion]) if completion.status == 0 => return Ok(()),
-            Some([completion]) => return Err(failed(&diagnosis::completion(completion.status))),
-            Some(_) => {}
-            None => return Err(failed(&"its CQ cannot be polled")),
-        }
-        let Some(left) = wait::until(deadline) else {
-            bail!(Transfer, "the first datagram never left {rail}")
-        };
-        wait::sleep(left.min(wait::SLICE / 100))?;
-    }
+        .and_then(|()| cm::await_completion(&qp_state.qp, endpoint.local.timeout));
+    wait::check_signals()?;
+    sent.map_err(|cause| {
+        error!(
+            Transfer,
+            "cannot send the first datagram from {rail}: {cause}"
+        )
+    })
 }
 
 fn describe(peer: &Peer, rail: &Rail) -> End {

@@ -69,6 +69,9 @@ fn run(session: &mut Session, peer: &mut Peer) -> Result<()> {
     let agreed = agree::agree(session, peer)?;
     let mut plan = agreed.plan.clone();
     session.report.body.settings = Some(plan.to_settings());
+    if agreed.rails[0].port.iwarp {
+        session.note_iwarp(&plan);
+    }
     if is_write_latency(&plan) {
         let reversed = plan.direction == Direction::ServerToClient;
         let direction = if reversed {
@@ -78,6 +81,14 @@ fn run(session: &mut Session, peer: &mut Peer) -> Result<()> {
         };
         plan = Plan::new(Settings {
             direction,
+            ..plan.to_settings()
+        })?;
+    }
+    // perftest's credits travel on the test's own QPs, so ours and their QP are left out.
+    let has_credits = plan.flow_control;
+    if has_credits {
+        plan = Plan::new(Settings {
+            flow_control: false,
             ..plan.to_settings()
         })?;
     }
@@ -101,7 +112,11 @@ fn run(session: &mut Session, peer: &mut Peer) -> Result<()> {
     for note in notes {
         session.add_note(note);
     }
-    let mut runner = Runner::new(opened?);
+    let mut endpoint = opened?;
+    if has_credits {
+        endpoint.use_perftest_credits()?;
+    }
+    let mut runner = Runner::new(endpoint);
     let ending = join::join(session, peer, &mut runner.endpoint)
         .and_then(|()| rounds::measure(session, peer, &mut runner, agreed.follows_client));
     if ending.is_ok() && is_write_latency(&plan) {

@@ -1,6 +1,8 @@
 //! librdmacm. It finds paths and pairs QP numbers; the QPs are our own, so that the same
 //! QPs can be connected by hand instead.
 
+mod iwarp;
+
 use std::ffi::c_void;
 use std::io;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -17,6 +19,8 @@ use crate::sys::{self, Zeroed, ibv_qp_state as State, rdma_cm_event_type as Raw}
 
 /// The Q_Key of every UD QP that rdma_cm connects.
 pub const DATAGRAM_QKEY: u32 = 0x0123_4567;
+
+const NO_ADDRESS: &str = "the address could not be resolved";
 
 pub struct Events(NonNull<sys::rdma_event_channel>);
 
@@ -46,6 +50,8 @@ pub enum EventKind {
     DatagramPeer(Address, u32),
     Rejected,
     Disconnected,
+    /// Neighbour discovery or the subnet administrator gave no answer, and may give one next time.
+    Unresolved(&'static str, io::Error),
     /// What failed, and why.
     Failed(&'static str, io::Error),
     Other,
@@ -114,6 +120,8 @@ impl Events {
                 libc::ECONNREFUSED
             };
             let failed = |what| EventKind::Failed(what, io::Error::from_raw_os_error(errno));
+            let unresolved =
+                |what| EventKind::Unresolved(what, io::Error::from_raw_os_error(errno));
             let kind = match event.event {
                 Raw::RDMA_CM_EVENT_ADDR_RESOLVED => EventKind::AddressResolved,
                 Raw::RDMA_CM_EVENT_ROUTE_RESOLVED => EventKind::RouteResolved,
@@ -134,8 +142,10 @@ impl Events {
                 // A UD server that is not listening says so with a positive status.
                 Raw::RDMA_CM_EVENT_UNREACHABLE if event.status > 0 => EventKind::Rejected,
                 Raw::RDMA_CM_EVENT_DISCONNECTED => EventKind::Disconnected,
-                Raw::RDMA_CM_EVENT_ADDR_ERROR => failed("the address could not be resolved"),
-                Raw::RDMA_CM_EVENT_ROUTE_ERROR => failed("no path to the address was found"),
+                Raw::RDMA_CM_EVENT_ADDR_ERROR if errno == libc::ETIMEDOUT => unresolved(NO_ADDRESS),
+                Raw::RDMA_CM_EVENT_ADDR_ERROR => failed(NO_ADDRESS),
+                // A busy subnet administrator and one that has no path give the same status.
+                Raw::RDMA_CM_EVENT_ROUTE_ERROR => unresolved("no path to the address was found"),
                 Raw::RDMA_CM_EVENT_UNREACHABLE => failed("the connection request went unanswered"),
                 Raw::RDMA_CM_EVENT_CONNECT_ERROR => failed("the connection could not be completed"),
                 Raw::RDMA_CM_EVENT_DEVICE_REMOVAL => EventKind::Failed(
@@ -226,10 +236,10 @@ impl Id {
         self.set_option(sys::OPTION_ID_TOS, tos)
     }
 
-    /// Listens on `address`, over both IP versions if it is IPv6's wildcard.
+    /// Listens on `address`, for its own IP version only, since iWARP adapters have no dual-stack listeners.
     pub fn listen(&self, address: SocketAddr, backlog: u32) -> io::Result<()> {
         if address.ip() == Ipv6Addr::UNSPECIFIED {
-            self.set_option(sys::OPTION_ID_AFONLY, 0i32)?;
+            self.set_option(sys::OPTION_ID_AFONLY, 1i32)?;
         }
         let address = SockAddr::from(address);
         // SAFETY: the address outlives the call, which only reads it.
