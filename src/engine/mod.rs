@@ -6,6 +6,7 @@ mod idle;
 mod iwarp;
 pub mod measure;
 mod pacer;
+mod patience;
 mod ping_pong;
 mod pump;
 mod shared;
@@ -17,6 +18,7 @@ mod workers;
 
 use crate::verbs::post::{PollError, PostError};
 
+pub use shared::QUEUE_FINISHED;
 pub use worker::{PeerKind, QueueState, Round, WorkerTotals};
 pub use workers::{Flow, Workers, run};
 
