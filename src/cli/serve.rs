@@ -102,7 +102,6 @@ impl Serve {
         let mut live = Live::new(&mut no_observer);
         live.ready_file = destination("--ready-file", self.ready_file.as_deref())?;
         // Waiting clients alone can hold more descriptors than the usual soft limit.
-        crate::cluster::allow_many_files();
         output::set_patience(job.local.timeout);
         wait::catch_signals();
         session::serve(&job, self.parallel, self.max_waiting, &mut live)

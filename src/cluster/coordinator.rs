@@ -3,13 +3,15 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Resource, getrlimit};
+
+use super::Member;
 use super::hub::Hub;
 use super::journal::Journal;
 use super::message::Down;
 use super::names::{Directory, NamedPair};
 use super::schedule::{self, Schedule};
 use super::ssh::Launch;
-use super::{Member, allow_many_files};
 use crate::analysis::blame;
 use crate::analysis::blame::Judgement;
 use crate::model::error::{Error, Kind, Result, bail, error};
@@ -161,7 +163,7 @@ fn check_file_limit(ranks: usize, source: &RankSource) -> Result<()> {
         RankSource::Ssh(_) => 3,
     };
     let needed = ranks as u64 * files_per_rank + 64;
-    let limit = allow_many_files();
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     if needed > limit {
         bail!(
             Resource,

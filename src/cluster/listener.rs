@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use rustix::process::{Resource, getrlimit, setrlimit};
-
 use super::schedule::MAX_FLOWS_OF_A_RANK;
 use crate::control::{Channel, Greeting, Listener};
 use crate::model::error::{Result, error};
@@ -31,14 +29,6 @@ pub fn spawn_accept_loop(
             "cannot start a thread: {cause}; raise `ulimit -u`"
         )
     })
-}
-
-/// The usual soft limit of 1024 is too few for a socket to each rank. Returns the limit now in force.
-pub fn allow_many_files() -> u64 {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    let _ = setrlimit(Resource::Nofile, limit);
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
 pub fn own_host() -> String {

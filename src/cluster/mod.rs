@@ -22,7 +22,6 @@ mod window;
 use sha2::{Digest, Sha256};
 
 pub use coordinator::{Agenda, RankSource, coordinate};
-pub use listener::allow_many_files;
 pub use rank::Member;
 
 use crate::model::error::{Result, error};

@@ -115,3 +115,12 @@ fn a_pipe_or_device_in_a_folder_is_left_out() {
         .says("left out d/pipe.json")
         .says("left out d/zero.json");
 }
+
+#[test]
+fn a_failed_write_is_exit_1() {
+    let folder = Null::holding(&[("a.json", &stream(&[(64, 1.0)]))]);
+    for command in ["report a.json --format csv", "compare a.json a.json"] {
+        let run = folder.run(&format!("rdmabench {command} >/dev/full"));
+        run.exits(1).says("No space left");
+    }
+}

@@ -26,7 +26,6 @@ impl Command {
     /// Returns the exit code.
     pub fn run(self) -> Result<u8> {
         let Self::Cluster(flags) = self;
-        cluster::allow_many_files();
         wait::catch_signals();
         if flags.briefed {
             run_briefed().map(|()| 0)
