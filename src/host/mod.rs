@@ -8,3 +8,4 @@ pub mod inventory;
 mod netdevs;
 pub mod route;
 pub mod select;
+pub mod ways;

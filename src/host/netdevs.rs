@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use crate::model::port::{Gid, Port};
+use crate::model::port::{Carrier, Gid, Port};
 use crate::sys::netlink::route::Netdev;
 
 /// An IPoIB hardware address is a QP number and then the port's GID.
@@ -47,6 +47,16 @@ pub fn join(port: &mut Port, ties: &Ties, netdevs: &[Netdev]) {
     port.netdev = carriers.first().map(|netdev| netdev.name.clone());
     let addresses = carriers.iter().flat_map(|netdev| &netdev.addresses);
     port.addresses = addresses.map(|&(address, _)| address).collect();
+    port.carriers = carriers.iter().map(|netdev| carrier(netdev, netdevs)).collect();
+}
+
+fn carrier(netdev: &Netdev, netdevs: &[Netdev]) -> Carrier {
+    let mut slaves = netdevs.iter().filter(|other| other.master == Some(netdev.index));
+    Carrier {
+        name: netdev.name.clone(),
+        addresses: netdev.addresses.iter().map(|&(address, _)| address).collect(),
+        is_child: netdev.parent.is_some() || slaves.any(|slave| slave.parent.is_some()),
+    }
 }
 
 fn named<'a>(name: Option<&String>, netdevs: &'a [Netdev]) -> Option<&'a Netdev> {
@@ -124,7 +134,10 @@ fn ipoib_netdevs<'a>(port: &Port, netdevs: &'a [Netdev]) -> Vec<&'a Netdev> {
 mod tests {
     use super::*;
     use crate::host::route::as_gid;
+    use crate::host::select::{Hint, select};
+    use crate::model::port::PortState;
     use crate::model::report::{GidType, LinkLayer};
+    use crate::model::spec::RailName;
 
     const MAC: [u8; 6] = [0x52, 0x54, 0, 0, 0, 1];
     const DEFAULT_GID: &str = "fe80::5054:ff:fe00:1";
@@ -256,5 +269,19 @@ mod tests {
         let port = joined(Port::default(), &[("fe80::1", 0, "")], &netdevs);
         assert_eq!(port.netdev.as_deref(), Some("ib0"));
         assert_eq!(addresses(&port), ["10.0.0.1", "10.0.1.1", "10.0.2.1"]);
+
+        let ports = [Port {
+            state: PortState::Active,
+            ..port
+        }];
+        for (netdev, address) in [("ib0", "10.0.0.1"), ("ib0.8001", "10.0.1.1"), ("b", "10.0.2.1")] {
+            let name = RailName {
+                device: Some(netdev.into()),
+                ..RailName::default()
+            };
+            let rail = select(&ports, &name, Hint::default()).unwrap();
+            assert_eq!(rail.address, address.parse().ok());
+            assert_eq!(rail.port.is_partition(netdev), netdev == "ib0.8001");
+        }
     }
 }

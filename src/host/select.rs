@@ -4,17 +4,20 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::route::{Route, as_gid, common_bits};
+use super::ways::{self, Merit, Way};
 use crate::model::error::{Result, bail, error};
 use crate::model::port::{Family, family};
-use crate::model::port::{Gid, Port, PortState};
-use crate::model::rail::Rail;
+use crate::model::port::{Carrier, Gid, Port, PortState};
+use crate::model::rail::{MAX_ALTERNATIVES, Rail};
 use crate::model::report::GidType;
 use crate::model::spec::RailName;
 
 /// What is known about the other end.
 #[derive(Clone, Copy, Default)]
 pub struct Hint<'a> {
+    /// The route that a socket takes. It decides where `ways` do not.
     pub route: Option<&'a Route>,
+    pub ways: &'a [Way],
     /// The peer's own choice.
     pub peer: Option<&'a Rail>,
     /// Whether the GID must be of the route's IP version, as with rdma_cm.
@@ -28,8 +31,18 @@ impl Port {
             || (self.is_roce() && self.gids.iter().any(|gid| gid.value == as_gid(address)))
     }
 
+    /// The partition, VLAN or bond of this name on an InfiniBand or iWARP port.
+    fn upper(&self, name: &str) -> Option<&Carrier> {
+        self.carriers.iter().skip(1).find(|upper| upper.name == name)
+    }
+
+    pub fn is_partition(&self, name: &str) -> bool {
+        self.is_infiniband() && self.upper(name).is_some_and(|upper| upper.is_child)
+    }
+
     fn has_netdev(&self, name: &str) -> bool {
         self.netdev.as_deref() == Some(name)
+            || self.upper(name).is_some()
             || self
                 .gids
                 .iter()
@@ -55,7 +68,8 @@ fn overview<'a>(ports: impl IntoIterator<Item = &'a Port>) -> String {
 }
 
 pub fn select(ports: &[Port], name: &RailName, hint: Hint) -> Result<Rail> {
-    let (port, because) = select_port(ports, name, hint)?;
+    let candidates = named_ports(ports, name)?;
+    let (port, because) = select_port(&candidates, name, hint)?;
     if port.is_outside_namespace() {
         bail!(
             Path,
@@ -92,23 +106,46 @@ pub fn select(ports: &[Port], name: &RailName, hint: Hint) -> Result<Rail> {
     }
     let address = match gid {
         Some(gid) if port.is_roce() => Some(gid.value.to_canonical()),
-        _ => port
-            .addresses
-            .iter()
-            .rev()
-            .copied()
-            .max_by_key(|&address| closeness(as_gid(address), hint)),
+        _ => best_address(port, netdev, hint)?,
     };
-    Ok(Rail {
+    let mut rail = Rail {
         port: port.clone(),
         gid: gid.cloned(),
         gid_named: name.gid_index.is_some(),
         address,
         because,
-    })
+        alternatives: Vec::new(),
+    };
+    let is_guess = name.device.is_none() && routed_port(&candidates, hint).is_none();
+    if is_guess && hint.peer.is_none() {
+        rail.alternatives = alternatives(&rail, &candidates);
+    }
+    Ok(rail)
 }
 
-fn select_port<'a>(ports: &'a [Port], name: &RailName, hint: Hint) -> Result<(&'a Port, String)> {
+/// The other addresses among `candidates` that are of the same kind as the rail's.
+fn alternatives(rail: &Rail, candidates: &[&Port]) -> Vec<IpAddr> {
+    let mut addresses = Vec::new();
+    for port in candidates {
+        if port.state != PortState::Active || port.network() != rail.port.network() {
+            continue;
+        }
+        match &rail.gid {
+            Some(own) if port.is_roce() => {
+                let is_allowed = |gid: &&Gid| gid.suits(own) && (!rail.gid_named || gid.index == own.index);
+                let gids = port.gids.iter().filter(is_allowed);
+                addresses.extend(gids.map(|gid| gid.value.to_canonical()));
+            }
+            _ => addresses.extend(&port.addresses),
+        }
+    }
+    addresses.retain(|&address| Some(address) != rail.address && family(as_gid(address)) != Family::LinkLocal);
+    addresses.truncate(MAX_ALTERNATIVES);
+    addresses
+}
+
+/// The ports that `-d` and `-i` allow. Fails if there is none.
+fn named_ports<'a>(ports: &'a [Port], name: &RailName) -> Result<Vec<&'a Port>> {
     let mut candidates: Vec<&Port> = ports.iter().collect();
     if let Some(device) = &name.device {
         candidates.retain(|port| port.device == *device || port.has_netdev(device));
@@ -130,11 +167,28 @@ fn select_port<'a>(ports: &'a [Port], name: &RailName, hint: Hint) -> Result<(&'
             );
         }
     }
+    Ok(candidates)
+}
+
+/// The port that the best way to the peer starts at, or else the one with the source address of a socket's route.
+fn routed_port<'a>(candidates: &[&'a Port], hint: Hint) -> Option<(&'a Port, Route)> {
+    let port_of = |way: &Way| candidates.iter().find(|port| way.starts_at(port));
+    let mut open = hint.ways.to_vec();
+    open.retain(|way| port_of(way).is_some());
+    if let Some(way) = ways::best(&open, hint.route) {
+        return Some((port_of(way)?, way.route()));
+    }
+    let route = hint.route?;
+    let port = candidates.iter().find(|port| port.owns(route.source))?;
+    Some((port, route.clone()))
+}
+
+fn select_port<'a>(candidates: &[&'a Port], name: &RailName, hint: Hint) -> Result<(&'a Port, String)> {
+    let mut candidates = candidates.to_vec();
     // Unless a device is named, the port that the route to the peer leaves from is the only choice.
     let mut followed_route = None;
     if name.device.is_none()
-        && let Some(route) = hint.route
-        && let Some(&port) = candidates.iter().find(|port| port.owns(route.source))
+        && let Some((port, route)) = routed_port(&candidates, hint)
     {
         candidates = vec![port];
         followed_route = Some(route);
@@ -190,12 +244,15 @@ fn first_active<'a>(candidates: &[&'a Port], hint: Hint) -> Result<&'a Port> {
 struct Closeness {
     is_of_wanted_family: bool,
     honours_ipv6_preference: bool,
+    best_way: Option<Merit>,
     is_source_of_route: bool,
     is_routable: bool,
     bits_shared_with_peer: Option<u32>,
 }
 
-fn closeness(local: Ipv6Addr, hint: Hint) -> Closeness {
+fn closeness(local: Ipv6Addr, netdev: Option<&str>, hint: Hint) -> Closeness {
+    let starts_here = |way: &&Way| as_gid(way.source) == local && netdev.is_none_or(|name| name == way.netdev);
+    let ways = hint.ways.iter().filter(starts_here);
     let route = hint.route.filter(|route| !route.to.is_loopback());
     let peers_choice = hint.peer.and_then(|peer| peer.address);
     let peer = peers_choice.or(route.map(|route| route.to)).map(as_gid);
@@ -208,10 +265,27 @@ fn closeness(local: Ipv6Addr, hint: Hint) -> Closeness {
     Closeness {
         is_of_wanted_family: family(local) == wanted_family,
         honours_ipv6_preference: !insists_on_ipv6 || family(local) != Family::Ipv4,
+        best_way: ways.map(|way| way.merit(hint.ways, hint.route)).max(),
         is_source_of_route: route.is_some_and(|route| as_gid(route.source) == local),
         is_routable: family(local) != Family::LinkLocal,
         bits_shared_with_peer: peer.map(|peer| common_bits(local, peer)),
     }
+}
+
+/// The address of an InfiniBand or iWARP port, on the partition, VLAN or bond that `netdev` may name.
+fn best_address(port: &Port, netdev: Option<&str>, hint: Hint) -> Result<Option<IpAddr>> {
+    let addresses = match netdev.and_then(|name| port.upper(name)) {
+        Some(upper) if upper.addresses.is_empty() => bail!(
+            Path,
+            "{} has no IP address; give it one, or use -d {}",
+            upper.name,
+            port.device
+        ),
+        Some(upper) => &upper.addresses,
+        None => &port.addresses,
+    };
+    let last_first = addresses.iter().rev().copied();
+    Ok(last_first.max_by_key(|&address| closeness(as_gid(address), None, hint)))
 }
 
 /// Of equally good GIDs it takes the first. `max_by_key` returns the last, hence the `rev`.
@@ -226,7 +300,7 @@ fn best_gid<'a>(port: &'a Port, netdev: Option<&str>, hint: Hint) -> Option<&'a 
         (
             peer_gid.is_some_and(|peer| gid.suits(peer)),
             gid.kind == GidType::RoceV2,
-            closeness(gid.value, hint),
+            closeness(gid.value, gid.netdev.as_deref(), hint),
         )
     })
 }

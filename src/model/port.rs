@@ -31,12 +31,24 @@ pub struct Port {
     pub netdev: Option<String>,
     /// The addresses of `netdev`. On InfiniBand and iWARP, also those of its partitions, VLANs and bond.
     pub addresses: Vec<IpAddr>,
+    /// The netdevs that hold `addresses`. Only this host has a use for them.
+    #[serde(skip)]
+    pub carriers: Vec<Carrier>,
     /// The entries that are not empty and belong to this network namespace.
     pub gids: Vec<Gid>,
     pub limits: Limits,
     /// The name of its provider, if that is in the table of providers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provider: Option<String>,
+}
+
+/// A netdev whose packets leave by a port.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Carrier {
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+    /// Whether it was made on another netdev, as a VLAN or an IPoIB partition is, or is a bond of such.
+    pub is_child: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,6 +8,9 @@ use super::error::{Result, bail};
 use super::port::{Gid, Port};
 use super::report::LinkLayer;
 
+/// Each costs the server a route lookup for every address of its own.
+pub const MAX_ALTERNATIVES: usize = 64;
+
 /// The port and GID that one host has chosen for a rail. Ends send these to each other.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,6 +22,9 @@ pub struct Rail {
     /// The address that rdma_cm binds to reach this port and GID.
     pub address: Option<IpAddr>,
     pub because: String,
+    /// Other addresses that a client would as gladly use, because neither a name nor a route decided its choice.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub alternatives: Vec<IpAddr>,
 }
 
 /// Both ends of each rail, in the same order.

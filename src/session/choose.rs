@@ -5,6 +5,7 @@ use crate::control::Channel;
 use crate::host::inventory;
 use crate::host::route::Route;
 use crate::host::select::{Hint, select};
+use crate::host::ways::{self, Routing, Way};
 use crate::model::error::{Error, Kind, Result, bail};
 use crate::model::port::Port;
 use crate::model::rail::Rail;
@@ -14,6 +15,12 @@ use crate::sys::netlink;
 impl Session<'_> {
     /// Reads the host's ports, and chooses with the control connection's `route` and the peer's rails, if any yet.
     pub fn choose(&mut self, route: Option<Route>, peers: &[Rail]) -> Result<Vec<Rail>> {
+        let is_bound = self.job.local.bind_address.is_some();
+        self.choose_rails(route, peers, is_bound)
+    }
+
+    /// If `is_bound`, the first rail is tied to the source address of `route`.
+    fn choose_rails(&mut self, route: Option<Route>, peers: &[Rail], is_bound: bool) -> Result<Vec<Rail>> {
         if self.ports.is_empty() {
             self.ports = inventory::ports()?;
         }
@@ -39,9 +46,7 @@ impl Session<'_> {
                 inventory::check_visible(device, &self.ports)?;
             }
             let peer = peers.get(index);
-            // rdma_cm and a bound address both tie the first rail to the control connection's route.
-            let pinned =
-                index == 0 && (local.exchange != Exchange::Tcp || local.bind_address.is_some());
+            let pinned = index == 0 && is_bound;
             let route = if pinned {
                 route.clone()
             } else {
@@ -61,8 +66,14 @@ impl Session<'_> {
                     names.len()
                 );
             }
+            let ways = if pinned {
+                Vec::new()
+            } else {
+                ways_to(&free, peer, route.as_ref())
+            };
             let hint = Hint {
                 route: route.as_ref(),
+                ways: &ways,
                 peer,
                 same_family: local.exchange != Exchange::Tcp,
                 prefer_ipv6: local.prefer_ipv6,
@@ -78,9 +89,19 @@ impl Session<'_> {
                     choice.port
                 );
             }
+            if let Some(netdev) = &name.device
+                && choice.port.is_partition(netdev)
+                && local.exchange != Exchange::RdmaCm
+            {
+                bail!(
+                    Path,
+                    "{netdev} is a partition, which only rdma_cm takes from a netdev; use -R, or -d {} with --pkey_index",
+                    choice.port.device
+                );
+            }
             choices.push(choice);
             if index == 0 {
-                self.route = route;
+                self.route = ways::best(&ways, route.as_ref()).map(Way::route).or(route);
             }
         }
         Ok(choices)
@@ -90,7 +111,9 @@ impl Session<'_> {
     pub fn choose_on(&mut self, channel: &Channel, peers: &[Rail]) -> Result<Vec<Rail>> {
         let local = channel.local_address.ip();
         let peer = channel.peer_address.ip();
-        let choices = self.choose(Some(Route::from(local, peer)), peers)?;
+        let options = &self.job.local;
+        let is_bound = options.exchange != Exchange::Tcp || options.bind_address.is_some();
+        let choices = self.choose_rails(Some(Route::from(local, peer)), peers, is_bound)?;
         let rail = &choices[0];
         let Some(binding) = channel.binding() else {
             return Ok(choices);
@@ -147,6 +170,20 @@ fn namespace_obstacle(port: &Port) -> Option<String> {
     Some(format!(
         "{netdev} is in a network namespace of its own, from which Soft-RoCE may pass no traffic. Use the host's network"
     ))
+}
+
+/// Asks the kernel for the ways to the peer's rail, or to where `route` leads while that rail is unknown.
+fn ways_to(ports: &[Port], peer: Option<&Rail>, route: Option<&Route>) -> Vec<Way> {
+    let netdevs = netlink::route::netdevs().unwrap_or_default();
+    let routing = Routing {
+        netdevs: &netdevs,
+        lookup: &netlink::route::lookup,
+    };
+    match (peer, route) {
+        (Some(peer), _) => routing.ways_to_rail(ports, peer),
+        (None, Some(route)) => routing.ways_to_host(ports, route.to),
+        (None, None) => Vec::new(),
+    }
 }
 
 /// The route to the GID of a peer on RoCE. For any other peer, it is the control connection's.

@@ -148,6 +148,7 @@ impl Context {
             firmware: firmware.collect(),
             node_guid: u64::from_be(self.attributes.node_guid),
             netdev: None,
+            carriers: Vec::new(),
             addresses: Vec::new(),
             gids: indexes
                 .filter_map(|index| self.gid(number, index, &netdev_of))

@@ -1,7 +1,8 @@
 //! Namespaces, policy routing and cabling: the path is the one named, or the run is refused.
 
-use crate::common::lab::{B1, Lab};
+use crate::common::lab::{B0, B1, Lab};
 
+const A1: &str = "198.51.100.1";
 const WRITE: &str = "write-bw -s 4096 -n 100 --timeout 3";
 const IN_POD: &str = "ip netns exec pod rdmabench";
 
@@ -63,4 +64,68 @@ fn a_link_local_host_takes_its_netdev_from_the_named_device() {
         .pair("write-bw", &format!("{WRITE} -d rxe1 {host}"))
         .ok();
     assert_eq!(run.server.report["local"]["device"], "rxe1");
+}
+
+/// Runs a pair, and returns the client's GID and the server's.
+#[track_caller]
+fn gids_of(lab: &Lab, client: &str) -> [String; 2] {
+    let run = lab.pair("write-bw", &format!("{WRITE} {client}")).ok();
+    ["local", "remote"].map(|end| {
+        let gid = run.client.report[end]["gid"].as_str().unwrap();
+        gid.trim_start_matches("::ffff:").into()
+    })
+}
+
+#[test]
+fn an_unnamed_end_finds_a_rail_whose_routes_are_in_a_table_of_their_own() {
+    let lab = Lab::take();
+    lab.sh(
+        "b",
+        &format!(
+            "ip route delete 198.51.100.0/24 && ip route add 198.51.100.0/24 dev eth1 table 101 && \
+             ip rule add from {B1} table 101 && ip route add default via 192.0.2.1"
+        ),
+    );
+    assert_eq!(gids_of(&lab, &format!("-d rxe1 {B0}")), [A1, B1]);
+
+    lab.sh(
+        "b",
+        "ip rule delete table 101 && ip rule add l3mdev priority 1000 && \
+         ip link add rail type vrf table 102 && ip link set rail up && ip link set eth1 master rail",
+    );
+    lab.wait_until("b", &format!("rdmabench devices | grep -q 'active.*{B1}'"));
+    let client = format!("{WRITE} -d rxe1 {B0}");
+    let run = lab.pair("write-bw", &client);
+    // Soft-RoCE's socket is in no VRF, so only the choice can be checked, and not the traffic.
+    let server = &run.server.report["local"];
+    assert_eq!(server["device"], "rxe1", "{run:?}");
+}
+
+#[test]
+fn with_control_over_a_lan_the_ends_take_the_ports_that_share_a_subnet() {
+    let lab = Lab::take();
+    // eth0 becomes the LAN, and each host's first port is cabled to some other neighbour.
+    for (host, number) in [("a", 1), ("b", 2)] {
+        lab.sh(
+            host,
+            &format!(
+                "rdma link delete rxe0 && rdma link delete rxe1 && ip link add cable type veth peer name far && \
+                 ip address add 10.{number}.0.1/24 dev cable && ip link set cable up && ip link set far up && \
+                 rdma link add rxe0 type rxe netdev cable && rdma link add rxe1 type rxe netdev eth1"
+            ),
+        );
+        lab.wait_until(host, "rdmabench devices | grep -q 'rxe0.*active.* 10[.]'");
+        lab.wait_until(host, "rdmabench devices | grep -q 'rxe1.*active.* 198[.]'");
+    }
+    assert_eq!(gids_of(&lab, B0), [A1, B1]);
+
+    let cluster = |rank: u8| {
+        format!("cluster --rank {rank} --ranks 2 --coordinator 192.0.2.1 write-bw -s 4096 -t 4 -D 1 --rate_limit 0.004 -e")
+    };
+    let member = lab.spawn("b", &format!("rdmabench {}", cluster(1)));
+    let run = lab.start("a", &cluster(0)).wait();
+    member.wait();
+    // Busy emulators may differ in speed, which is a finding and no failure of the path.
+    assert!(run.code == 0 || run.code == 4, "{run:?}");
+    assert_eq!(lab.sent_pkts("a", "rxe0") + lab.sent_pkts("b", "rxe0"), 0);
 }

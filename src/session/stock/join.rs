@@ -210,7 +210,7 @@ fn learn_path(session: &mut Session, peer: &Peer, endpoint: &mut Endpoint, key: 
         gid_named: gid.is_some(),
         address,
         gid,
-        because: String::new(),
+        ..Rail::default()
     };
     endpoint.reads_served_by_peer = key.reads.try_into().unwrap_or(u8::MAX);
     if through_cm {

@@ -1,4 +1,4 @@
-//! Route netlink, which is what `ip link`, `ip address` and `ip rule` show.
+//! Route netlink, which is what `ip link`, `ip address`, `ip route get` and `ip rule` show.
 
 use std::io;
 use std::net::IpAddr;
@@ -7,6 +7,7 @@ use netlink_packet_core::{Emitable, NLM_F_DUMP, Parseable};
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
 use netlink_packet_route::link::{LinkHeader, LinkMessage};
+use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage, RouteType};
 use netlink_packet_route::rule::RuleMessage;
 use netlink_sys::protocols::NETLINK_ROUTE;
 
@@ -36,6 +37,26 @@ impl Netdev {
     pub fn holds(&self, address: IpAddr) -> bool {
         self.addresses.iter().any(|&(own, _)| own == address)
     }
+}
+
+/// The entry of a routing table that a lookup ends at.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub prefix_bits: u8,
+    /// A multipath route has several.
+    pub hops: Vec<Hop>,
+}
+
+impl Entry {
+    pub fn hop_by(&self, netdev_index: u32) -> Option<&Hop> {
+        self.hops.iter().find(|hop| hop.netdev_index == netdev_index)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hop {
+    pub netdev_index: u32,
+    pub has_gateway: bool,
 }
 
 pub fn netdevs() -> io::Result<Vec<Netdev>> {
@@ -87,6 +108,65 @@ fn own_address(message: &AddressMessage) -> Option<IpAddr> {
     own
 }
 
+/// As `ip route get fibmatch TO from FROM [oif NETDEV]`. None if no entry delivers the packet.
+pub fn lookup(from: IpAddr, to: IpAddr, netdev_index: Option<u32>) -> Option<Entry> {
+    let mut request = RouteMessage::default();
+    let (family, bits) = match to {
+        IpAddr::V4(_) => (AddressFamily::Inet, 32),
+        IpAddr::V6(_) => (AddressFamily::Inet6, 128),
+    };
+    request.header.address_family = family;
+    request.header.source_prefix_length = bits;
+    request.header.destination_prefix_length = bits;
+    request.attributes = vec![
+        RouteAttribute::Source(from.into()),
+        RouteAttribute::Destination(to.into()),
+    ];
+    request
+        .attributes
+        .extend(netdev_index.map(RouteAttribute::Oif));
+    // Without this flag, IPv4 answers that any address is on the link of the netdev that was given.
+    request.header.flags = RouteFlags::FibMatch;
+    let entry = get_route(&request)?;
+
+    let mut found = hops(&entry);
+    if found.is_empty() {
+        // The entry names only a nexthop object, which a plain lookup resolves.
+        request.header.flags = RouteFlags::empty();
+        found = hops(&get_route(&request)?);
+    }
+    let kind = entry.header.kind;
+    matches!(kind, RouteType::Unicast | RouteType::Local).then_some(Entry {
+        prefix_bits: entry.header.destination_prefix_length,
+        hops: found,
+    })
+}
+
+fn get_route(request: &RouteMessage) -> Option<RouteMessage> {
+    let answers = ask(NETLINK_ROUTE, libc::RTM_GETROUTE, 0, request).ok()?;
+    RouteMessage::parse(&answers.first()?[..]).ok()
+}
+
+fn hops(route: &RouteMessage) -> Vec<Hop> {
+    let hop = |netdev_index, attributes: &[RouteAttribute]| Hop {
+        netdev_index,
+        has_gateway: attributes
+            .iter()
+            .any(|one| matches!(one, RouteAttribute::Gateway(_) | RouteAttribute::Via(_))),
+    };
+    let mut hops = Vec::new();
+    for attribute in &route.attributes {
+        match attribute {
+            RouteAttribute::Oif(index) => hops.push(hop(*index, &route.attributes)),
+            RouteAttribute::MultiPath(all) => {
+                hops.extend(all.iter().map(|next| hop(next.interface_index, &next.attributes)));
+            }
+            _ => {}
+        }
+    }
+    hops
+}
+
 pub fn ipv4_rules() -> io::Result<Vec<RuleMessage>> {
     let mut request = RuleMessage::default();
     request.header.family = AddressFamily::Inet;
@@ -106,10 +186,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_kernel_lists_the_loopback_netdev_with_its_address() {
+    fn the_kernel_lists_the_loopback_netdev_and_routes_its_address_to_this_host() {
         let localhost = IpAddr::from([127, 0, 0, 1]);
         let all = netdevs().unwrap();
         let loopback = all.iter().find(|netdev| netdev.name == "lo").unwrap();
         assert!(loopback.addresses.contains(&(localhost, 8)));
+        let entry = lookup(localhost, localhost, None).unwrap();
+        assert_eq!(entry.hops[0].netdev_index, loopback.index);
     }
 }
