@@ -88,6 +88,17 @@ fn an_unnamed_end_finds_a_rail_whose_routes_are_in_a_table_of_their_own() {
     );
     assert_eq!(gids_of(&lab, &format!("-d rxe1 {B0}")), [A1, B1]);
 
+    for (host, number) in [("a", 1), ("b", 2)] {
+        lab.sh(
+            host,
+            &format!(
+                "ip link add link eth1 name eth1.7 up type vlan id 7 && ip address add 10.7.0.{number}/24 dev eth1.7"
+            ),
+        );
+        lab.wait_until(host, "rdmabench devices | grep -q 10.7.0.");
+    }
+    assert_eq!(gids_of(&lab, &format!("-d eth1.7 {B0}")), ["10.7.0.1", "10.7.0.2"]);
+
     lab.sh(
         "b",
         "ip rule delete table 101 && ip rule add l3mdev priority 1000 && \
@@ -97,6 +108,7 @@ fn an_unnamed_end_finds_a_rail_whose_routes_are_in_a_table_of_their_own() {
     let client = format!("{WRITE} -d rxe1 {B0}");
     let run = lab.pair("write-bw", &client);
     // Soft-RoCE's socket is in no VRF, so only the choice can be checked, and not the traffic.
+    eprintln!("DBG vrf {} {}", run.client.code, run.client.stderr);
     let server = &run.server.report["local"];
     assert_eq!(server["device"], "rxe1", "{run:?}");
 }
@@ -127,5 +139,8 @@ fn with_control_over_a_lan_the_ends_take_the_ports_that_share_a_subnet() {
     member.wait();
     // Busy emulators may differ in speed, which is a finding and no failure of the path.
     assert!(run.code == 0 || run.code == 4, "{run:?}");
+    let flows = run.report["flows"].as_array().unwrap();
+    eprintln!("DBG {} {}", run.code, run.report["flows"]);
+    assert!(!flows.is_empty() && flows.iter().all(|flow| flow["error"].is_null()), "{run:?}");
     assert_eq!(lab.sent_pkts("a", "rxe0") + lab.sent_pkts("b", "rxe0"), 0);
 }
