@@ -107,8 +107,7 @@ fn an_unnamed_end_finds_a_rail_whose_routes_are_in_a_table_of_their_own() {
     lab.wait_until("b", &format!("rdmabench devices | grep -q 'active.*{B1}'"));
     let client = format!("{WRITE} -d rxe1 {B0}");
     let run = lab.pair("write-bw", &client);
-    // Soft-RoCE's socket is in no VRF, so only the choice can be checked, and not the traffic.
-    eprintln!("DBG vrf {} {}", run.client.code, run.client.stderr);
+    // Soft-RoCE in Linux 6.1 does not answer from a VRF, so only the choice can be checked.
     let server = &run.server.report["local"];
     assert_eq!(server["device"], "rxe1", "{run:?}");
 }
@@ -140,7 +139,6 @@ fn with_control_over_a_lan_the_ends_take_the_ports_that_share_a_subnet() {
     // Busy emulators may differ in speed, which is a finding and no failure of the path.
     assert!(run.code == 0 || run.code == 4, "{run:?}");
     let flows = run.report["flows"].as_array().unwrap();
-    eprintln!("DBG {} {}", run.code, run.report["flows"]);
     assert!(!flows.is_empty() && flows.iter().all(|flow| flow["error"].is_null()), "{run:?}");
     assert_eq!(lab.sent_pkts("a", "rxe0") + lab.sent_pkts("b", "rxe0"), 0);
 }
