@@ -40,6 +40,9 @@ impl Session<'_> {
         run.test = Some(plan.test().to_string());
         run.settings = Some(plan.to_settings());
         run.results.clear();
+        if rails.local[0].port.iwarp {
+            self.note_iwarp(plan);
+        }
         let local = LocalOptions {
             posting: self.posting,
             ..self.job.local.clone()
@@ -51,6 +54,23 @@ impl Session<'_> {
             self.add_note(note);
         }
         endpoint
+    }
+
+    /// Says what iWARP makes of the flags.
+    pub(super) fn note_iwarp(&mut self, plan: &Plan) {
+        if plan.exchange != self.job.local.exchange {
+            self.note(
+                "iWARP connects only through rdma_cm, so the QPs are connected as with -R".into(),
+            );
+        }
+        for flag in ["mtu", "sl", "flow_label", "qp-timeout", "retry_count"] {
+            if let Some(typed) = self.job.given.get(flag) {
+                let text = format!(
+                    "{typed} has no effect on iWARP, where TCP makes and resends the packets"
+                );
+                self.add_note(Note::Warning(text));
+            }
+        }
     }
 
     pub(super) fn connect_and_measure(
