@@ -122,7 +122,9 @@ impl Endpoint {
     /// A DC target gets its number only when it becomes ready, so this must come before the peer is told of it.
     pub(super) fn ready_dc_targets(&mut self) -> Result<()> {
         self.with_each_path(|state, connection, pkey_index| {
-            state.qp.ready_target(pkey_index, state.peer_verb, connection)
+            state
+                .qp
+                .ready_target(pkey_index, state.peer_verb, connection)
         })
     }
 

@@ -75,17 +75,12 @@ impl Queues {
             qp_spec.recv_cq = recv_cqs.cq_of(index);
             qp_spec.outgoing = regions.outgoing.slice_of(index);
             qp_spec.incoming = regions.incoming.slice_of(index);
-<<<<<<< ours
-            // The first QP finds the inline size that the device grants, and the others copy it.
-            let qp = if index == 0 && takes_less_inline(spec) {
-=======
             if has_srqs && (index == 0 || !shares_srq) {
                 let srq = Srq::new(&qp_spec).map_err(spec.cannot_make("a shared receive queue"))?;
                 qp_spec.srq = Some(srq);
             }
-            // Without -I, the first QP finds the inline size that the device grants, and the others copy it.
-            let qp = if index == 0 && plan.inline_bytes.is_none() {
->>>>>>> theirs
+            // The first QP finds the inline size that the device grants, and the others copy it.
+            let qp = if index == 0 && takes_less_inline(spec) {
                 Qp::with_most_inline(qp_spec.clone())
             } else {
                 Qp::new(qp_spec.clone())

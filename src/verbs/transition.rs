@@ -63,9 +63,7 @@ impl Steps {
             Transport::Uc => (access, PEER, Mask::IBV_QP_SQ_PSN),
             Transport::Xrc => (access, PEER, REQUESTER),
             Transport::Dc => (PLACE, PATH, REQUESTER),
-            Transport::Ud => {
-                (PLACE | Mask::IBV_QP_QKEY, Mask(0), Mask::IBV_QP_SQ_PSN)
-            }
+            Transport::Ud => (PLACE | Mask::IBV_QP_QKEY, Mask(0), Mask::IBV_QP_SQ_PSN),
         };
         Self {
             init,
@@ -125,7 +123,11 @@ impl Steps {
             retry_cnt: to.retry_count,
             ..Zeroed::zeroed()
         };
-        modify(qp, attributes(State::IBV_QPS_RTR), Mask::IBV_QP_STATE | self.rtr)?;
+        modify(
+            qp,
+            attributes(State::IBV_QPS_RTR),
+            Mask::IBV_QP_STATE | self.rtr,
+        )?;
         match self.rts {
             Some(rts) => modify(qp, attributes(State::IBV_QPS_RTS), Mask::IBV_QP_STATE | rts),
             None => Ok(()),

@@ -17,9 +17,18 @@ const CASES: [(&str, u64); 16] = [
     ("write-bw -s 8 -n 20 -q 33 --threads 3 --mr_per_qp", 660),
     ("send-bw -s 8 -n 100 --use-srq -r 64 -q 5", 500),
     ("send-bw -s 8,150,3000 -n 100 -l 7 -b --verify", 200),
-    ("send-bw -s 64 -n 100 --flow-control -r 32 -q 2 --verify", 200),
-    ("write-lat -s 8 -n 20 --write_with_imm --reversed --verify", 20),
-    ("write-bw -s 8 -n 100 --perform_warm_up --repeat 2 --verify", 100),
+    (
+        "send-bw -s 64 -n 100 --flow-control -r 32 -q 2 --verify",
+        200,
+    ),
+    (
+        "write-lat -s 8 -n 20 --write_with_imm --reversed --verify",
+        20,
+    ),
+    (
+        "write-bw -s 8 -n 100 --perform_warm_up --repeat 2 --verify",
+        100,
+    ),
     ("send-bw -s 8 -n 100 --send_with_imm -l 1 -q 2", 200),
 ];
 
@@ -29,7 +38,11 @@ const CASES_FOR_EACH_METHOD: usize = 11;
 fn assert_every_case_runs(transport: &str) {
     for method in methods_of(transport) {
         let is_direct = *method == "direct";
-        let cases = if is_direct { &CASES } else { &CASES[..CASES_FOR_EACH_METHOD] };
+        let cases = if is_direct {
+            &CASES
+        } else {
+            &CASES[..CASES_FOR_EACH_METHOD]
+        };
         for &(test, messages) in cases {
             let test = format!("{test} -c {transport}");
             let run = run_with(&Model::with(TRAP), method, &test);
@@ -54,7 +67,9 @@ fn the_direct_path_is_taken_only_if_it_passes_its_check_on_the_transport() {
     for transport in ["XRC", "DC"] {
         for verb in ["send", "read"] {
             let test = format!("{verb}-bw -s 64 -n 100 -c {transport} --verify");
-            for (environment, method) in [("", "direct"), ("MLX5_MODEL_FAULT=corrupt-first-qp", "wr")] {
+            for (environment, method) in
+                [("", "direct"), ("MLX5_MODEL_FAULT=corrupt-first-qp", "wr")]
+            {
                 let run = Model::with(environment).pair("send-bw", &test).ok();
                 assert_eq!(features(&run.client)["posting"], method, "{run:?}");
                 assert_all_arrived(&run, 100);

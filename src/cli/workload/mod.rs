@@ -39,7 +39,9 @@ fn transport(text: &str) -> Parsed<Transport> {
     ];
     for name in ["SRD", "RawEth"] {
         if name.eq_ignore_ascii_case(text) {
-            return Err(format!("{name} is not supported; use RC, UC, UD, XRC or DC"));
+            return Err(format!(
+                "{name} is not supported; use RC, UC, UD, XRC or DC"
+            ));
         }
     }
     word(SUPPORTED)(text)

@@ -244,7 +244,10 @@ impl<'a> Banner<'a> {
             ("Number_of_qps", plan.perftest_qp_count().into()),
             ("Transport_type", self.transport_type().into()),
             ("Connection_type", plan.transport.to_string().into()),
-            ("Using_SRQ", switch(plan.srq || plan.transport.has_targets()).into()),
+            (
+                "Using_SRQ",
+                switch(plan.srq || plan.transport.has_targets()).into(),
+            ),
             ("PCIe_relax_order", switch(features.relaxed_ordering).into()),
             ("ibv_wr_API", switch(features.extended_posting).into()),
         ]);
@@ -300,7 +303,12 @@ impl<'a> Banner<'a> {
             rails.push(rail);
             shown.push(*qp);
         }
-        for (qp, &rail) in self.plan.to_perftest_qps(&shown).iter().zip(rails.iter().cycle()) {
+        for (qp, &rail) in self
+            .plan
+            .to_perftest_qps(&shown)
+            .iter()
+            .zip(rails.iter().cycle())
+        {
             let path = end.rails.get(rail).map_or(&end.path, |rail| &rail.path);
             let lid = if path.lid == 0 {
                 "0000".into()

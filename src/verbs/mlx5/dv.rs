@@ -64,7 +64,10 @@ fn library_for(context: &Context) -> Result<&'static Functions, Unavailable> {
 ///
 /// # Safety
 /// `Function` is the type that `mlx5dv.h` gives it.
-pub(super) unsafe fn function<Function: Copy>(context: &Context, name: &CStr) -> io::Result<Function> {
+pub(super) unsafe fn function<Function: Copy>(
+    context: &Context,
+    name: &CStr,
+) -> io::Result<Function> {
     let library = &library_for(context).map_err(unsupported)?.library;
     // SAFETY: the caller's promise, and the library is never unloaded.
     let symbol = unsafe { library.get::<Function>(name.to_bytes_with_nul()) };

@@ -10,7 +10,9 @@ use super::recv_ring::RecvRing;
 use super::wqe::DataPointer;
 use super::{claim, rings_of};
 use crate::sys::ibv_wc_status::{IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR};
-use crate::verbs::post::{Batch, PollError, PostError, Poster, Receiver, RecvTemplate, with_distinct_receive_queues};
+use crate::verbs::post::{
+    Batch, PollError, PostError, Poster, Receiver, RecvTemplate, with_distinct_receive_queues,
+};
 use crate::verbs::{MrSlice, Qp};
 
 struct RecvQueue<'a> {

@@ -11,7 +11,8 @@ use super::cq_ring::{DirectPoller, Side};
 use super::doorbell::Doorbell;
 use super::send_ring::{Blocks, SendRing};
 use super::wqe::{
-    self, AddressVector, AtomicOperands, Control, DataPointer, RemoteAddress, SEGMENT_BYTES, Segment,
+    self, AddressVector, AtomicOperands, Control, DataPointer, RemoteAddress, SEGMENT_BYTES,
+    Segment,
 };
 use super::{claim, dc, dv, rings_of};
 use crate::model::spec::Transport;
@@ -35,7 +36,11 @@ struct SendQueue<'a> {
 
 fn addressing(transport: Transport, to: &Destination) -> [Segment; AddressVector::SEGMENTS] {
     let Some(datagram) = to.datagram else {
-        return [wqe::xrc_segment(to.srq), Segment::default(), Segment::default()];
+        return [
+            wqe::xrc_segment(to.srq),
+            Segment::default(),
+            Segment::default(),
+        ];
     };
     let path = dv::address_vector(datagram.handle).expect("the handle is an mlx5 adapter's");
     if transport == Transport::Dc {
@@ -113,7 +118,8 @@ impl<'a> Sender<'a> for DirectSender<'a> {
         let queues: Box<[SendQueue]> = routes.iter().map(queue).collect();
         let addend = u64::from(template.opcode == Opcode::FetchAndAdd);
         const VECTOR: usize = AddressVector::SEGMENTS;
-        let (addressing_segments, write_wqes): (usize, fn(&Self, usize, u64, u32)) = match transport {
+        let (addressing_segments, write_wqes): (usize, fn(&Self, usize, u64, u32)) = match transport
+        {
             Transport::Rc | Transport::Uc => (0, Self::write_wqes::<0>),
             Transport::Xrc => (1, Self::write_wqes::<1>),
             Transport::Ud | Transport::Dc => (VECTOR, Self::write_wqes::<VECTOR>),
@@ -228,7 +234,12 @@ impl DirectSender<'_> {
 
     /// Writes `count` whole WQEs from the ring's head on, for the requests from `first_sequence` on.
     #[inline(never)]
-    fn write_wqes<const ADDRESSING_SEGMENTS: usize>(&self, index: usize, first_sequence: u64, count: u32) {
+    fn write_wqes<const ADDRESSING_SEGMENTS: usize>(
+        &self,
+        index: usize,
+        first_sequence: u64,
+        count: u32,
+    ) {
         let queue = &self.queues[index];
         let SendTemplate {
             opcode,

@@ -112,7 +112,8 @@ pub(super) fn guard_all<'a>(qps: &[&'a Qp]) -> QueueGuard<'a> {
 /// If only some of them share one.
 pub(super) fn with_distinct_receive_queues<'s, 'a>(qps: &'s [&'a Qp]) -> &'s [&'a Qp] {
     let srq_of = |qp: &Qp| qp.spec().srq.as_ref().map(Arc::as_ptr);
-    let is_sharing = |pair: &&[&Qp]| srq_of(pair[0]).is_some() && srq_of(pair[0]) == srq_of(pair[1]);
+    let is_sharing =
+        |pair: &&[&Qp]| srq_of(pair[0]).is_some() && srq_of(pair[0]) == srq_of(pair[1]);
     match qps.windows(2).filter(is_sharing).count() {
         0 => qps,
         pairs => {

@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use super::poller::{Poller, wr_id};
 use super::wr_list::WrList;
-use super::{Batch, PollError, PostError, Poster, Receiver, RecvTemplate, with_distinct_receive_queues};
+use super::{
+    Batch, PollError, PostError, Poster, Receiver, RecvTemplate, with_distinct_receive_queues,
+};
 use crate::sys;
 use crate::verbs::{MrSlice, Qp};
 
@@ -43,7 +45,10 @@ impl<'a> Receiver<'a> for VerbsReceiver<'a> {
             Some(srq) => queue(RawQueue::Srq(srq.raw.as_ptr()), &srq.incoming),
             None => queue(RawQueue::Qp(qp.raw.as_ptr()), &qp.spec().incoming),
         };
-        let queues = with_distinct_receive_queues(qps).iter().map(queue_of).collect();
+        let queues = with_distinct_receive_queues(qps)
+            .iter()
+            .map(queue_of)
+            .collect();
         let length = (template.slots.count + template.depth) as usize;
         let mut receiver = Self {
             queues,

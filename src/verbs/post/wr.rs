@@ -255,7 +255,9 @@ impl Loops {
             Opcode::Send => Self::for_payload::<IBV_WR_SEND, ADDRESSING>(inline),
             Opcode::SendImmediate => Self::for_payload::<IBV_WR_SEND_WITH_IMM, ADDRESSING>(inline),
             Opcode::Write => Self::for_payload::<IBV_WR_RDMA_WRITE, ADDRESSING>(inline),
-            Opcode::WriteImmediate => Self::for_payload::<IBV_WR_RDMA_WRITE_WITH_IMM, ADDRESSING>(inline),
+            Opcode::WriteImmediate => {
+                Self::for_payload::<IBV_WR_RDMA_WRITE_WITH_IMM, ADDRESSING>(inline)
+            }
             Opcode::Read => Self::of::<IBV_WR_RDMA_READ, ADDRESSING, false>(),
             Opcode::FetchAndAdd => Self::of::<IBV_WR_ATOMIC_FETCH_AND_ADD, ADDRESSING, false>(),
             Opcode::CompareAndSwap => Self::of::<IBV_WR_ATOMIC_CMP_AND_SWP, ADDRESSING, false>(),
