@@ -1,0 +1,28 @@
+//! The report of many runs over one connection: a suite's cases, or the combinations of a matrix.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Document, Report};
+
+/// Its status is `ok` only if every run was measured to its end. Verdicts do not change the status.
+pub type SuiteReport = Document<Suite>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Suite {
+    /// The suite's file as typed, or `standard`. Null for a matrix on the command line.
+    pub suite: Option<String>,
+    pub command: Vec<String>,
+    /// RFC 3339, in UTC.
+    pub started_at: String,
+    pub labels: BTreeMap<String, String>,
+    /// More than there are `runs`, if a signal or a lost peer ended the suite early.
+    pub planned_runs: usize,
+    /// One for each combination that was begun, in the order of the cases and their lists.
+    pub runs: Vec<Report>,
+    /// Choices that the tool made for the suite as a whole.
+    pub notes: Vec<String>,
+}
