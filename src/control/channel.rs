@@ -22,8 +22,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 const READ_AHEAD_BYTES: usize = 64 << 10;
 /// Ends take turns, so only a peer that does not read lets this many writes pile up.
 const MAX_UNSENT: usize = 256;
-pub(super) const CLOSED: &str =
-    "closed the connection without a word: its process was killed or has crashed. See its output";
+pub(super) const CLOSED: &str = "closed the connection without giving a cause: its process was killed, or exited with an error. See its output";
 
 /// What carries the bytes: a socket, or a QP that rdma_cm connected.
 enum Carrier {
@@ -45,6 +44,8 @@ pub struct Channel {
     pub frame_cap: usize,
     /// When a server's cap on duration ends the session, and that cap.
     pub expiry: Option<(Instant, Duration)>,
+    /// The cap on duration that a server has told its client of.
+    pub announced_cap: Option<Duration>,
     pub heard_at: Instant,
     pub(super) beat_at: Instant,
     /// Whether the peer already knows that the session has failed.
@@ -73,6 +74,7 @@ impl Channel {
             timeout,
             frame_cap: frame::DEFAULT_CAP_BYTES,
             expiry: None,
+            announced_cap: None,
             heard_at: Instant::now(),
             beat_at: Instant::now(),
             peer_failed: false,
