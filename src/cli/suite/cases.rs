@@ -1,0 +1,172 @@
+//! From a suite's file or a line with lists to one command line for each combination.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::error::ErrorKind;
+use clap::{ArgMatches, Command};
+
+use super::file::{self, Args};
+use super::line::{self, Line};
+use crate::cli::{foreign, test};
+use crate::model::error::{Error, Result, bail, error};
+use crate::model::spec::{Metric, Test};
+
+const MAX_COMBINATIONS: usize = 10_000;
+
+/// The long names of the flags that concern the whole command, and so belong to no case.
+pub const OF_THE_COMMAND: &[&str] = &["json", "junit", "prometheus", "json-lines", "loopback"];
+
+/// Thresholds that are given for every case go to those that measure the figure.
+const ON_RATES: &[&str] = &[
+    "min-gbits", "min-mpps", "min-line-rate", "min-fairness", "limit_bw", "limit_msgrate",
+];
+const ON_LATENCY: &[&str] = &["max-p50-us", "max-p99-us"];
+
+pub struct Case {
+    pub name: String,
+    /// Where it was typed, if that was in a file.
+    pub place: Option<String>,
+    pub test: Test,
+    /// With the flags of the file and of the command line.
+    pub line: Line,
+}
+
+impl Case {
+    /// Says which case an error is about.
+    pub fn blame(&self, cause: Error) -> Error {
+        match &self.place {
+            Some(place) => Error::new(cause.kind, format!("{place}, case '{}': {cause}", self.name)),
+            None => cause,
+        }
+    }
+
+    pub fn combinations(&self) -> Result<Vec<Line>> {
+        let lines = self.line.combinations();
+        lines.map_err(|cause| self.blame(error!(Usage, "{cause}")))
+    }
+}
+
+/// Refuses too many combinations before any is made.
+pub fn check_count(counts: impl IntoIterator<Item = usize>) -> Result<()> {
+    let count = counts.into_iter().fold(0, usize::saturating_add);
+    if count > MAX_COMBINATIONS {
+        bail!(
+            Usage,
+            "the lists give {count} combinations, and the limit is {MAX_COMBINATIONS}; shorten them"
+        );
+    }
+    Ok(())
+}
+
+/// Reads `words`, which hold no program's name. clap's refusal becomes one line.
+pub fn parse(command: &mut Command, mut words: Vec<OsString>) -> Result<ArgMatches> {
+    words.insert(0, command.get_name().into());
+    command.try_get_matches_from_mut(words).map_err(|refusal| {
+        if matches!(refusal.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
+            return error!(Usage, "-h and -V have no place in a suite");
+        }
+        let text = refusal.to_string();
+        let cause = text.split("\n\n").next().unwrap_or_default();
+        let words: Vec<&str> = cause.trim_start_matches("error:").split_whitespace().collect();
+        error!(Usage, "{:.1000}", words.join(" "))
+    })
+}
+
+/// Reads the `args` of a file. All eight tests have the same flags.
+struct Reader(Command);
+
+impl Reader {
+    fn line(&mut self, place: &str, words: &[String]) -> Result<Line> {
+        let mut words: Vec<OsString> = words.iter().map(Into::into).collect();
+        foreign::spell_out(&mut words, &self.0);
+        let matches = parse(&mut self.0, words).map_err(|cause| error!(Usage, "{place}: {cause}"))?;
+        if let Some(word) = matches.get_one::<String>("host") {
+            bail!(
+                Usage,
+                "{place}: '{word}' belongs to no flag. A case starts with its test, and HOST goes on the command line"
+            );
+        }
+        let line = Line::new(&self.0, &matches);
+        if let Some(flag) = line.find(OF_THE_COMMAND) {
+            bail!(
+                Usage,
+                "{place}: {} concerns the whole suite; give it on the command line",
+                flag.name
+            );
+        }
+        Ok(line)
+    }
+
+    fn case(&mut self, name: String, args: Args) -> Result<Case> {
+        let first = args.words.first().map_or("", String::as_str);
+        let Some(test) = Test::named(first) else {
+            let tests: Vec<String> = Test::all().map(|test| test.to_string()).collect();
+            bail!(
+                Usage,
+                "{}: '{first:.100}' is not a test; start `args` with one of {}",
+                args.place,
+                tests.join(", ")
+            );
+        };
+        let line = self.line(&args.place, &args.words[1..])?;
+        Ok(Case {
+            name,
+            place: Some(args.place),
+            test,
+            line,
+        })
+    }
+}
+
+/// The suite's cases, or those named in `chosen`. A case's flags win over the file's, and `typed` over both.
+pub fn of_file(path: &Path, standard: &str, chosen: &[String], typed: &Line) -> Result<Vec<Case>> {
+    let suite = file::read(path, standard)?;
+    check_count([suite.cases.len()])?;
+    let mut reader = Reader(line::as_layer(test::command(Test::default())));
+    let shared = reader.line(&suite.shared.place, &suite.shared.words)?;
+    let mut cases = Vec::new();
+    for (name, args) in suite.cases {
+        let mut case = reader.case(name, args)?;
+        let mut line = suited(&shared, &case, typed);
+        line.overlay(&case.line);
+        line.overlay(&suited(typed, &case, &shared));
+        case.line = line;
+        cases.push(case);
+    }
+    for flag in shared.flags.iter().chain(&typed.flags) {
+        let long = [flag.long.as_str()];
+        let is_threshold = ON_RATES.contains(&long[0]) || ON_LATENCY.contains(&long[0]);
+        if is_threshold && cases.iter().all(|case| case.line.find(&long).is_none()) {
+            bail!(Usage, "no case of the suite measures what {} checks; leave it out", flag.name);
+        }
+    }
+    choose(cases, chosen)
+}
+
+/// `layer` without the thresholds on what the case does not measure. `other` is the other layer for every case.
+fn suited(layer: &Line, case: &Case, other: &Line) -> Line {
+    let has_probe = |line: &Line| line.find(&["latency-under-load"]).is_some();
+    let mut suited = layer.clone();
+    if case.test.metric == Metric::Latency {
+        suited.remove(ON_RATES);
+    } else if ![layer, &case.line, other].into_iter().any(has_probe) {
+        suited.remove(ON_LATENCY);
+    }
+    suited
+}
+
+fn choose(mut cases: Vec<Case>, chosen: &[String]) -> Result<Vec<Case>> {
+    let names: Vec<&str> = cases.iter().map(|case| case.name.as_str()).collect();
+    if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
+        bail!(
+            Usage,
+            "the suite has no case '{unknown}'; it has {:.1000}",
+            names.join(", ")
+        );
+    }
+    if !chosen.is_empty() {
+        cases.retain(|case| chosen.contains(&case.name));
+    }
+    Ok(cases)
+}

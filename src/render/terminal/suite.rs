@@ -1,0 +1,247 @@
+//! The table of a suite or matrix. Its rows start as a single test's do, and a column follows for each knob.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::table::{bandwidth_cells, in_columns, microseconds, print_sentence};
+use super::summary;
+use crate::analysis::stored::{latency, stream_gbit_per_s, stream_mpps};
+use crate::model::report::{Finding, Outcome, Report, Suite};
+use crate::model::spec::Metric;
+use crate::render::findings;
+use crate::session::Job;
+use crate::text::number::{counted, figure};
+use crate::text::output::{print, printable};
+use crate::text::table::Table;
+
+const BANDWIDTH_COLUMNS: &[(&str, usize)] = &[
+    ("bytes", 8), ("messages", 11), ("peak_Gb/s", 9), ("avg_Gb/s", 9), ("Mpps", 10),
+];
+const LATENCY_COLUMNS: &[(&str, usize)] = &[
+    ("bytes", 8), ("samples", 9), ("p50", 7), ("mean", 7), ("p99", 7), ("p99.9", 7), ("max", 7),
+];
+const SPREAD_COLUMN: (&str, usize) = ("stdev", 6);
+/// The most runs that one closing line names.
+const MAX_NAMED: usize = 3;
+
+pub struct SuiteTable {
+    is_shown: bool,
+    /// A matrix is one case, which needs no heading and no summary.
+    names_cases: bool,
+    /// The heading and width of each column of the present case.
+    columns: Vec<(String, usize)>,
+    metric: Metric,
+    has_repeats: bool,
+    has_headings: bool,
+    /// The lines about paths and workers that have been printed.
+    said: HashSet<String>,
+}
+
+impl SuiteTable {
+    pub fn new(is_shown: bool, names_cases: bool) -> Self {
+        Self {
+            is_shown,
+            names_cases,
+            columns: Vec::new(),
+            metric: Metric::Bandwidth,
+            has_repeats: false,
+            has_headings: false,
+            said: HashSet::new(),
+        }
+    }
+
+    /// `jobs` are the case's combinations, of which there is at least one.
+    pub fn begin_case<'a>(&mut self, jobs: impl Iterator<Item = &'a Job>) {
+        let jobs: Vec<&Job> = jobs.collect();
+        let settings = &jobs[0].draft.settings;
+        self.metric = settings.metric;
+        self.has_repeats = settings.repeat > 1;
+        self.has_headings = false;
+        let mut columns = match self.metric {
+            Metric::Bandwidth => BANDWIDTH_COLUMNS.to_vec(),
+            Metric::Latency => LATENCY_COLUMNS.to_vec(),
+        };
+        if self.has_repeats {
+            columns.push(SPREAD_COLUMN);
+        }
+        for flag in jobs[0].varied.keys() {
+            let widest = jobs.iter().map(|job| job.varied[flag].len()).max();
+            columns.push((flag, widest.unwrap_or(0).max(flag.len()) + 1));
+        }
+        let owned = columns.into_iter().map(|(heading, width)| (heading.into(), width));
+        self.columns = owned.collect();
+        if self.is_shown && self.names_cases {
+            let name = jobs[0].case.as_deref().unwrap_or_default();
+            print(format_args!("\ncase   {}", printable(name)));
+        }
+    }
+
+    fn print_row(&self, cells: &[String], remark: &str) {
+        let widths = self.columns.iter().map(|(_, width)| *width);
+        let row = format!("{} {remark}", in_columns(cells, widths));
+        print(printable(row.trim_end()));
+    }
+
+    /// Describes the first run of a case that connected, without what an earlier case has said.
+    fn open(&mut self, report: &Report) {
+        let run = &report.body;
+        let (Some(plan), Some(_)) = (&run.settings, &run.remote) else {
+            return;
+        };
+        let mut lines = summary::opening(run, plan, false).into_iter();
+        let settings = lines.next().unwrap_or_default();
+        let prefix = if run.varied.is_empty() { "" } else { "first  " };
+        print_sentence(&printable(&format!("{prefix}{settings}")));
+        for line in lines {
+            let is_about_an_end = ["local", "remote", "here", "there"].iter().any(|side| line.starts_with(side));
+            if !line.is_empty() && (!is_about_an_end || self.said.insert(line.clone())) {
+                print_sentence(&printable(&line));
+            }
+        }
+        let headings = self.columns.iter().map(|(heading, _)| heading.clone());
+        self.print_row(&headings.collect::<Vec<_>>(), "");
+        self.has_headings = true;
+    }
+
+    /// Prints the rows of a run that has been judged.
+    pub fn add(&mut self, report: &Report) {
+        if !self.is_shown {
+            return;
+        }
+        if !self.has_headings {
+            self.open(report);
+        }
+        let run = &report.body;
+        for outcome in &run.results {
+            let mut cells = match self.metric {
+                Metric::Bandwidth => bandwidth_cells(outcome)[..BANDWIDTH_COLUMNS.len()].to_vec(),
+                Metric::Latency => latency_cells(outcome),
+            };
+            if self.has_repeats {
+                cells.push(relative_stdev(outcome).unwrap_or("-".into()));
+            }
+            cells.extend(run.varied.values().cloned());
+            let mut verdicts = run.verdicts.iter();
+            let remark = if outcome.partial {
+                "partial"
+            } else if verdicts.any(|verdict| !verdict.passed && verdict.size_bytes == outcome.size_bytes) {
+                "FAIL"
+            } else {
+                ""
+            };
+            self.print_row(&cells, remark);
+        }
+        if let Some(cause) = &report.error {
+            print_sentence(&printable(&format!("error  {}: {cause}", title(report))));
+        }
+    }
+
+    /// Prints the findings, each failed verdict, and a row for each case.
+    pub fn close(&self, suite: &Suite) {
+        if !self.is_shown {
+            return;
+        }
+        print("");
+        print_findings(&suite.runs);
+        for report in &suite.runs {
+            // A run that has an error has been listed with it.
+            for verdict in &report.body.verdicts {
+                if !verdict.passed && report.error.is_none() {
+                    print_sentence(&printable(&format!("FAIL {}: {}", title(report), verdict.message)));
+                }
+            }
+        }
+        if self.names_cases && !suite.runs.is_empty() {
+            print(format_args!("\n{}", cases_table(&suite.runs).to_text()));
+        }
+        print_sentence(&tally(suite));
+    }
+}
+
+fn title(report: &Report) -> String {
+    report.body.case_title().unwrap_or_default()
+}
+
+fn latency_cells(outcome: &Outcome) -> Vec<String> {
+    let mut cells = vec![outcome.size_bytes.to_string()];
+    if let Some(latency) = outcome.arrived_latency() {
+        cells.push(latency.samples.to_string());
+        cells.extend([latency.p50, latency.mean, latency.p99, latency.p99_9, latency.max].map(microseconds));
+    }
+    cells.resize(LATENCY_COLUMNS.len(), "-".into());
+    cells
+}
+
+/// How the repeats scatter, in percent of their mean.
+fn relative_stdev(outcome: &Outcome) -> Option<String> {
+    let spread = outcome.spread.as_ref()?;
+    let series = spread.gbit_per_s.as_ref().or(spread.p50_us.as_ref())?;
+    (series.mean > 0.0).then(|| format!("{:.1}%", series.stdev / series.mean * 100.0))
+}
+
+/// Each code once, in the words of the first run that had it.
+fn print_findings(runs: &[Report]) {
+    let mut by_code: BTreeMap<&str, (&Finding, BTreeSet<usize>)> = BTreeMap::new();
+    for (index, report) in runs.iter().enumerate() {
+        for finding in &report.findings {
+            let entry = by_code.entry(&finding.code).or_insert((finding, BTreeSet::new()));
+            entry.1.insert(index);
+        }
+    }
+    for (finding, indices) in by_code.into_values() {
+        print_sentence(&findings::to_text(finding));
+        let named = indices.iter().take(MAX_NAMED);
+        let named: Vec<String> = named.map(|&index| title(&runs[index])).collect();
+        let mut line = format!("    In: {}", named.join("; "));
+        if indices.len() > MAX_NAMED {
+            line += &format!("; and {} more", indices.len() - MAX_NAMED);
+        }
+        print_sentence(&printable(&line));
+    }
+}
+
+/// A figure's best value over the results of a case.
+fn best(case: &[Report], of: fn(&Outcome) -> Option<f64>, better: fn(f64, f64) -> f64) -> Option<String> {
+    let results = case.iter().flat_map(|report| &report.body.results);
+    results.filter_map(of).reduce(better).map(figure)
+}
+
+fn verdict(case: &[Report]) -> &'static str {
+    if case.iter().any(|report| report.error.is_some()) {
+        "ERROR"
+    } else if !case.iter().all(|report| report.body.has_passed()) {
+        "FAIL"
+    } else if case.iter().all(|report| report.body.verdicts.is_empty()) {
+        "ran"
+    } else {
+        "PASS"
+    }
+}
+
+fn cases_table(runs: &[Report]) -> Table {
+    let cases: Vec<&[Report]> = runs.chunk_by(|one, other| one.body.case == other.body.case).collect();
+    let each = || cases.iter().copied();
+    let p50 = |outcome: &Outcome| Some(latency(outcome)?.p50);
+    Table::default()
+        .words("verdict", each().map(verdict))
+        .words("case", each().map(|case| case[0].body.case.clone().unwrap_or_default()))
+        .numbers("runs", each().map(|case| Some(case.len().to_string())))
+        .numbers("best Gb/s", each().map(|case| best(case, stream_gbit_per_s, f64::max)))
+        .numbers("best Mpps", each().map(|case| best(case, stream_mpps, f64::max)))
+        .numbers("best p50 us", each().map(|case| best(case, p50, f64::min)))
+}
+
+fn tally(suite: &Suite) -> String {
+    let (whole, broken): (Vec<_>, Vec<_>) = suite.runs.iter().partition(|run| run.error.is_none());
+    let missed = whole.iter().filter(|run| !run.body.has_passed()).count();
+    let mut parts = vec![format!("{} measured", whole.len())];
+    for (count, what) in [
+        (missed, "with a failed check"),
+        (broken.len(), "refused or cut short"),
+        (suite.planned_runs - suite.runs.len(), "not begun"),
+    ] {
+        if count > 0 {
+            parts.push(format!("{count} {what}"));
+        }
+    }
+    format!("Of {}: {}", counted(suite.planned_runs, "run"), parts.join(", "))
+}
