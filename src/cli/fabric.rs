@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use clap::value_parser;
 use serde::Serialize;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::fabric::{self, Client, ClientOptions, Target, TargetKind, path, port, sweep};
-use crate::model::error::{Result, bail, error};
+use crate::model::error::{Result, bail};
 use crate::model::report::Document;
 use crate::render::findings;
+use crate::sys::wait;
 use crate::text::output::{self, Destination};
 
 const OPERATIONS: &str = "\
@@ -56,7 +56,7 @@ pub struct PortFlags {
     /// Check a change and show it, but do not send it
     #[arg(long)]
     dry_run: bool,
-    /// Allow a mask that the peer does not share, or cutting the port that these packets use
+    /// Allow a mask that the peer does not share, a new M_Key, or cutting the port that these packets use
     #[arg(long)]
     force: bool,
     /// After reset, enable or on, wait this long for the link to come up
@@ -124,16 +124,23 @@ struct Shared {
     /// How often to repeat a request that gets no reply
     #[arg(long, value_name = "N", default_value_t = ClientOptions::RETRIES)]
     retries: u8,
-    /// The most requests on their way at once
-    #[arg(long, value_name = "N", default_value_t = ClientOptions::IN_FLIGHT)]
-    #[arg(value_parser = value_parser!(u16).range(1..=256))]
-    in_flight: u16,
+    /// The most subnet management requests on their way at once. They have no flow control [default: 4]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
+    in_flight: Option<u16>,
+    /// The same for counter requests [default: --in-flight if it is given, else 32]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
+    counters_in_flight: Option<u16>,
+    /// Name nodes from this file of GUIDs and names [default: /etc/rdma/ib-node-name-map]
+    #[arg(long, value_name = "PATH")]
+    node_name_map: Option<PathBuf>,
     /// The M_Key, or `ask` to read it from stdin
     #[arg(short = 'y', long, alias = "m_key", value_name = "KEY")]
     m_key: Option<String>,
     /// Write the report here; with -, to stdout instead of the text
     #[arg(long, value_name = "PATH")]
     json: Option<PathBuf>,
+    #[command(flatten)]
+    site: super::doctor::SiteFlags,
 }
 
 impl Command {
@@ -221,18 +228,23 @@ impl Naming {
 
 impl Shared {
     fn options(&self) -> Result<ClientOptions> {
+        self.site.adopt()?;
         let m_key = match &self.m_key {
             Some(text) => fabric::key("-y", text)?,
             None => 0,
         };
+        let counters_in_flight = self.counters_in_flight.or(self.in_flight);
         Ok(ClientOptions {
             device: self.ca.clone(),
             port: self.ca_port,
             timeout: Duration::from_millis(self.timeout_ms.into()),
             retries: self.retries,
-            in_flight: self.in_flight.into(),
+            in_flight: self.in_flight.unwrap_or(ClientOptions::IN_FLIGHT).into(),
+            counters_in_flight: counters_in_flight
+                .unwrap_or(ClientOptions::COUNTERS_IN_FLIGHT)
+                .into(),
+            node_names: fabric::node_names::load(self.node_name_map.as_deref())?,
             m_key,
-            ..ClientOptions::default()
         })
     }
 
@@ -262,17 +274,14 @@ impl Shared {
         }
         match document.error {
             Some(error) => Err(error),
-            None => Ok(document.exit_code(document.findings.is_empty())),
+            None => Ok(document.exit_code(!document.has_faults())),
         }
     }
 }
 
 /// Catches signals only now, so that they still end a prompt for a key.
 fn open(options: ClientOptions) -> Result<Client> {
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_usize(signal, options.signal.clone(), signal as usize)
-            .map_err(|cause| error!(Other, "cannot catch signals: {cause}"))?;
-    }
+    wait::catch_signals();
     Client::open(options)
 }
 

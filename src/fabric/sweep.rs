@@ -10,17 +10,20 @@ use super::client::Client;
 use super::counters::CounterReader;
 use super::discover::{self, Subnet};
 use super::records::{LocalRecord, PortName};
-use crate::analysis::fabric::counters::{PortCounts, Span, counter_findings};
+use crate::analysis::fabric::counters::{PortCounts, Span, judge_counters};
 use crate::analysis::fabric::subnet::{judge_down_port, judge_states};
+use crate::host::facts::site;
 use crate::model::error::{Result, bail};
 use crate::model::fabric::counters;
 use crate::model::fabric::mad::{self, Attribute, Request};
 use crate::model::fabric::node::NodePort;
-use crate::model::report::Document;
+use crate::model::report::{CounterThresholds, Document};
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Body {
     pub local: Option<LocalRecord>,
+    /// What the counters were judged by.
+    pub counter_thresholds: Option<CounterThresholds>,
     pub checked: Option<Checked>,
     /// The master. Null if none answers.
     pub subnet_manager: Option<PortName>,
@@ -35,6 +38,8 @@ pub struct Body {
 pub struct Checked {
     pub switches: usize,
     pub hosts: usize,
+    /// The SHARP engines inside switches. They are not among the hosts.
+    pub aggregation_nodes: usize,
     pub links: usize,
     /// Switch ports with no link and no sign of having had one.
     pub unused_ports: usize,
@@ -49,6 +54,7 @@ pub fn run(
     document: &mut Document<Body>,
 ) -> Result<()> {
     document.body.local = Some(LocalRecord::from(&client.local));
+    document.body.counter_thresholds = Some(site::counter_thresholds().clone());
     let subnet = discover::subnet(client)?;
     let findings = &mut document.findings;
     findings.extend(subnet.findings.iter().cloned());
@@ -99,6 +105,7 @@ fn check_counters(
     };
 
     let findings = &mut document.findings;
+    findings.extend(reader.membership.finding());
     let mut unused_ports = 0;
     for (port, counts) in subnet.loose_ports.iter().zip(&totals) {
         if port.info.is_up() {
@@ -124,19 +131,23 @@ fn check_counters(
         peer: peers[index],
         counts: &counts[index],
     });
-    findings.extend(counter_findings(counted, span));
+    findings.extend(judge_counters(counted, span, site::counter_thresholds()));
 
     let ports_with_counters = counts
         .iter()
         .filter(|counts| matches!(counts, Some(Ok(_))))
         .count();
-    let (switches, hosts): (Vec<_>, Vec<_>) =
+    let (switches, adapters): (Vec<_>, Vec<_>) =
         subnet.nodes.iter().partition(|node| node.info.is_switch);
+    let (aggregation_nodes, hosts): (Vec<_>, Vec<_>) = adapters
+        .into_iter()
+        .partition(|node| node.is_aggregation_node);
     // A host with several ports on the subnet is several nodes.
     let host_guids: HashSet<_> = hosts.iter().map(|node| node.info.guid).collect();
     document.body.checked = Some(Checked {
         switches: switches.len(),
         hosts: host_guids.len(),
+        aggregation_nodes: aggregation_nodes.len(),
         links: subnet.links.len(),
         unused_ports,
         ports_with_counters,
