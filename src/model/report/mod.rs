@@ -7,6 +7,7 @@ pub mod facts;
 mod outcome;
 mod run;
 mod settings;
+mod suite;
 mod tuning;
 
 use schemars::JsonSchema;
@@ -16,6 +17,7 @@ pub use counter_thresholds::CounterThresholds;
 pub use outcome::*;
 pub use run::*;
 pub use settings::SettingsRecord;
+pub use suite::{Suite, SuiteReport, case_title};
 pub use tuning::*;
 
 use super::error::{CHECK_FAILED, Error};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Document, Report};
+use super::{Document, Report, Run};
 
 /// Its status is `ok` only if every run was measured to its end. Verdicts do not change the status.
 pub type SuiteReport = Document<Suite>;
@@ -23,6 +23,25 @@ pub struct Suite {
     pub planned_runs: usize,
     /// One for each combination that was begun, in the order of the cases and their lists.
     pub runs: Vec<Report>,
-    /// Choices that the tool made for the suite as a whole.
-    pub notes: Vec<String>,
+}
+
+/// Names one run of a suite, such as `line rate -m 1024 -q 4`. It is the same from night to night.
+pub fn case_title(case: &str, varied: &BTreeMap<String, String>) -> String {
+    let mut title = case.to_owned();
+    for (flag, value) in varied {
+        title += &format!(" {flag} {value}");
+    }
+    title
+}
+
+impl Run {
+    /// None for a test that ran alone.
+    pub fn case_title(&self) -> Option<String> {
+        Some(case_title(self.case.as_deref()?, &self.varied))
+    }
+
+    /// Whether no verdict has failed.
+    pub fn has_passed(&self) -> bool {
+        self.verdicts.iter().all(|verdict| verdict.passed)
+    }
 }
