@@ -6,13 +6,11 @@
 #include "model.h"
 #include <time.h>
 
-enum { SEGMENT = 16, MAX_SEGMENTS = 63, GRH = 40 };
+enum { SEGMENT = 16, MAX_SEGMENTS = MAX_PIECES };
 /* What came of a request: one of these, or a CQE syndrome. */
 enum { DONE = 0, NO_RECEIVE = -1, NO_ANSWER = -2 };
 #define SYNDROME(name) MLX5_CQE_SYNDROME_##name##_ERR
 #define fault(qp, name, format, ...) (say("QP %#x: " format, (qp)->owner.number, ##__VA_ARGS__), SYNDROME(name))
-
-struct pieces { int count; uint64_t length; struct iovec at[MAX_SEGMENTS]; };
 
 struct request {
 	uint8_t opcode, flags, blocks, segments;
@@ -27,7 +25,11 @@ struct request {
 /* Where a message that needs a receive goes. */
 struct inbox { pid_t pid; struct rq *rq; struct cq *cq; uint32_t pd, user_index; };
 
-uint64_t total_sends, total_receives;
+void adapter_start(void)
+{
+	trace_start();
+	faults_start();
+}
 
 uint16_t send_record(const struct qp *qp)
 {
@@ -39,22 +41,6 @@ const void *send_ring(const struct qp *qp, uint16_t block, unsigned offset)
 	return (void *)qp->sq + ((block * MLX5_SEND_WQE_BB + offset) & (qp->sq_blocks * MLX5_SEND_WQE_BB - 1));
 }
 
-/* The owner's address for a range that the key covers with this access, or null. */
-static void *translate(uint32_t key, uint32_t pd, uint32_t access, uint64_t address, uint64_t length)
-{
-	const struct mr *mr = FIND(mrs, key >> 8);
-	if (!mr || mr->key != key || mr->pd != pd || (mr->access & access) != access)
-		return NULL;
-	uint64_t offset = address - mr->iova;
-	return offset <= mr->length && length <= mr->length - offset ? (void *)mr->start + offset : NULL;
-}
-
-static void add(struct pieces *pieces, const void *address, uint64_t length)
-{
-	pieces->at[pieces->count++] = (struct iovec){ (void *)address, length };
-	pieces->length += length;
-}
-
 /* The segment is the model's own copy, and is left as a trace shows it. */
 static bool add_segment(struct pieces *pieces, struct mlx5_wqe_data_seg *segment, uint32_t pd, uint32_t access)
 {
@@ -64,22 +50,6 @@ static bool add_segment(struct pieces *pieces, struct mlx5_wqe_data_seg *segment
 	if (address)
 		trace_hide_key(&segment->lkey, &segment->addr);
 	return address;
-}
-
-/* Copies our pieces into a process's, after `skip` bytes of those. */
-static bool scatter(const struct pieces *from, pid_t pid, const struct pieces *into, uint64_t skip)
-{
-	const struct iovec *to = into->at;
-	for (int at = 0; at < from->count; at++)
-		for (uint64_t done = 0, part; done < from->at[at].iov_len; done += part, skip += part) {
-			while (skip >= to->iov_len)
-				skip -= to++->iov_len;
-			part = from->at[at].iov_len - done;
-			part = part < to->iov_len - skip ? part : to->iov_len - skip;
-			if (!poke(pid, (uint64_t)to->iov_base + skip, from->at[at].iov_base + done, part))
-				return false;
-		}
-	return true;
 }
 
 /* With a payload, the message rides in the CQE and software must copy it to its buffer. */

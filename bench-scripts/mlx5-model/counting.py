@@ -1,4 +1,4 @@
-"""Runs a tool on the model and counts what one end spends on an 8-byte message."""
+"""Runs a tool on a model and counts what one end spends on an 8-byte message."""
 
 import os
 import re
@@ -12,8 +12,20 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-RUN = str(Path(__file__).resolve().with_name("run"))
-WINDOW = "mlx5-model: window "
+
+@dataclass(frozen=True)
+class Model:
+    run: str
+    variable: str
+    """How the names of its environment variables start."""
+    flags: tuple[str, ...] = ()
+    """What every tool needs on it."""
+
+
+SCRIPTS = Path(__file__).resolve().parents[1]
+MLX5 = Model(str(SCRIPTS / "mlx5-model" / "run"), "MLX5_MODEL")
+EFA = Model(str(SCRIPTS / "efa-model" / "run"), "EFA_MODEL", ("-x", "0"))
+WINDOW = "-model: window "
 VERBS = ("write", "send", "read")
 SHAPES = ("", "-l 32 -Q 32", "-l 1 -Q 64", "-l 1 -Q 1", "-q 16")
 # A case is a verb and perftest's flags. `receive` is the server of a send test.
@@ -21,6 +33,11 @@ CASES = [f"{verb} {shape}".strip() for verb in VERBS for shape in SHAPES] + ["re
 TRANSPORTS = ("XRC", "DC")
 CASES += [f"{case} -c {transport}" for transport in TRANSPORTS for case in (*VERBS, "write -l 1 -Q 1", "receive")]
 PING_CASES = [*VERBS, *(f"{verb} -c {transport}" for transport in TRANSPORTS for verb in VERBS)]
+# These run on the EFA model. Debian's perftest and libefa have no writes on SRD.
+SRD_CASES = [f"{case} -c SRD" for case in ("send", "send -l 1", "send -l 32", "read", "read -l 1", "receive")]
+SRD_PING_CASES = ["send -c SRD", "read -c SRD"]
+CASES += SRD_CASES
+PING_CASES += SRD_PING_CASES
 
 # UCX has other flags than perftest and no lists, so it takes only the default case of write.
 UCX = "ucx_perftest"
@@ -56,7 +73,8 @@ class Ping:
 
 
 def build_model() -> None:
-    subprocess.run([RUN, "true"], check=True)
+    for model in (MLX5, EFA):
+        subprocess.run([model.run, "true"], check=True)
 
 
 def can_run(command: str, case: str) -> bool:
@@ -64,6 +82,8 @@ def can_run(command: str, case: str) -> bool:
         return case == "write"
     if command.startswith("floor "):
         return not case.startswith("receive") and not {"-q", "-c"} & set(case.split())
+    if "-c SRD" in case:
+        return "--posting direct" not in command and not ("--posting send" in command and case.startswith("read"))
     return not ("--posting send" in command and "-c DC" in case)
 
 
@@ -104,15 +124,16 @@ def read_window(end: subprocess.Popen[str], finishes: bool) -> str:
 def count_window(argv: list[str], mode: str, wrapper: list[str], measure_server: bool = False) -> dict[str, int]:
     """Runs one end in this mode, on an adapter of the pair's own, and returns what the model counted."""
     ends: list[subprocess.Popen[str]] = []
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("MLX5_MODEL")}
+    model = EFA if "SRD" in argv else MLX5
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(model.variable)}
 
     def start(measured: bool, *more: str) -> subprocess.Popen[str]:
-        settings = {"MLX5_MODEL": mode if measured else "thread", "MLX5_MODEL_FABRIC": fabric.name}
+        settings = {model.variable: mode if measured else "thread", f"{model.variable}_FABRIC": fabric.name}
         # A ping needs a peer that answers it. A stream must not depend on how fast its peer is.
         # UCX would take a receive that the sink has filled for a malformed message.
         if mode != "ping":
-            settings["MLX5_MODEL_SINK"] = "sends" if argv[0] == UCX else "all"
-        line = [RUN, *(wrapper if measured else []), *argv, *more]
+            settings[f"{model.variable}_SINK"] = "sends" if argv[0] == UCX else "all"
+        line = [model.run, *(wrapper if measured else []), *argv, *model.flags, *more]
         env = inherited | settings
         ends.append(subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=env))
         return ends[-1]
@@ -171,7 +192,7 @@ def by_callgrind(command: str, case: str) -> Profile:
             *("--compress-strings=no", "--compress-pos=no"),
             # The model resumes after faults, which needs exact registers at each access to memory.
             *("--px-default=allregs-at-mem-access", "--px-file-backed=allregs-at-mem-access"),
-            *("--toggle-collect=mlx5_model_fault", "--collect-atstart=yes"),
+            *("--toggle-collect=model_fault", "--collect-atstart=yes"),
         ]
         messages = count_stream(command, case, "callgrind", 51_200, callgrind)["messages"]
         costs = costs_by_object(Path(folder, "profile.1"))  # The first dump is the window.

@@ -4,7 +4,6 @@
 #include <rdma/mlx5-abi.h>
 #include <rdma/mlx5_user_ioctl_cmds.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 enum { MAX_WR = 32768, MAX_CQE = (1 << 22) - 1, MAX_SGE = 30 };
@@ -12,41 +11,14 @@ enum { MAX_WR = 32768, MAX_CQE = (1 << 22) - 1, MAX_SGE = 30 };
 struct qp *own_qps[SLOTS];
 struct cq *own_cqs[SLOTS];
 int own_qp_count, own_cq_count;
-static int event_writers[1 << 16]; /* by the descriptor that the program reads */
 
 /* An older kernel gives a context a fixed set of doorbell registers. Register 0 has no BlueFlame, so QPs share the next. */
 enum { STATIC_REGISTERS = 16, SHARED_REGISTER = 1 };
 static uint16_t static_uars[1 << 16]; /* by context: the UAR that holds the shared register */
 
-/* A command's four parts. Replies arrive zeroed. */
-struct call { int context; const void *in, *driver_in; void *out, *driver_out; };
-
-#define REPLY(to, type, ...) (*(struct type *)(to) = (struct type){ __VA_ARGS__ })
-#define OWN(table, handle) ({ __auto_type found = FIND(table, handle); \
-	found && found->owner.pid == self && found->owner.context == call->context ? found : NULL; })
-#define FORGET(list, count, item) \
-	for (int at = 0; at < count; at++) if (list[at] == item) list[at] = list[--count]
-#define refuse(error, ...) (say(__VA_ARGS__), error)
-
 static uint32_t power_of_two(uint32_t least)
 {
 	return least < 2 ? 1 : 2u << (31 - __builtin_clz(least - 1));
-}
-
-/* A socket, not a pipe, so that an event for a closed channel raises no SIGPIPE. */
-static int event_file(void)
-{
-	int ends[2];
-	require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) && ends[0] < 1 << 16, "no event file: %m");
-	if (event_writers[ends[0]])
-		close(event_writers[ends[0]]);
-	event_writers[ends[0]] = ends[1];
-	return ends[0];
-}
-
-bool kernel_event(int channel, uint64_t user_handle)
-{
-	return send(event_writers[channel], &user_handle, sizeof user_handle, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
 
 static int get_context(struct call *call)
@@ -62,7 +34,7 @@ static int get_context(struct call *call)
 	      .num_uars_per_page = 1, .response_length = sizeof(struct mlx5_ib_alloc_ucontext_resp));
 	if (no_thread_domain) {
 		((struct mlx5_ib_alloc_ucontext_resp *)call->driver_out)->tot_bfregs = STATIC_REGISTERS;
-		static_uars[call->context] = drive_claim_uar();
+		static_uars[call->context] = claim_uar();
 	}
 	return 0;
 }
@@ -131,40 +103,6 @@ static int close_xrcd(struct call *call)
 	return 0;
 }
 
-static int reg_mr(struct call *call)
-{
-	const struct ib_uverbs_reg_mr *in = call->in;
-	const uint32_t access = in->access_flags, changes = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-	if (access & IBV_ACCESS_ON_DEMAND)
-		return EOPNOTSUPP;
-	if (!in->length || (access & changes && !(access & IBV_ACCESS_LOCAL_WRITE)))
-		return EINVAL;
-	if (msync((void *)(in->start & -PAGE), in->length + in->start % PAGE, MS_ASYNC))
-		return EFAULT; /* part of it is not mapped */
-	struct mr *mr = CLAIM(mrs, call->context);
-	if (!mr)
-		return ENOMEM;
-	*mr = (struct mr){ mr->owner, mr->owner.number << 8 | (fabric->serial / SLOTS & 0xff), in->pd_handle, access,
-			   in->start, in->hca_va, in->length };
-	REPLY(call->out, ib_uverbs_reg_mr_resp, mr->owner.number, mr->key, mr->key);
-	return 0;
-}
-
-static int dereg_mr(struct call *call)
-{
-	struct mr *mr = OWN(mrs, ((const struct ib_uverbs_dereg_mr *)call->in)->mr_handle);
-	if (!mr)
-		return EINVAL;
-	mr->owner.pid = 0;
-	return 0;
-}
-
-static int create_comp_channel(struct call *call)
-{
-	REPLY(call->out, ib_uverbs_create_comp_channel_resp, event_file());
-	return 0;
-}
-
 static int make_cq(struct call *call, const struct ib_uverbs_ex_create_cq *in)
 {
 	const struct mlx5_ib_create_cq *driver = call->driver_in;
@@ -212,17 +150,7 @@ static int destroy_cq(struct call *call)
 	EACH(qps, qp) used |= qp->owner.pid == self && (qp->made.send_cq_handle == handle || qp->made.recv_cq_handle == handle);
 	if (used)
 		return refuse(EBUSY, "a CQ is destroyed while in use");
-	/* libibverbs waits until this many are acknowledged, so events that were never read are taken back. */
-	uint64_t others[SLOTS];
-	int count = 0;
-	while (count < SLOTS && recv(cq->channel, &others[count], sizeof *others, MSG_DONTWAIT) > 0)
-		if (others[count] == cq->user_handle)
-			cq->events--;
-		else
-			count++;
-	for (int at = 0; at < count; at++)
-		kernel_event(cq->channel, others[at]);
-	REPLY(call->out, ib_uverbs_destroy_cq_resp, cq->events);
+	REPLY(call->out, ib_uverbs_destroy_cq_resp, cq->events - withdraw_events(cq->channel, cq->user_handle));
 	free_cq(cq);
 	return 0;
 }
@@ -423,12 +351,7 @@ static int destroy_qp(struct call *call)
 	return 0;
 }
 
-struct command { int (*run)(struct call *); size_t in, out; };
-#define ASKS(NAME, name) \
-	[IB_USER_VERBS_CMD_##NAME] = { name, sizeof(struct ib_uverbs_##name), sizeof(struct ib_uverbs_##name##_resp) }
-#define TELLS(NAME, name) [IB_USER_VERBS_CMD_##NAME] = { name, sizeof(struct ib_uverbs_##name) }
-
-static const struct command plain[256] = {
+const struct command plain_commands[256] = {
 	ASKS(GET_CONTEXT, get_context), ASKS(QUERY_DEVICE, query_device), ASKS(QUERY_PORT, query_port),
 	ASKS(ALLOC_PD, alloc_pd), TELLS(DEALLOC_PD, dealloc_pd), ASKS(OPEN_XRCD, open_xrcd), TELLS(CLOSE_XRCD, close_xrcd),
 	ASKS(REG_MR, reg_mr), TELLS(DEREG_MR, dereg_mr), ASKS(CREATE_COMP_CHANNEL, create_comp_channel),
@@ -436,45 +359,10 @@ static const struct command plain[256] = {
 	ASKS(CREATE_QP, create_qp), TELLS(MODIFY_QP, modify_qp), ASKS(QUERY_QP, query_qp), ASKS(DESTROY_QP, destroy_qp),
 	[IB_USER_VERBS_CMD_CREATE_XSRQ] = { create_xsrq, sizeof(struct ib_uverbs_create_xsrq), sizeof(struct ib_uverbs_create_srq_resp) },
 };
-static const struct command extended[256] = {
+const struct command extended_commands[256] = {
 	[IB_USER_VERBS_EX_CMD_QUERY_DEVICE] = { query_device_ex }, [IB_USER_VERBS_EX_CMD_CREATE_CQ] = { create_cq_ex },
 	[IB_USER_VERBS_EX_CMD_CREATE_QP] = { create_qp_ex }, [IB_USER_VERBS_EX_CMD_MODIFY_QP] = { modify_qp_ex },
 };
-
-int kernel_write(int context, const void *data, size_t length)
-{
-	const struct ib_uverbs_cmd_hdr *header = data;
-	const bool is_extended = header->command & IB_USER_VERBS_CMD_FLAG_EXTENDED;
-	struct command command = (is_extended ? extended : plain)[header->command & IB_USER_VERBS_CMD_COMMAND_MASK];
-	if (!command.run)
-		return refuse(EOPNOTSUPP, "uverbs command %#x is not modelled", header->command);
-	struct call call = { context, header + 1 };
-	size_t reply = header->out_words * 4;
-	if (is_extended) {
-		const struct ib_uverbs_ex_cmd_hdr *more = call.in;
-		call.in = more + 1;
-		call.out = (void *)more->response;
-		command.in = header->in_words * 8;
-		command.out = header->out_words * 8;
-		reply = command.out + more->provider_out_words * 8;
-	} else if (command.out) {
-		call.out = *(void **)call.in;
-	}
-	call.driver_in = call.in + command.in;
-	/* Built aside and cut to fit, since these headers may be newer than the library. */
-	uint64_t built[128] = {};
-	void *destination = call.out;
-	call.out = built;
-	call.driver_out = (void *)built + command.out;
-	lock();
-	drive_guard(NOTHING, NULL); /* a destroyed object's memory is about to be freed */
-	int error = command.run(&call);
-	drive_guard(CQS, NULL);
-	unlock();
-	if (destination && !error)
-		memcpy(destination, built, reply < sizeof built ? reply : sizeof built);
-	return error;
-}
 
 /* UARs exist only as ioctls. For the rest, this refusal sends libibverbs to write(). */
 int kernel_ioctl(void *command)
@@ -486,7 +374,7 @@ int kernel_ioctl(void *command)
 	if (header->method_id == MLX5_IB_METHOD_UAR_OBJ_DESTROY) {
 		uars[header->attrs[0].data % UARS] = NULL;
 	} else {
-		const uint32_t index = drive_claim_uar();
+		const uint32_t index = claim_uar();
 		for (struct ib_uverbs_attr *attribute = header->attrs; attribute < header->attrs + header->num_attrs; attribute++)
 			switch (attribute->attr_id) {
 			case MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE: attribute->data = index; break;
@@ -502,18 +390,17 @@ int kernel_ioctl(void *command)
 void *kernel_mmap(int context, uint64_t page)
 {
 	if (!no_thread_domain)
-		return drive_map_uar(page);
+		return map_uar(page);
 	/* An older kernel reads the offset as a command and an index. The command that adds a UAR is what a thread domain needs. */
 	const uint64_t command = page >> 8, index = page & 0xff;
 	if (command != MLX5_IB_MMAP_REGULAR_PAGE)
 		return errno = EINVAL, MAP_FAILED;
 	/* No QP has a register in the other pages, so a store to one is a crash. */
-	return index ? mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : drive_map_uar(static_uars[context]);
+	return index ? mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : map_uar(static_uars[context]);
 }
 
 void kernel_close(int context)
 {
-#define LEFT(object) (object->owner.pid == self && object->owner.context == context)
 	lock();
 	drive_guard(NOTHING, NULL);
 	EACH(qps, qp) if (LEFT(qp)) free_qp(qp);

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
-from counting import CASES, PING_CASES, RUN, UCX, by_callgrind, by_ping, by_step, can_run, floor_case
+from counting import CASES, MLX5, PING_CASES, UCX, by_callgrind, by_ping, by_step, can_run, floor_case
 
 RESULT = Path(__file__).resolve().parents[2] / "results" / "mlx5-cost.json"
 
@@ -28,14 +28,14 @@ def first_match(pattern: str, command: list[str]) -> str | None:
 
 def loaded_rdma_core() -> str | None:
     """The library's file name ends in the release, and the loader knows which file LD_LIBRARY_PATH selects."""
-    library = first_match(r"libmlx5\.so\.1 => (\S+)", [RUN, "sh", "-c", 'ldd "$(command -v floor)"'])
+    library = first_match(r"libmlx5\.so\.1 => (\S+)", [MLX5.run, "sh", "-c", 'ldd "$(command -v floor)"'])
     return ".".join(Path(library).resolve().name.split(".")[-2:]) if library else None
 
 
 def describe_setting(binary: str) -> dict[str, object]:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
-        "measured_on": "the mlx5 model",
+        "measured_on": "the mlx5 model, and for SRD the EFA model",
         "machine": {"cpu": cpu[1] if cpu else None, "cpus": os.cpu_count()},
         "versions": {
             "rdmabench": first_match(r"rdmabench (\S+)", [*shlex.split(binary), "--version"]),

@@ -1,7 +1,7 @@
 /* When the adapter runs. No entry point is wrapped, so a program that bypasses the provider is seen alike.
  *
  * thread     A thread watches the doorbell records. The program runs at native speed.
- * trap       Each store to a UAR faults, and the adapter runs there and then. Doorbells are checked and counted.
+ * trap       Each store to a doorbell register faults, and the adapter runs there and then. Doorbells are checked and counted.
  * ping       As trap, and the CPU's trap flag counts a window of pings. Each doorbell is held until its answer is in.
  * callgrind  The adapter runs at the first look at a CQ after a post. A window of messages is dumped.
  * step       Likewise, but the CPU's trap flag counts the window's instructions, and doorbells trap too.
@@ -17,33 +17,9 @@
 #define CALLGRIND_DUMP_STATS
 #endif
 
-char *uars[UARS];
+uint64_t total_sends, total_receives;
+struct counts counted;
 static struct sigaction earlier;
-static struct { uint64_t instructions, locked, fences, doorbells, blueflames; } counted;
-
-unsigned drive_claim_uar(void)
-{
-	unsigned index = 1;
-	while (uars[index])
-		require(++index < UARS, "out of UARs");
-	uars[index] = MAP_FAILED; /* taken, but not yet mapped */
-	return index;
-}
-
-void *drive_map_uar(unsigned index)
-{
-	if (index >= UARS || uars[index] != MAP_FAILED)
-		return errno = EINVAL, MAP_FAILED;
-	return uars[index] = mmap(NULL, PAGE, PROT_READ | (doorbells_trap() ? 0 : PROT_WRITE), MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-}
-
-static unsigned uar_at(const char *address)
-{
-	for (unsigned index = 1; index < UARS; index++)
-		if (uars[index] && (size_t)(address - uars[index]) < PAGE)
-			return index;
-	return 0;
-}
 
 /* Where doorbells trap, this is left with retries, flushes and events. */
 static void *watch(void *unused)
@@ -89,7 +65,7 @@ static void move_window(void)
 /* While counting, either a write to a doorbell record faults or a read of a CQ does, and each fault swaps them. */
 static enum guard guarded;
 
-static bool protect(uint64_t start, size_t length, int protection, const void *address)
+bool protect(uint64_t start, size_t length, int protection, const void *address)
 {
 	mprotect((void *)start, length, protection);
 	return (uint64_t)address - start < length;
@@ -99,19 +75,10 @@ static bool protect(uint64_t start, size_t length, int protection, const void *a
 bool drive_guard(enum guard wanted, const void *address)
 {
 	const int open = PROT_READ | PROT_WRITE;
-	bool found = false;
 	if (!counting())
 		return false;
 	guarded = wanted;
-	for (int at = 0; at < own_qp_count; at++) {
-		const struct srq *srq = FIND(srqs, own_qps[at]->made.srq_handle);
-		const uint64_t records[] = { own_qps[at]->record, srq ? srq->rq.record : 0 };
-		for (int which = 0; which < 2; which++)
-			found |= records[which] && protect(records[which] & -PAGE, PAGE, wanted == RECORDS ? PROT_READ : open, address);
-	}
-	for (int at = 0; at < own_cq_count; at++)
-		found |= protect(own_cqs[at]->buffer, own_cqs[at]->entries * own_cqs[at]->stride, wanted == CQS ? PROT_NONE : open, address);
-	return found;
+	return protect_queues(wanted == RECORDS ? PROT_READ : open, wanted == CQS ? PROT_NONE : open, address);
 }
 
 static bool swap_guards(const void *address)
@@ -134,13 +101,10 @@ enum { TRAP_FLAG = 0x100 };
 
 /* The page stays shut, or other threads' doorbells would slip past. The store is bent to `landed` and stepped over. */
 static __thread struct {
-	_Alignas(64) uint64_t landed[16];
+	_Alignas(64) uint64_t landed[LANDED_WORDS];
 	char *line;
 	greg_t bend;
 	int base;
-	struct qp *qp; /* of the last doorbell, which BlueFlame data follows */
-	uint16_t block;
-	bool pushed;
 } store __attribute__((tls_model("initial-exec")));
 
 /* The base register of a move to memory, in its plain, SSE, AVX or AVX-512 encoding. */
@@ -157,37 +121,12 @@ static int base_register(const uint8_t *code)
 
 static void bend_store(greg_t *registers, char *address)
 {
-	require(!store.line, "cannot follow the instruction at %p that stores to a UAR", (void *)registers[REG_RIP]);
+	require(!store.line, "cannot follow the instruction at %p that rings a doorbell", (void *)registers[REG_RIP]);
 	store.line = (char *)((uintptr_t)address & -64);
 	store.bend = (char *)memset(store.landed, 0, sizeof store.landed) - store.line;
 	store.base = base_register((uint8_t *)registers[REG_RIP]);
 	registers[store.base] += store.bend;
 	registers[REG_EFL] |= TRAP_FLAG;
-}
-
-/* A doorbell is the first eight bytes of a WQE that the doorbell record already covers. */
-static void ring(unsigned uar, uint64_t word)
-{
-	const uint32_t number = be64toh(word) >> 8 & 0xffffff;
-	struct qp *qp = store.qp = FIND(qps, number);
-	require(qp && qp->owner.pid == self && qp->sq_blocks && qp->uar == uar, "doorbell %016lx names no QP of this UAR", be64toh(word));
-	store.block = be64toh(word) >> 40;
-	store.pushed = false;
-	qp->rung = send_record(qp);
-	require((uint16_t)(qp->rung - store.block - 1) < qp->sq_blocks, "QP %#x: doorbell for WQE %u, with the record at %u", number, store.block, qp->rung);
-	require(word == *(const uint64_t *)send_ring(qp, store.block, 0), "QP %#x: doorbell %016lx is not the start of its WQE", number, be64toh(word));
-	qp->seen.doorbells++;
-	counted.doorbells++;
-	if (mode != STEP)
-		adapter_send(qp);
-}
-
-static void push(unsigned offset, uint64_t word)
-{
-	require(store.qp && word == *(const uint64_t *)send_ring(store.qp, store.block, offset), "BlueFlame data at byte %u differs from its WQE", offset);
-	store.qp->seen.blueflames += !store.pushed;
-	counted.blueflames += !store.pushed;
-	store.pushed = true;
 }
 
 /* A sample runs from the last reading of the clock before a doorbell to the first one after it. */
@@ -240,9 +179,7 @@ static void after_ping(uint64_t arrivals_before)
 		return;
 	timed.open = timed.readings;
 	/* A read or an atomic has been answered by now, since the adapter needs no help from the peer. */
-	const struct mlx5_wqe_ctrl_seg *control = send_ring(store.qp, store.block, 0);
-	const uint8_t opcode = be32toh(control->opmod_idx_opcode);
-	if (opcode != MLX5_OPCODE_RDMA_READ && opcode != MLX5_OPCODE_ATOMIC_CS && opcode != MLX5_OPCODE_ATOMIC_FA)
+	if (!doorbell_fetched())
 		await_answer(arrivals_before);
 }
 
@@ -264,13 +201,10 @@ static void on_step(int signal, siginfo_t *information, void *context)
 	counted.instructions++;
 	if (store.line) {
 		const int error = errno;
-		const unsigned uar = uar_at(store.line);
 		registers[store.base] -= store.bend;
 		lock();
 		const uint64_t doorbells_before = counted.doorbells, arrivals_before = arrivals();
-		for (unsigned at = 0, offset = store.line - uars[uar]; at < 16; at++, offset += 8)
-			if (store.landed[at] && offset >= BLUEFLAME_START)
-				offset % BLUEFLAME_HALF ? push(offset % BLUEFLAME_HALF, store.landed[at]) : ring(uar, store.landed[at]);
+		doorbell_store(store.line, store.landed);
 		if (mode == PING && counted.doorbells != doorbells_before)
 			after_ping(arrivals_before);
 		unlock();
@@ -285,12 +219,12 @@ static void on_step(int signal, siginfo_t *information, void *context)
 #endif
 
 /* The cost script has callgrind leave this out by name, which works only for a function that is called. */
-static __attribute__((noipa)) void mlx5_model_fault(siginfo_t *information, void *context)
+static __attribute__((noipa)) void model_fault(siginfo_t *information, void *context)
 {
 	const int error = errno;
 #ifdef __x86_64__
 	greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
-	if (uar_at(information->si_addr))
+	if (is_doorbell(information->si_addr))
 		return bend_store(registers, information->si_addr);
 #endif
 	if (!swap_guards(information->si_addr))
@@ -304,7 +238,7 @@ static __attribute__((noipa)) void mlx5_model_fault(siginfo_t *information, void
 
 static void on_fault(int signal, siginfo_t *information, void *context)
 {
-	mlx5_model_fault(information, context);
+	model_fault(information, context);
 }
 
 void drive_start(void)

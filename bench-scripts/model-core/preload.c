@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#define EXPORT __attribute__((visibility("default")))
 #define NEXT(name) ({ static typeof(name) *next; next ?: (next = dlsym(RTLD_NEXT, #name)); })
 
 static bool contexts[1 << 16];
@@ -31,8 +30,7 @@ static long answer(int error, long success)
 
 static void start(void)
 {
-	trace_start();
-	faults_start();
+	adapter_start();
 	fabric_join();
 	drive_start();
 }
