@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 /// A module may use those before it, and no others.
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 20] = [
     "model", "text", "sys", "memory", "verbs", "host", "endpoint", "engine", "control", "analysis",
-    "load", "fabric", "session", "render", "doctor", "tune", "cluster", "cli", "fuzzing",
+    "load", "fabric", "session", "render", "doctor", "tune", "suite", "cluster", "cli", "fuzzing",
 ];
 
 fn sources(path: &Path) -> Vec<PathBuf> {

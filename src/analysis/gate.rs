@@ -86,7 +86,8 @@ impl Gate {
     }
 
     fn is_fatal(&self, finding: &Finding) -> bool {
-        let matches = |code: &String| *code == finding.code || (code == ANY_FAULT && finding.is_fault());
+        let matches =
+            |code: &String| *code == finding.code || (code == ANY_FAULT && finding.is_fault());
         self.fatal_findings.iter().any(matches)
     }
 

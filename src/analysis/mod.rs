@@ -7,6 +7,7 @@ pub mod compare;
 pub mod doctor;
 pub mod fabric;
 pub mod findings;
+pub mod gate;
 pub mod stored;
 pub mod thresholds;
 

@@ -5,7 +5,7 @@ use std::fmt;
 use strum::IntoEnumIterator;
 
 use crate::model::report::cluster::Criteria;
-use crate::model::report::{Outcome, Run, Verdict};
+use crate::model::report::{Latency, Outcome, Run, Verdict};
 
 /// The limits that the user asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -21,8 +21,11 @@ pub struct Thresholds {
 pub enum Check {
     Bandwidth,
     MessageRate,
+    MedianLatency,
     TailLatency,
     LineRate,
+    Fairness,
+    Stall,
 }
 
 #[derive(Clone, Copy)]
@@ -140,8 +143,9 @@ impl Threshold {
         };
         let figure = self.check.figure_name();
         let shown = rounded_apart(measured, self.limit);
-        let unit = self.check.unit();
-        let message = format!("{figure} of {shown} {unit} at {size} bytes {relation} {self}");
+        let amount = format!("{shown} {}", self.check.unit());
+        let amount = amount.trim_end();
+        let message = format!("{figure} of {amount} at {size} bytes {relation} {self}");
         Verdict {
             measured: Some(measured),
             passed: is_met && !outcome.partial,
@@ -149,7 +153,7 @@ impl Threshold {
         }
     }
 
-    fn unmeasured(self, size_bytes: u32, reason: &str) -> Verdict {
+    pub fn unmeasured(self, size_bytes: u32, reason: &str) -> Verdict {
         self.failed(size_bytes, format!("{self} could not be checked: {reason}"))
     }
 
@@ -178,7 +182,10 @@ impl Check {
         match self {
             Self::Bandwidth => "min-gbits",
             Self::MessageRate => "min-mpps",
+            Self::MedianLatency => "max-p50-us",
             Self::TailLatency => "max-p99-us",
+            Self::Fairness => "min-fairness",
+            Self::Stall => "max-stall-ms",
             Self::LineRate => "min-line-rate",
         }
     }
@@ -187,7 +194,10 @@ impl Check {
         match self {
             Self::Bandwidth => "bandwidth",
             Self::MessageRate => "message rate",
+            Self::MedianLatency => "median latency",
             Self::TailLatency => "p99 latency",
+            Self::Fairness => "fairness",
+            Self::Stall => "longest stall",
             Self::LineRate => "share of line rate",
         }
     }
@@ -196,15 +206,17 @@ impl Check {
         match self {
             Self::Bandwidth => "Gb/s",
             Self::MessageRate => "Mpps",
-            Self::TailLatency => "us",
+            Self::MedianLatency | Self::TailLatency => "us",
+            Self::Fairness => "",
+            Self::Stall => "ms",
             Self::LineRate => "%",
         }
     }
 
     fn bound(self) -> Bound {
         match self {
-            Self::Bandwidth | Self::MessageRate | Self::LineRate => Bound::Minimum,
-            Self::TailLatency => Bound::Maximum,
+            Self::Bandwidth | Self::MessageRate | Self::LineRate | Self::Fairness => Bound::Minimum,
+            Self::MedianLatency | Self::TailLatency | Self::Stall => Bound::Maximum,
         }
     }
 
@@ -213,7 +225,10 @@ impl Check {
         match self {
             Self::Bandwidth => rate(outcome, outcome.arrived_gbit_per_s()),
             Self::MessageRate => rate(outcome, outcome.arrived_mpps()),
-            Self::TailLatency => p99(outcome),
+            Self::MedianLatency => percentile(outcome, "p50", |latency| latency.p50),
+            Self::TailLatency => percentile(outcome, "p99", |latency| latency.p99),
+            Self::Fairness => fairness(outcome),
+            Self::Stall => longest_stall_ms(outcome),
             Self::LineRate => share_of_line_rate(outcome),
         }
     }
@@ -223,15 +238,37 @@ fn rate(outcome: &Outcome, figure: Option<f64>) -> Result<f64, String> {
     figure.ok_or_else(|| format!("no rate was measured at {} bytes", outcome.size_bytes))
 }
 
-fn p99(outcome: &Outcome) -> Result<f64, String> {
+fn percentile(outcome: &Outcome, name: &str, figure: fn(&Latency) -> f64) -> Result<f64, String> {
     match super::stored::latency(outcome) {
-        Some(latency) if latency.p99 > 0.0 => Ok(latency.p99),
+        Some(latency) if figure(latency) > 0.0 => Ok(figure(latency)),
         _ if outcome.latency_us.is_some() && outcome.arrived_latency().is_none() => Err(format!(
             "no ping of {} bytes was answered",
             outcome.size_bytes
         )),
         _ => Err(format!(
-            "no p99 was measured at {} bytes; use a latency test, or latency under load",
+            "no {name} was measured at {} bytes; use a latency test, or latency under load",
+            outcome.size_bytes
+        )),
+    }
+}
+
+/// The worse of the QPs' and the threads' indices. The receiver's count too, since QPs may lose unequal shares.
+fn fairness(outcome: &Outcome) -> Result<f64, String> {
+    let records = [Some(&outcome.measurement), outcome.arrived_over_time()];
+    let indices = records
+        .into_iter()
+        .flatten()
+        .flat_map(|record| [record.qp_fairness, record.thread_fairness]);
+    let worst = indices.flatten().reduce(f64::min);
+    worst.ok_or_else(|| "fairness needs two or more QPs; raise -q".into())
+}
+
+fn longest_stall_ms(outcome: &Outcome) -> Result<f64, String> {
+    let record = outcome.arrived_over_time();
+    match record.and_then(|record| record.longest_stall_seconds) {
+        Some(seconds) => Ok(seconds * 1e3),
+        None => Err(format!(
+            "stalls were not measured at {} bytes; measure for longer with -D or -n",
             outcome.size_bytes
         )),
     }
@@ -264,8 +301,8 @@ fn rounded_apart(measured: f64, limit: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::report::Measurement;
     use crate::model::report::facts::Ceiling;
-    use crate::model::report::{Latency, Measurement};
 
     /// 8 Gb/s and 1 Mpps.
     fn stream() -> Outcome {

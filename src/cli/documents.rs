@@ -1,7 +1,7 @@
 //! The files that a run writes when it ends.
 
 use crate::model::error::Result;
-use crate::model::report::Report;
+use crate::model::report::{Report, Run, SuiteReport};
 use crate::render;
 use crate::render::perftest::OutJson;
 use crate::text::output::{Destination, Spool};
@@ -17,30 +17,65 @@ pub struct Documents {
     pub take_stdout: bool,
 }
 
+/// A report that has a form for each document.
+pub trait Forms: serde::Serialize {
+    fn junit(&self) -> Result<Vec<u8>>;
+    fn prometheus(&self) -> Vec<u8>;
+    /// The run for perftest's JSON, which can hold only one.
+    fn only_run(&self) -> Option<&Run> {
+        None
+    }
+}
+
+impl Forms for Report {
+    fn junit(&self) -> Result<Vec<u8>> {
+        render::junit::junit(self)
+    }
+
+    fn prometheus(&self) -> Vec<u8> {
+        render::prometheus::prometheus(self)
+    }
+
+    fn only_run(&self) -> Option<&Run> {
+        Some(&self.body)
+    }
+}
+
+impl Forms for SuiteReport {
+    fn junit(&self) -> Result<Vec<u8>> {
+        render::suite::junit(self)
+    }
+
+    fn prometheus(&self) -> Vec<u8> {
+        render::suite::prometheus(self)
+    }
+}
+
 impl Documents {
     /// Writes as many as can be written, and returns the first failure.
-    pub fn write(&self, report: &Report) -> Result<()> {
+    pub fn write(&self, report: &impl Forms) -> Result<()> {
         // Files go first, so that they are safe before any wait for a reader.
         let files = self.write_those(report, |to| !to.has_reader());
         let streams = self.write_those(report, Destination::has_reader);
         files.and(streams)
     }
 
-    fn write_those(&self, report: &Report, is_due: fn(&Destination) -> bool) -> Result<()> {
+    fn write_those(&self, report: &impl Forms, is_due: fn(&Destination) -> bool) -> Result<()> {
         let mut outcomes = Vec::new();
         if let Some(file) = self.json.as_ref().filter(|to| is_due(to)) {
             outcomes.push(file.write_json(report));
         }
         if let Some(file) = self.junit.as_ref().filter(|to| is_due(to)) {
-            outcomes.push(render::junit::junit(report).and_then(|xml| file.write(&xml)));
+            outcomes.push(report.junit().and_then(|xml| file.write(&xml)));
         }
         if let Some(file) = self.prometheus.as_ref().filter(|to| is_due(to)) {
-            outcomes.push(file.write(&render::prometheus::prometheus(report)));
+            outcomes.push(file.write(&report.prometheus()));
         }
         if let Some(file) = &self.out_json
             && is_due(&file.destination)
+            && let Some(run) = report.only_run()
         {
-            outcomes.push(file.write_last(&report.body));
+            outcomes.push(file.write_last(run));
         }
         outcomes.into_iter().collect()
     }

@@ -25,7 +25,10 @@ pub fn limits(check: Check, max: f64) -> impl Fn(&str) -> Parsed<List<Limit>> + 
         let limits = one(text)?;
         // Otherwise a decimal comma, as in 92,5, would pass for two limits.
         if limits.0.len() > 1 && limits.0.iter().any(|limit| limit.sizes_bytes.is_none()) {
-            return Err("expected a number such as 92.5, or limits with sizes, such as 10@4k,90@64k-".into());
+            return Err(
+                "expected a number such as 92.5, or limits with sizes, such as 10@4k,90@64k-"
+                    .into(),
+            );
         }
         Ok(limits)
     }
@@ -50,12 +53,12 @@ fn size_range(text: &str) -> Parsed<RangeInclusive<u32>> {
 
 pub fn finding_code(text: &str) -> Parsed<String> {
     let code = text.to_ascii_lowercase();
-    if code == ANY_FAULT || findings::CODES.contains(&code.as_str()) {
+    if code == ANY_FAULT || findings::codes().contains(&code.as_str()) {
         return Ok(code);
     }
     Err(format!(
         "expected {ANY_FAULT}, or codes among {}",
-        findings::CODES.join(", ")
+        findings::codes().join(", ")
     ))
 }
 
@@ -67,7 +70,10 @@ mod tests {
     fn sizes_may_be_one_or_a_range_and_a_decimal_comma_is_refused() {
         let read = limits(Check::Bandwidth, 100.0);
         let sizes = read("1@4k, 2@-64,3@1M-,4@8-1k").unwrap().0;
-        let sizes: Vec<_> = sizes.into_iter().flat_map(|limit| limit.sizes_bytes).collect();
+        let sizes: Vec<_> = sizes
+            .into_iter()
+            .flat_map(|limit| limit.sizes_bytes)
+            .collect();
         assert_eq!(sizes, [4096..=4096, 0..=64, 1 << 20..=u32::MAX, 8..=1024]);
         for bad in ["92,5", "1@", "1@2k-1k", "101", "@8"] {
             assert!(read(bad).is_err(), "{bad}");

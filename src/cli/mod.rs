@@ -5,6 +5,7 @@ mod doctor;
 mod documents;
 mod fabric;
 mod foreign;
+mod limits;
 mod local;
 mod manuals;
 mod perftest;
@@ -12,6 +13,7 @@ mod perftest_names;
 mod results;
 mod serve;
 mod suitability;
+mod suite;
 mod test;
 mod tune;
 mod values;
@@ -33,6 +35,7 @@ const EXAMPLES: &str = "Examples:
   rdmabench write-bw -d mlx5_0                    a server for one run
   rdmabench write-bw -d mlx5_0 -D 10 HOST         its client
   rdmabench send-lat --loopback --json run.json   both ends here
+  rdmabench run standard HOST                     a suite that accepts an adapter
   rdmabench report run.json -o run.html           plots
 
 Exit codes: 0 success, 1 the run failed, 2 bad usage, 3 no such path, 4 a check failed.";
@@ -59,6 +62,7 @@ enum Command {
 fn command() -> clap::Command {
     let root = clap::Command::new("rdmabench")
         .subcommands(Test::all().map(test::command))
+        .subcommand(suite::command())
         .subcommand(tune::command());
     Command::augment_subcommands(root)
         .version(env!("CARGO_PKG_VERSION"))
@@ -82,6 +86,11 @@ fn named_test(arguments: &[OsString]) -> Option<Test> {
 fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
     if let Some(test) = named_test(&arguments) {
         foreign::spell_out(&mut arguments, &test::command(test));
+    } else if arguments.get(1).is_some_and(|name| name == "run") {
+        foreign::spell_out(&mut arguments, &suite::command());
+    }
+    if let Some(matrix) = suite::Matrix::find(&arguments) {
+        return matrix.run();
     }
     let matches = match command().try_get_matches_from(arguments) {
         Ok(matches) => matches,
@@ -89,6 +98,9 @@ fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
     };
     if let Some((test, matches)) = test::chosen(&matches) {
         return test::run(test, matches);
+    }
+    if let Some(matches) = matches.subcommand_matches("run") {
+        return suite::run(matches);
     }
     if let Some(matches) = matches.subcommand_matches("tune") {
         return tune::run(matches);

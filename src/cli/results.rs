@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::documents::Documents;
+use super::limits::{finding_code, limits};
 use super::suitability;
 use super::values::*;
-use crate::analysis::thresholds::Thresholds;
+use crate::analysis::gate::{Gate, Limit};
+use crate::analysis::thresholds::{Check, Threshold};
 use crate::host::inventory;
 use crate::model::error::{Result, bail};
 use crate::model::spec::{PerftestUnit, Test};
@@ -15,7 +17,8 @@ use crate::sys::sysfs::Folder;
 use crate::text::output::Destination;
 
 const OUTPUT: &str = "Output";
-const VERDICTS: &str = "Verdicts (exit 4 if one fails)";
+const VERDICTS: &str =
+    "Verdicts (exit 4 if one fails; X@SIZES, as in 10@4k,90@64k-, holds only those sizes to X)";
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct ResultFlags {
@@ -79,17 +82,29 @@ pub struct ResultFlags {
     _fixed_polling: bool,
 
     /// The least bandwidth, in Gb/s
-    #[arg(long, value_name = "X", value_parser = decimal(0.0..=1e12), help_heading = VERDICTS)]
-    min_gbits: Option<f64>,
+    #[arg(long, value_name = "X", value_parser = limits(Check::Bandwidth, 1e12), help_heading = VERDICTS)]
+    min_gbits: Option<List<Limit>>,
     /// The least message rate, in millions a second
-    #[arg(long, value_name = "X", value_parser = decimal(0.0..=1e12), help_heading = VERDICTS)]
-    min_mpps: Option<f64>,
+    #[arg(long, value_name = "X", value_parser = limits(Check::MessageRate, 1e12), help_heading = VERDICTS)]
+    min_mpps: Option<List<Limit>>,
+    /// The highest median of latency, in microseconds
+    #[arg(long, value_name = "X", value_parser = limits(Check::MedianLatency, 1e12), help_heading = VERDICTS)]
+    pub max_p50_us: Option<List<Limit>>,
     /// The highest 99th percentile of latency, in microseconds
-    #[arg(long, value_name = "X", value_parser = decimal(0.0..=1e12), help_heading = VERDICTS)]
-    pub max_p99_us: Option<f64>,
+    #[arg(long, value_name = "X", value_parser = limits(Check::TailLatency, 1e12), help_heading = VERDICTS)]
+    pub max_p99_us: Option<List<Limit>>,
     /// The least share of the line rate, in percent
-    #[arg(long, value_name = "PERCENT", value_parser = decimal(0.0..=100.0), help_heading = VERDICTS)]
-    pub min_line_rate: Option<f64>,
+    #[arg(long, value_name = "PERCENT", value_parser = limits(Check::LineRate, 100.0), help_heading = VERDICTS)]
+    pub min_line_rate: Option<List<Limit>>,
+    /// The least of Jain's index over the QPs and over the threads, which is 1 when all are equal
+    #[arg(long, value_name = "0-1", value_parser = limits(Check::Fairness, 1.0), help_heading = VERDICTS)]
+    pub min_fairness: Option<List<Limit>>,
+    /// The longest wait for a completion, in milliseconds
+    #[arg(long, value_name = "X", value_parser = limits(Check::Stall, 1e12), help_heading = VERDICTS)]
+    max_stall_ms: Option<List<Limit>>,
+    /// Fail on findings with these codes, such as retransmissions; `any` is every finding but advice
+    #[arg(long, value_name = "CODE,CODE", value_parser = list(finding_code), help_heading = VERDICTS)]
+    fail_on: Option<List<String>>,
     /// The least bandwidth, in the table's unit
     #[arg(short = 'w', long = "limit_bw", value_name = "X", conflicts_with = "min_gbits", value_parser = decimal(0.0..=1e12), help_heading = VERDICTS)]
     pub limit_bandwidth: Option<f64>,
@@ -128,13 +143,33 @@ impl ResultFlags {
     }
 
     /// `-w` is in the unit of the printed table, one of which is `gbits_per_unit` Gb/s.
-    pub fn thresholds(&self, gbits_per_unit: f64) -> Thresholds {
+    pub fn gate(&self, gbits_per_unit: f64) -> Gate {
         let limit_gbits = self.limit_bandwidth.map(|limit| limit * gbits_per_unit);
-        Thresholds {
-            min_gbits: self.min_gbits.or(limit_gbits),
-            min_mpps: self.min_mpps.or(self.limit_message_rate),
-            max_p99_us: self.max_p99_us,
-            min_line_rate_percent: self.min_line_rate,
+        let of_perftest = [
+            (Check::Bandwidth, limit_gbits),
+            (Check::MessageRate, self.limit_message_rate),
+        ];
+        let mut limits = Vec::new();
+        for (check, limit) in of_perftest {
+            limits.extend(limit.map(|limit| Limit {
+                threshold: Threshold { check, limit },
+                sizes_bytes: None,
+            }));
+        }
+        for flag in [
+            &self.min_gbits,
+            &self.min_mpps,
+            &self.max_p50_us,
+            &self.max_p99_us,
+            &self.min_line_rate,
+            &self.min_fairness,
+            &self.max_stall_ms,
+        ] {
+            limits.extend(items(flag));
+        }
+        Gate {
+            limits,
+            fatal_findings: items(&self.fail_on),
         }
     }
 

@@ -152,6 +152,9 @@ const LOCAL_RULES: &[Rule<LocalFlags>] = &[
 const RESULT_RULES: &[Rule<ResultFlags>] = &[
     rule("-H", &["histogram"], Scope::AnyLatency, |flags| flags.histogram),
     rule("--max-p99-us", &["max_p99_us"], Scope::AnyLatency, |flags| flags.max_p99_us.is_some()),
+    rule("--max-p50-us", &["max_p50_us"], Scope::AnyLatency, |flags| flags.max_p50_us.is_some()),
+    rule("--min-fairness", &["min_fairness"], Scope::Bandwidth,
+        |flags| flags.min_fairness.is_some()),
     rule("-U", &["unsorted"], Scope::Latency, |flags| flags.unsorted),
     rule("-C", &["cycles"], Scope::Latency, |flags| flags.cycles),
     // Every test suits some value of --output, so these two hide nothing.

@@ -14,9 +14,9 @@ use super::results::ResultFlags;
 use super::values::{destination, seconds};
 use super::workload::{Style, WorkloadFlags};
 use super::{foreign, suitability};
-use crate::analysis::thresholds::Thresholds;
+use crate::analysis::gate::Gate;
 use crate::model::error::{Error, Result, error};
-use crate::model::report::Report;
+use crate::model::report::{Document, Report};
 use crate::model::spec::{Metric, Posting, Role, Test};
 use crate::render::terminal::{Live, Presentation, Table};
 use crate::session::{self, Job, NoObserver, Observer, Session};
@@ -64,7 +64,9 @@ pub fn command_with_full_help(test: Test) -> Command {
     let examples = format!(
         "Examples:\n  rdmabench {test} -d mlx5_0                       a server for one run\n  \
          rdmabench {test} -d mlx5_0 -D 10 HOST            its client, for ten seconds\n  \
-         rdmabench {test} -R -T 96 HOST --json run.json   through rdma_cm, marked, with a report"
+         rdmabench {test} -R -T 96 HOST --json run.json   through rdma_cm, marked, with a report\n  \
+         rdmabench {test} -s 8-64k -m 1024,4096 HOST      every combination\n\n\
+         These take a list: -q -t -r -l -Q -I -o -m -S -T --dscp --threads --posting"
     );
     let command = TestFlags::augment_args(Command::new(test.to_string()))
         .about(about)
@@ -167,7 +169,7 @@ impl Invocation {
         &self,
         printer: &mut dyn Observer,
         announce: Announce,
-        thresholds: Thresholds,
+        gate: &Gate,
     ) -> Result<Report> {
         let mut no_observer = NoObserver;
         let mut live = Live::new(if self.documents.take_stdout {
@@ -184,21 +186,31 @@ impl Invocation {
             None if self.flags.loopback => session::loopback(&self.job, &mut live),
             None => session::server(&self.job, &mut live),
         };
-        report.body.verdicts = thresholds.judge(&report.body);
+        report.body.verdicts = gate.judge(&report);
         Ok(report)
     }
 
     /// Writes the documents, and returns the exit code.
     pub fn conclude(&self, report: Report) -> Result<u8> {
         let written = self.documents.write(&report);
-        let passed = report.body.verdicts.iter().all(|verdict| verdict.passed);
-        let code = report.exit_code(passed);
-        match (report.error, written) {
-            (None, Ok(())) => Ok(code),
-            (None, Err(cause)) | (Some(cause), Ok(())) => Err(cause),
-            (Some(cause), Err(also)) => Err(Error::new(cause.kind, format!("{cause}; and {also}"))),
-        }
+        exit_code(&report, report.body.has_passed(), written)
     }
+}
+
+/// The exit code of a command that has tried to write its documents, or the error that ends it.
+pub fn exit_code<Body>(report: &Document<Body>, passed: bool, written: Result<()>) -> Result<u8> {
+    match (report.error.clone(), written) {
+        (None, Ok(())) => Ok(report.exit_code(passed)),
+        (None, Err(cause)) | (Some(cause), Ok(())) => Err(cause),
+        (Some(cause), Err(also)) => Err(Error::new(cause.kind, format!("{cause}; and {also}"))),
+    }
+}
+
+pub fn own_command_line() -> Vec<String> {
+    let arguments = std::env::args_os();
+    arguments
+        .map(|word| word.to_string_lossy().into())
+        .collect()
 }
 
 /// The report of a run that was refused before it began.
@@ -216,12 +228,10 @@ impl TestFlags {
     }
 
     /// The parts of a job that cannot be refused. They are enough for the report of a refusal.
-    fn bare_job(&self, test: Test, matches: &ArgMatches) -> Job {
+    pub fn bare_job(&self, test: Test, matches: &ArgMatches) -> Job {
         let mut job = Job {
             given: given(test, matches),
-            command: std::env::args_os()
-                .map(|argument| argument.to_string_lossy().into())
-                .collect(),
+            command: own_command_line(),
             labels: self.results.labels.iter().cloned().collect(),
             peer: self.host.clone(),
             watch_path: self.results.watch_path.clone(),
@@ -235,7 +245,7 @@ impl TestFlags {
     }
 
     /// Checks the flags and fills in the rest of `job`. Returns how its results are to be shown.
-    fn complete_job(
+    pub fn complete_job(
         &self,
         job: &mut Job,
         style: Style,
@@ -269,8 +279,8 @@ impl TestFlags {
 pub fn run(test: Test, matches: &ArgMatches) -> Result<u8> {
     let invocation = Invocation::new(test, Style::Native, matches)?;
     let mut table = Table::new(invocation.show.clone());
-    let thresholds = invocation.flags.results.thresholds(1.0);
-    let report = invocation.run(&mut table, Announce::Always, thresholds)?;
+    let gate = invocation.flags.results.gate(1.0);
+    let report = invocation.run(&mut table, Announce::Always, &gate)?;
     if !invocation.documents.take_stdout {
         table.close(&report);
     }

@@ -203,7 +203,7 @@ fn search(invocation: &Invocation, job: &Job, budget: Duration, kept: &[String])
     };
     let mut report = tune::tune(&request, &mut live);
     drop(live);
-    report.body.verdicts = flags.results.thresholds(1.0).judge(&report.body);
+    report.body.verdicts = flags.results.gate(1.0).judge(&report);
     if !documents.take_stdout {
         table.close(&report);
     }

@@ -20,6 +20,7 @@ pub mod prometheus;
 pub mod schema;
 mod sheet;
 mod sheet_parts;
+pub mod suite;
 mod tables;
 pub mod terminal;
 pub mod tuning;

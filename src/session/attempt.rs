@@ -1,4 +1,4 @@
-//! A trial that either end may decline, and that leaves nothing but its two ends in the report. Both ends run this.
+//! A trial that either end may decline, which `tune`, matrices and suites are made of. Both ends run this.
 
 use super::{NoObserver, Session};
 use crate::control::{Channel, Message, receive_as};
@@ -9,6 +9,33 @@ use crate::model::report::Outcome;
 
 impl Session<'_> {
     /// The inner error is a refusal by `admit`, by a device or by the peer, after which both ends are still in step.
+    pub(super) fn declinable_trial(
+        &mut self,
+        channel: &mut Channel,
+        rails: RailPairs,
+        admit: impl FnOnce(&mut Session) -> Result<Plan>,
+    ) -> Result<Result<()>> {
+        let allocated = admit(self).and_then(|plan| self.allocate(channel, &plan, rails));
+        crate::sys::wait::check_signals()?;
+
+        // Each end says whether it declines, so that either both go on or neither does.
+        channel.send(&Message::Declined(allocated.as_ref().err().cloned()));
+        let peers_refusal = receive_as!(channel, Message::Declined(cause) => cause)?;
+        match (allocated, peers_refusal) {
+            (Err(refusal), _) => Ok(Err(refusal)),
+            (Ok(endpoint), Some(refusal)) => {
+                let timeout = self.job.local.timeout;
+                channel.with_heartbeats(|| Ok(endpoint.tear_down(timeout)))?;
+                Ok(Err(Error::new(
+                    refusal.kind,
+                    format!("on the {}, {:.500}", self.role.other(), refusal.message),
+                )))
+            }
+            (Ok(endpoint), None) => self.connect_and_measure(channel, endpoint).map(Ok),
+        }
+    }
+
+    /// A declinable trial that leaves nothing but its two ends in the report.
     pub(super) fn attempt(
         &mut self,
         channel: &mut Channel,
@@ -25,28 +52,15 @@ impl Session<'_> {
         let mut scratch = Session::new(&job, self.role, &mut no_observer);
         scratch.ports = self.ports.clone();
         scratch.route = self.route.clone();
-        let allocated =
-            admit(&mut scratch).and_then(|plan| scratch.allocate(channel, &plan, rails));
-        crate::sys::wait::check_signals()?;
-
-        // Each end says whether it declines, so that either both go on or neither does.
-        channel.send(&Message::Declined(allocated.as_ref().err().cloned()));
-        let peers_refusal = receive_as!(channel, Message::Declined(cause) => cause)?;
-        let ending = match (allocated, peers_refusal) {
-            (Err(refusal), _) => return Ok(Err(refusal)),
-            (Ok(endpoint), Some(refusal)) => {
-                channel.with_heartbeats(|| Ok(endpoint.tear_down(job.local.timeout)))?;
-                return Ok(Err(Error::new(
-                    refusal.kind,
-                    format!("on the {}, {:.500}", self.role.other(), refusal.message),
-                )));
-            }
-            (Ok(endpoint), None) => scratch.connect_and_measure(channel, endpoint),
-        };
+        let ending = scratch.declinable_trial(channel, rails, admit);
         let mut run = scratch.report.body;
-        self.report.body.local = run.local;
-        self.report.body.remote = run.remote;
-        ending?;
+        if run.local.is_some() {
+            self.report.body.local = run.local;
+            self.report.body.remote = run.remote;
+        }
+        if let Err(refusal) = ending? {
+            return Ok(Err(refusal));
+        }
         match run.results.pop() {
             Some(outcome) => Ok(Ok(outcome)),
             None => Err(error!(Protocol, "an attempt measured nothing")),

@@ -1,5 +1,6 @@
 //! The client's end: reach a server, and send it tests.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::stock;
@@ -9,6 +10,7 @@ use crate::endpoint::check_inline_limit;
 use crate::host::route::Route;
 use crate::model::error::{Result, bail};
 use crate::model::plan::{Draft, Plan};
+use crate::model::port::Port;
 use crate::model::rail::Rail;
 use crate::model::rail::RailPairs;
 use crate::model::report::{Outcome, Report};
@@ -71,6 +73,18 @@ impl Session<'_> {
         Ok(rails)
     }
 
+    /// Connects to the server on `host`, for a command that sends it many tests.
+    pub fn enter_server(&mut self, host: &str) -> Result<Client> {
+        let (channel, greeting, rails) = self.reach(host)?;
+        if greeting != Greeting::Native {
+            bail!(
+                Peer,
+                "{host} runs perftest, which takes one fixed test; start `rdmabench serve` there"
+            );
+        }
+        Client::enter(self, channel, rails)
+    }
+
     /// Returns the greeted channel, and the rails that the route suggests.
     pub fn reach(&mut self, host: &str) -> Result<(Channel, Greeting, Vec<Rail>)> {
         let local = &self.job.local;
@@ -110,6 +124,9 @@ pub struct Client {
     channel: Channel,
     rails: Vec<Rail>,
     peer_rails: Vec<Rail>,
+    /// What the session that connected learnt of this host, for later ones.
+    ports: Vec<Port>,
+    route: Option<Route>,
 }
 
 impl Client {
@@ -119,6 +136,8 @@ impl Client {
             channel,
             rails,
             peer_rails: Vec::new(),
+            ports: Vec::new(),
+            route: None,
         };
         match client.agree(session) {
             Ok(()) => Ok(client),
@@ -151,7 +170,14 @@ impl Client {
         // The server may use another rail or GID than the route suggested, so this end chooses
         // again to match it.
         self.rails = session.choose_on(&self.channel, &self.peer_rails)?;
+        self.ports = session.ports.clone();
+        self.route = session.route.clone();
         session.check_pairs(&self.rails, &self.peer_rails)
+    }
+
+    /// How long the server lets one connection last, if it has said so.
+    pub fn duration_cap(&self) -> Option<Duration> {
+        self.channel.announced_cap
     }
 
     /// The plan for both ends' devices. A refusal leaves the connection usable.
@@ -159,14 +185,35 @@ impl Client {
         settle(draft, &self.rails, &self.peer_rails)
     }
 
-    /// Runs one plan. Its results replace those in the session's report.
-    pub fn run(&mut self, session: &mut Session, plan: &Plan) -> Result<()> {
-        let request = TestRequest {
+    fn request(&self, plan: &Plan, given: BTreeMap<String, String>) -> Box<TestRequest> {
+        Box::new(TestRequest {
             plan: serde_json::json!(plan.to_settings()),
             rails: self.rails.clone(),
-            given: session.job.given.clone(),
+            given,
+        })
+    }
+
+    /// Runs the session's own test. The inner error is a refusal, which leaves the connection usable.
+    pub fn try_run(&mut self, session: &mut Session) -> Result<Result<()>> {
+        session.ports = self.ports.clone();
+        session.route = self.route.clone();
+        let plan = match self.settle(&session.job.draft) {
+            Ok(plan) => plan,
+            Err(refusal) => return Ok(Err(refusal)),
         };
-        self.channel.send(&Message::Test(Box::new(request)));
+        let request = self.request(&plan, session.job.given.clone());
+        self.channel.send(&Message::Attempt(request));
+        let rails = RailPairs {
+            local: &self.rails,
+            remote: &self.peer_rails,
+        };
+        session.declinable_trial(&mut self.channel, rails, |_| Ok(plan))
+    }
+
+    /// Runs one plan. Its results replace those in the session's report.
+    pub fn run(&mut self, session: &mut Session, plan: &Plan) -> Result<()> {
+        let request = self.request(plan, session.job.given.clone());
+        self.channel.send(&Message::Test(request));
         session.trial(
             &mut self.channel,
             plan,
@@ -179,12 +226,8 @@ impl Client {
 
     /// Runs a plan of one size, unseen by the observer. The inner error is a refusal, which leaves the connection usable.
     pub fn attempt(&mut self, session: &mut Session, plan: &Plan) -> Result<Result<Outcome>> {
-        let request = TestRequest {
-            plan: serde_json::json!(plan.to_settings()),
-            rails: self.rails.clone(),
-            given: Default::default(),
-        };
-        self.channel.send(&Message::Attempt(Box::new(request)));
+        let request = self.request(plan, BTreeMap::new());
+        self.channel.send(&Message::Attempt(request));
         session.attempt(
             &mut self.channel,
             RailPairs {

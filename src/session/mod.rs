@@ -20,11 +20,11 @@ use std::time::{Duration, SystemTime};
 
 pub use caps::Caps;
 pub use client::{Client, client, loopback};
-pub use outcome::outcome;
+pub use outcome::{median_of, outcome};
+#[cfg(any(test, feature = "fuzzing"))]
+pub use serve::log_line;
 pub use serve::serve;
 pub use server::server;
-#[cfg(any(test, feature = "fuzzing"))]
-pub use {outcome::median_of, serve::log_line};
 
 use crate::analysis::findings;
 use crate::host::route::Route;
@@ -46,6 +46,9 @@ pub struct Job {
     pub given: BTreeMap<String, String>,
     pub command: Vec<String>,
     pub labels: BTreeMap<String, String>,
+    /// In a suite or matrix, the case's name, and this run's value of each flag that had a list.
+    pub case: Option<String>,
+    pub varied: BTreeMap<String, String>,
     /// The client's HOST, as typed.
     pub peer: Option<String>,
     /// What the command line already had to say.
@@ -120,6 +123,8 @@ impl<'a> Session<'a> {
             command: job.command.clone(),
             started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             labels: job.labels.clone(),
+            case: job.case.clone(),
+            varied: job.varied.clone(),
             asked,
             ..Run::default()
         };

@@ -24,7 +24,7 @@ pub fn server(job: &Job, observer: &mut dyn Observer) -> Report {
 
 impl Session<'_> {
     /// Finds a bad device or placement now, and not when a client has come.
-    pub(super) fn check_own_options(&mut self) -> Result<()> {
+    pub fn check_own_options(&mut self) -> Result<()> {
         let rails = self.choose(None, &[])?;
         self.ports.clear();
         crate::endpoint::check_host(&self.job.local, &rails)
@@ -117,6 +117,10 @@ impl Session<'_> {
                     };
                     self.trial(channel, &plan, pairs)?;
                 }
+                // `tune` sends no flags with its candidates, since nobody typed them.
+                Message::Attempt(request) if !request.given.is_empty() => {
+                    self.serve_combination(channel, &request, &rails)?;
+                }
                 Message::Attempt(request) => {
                     self.note(
                         "the client is tuning; only its winner is shown and reported here".into(),
@@ -133,6 +137,30 @@ impl Session<'_> {
                 other => return Err(channel.unexpected(&other)),
             }
         }
+    }
+
+    /// Runs one combination of the client's matrix or suite, or declines it.
+    fn serve_combination(
+        &mut self,
+        channel: &mut Channel,
+        request: &TestRequest,
+        rails: &[Rail],
+    ) -> Result<()> {
+        self.note(
+            "the client runs a matrix or suite; this end reports and judges only the last run"
+                .into(),
+        );
+        let pairs = RailPairs {
+            local: rails,
+            remote: &request.rails,
+        };
+        let last_run = self.report.body.clone();
+        let admit = |session: &mut Session| session.accept(request, rails);
+        if let Err(refusal) = self.declinable_trial(channel, pairs, admit)? {
+            self.observer.note(&format!("left out a run: {refusal}"));
+            self.report.body = last_run;
+        }
+        Ok(())
     }
 
     /// Checks a request against this server's caps and devices, and notes the flags that it overrides.

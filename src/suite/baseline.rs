@@ -1,33 +1,34 @@
-//! `--baseline`: each run against the stored run of the same case and combination, by the rules of `compare`.
+//! `--baseline`: each run against the stored runs of the same case and combination, by the rules of `compare`.
 
 use std::collections::HashMap;
 use std::path::Path;
 
-use serde_json::{Map, json};
+use serde_json::json;
 
-use crate::analysis::compare::change::{Change, Judgement};
-use crate::analysis::compare::{Rules, RunSet, compare};
-use crate::analysis::stored::{Documents, Stored};
+use crate::analysis::compare::change::{Change, Judgement, changes};
+use crate::analysis::compare::{Rules, WORKLOAD};
 use crate::model::error::{Result, bail};
-use crate::model::report::{Report, Verdict};
+use crate::model::report::{Outcome, Report, Run, Verdict};
+use crate::text::number::figure;
 
 const CHECK: &str = "baseline";
 
 pub struct Baseline {
     /// By title. A folder of several nights gives several runs, which count as repeats.
-    runs: HashMap<String, Documents>,
+    runs: HashMap<String, Vec<Run>>,
     rules: Rules,
 }
 
 impl Baseline {
     /// Fails unless it has a result for one of `titles`, since a gate that compares nothing would always pass.
     pub fn load(path: &Path, rules: Rules, titles: &[String]) -> Result<Self> {
-        let mut runs: HashMap<String, Documents> = HashMap::new();
-        for run in crate::load::load(&[path.into()])?.runs {
-            if let Some(title) = run.report.body.case_title()
-                && !run.results().is_empty()
+        let mut runs: HashMap<String, Vec<Run>> = HashMap::new();
+        for stored in crate::load::load(&[path.into()])?.runs {
+            let run = stored.report.body;
+            if let Some(title) = run.case_title()
+                && whole_results(&run).next().is_some()
             {
-                runs.entry(title).or_default().runs.push(run);
+                runs.entry(title).or_default().push(run);
             }
         }
         if !titles.iter().any(|title| runs.contains_key(title)) {
@@ -40,46 +41,68 @@ impl Baseline {
         Ok(Self { runs, rules })
     }
 
-    /// Adds a verdict for each figure that both have.
-    pub fn judge(&self, report: &mut Report) {
-        let title = report.body.case_title().unwrap_or_default();
-        let Some(old) = self.runs.get(&title) else {
-            let note = "the baseline has no result for this run, so it was not compared";
-            report.body.notes.push(note.into());
-            return;
+    /// Adds a verdict for each figure that both have. Returns a remark on what the baseline lacks.
+    pub fn judge(&self, report: &mut Report) -> Option<String> {
+        let run = &mut report.body;
+        whole_results(run).next()?;
+        let title = run.case_title().unwrap_or_default();
+        let Some(stored) = self.runs.get(&title) else {
+            return Some(format!(
+                "the baseline has no run '{title}', so that was not compared"
+            ));
         };
-        if report.body.results.is_empty() {
-            return;
+        let is_alike = |old: &&Run| difference(old, run).is_none();
+        let olds: Vec<&Run> = stored.iter().filter(is_alike).collect();
+        let mut verdicts = Vec::new();
+        let mut new_sizes = Vec::new();
+        for new in whole_results(run) {
+            let results = olds.iter().flat_map(|old| whole_results(old));
+            let old: Vec<_> = results
+                .filter(|old| old.size_bytes == new.size_bytes)
+                .collect();
+            if old.is_empty() {
+                new_sizes.push(new.size_bytes.to_string());
+            } else {
+                verdicts.extend(changes(&old, &[new], &self.rules).iter().map(verdict));
+            }
         }
-        let comparison = compare(old, &as_documents(report), &self.rules).body;
-        let verdicts = &mut report.body.verdicts;
-        verdicts.extend(comparison.changes.iter().map(verdict));
-        if comparison.changes.is_empty() {
-            let mut missing = comparison.missing.iter();
-            let unmatched = missing.find(|missing| missing.missing_from == RunSet::Old);
-            let reason = unmatched.map_or("it has no whole result", |missing| &missing.reason);
-            verdicts.push(Verdict {
+        if verdicts.is_empty() {
+            // The case has changed under its old name. A pass would claim a comparison that was never made.
+            let reason = difference(&stored[0], run).unwrap_or("it has none of these sizes".into());
+            run.verdicts.push(Verdict {
                 check: CHECK.into(),
-                message: format!("--baseline could not be checked: {reason}; record a new baseline"),
+                message: format!(
+                    "--baseline could not be checked: {reason}; record a new baseline"
+                ),
                 ..Verdict::default()
             });
+            return None;
         }
+        run.verdicts.extend(verdicts);
+        let sizes = new_sizes.join(", ");
+        (!sizes.is_empty())
+            .then(|| format!("the baseline has no result of '{title}' at {sizes} bytes"))
     }
 }
 
-/// The report as `load` would give it.
-fn as_documents(report: &Report) -> Documents {
-    let whole = json!(report.body);
-    let mut set_up = Map::new();
-    for key in crate::load::SET_UP {
-        if let Some(value) = whole.get(key) {
-            set_up.insert(key.into(), value.clone());
-        }
+fn whole_results(run: &Run) -> impl Iterator<Item = &Outcome> {
+    run.results.iter().filter(|outcome| !outcome.partial)
+}
+
+/// The first thing that makes two runs different experiments.
+fn difference(old: &Run, new: &Run) -> Option<String> {
+    if old.test != new.test {
+        return Some(format!(
+            "its test is {}",
+            old.test.as_deref().unwrap_or("unknown")
+        ));
     }
-    Documents {
-        runs: vec![Stored::new(report.clone(), &set_up)],
-        ..Documents::default()
-    }
+    let (before, now) = (json!(old.settings), json!(new.settings));
+    let key = WORKLOAD.into_iter().find(|&key| before[key] != now[key])?;
+    Some(format!(
+        "it has {key} {}, and this run has {}",
+        before[key], now[key]
+    ))
 }
 
 /// Its limit is the baseline's own figure.
@@ -92,7 +115,6 @@ fn verdict(change: &Change) -> Verdict {
     };
     let percent = change.change_percent;
     let percent = percent.map_or(String::new(), |percent| format!(" ({percent:+.1}%)"));
-    let figure = crate::text::number::figure;
     Verdict {
         check: format!("{CHECK}-{}", change.metric),
         size_bytes: change.size_bytes,

@@ -1,7 +1,8 @@
 //! The control connection of a suite. It is kept from run to run, and made anew after a failure or for another path.
 
+use std::time::{Duration, Instant};
+
 use super::Combination;
-use crate::control::Greeting;
 use crate::model::error::{Error, Kind, Result, bail};
 use crate::model::report::Report;
 use crate::model::spec::{LocalOptions, Role};
@@ -10,12 +11,26 @@ use crate::session::{Client, Job, Observer, Session};
 pub struct Link<'a> {
     /// None runs both ends in this process.
     host: Option<&'a str>,
-    /// The client, and the options that it connected with.
-    open: Option<(Client, LocalOptions)>,
+    open: Option<Connection>,
     has_connected: bool,
     has_one_path: bool,
     /// Paths on which no server answered. They are not tried again, since each try would take a time-out.
     unreachable: Vec<(LocalOptions, Error)>,
+}
+
+struct Connection {
+    client: Client,
+    /// The options that it was made with.
+    path: LocalOptions,
+    since: Instant,
+}
+
+impl Connection {
+    /// Whether a run of this length would end well before the server's `--max-duration` ends the connection.
+    fn has_time_for(&self, run: Duration) -> bool {
+        let cap = self.client.duration_cap();
+        cap.is_none_or(|cap| self.since.elapsed() + run < cap.mul_f64(0.75))
+    }
 }
 
 /// Whether one connection can serve both. The other options are applied anew for each run.
@@ -27,6 +42,7 @@ fn is_same_path(one: &LocalOptions, other: &LocalOptions) -> bool {
         && one.bind_address == other.bind_address
         && one.prefer_ipv6 == other.prefer_ipv6
         && one.link_layer == other.link_layer
+        && one.timeout == other.timeout
         && secret(one) == secret(other)
 }
 
@@ -51,9 +67,9 @@ impl<'a> Link<'a> {
             Some(host) => self.run_against(host, &mut session),
             None => run_with_own_server(&mut session),
         };
-        let is_out_of_paths = self.has_one_path && !self.unreachable.is_empty();
         let ending = match &outcome {
-            Err(cause) if cause.is_signal() || is_out_of_paths => Err(cause.clone()),
+            Err(cause) if cause.is_signal() => Err(cause.clone()),
+            Err(cause) if self.has_one_path && !self.unreachable.is_empty() => Err(cause.clone()),
             _ => Ok(()),
         };
         let mut report = session.report;
@@ -64,62 +80,69 @@ impl<'a> Link<'a> {
     }
 
     fn run_against(&mut self, host: &str, session: &mut Session) -> Result<()> {
-        let local = &session.job.local;
-        let reusable = self.open.take_if(|(_, path)| is_same_path(path, local));
-        let mut client = match reusable {
-            Some((client, _)) => client,
+        let job = session.job;
+        let length = Duration::from_secs_f64(super::pace::timed_seconds(job));
+        let suits = |open: &mut Connection| {
+            is_same_path(&open.path, &job.local) && open.has_time_for(length)
+        };
+        let mut connection = match self.open.take_if(suits) {
+            Some(connection) => connection,
             None => self.connect(host, session)?,
         };
-        match client.try_run(session) {
+        match connection.client.try_run(session) {
             Ok(refusal) => {
-                self.open = Some((client, local.clone()));
+                self.open = Some(connection);
                 refusal
             }
-            Err(cause) => client.leave(Err(cause)),
+            Err(cause) => connection.client.leave(Err(cause)),
         }
     }
 
-    fn connect(&mut self, host: &str, session: &mut Session) -> Result<Client> {
-        let local = &session.job.local;
+    fn connect(&mut self, host: &str, session: &mut Session) -> Result<Connection> {
+        let path = session.job.local.clone();
         let mut known = self.unreachable.iter();
-        if let Some((_, cause)) = known.find(|(path, _)| is_same_path(path, local)) {
+        if let Some((_, cause)) = known.find(|(known, _)| is_same_path(known, &path)) {
             return Err(cause.clone());
         }
-        let connected = self.dial(host, session);
-        match &connected {
-            Ok(_) => self.has_connected = true,
-            // The device refused this combination, and may take the next.
-            Err(cause) if cause.kind == Kind::Usage => {}
-            Err(cause) => self.unreachable.push((local.clone(), cause.clone())),
+        if self.open.is_some() {
+            // A server for one run ends with its connection, so that is not given up for a device that is absent.
+            session.check_own_options()?;
+            self.leave(None);
         }
-        connected
+        match self.enter(host, session) {
+            Ok(client) => {
+                self.has_connected = true;
+                let since = Instant::now();
+                Ok(Connection {
+                    client,
+                    path,
+                    since,
+                })
+            }
+            // This host's device refused the combination, and may take the next.
+            Err(cause) if matches!(cause.kind, Kind::Usage | Kind::Resource) => Err(cause),
+            Err(cause) => {
+                self.unreachable.push((path, cause.clone()));
+                Err(cause)
+            }
+        }
     }
 
-    fn dial(&mut self, host: &str, session: &mut Session) -> Result<Client> {
-        // The old connection is given up only once this host has nothing against the new one.
-        let approach = session.approach(host)?;
-        self.leave(None);
-        let (channel, greeting, rails) = match session.dial(approach) {
+    fn enter(&self, host: &str, session: &mut Session) -> Result<Client> {
+        match session.enter_server(host) {
             Err(cause) if self.has_connected && cause.kind == Kind::Peer => bail!(
                 Peer,
                 "cannot connect again: {cause}. A server for one run ends with its first connection, \
                  and `rdmabench serve` stays"
             ),
-            dialled => dialled?,
-        };
-        if greeting != Greeting::Native {
-            bail!(
-                Peer,
-                "{host} runs perftest, which takes one fixed test; start `rdmabench serve` there"
-            );
+            entered => entered,
         }
-        Client::enter(session, channel, rails)
     }
 
     /// Says goodbye, or tells the server why the suite has ended early.
     pub fn leave(&mut self, cause: Option<&Error>) {
-        if let Some((client, _)) = self.open.take() {
-            let _ = client.leave(cause.cloned().map_or(Ok(()), Err));
+        if let Some(connection) = self.open.take() {
+            let _ = connection.client.leave(cause.cloned().map_or(Ok(()), Err));
         }
     }
 }

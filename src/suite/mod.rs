@@ -15,8 +15,8 @@ use repeats::Repeats;
 use crate::analysis::gate::Gate;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::report::Report;
-use crate::render::terminal::{Live, SuiteTable};
-use crate::session::Job;
+use crate::render::terminal::{SuiteProgress, SuiteTable};
+use crate::session::{Job, Observer};
 use crate::sys::wait;
 
 /// One run of a suite: a case, with one value from each of its lists.
@@ -34,37 +34,27 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     /// Returns the runs that were begun, and the signal or lost peer that kept the rest from running.
-    pub fn run(&self, live: &mut Live, table: &mut SuiteTable) -> (Vec<Report>, Result<()>) {
-        let mut link = Link::new(self.host, self.combinations);
-        let mut pace = Pace::new(self.combinations);
-        let mut runs = Vec::new();
-        let mut ending = Ok(());
-        for case in self.combinations.chunk_by(is_same_case) {
-            table.begin_case(case.iter().map(|combination| &combination.job));
-            let mut finish = |combination: &Combination, repeats: Repeats| {
-                let report = self.judged(combination, repeats.into_report()?);
-                table.add(&report);
-                Some(report)
-            };
-            ending = run_case(case, &mut link, &mut pace, live, &mut |combination, repeats| {
-                runs.extend(finish(combination, repeats));
-            });
-            if ending.is_err() {
-                break;
-            }
-        }
-        link.leave(ending.as_ref().err());
-        live.clear_bar();
+    pub fn run(
+        &self,
+        progress: SuiteProgress,
+        table: &mut SuiteTable,
+    ) -> (Vec<Report>, Result<()>) {
+        let mut runner = Runner {
+            link: Link::new(self.host, self.combinations),
+            pace: Pace::new(self.combinations),
+            baseline: self.baseline,
+            progress,
+            table,
+            runs: Vec::new(),
+        };
+        let mut cases = self
+            .combinations
+            .chunk_by(|one, other| one.job.case == other.job.case);
+        let ending = cases.try_for_each(|case| runner.run_case(case));
+        runner.link.leave(ending.as_ref().err());
+        let mut runs = runner.runs;
         self.fail_idle_limits(&mut runs, ending.is_ok());
         (runs, ending)
-    }
-
-    fn judged(&self, combination: &Combination, mut report: Report) -> Report {
-        report.body.verdicts = combination.gate.judge_what_was_measured(&report);
-        if let Some(baseline) = self.baseline {
-            baseline.judge(&mut report);
-        }
-        report
     }
 
     /// A limit for some sizes may pass over a case that has none of them. One that judged nothing at all fails,
@@ -88,48 +78,70 @@ impl Request<'_> {
     }
 }
 
-fn is_same_case(one: &Combination, other: &Combination) -> bool {
-    one.job.case == other.job.case
+/// A suite in progress.
+struct Runner<'a> {
+    link: Link<'a>,
+    pace: Pace,
+    baseline: Option<&'a Baseline>,
+    progress: SuiteProgress,
+    table: &'a mut SuiteTable,
+    runs: Vec<Report>,
 }
 
-/// Runs every combination once before it repeats any, so that drift shows as spread and not as an effect of a knob.
-/// `finish` gets each combination once, in order.
-fn run_case(
-    case: &[Combination],
-    link: &mut Link,
-    pace: &mut Pace,
-    live: &mut Live,
-    finish: &mut dyn FnMut(&Combination, Repeats),
-) -> Result<()> {
-    let passes = case[0].job.draft.settings.repeat;
-    let mut gathered: Vec<Repeats> = case.iter().map(|_| Repeats::default()).collect();
-    let mut finished = 0;
-    let mut run_passes = || {
+impl Runner<'_> {
+    fn run_case(&mut self, case: &[Combination]) -> Result<()> {
+        wait::check_signals()?;
+        self.progress.clear();
+        self.table
+            .begin_case(case.iter().map(|combination| &combination.job));
+        let mut gathered: Vec<Repeats> = case.iter().map(|_| Repeats::default()).collect();
+        let ending = self.run_passes(case, &mut gathered);
+        // After an early end, these are the combinations that lack some of their repeats.
+        for (combination, repeats) in case.iter().zip(&mut gathered) {
+            self.finish(combination, repeats);
+        }
+        ending
+    }
+
+    /// Runs every combination once before it repeats any, so that drift shows as spread and not as a knob's effect.
+    fn run_passes(&mut self, case: &[Combination], gathered: &mut [Repeats]) -> Result<()> {
+        let passes = case[0].job.draft.settings.repeat;
         for pass in 1..=passes {
-            for (combination, repeats) in case.iter().zip(&mut gathered) {
+            for (combination, repeats) in case.iter().zip(&mut *gathered) {
                 wait::check_signals()?;
-                live.begin_step(pace.step());
+                let job = &combination.job;
                 if !repeats.has_failed() {
-                    let (report, ending) = link.run_once(&combination.job, live);
+                    self.progress.begin(self.pace.step(), job);
+                    let (report, ending) = self.link.run_once(job, &mut self.progress);
                     repeats.add(report);
                     ending?;
                 }
-                pace.advance(&combination.job, !repeats.has_failed());
+                self.pace.advance(job, !repeats.has_failed());
                 if pass == passes {
-                    live.clear_bar();
-                    finish(combination, std::mem::take(repeats));
-                    finished += 1;
+                    self.finish(combination, repeats);
                 }
             }
         }
         Ok(())
-    };
-    let ending = run_passes();
-    live.clear_bar();
-    for (combination, repeats) in case.iter().zip(gathered).skip(finished) {
-        finish(combination, repeats);
     }
-    ending
+
+    /// Judges, prints and keeps what `repeats` holds, and leaves it empty.
+    fn finish(&mut self, combination: &Combination, repeats: &mut Repeats) {
+        let Some(mut report) = std::mem::take(repeats).into_report() else {
+            return;
+        };
+        report.body.verdicts = combination.gate.judge_what_was_measured(&report);
+        if let Some(remark) = self
+            .baseline
+            .and_then(|baseline| baseline.judge(&mut report))
+        {
+            self.progress.note(&remark);
+            report.body.notes.push(remark);
+        }
+        self.progress.clear();
+        self.table.add(&report);
+        self.runs.push(report);
+    }
 }
 
 /// Why a suite that reached its end has failed, if any of its runs did.

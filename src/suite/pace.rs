@@ -23,7 +23,8 @@ pub struct Pace {
     step_began: Instant,
 }
 
-fn timed_seconds(job: &Job) -> f64 {
+/// What `-D` asks of one repeat of the job.
+pub fn timed_seconds(job: &Job) -> f64 {
     let Stop::Time {
         warm_up_seconds,
         window_seconds,

@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 use search::{Search, Tester};
 use space::Space;
 
-use crate::control::Greeting;
 use crate::host::cores::TOPOLOGY;
-use crate::model::error::{Result, bail, error};
+use crate::model::error::{Result, error};
 use crate::model::plan::Settings;
 use crate::model::plan::{Draft, MAX_THREADS};
 use crate::model::report::{Candidate, Knobs, Outcome, Report, Tuning};
@@ -50,12 +49,9 @@ pub fn tune(request: &Request, observer: &mut dyn Observer) -> Report {
     };
     let ending = match request.host {
         None => session.with_own_server(search_and_run),
-        Some(host) => session.reach(host).and_then(|(channel, greeting, rails)| {
-            if greeting != Greeting::Native {
-                bail!(Peer, "{host} runs perftest, which takes one fixed test; start `rdmabench serve` there");
-            }
-            Client::enter(&mut session, channel, rails).and_then(|client| search_and_run(&mut session, client))
-        }),
+        Some(host) => session
+            .enter_server(host)
+            .and_then(|client| search_and_run(&mut session, client)),
     };
     session.finish(ending)
 }

@@ -61,11 +61,18 @@ impl fmt::Display for Miss {
 
 /// The first threshold that a flow misses.
 pub fn missed(cluster: &Cluster, flow: &Flow) -> Option<Miss> {
-    for threshold in Thresholds::from(cluster.criteria).each() {
+    let on_median = cluster.criteria.max_p50_us.map(|limit| Threshold {
+        check: Check::MedianLatency,
+        limit,
+    });
+    for threshold in Thresholds::from(cluster.criteria).each().chain(on_median) {
         let figure = match threshold.check {
             Check::Bandwidth => cluster.figure(flow),
             Check::MessageRate => flow.arrived_mpps(),
+            Check::MedianLatency => flow.p50_us,
             Check::TailLatency => flow.p99_us,
+            // A flow records neither, and a cluster run refuses their flags.
+            Check::Fairness | Check::Stall => None,
             Check::LineRate => flow.line_rate_percent,
         };
         let Some(figure) = figure else {

@@ -23,7 +23,7 @@ use crate::model::spec::Role;
 const FULL_PERCENT: f64 = 90.0;
 
 /// docs/findings.md describes each.
-#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[derive(Clone, Copy, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]
 enum Code {
     LinkRatesDiffer,
@@ -74,6 +74,21 @@ const CAUSES_OF_SHORTFALL: [Code; 13] = [
     Code::PortShared,
     Code::MessagesLost,
 ];
+
+/// Every code that a test's report can hold.
+pub fn codes() -> Vec<&'static str> {
+    use super::fabric::Code as PathCode;
+    let of_watched_paths = [
+        PathCode::PortErrorsRose,
+        PathCode::PortCongested,
+        PathCode::CounterSaturated,
+        PathCode::CountersCleared,
+        PathCode::CountersUnreadable,
+    ];
+    let mut codes = <Code as strum::VariantNames>::VARIANTS.to_vec();
+    codes.extend(of_watched_paths.map(<&str>::from));
+    codes
+}
 
 /// Causes come before their symptoms.
 pub fn findings(run: &Run) -> Vec<Finding> {

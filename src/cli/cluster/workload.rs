@@ -6,6 +6,8 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, FromArgMatches};
 
 use super::flags::ClusterFlags;
+use crate::analysis::gate::Limit;
+use crate::analysis::thresholds::Check;
 use crate::cli::results::ResultFlags;
 use crate::cli::test::TestFlags;
 use crate::cli::workload::Style;
@@ -17,7 +19,11 @@ use crate::model::spec::{Metric, Stop, Test};
 use crate::session::Job;
 
 /// Each entry is a reason, and the ids of the test flags that it rules out.
-const REFUSED: [(&str, &[&str]); 8] = [
+const REFUSED: [(&str, &[&str]); 9] = [
+    (
+        "every finding that is a fault already fails it",
+        &["fail_on"],
+    ),
     (
         "every rank is client and server to the others",
         &["host", "loopback", "ready_file", "wait_for_client"],
@@ -148,21 +154,39 @@ impl Workload {
     }
 
     pub fn criteria(&self, tolerance_percent: f64) -> Result<Criteria> {
-        let limits = self.results.thresholds(1.0);
-        if self.test.metric == Metric::Latency && limits.min_gbits.or(limits.min_mpps).is_some() {
-            bail!(
-                Usage,
-                "--min-gbits and --min-mpps have no meaning in a cluster's {}; use --max-p99-us",
-                self.test
-            );
-        }
-        Ok(Criteria {
+        let mut criteria = Criteria {
             tolerance_percent,
-            min_gbit_per_s: limits.min_gbits,
-            min_mpps: limits.min_mpps,
-            max_p99_us: limits.max_p99_us,
-            min_line_rate_percent: limits.min_line_rate_percent,
-        })
+            ..Criteria::default()
+        };
+        for Limit {
+            threshold,
+            sizes_bytes,
+        } in self.results.gate(1.0).limits
+        {
+            let is_latency = self.test.metric == Metric::Latency;
+            let slot = match threshold.check {
+                Check::Bandwidth | Check::MessageRate if is_latency => bail!(
+                    Usage,
+                    "--min-gbits and --min-mpps have no meaning in a cluster's {}; use --max-p99-us",
+                    self.test
+                ),
+                _ if sizes_bytes.is_some() => bail!(
+                    Usage,
+                    "a cluster run has one size, so `{threshold}` takes no @SIZES; leave them out"
+                ),
+                Check::Bandwidth => &mut criteria.min_gbit_per_s,
+                Check::MessageRate => &mut criteria.min_mpps,
+                Check::MedianLatency => &mut criteria.max_p50_us,
+                Check::TailLatency => &mut criteria.max_p99_us,
+                Check::LineRate => &mut criteria.min_line_rate_percent,
+                Check::Fairness | Check::Stall => bail!(
+                    Usage,
+                    "`{threshold}` is refused in a cluster run, whose flows do not record that figure; run it on a pair"
+                ),
+            };
+            *slot = Some(threshold.limit);
+        }
+        Ok(criteria)
     }
 }
 

@@ -186,8 +186,8 @@ fn run_parsed(test: Test, matches: &ArgMatches, warnings: Vec<String>) -> Result
     if !invocation.documents.take_stdout {
         printer.open(&invocation.job.draft.settings);
     }
-    let thresholds = flags.thresholds(unit.gbits());
-    let mut report = invocation.run(&mut printer, Announce::IfPicked, thresholds)?;
+    let gate = flags.gate(unit.gbits());
+    let mut report = invocation.run(&mut printer, Announce::IfPicked, &gate)?;
     printer.close();
     for warning in lenient::lowered(&invocation.job, &report.body) {
         let note = as_note(warning);

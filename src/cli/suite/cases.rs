@@ -19,7 +19,12 @@ pub const OF_THE_COMMAND: &[&str] = &["json", "junit", "prometheus", "json-lines
 
 /// Thresholds that are given for every case go to those that measure the figure.
 const ON_RATES: &[&str] = &[
-    "min-gbits", "min-mpps", "min-line-rate", "min-fairness", "limit_bw", "limit_msgrate",
+    "min-gbits",
+    "min-mpps",
+    "min-line-rate",
+    "min-fairness",
+    "limit_bw",
+    "limit_msgrate",
 ];
 const ON_LATENCY: &[&str] = &["max-p50-us", "max-p99-us"];
 
@@ -36,7 +41,10 @@ impl Case {
     /// Says which case an error is about.
     pub fn blame(&self, cause: Error) -> Error {
         match &self.place {
-            Some(place) => Error::new(cause.kind, format!("{place}, case '{}': {cause}", self.name)),
+            Some(place) => Error::new(
+                cause.kind,
+                format!("{place}, case '{}': {cause}", self.name),
+            ),
             None => cause,
         }
     }
@@ -63,12 +71,18 @@ pub fn check_count(counts: impl IntoIterator<Item = usize>) -> Result<()> {
 pub fn parse(command: &mut Command, mut words: Vec<OsString>) -> Result<ArgMatches> {
     words.insert(0, command.get_name().into());
     command.try_get_matches_from_mut(words).map_err(|refusal| {
-        if matches!(refusal.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
+        if matches!(
+            refusal.kind(),
+            ErrorKind::DisplayHelp | ErrorKind::DisplayVersion
+        ) {
             return error!(Usage, "-h and -V have no place in a suite");
         }
         let text = refusal.to_string();
         let cause = text.split("\n\n").next().unwrap_or_default();
-        let words: Vec<&str> = cause.trim_start_matches("error:").split_whitespace().collect();
+        let words: Vec<&str> = cause
+            .trim_start_matches("error:")
+            .split_whitespace()
+            .collect();
         error!(Usage, "{:.1000}", words.join(" "))
     })
 }
@@ -80,7 +94,8 @@ impl Reader {
     fn line(&mut self, place: &str, words: &[String]) -> Result<Line> {
         let mut words: Vec<OsString> = words.iter().map(Into::into).collect();
         foreign::spell_out(&mut words, &self.0);
-        let matches = parse(&mut self.0, words).map_err(|cause| error!(Usage, "{place}: {cause}"))?;
+        let matches =
+            parse(&mut self.0, words).map_err(|cause| error!(Usage, "{place}: {cause}"))?;
         if let Some(word) = matches.get_one::<String>("host") {
             bail!(
                 Usage,
@@ -88,7 +103,11 @@ impl Reader {
             );
         }
         let line = Line::new(&self.0, &matches);
-        if let Some(flag) = line.find(OF_THE_COMMAND) {
+        // Counter thresholds are in force for the whole process.
+        if let Some(flag) = line
+            .find(OF_THE_COMMAND)
+            .or(line.find(&["counter-thresholds"]))
+        {
             bail!(
                 Usage,
                 "{place}: {} concerns the whole suite; give it on the command line",
@@ -120,8 +139,8 @@ impl Reader {
 }
 
 /// The suite's cases, or those named in `chosen`. A case's flags win over the file's, and `typed` over both.
-pub fn of_file(path: &Path, standard: &str, chosen: &[String], typed: &Line) -> Result<Vec<Case>> {
-    let suite = file::read(path, standard)?;
+pub fn of_file(path: &Path, chosen: &[String], typed: &Line) -> Result<Vec<Case>> {
+    let suite = file::read(path)?;
     check_count([suite.cases.len()])?;
     let mut reader = Reader(line::as_layer(test::command(Test::default())));
     let shared = reader.line(&suite.shared.place, &suite.shared.words)?;
@@ -138,7 +157,11 @@ pub fn of_file(path: &Path, standard: &str, chosen: &[String], typed: &Line) -> 
         let long = [flag.long.as_str()];
         let is_threshold = ON_RATES.contains(&long[0]) || ON_LATENCY.contains(&long[0]);
         if is_threshold && cases.iter().all(|case| case.line.find(&long).is_none()) {
-            bail!(Usage, "no case of the suite measures what {} checks; leave it out", flag.name);
+            bail!(
+                Usage,
+                "no case of the suite measures what {} checks; leave it out",
+                flag.name
+            );
         }
     }
     choose(cases, chosen)

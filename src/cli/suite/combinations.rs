@@ -15,10 +15,20 @@ use crate::suite::Combination;
 const REFUSED: [(&str, &[&str]); 4] = [
     ("each run must end", &["run_infinitely"]),
     ("it is for a server", &["ready-file", "wait-for-client"]),
-    ("perftest's JSON holds one result; use --json", &["out_json", "out_json_file"]),
+    (
+        "perftest's JSON holds one result; use --json",
+        &["out_json", "out_json_file"],
+    ),
     (
         "the table has no place for it; run the one combination alone, or read --json",
-        &["output", "report-histogram", "report-unsorted", "report-cycles", "cpu_util", "report-counters"],
+        &[
+            "output",
+            "report-histogram",
+            "report-unsorted",
+            "report-cycles",
+            "cpu_util",
+            "report-counters",
+        ],
     ),
 ];
 
@@ -32,18 +42,33 @@ pub fn of(cases: &[Case], peer: Option<&str>) -> Result<Vec<Combination>> {
         let parser = parsers
             .entry(case.test.to_string())
             .or_insert_with(|| test::command(case.test));
+        let first = combinations.len();
         for line in case.combinations()? {
             let combination = read(parser, case, &line, peer).map_err(|cause| case.blame(cause))?;
             combinations.push(combination);
         }
+        check_one_can_run(&combinations[first..]).map_err(|cause| case.blame(cause))?;
     }
     Ok(combinations)
+}
+
+/// Lists may well hold a few impossible combinations, such as a list longer than its queue. Those are only listed.
+fn check_one_can_run(case: &[Combination]) -> Result<()> {
+    let check = |combination: &Combination| combination.job.draft.check_for_any_device();
+    match case.iter().find(|combination| check(combination).is_ok()) {
+        Some(_) => Ok(()),
+        None => case.first().map_or(Ok(()), check),
+    }
 }
 
 fn read(parser: &mut Command, case: &Case, line: &Line, peer: Option<&str>) -> Result<Combination> {
     for (reason, longs) in REFUSED {
         if let Some(flag) = line.find(longs) {
-            bail!(Usage, "{} is refused in a suite or with lists: {reason}", flag.name);
+            bail!(
+                Usage,
+                "{} is refused in a suite or with lists: {reason}",
+                flag.name
+            );
         }
     }
     let mut words = line.words();

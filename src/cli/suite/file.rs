@@ -45,10 +45,9 @@ pub struct SuiteFile {
     pub cases: Vec<(String, Args)>,
 }
 
-/// `standard` is the text that the name [`STANDARD`] stands for.
-pub fn read(path: &Path, standard: &str) -> Result<SuiteFile> {
+pub fn read(path: &Path) -> Result<SuiteFile> {
     if path == Path::new(STANDARD) {
-        return Source::new("the standard suite", standard).parse();
+        return Source::new("the standard suite", include_str!("standard.toml")).parse();
     }
     let shown = path.display().to_string();
     let unreadable = |cause| {
@@ -59,12 +58,18 @@ pub fn read(path: &Path, standard: &str) -> Result<SuiteFile> {
     };
     let file = File::open(path).map_err(unreadable)?;
     let Some(bytes) = read_capped(file, MAX_FILE_MIB << 20).map_err(unreadable)? else {
-        bail!(Usage, "the suite {shown} is longer than the limit of {MAX_FILE_MIB} MiB");
+        bail!(
+            Usage,
+            "the suite {shown} is longer than the limit of {MAX_FILE_MIB} MiB"
+        );
     };
     // This follows a byte order mark, so a file saved as UTF-16 is read too.
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
     if is_damaged {
-        bail!(Usage, "the suite {shown} is not UTF-8 text; save it as UTF-8");
+        bail!(
+            Usage,
+            "the suite {shown} is not UTF-8 text; save it as UTF-8"
+        );
     }
     Source::new(&shown, &text).parse()
 }
@@ -113,10 +118,16 @@ impl<'a> Source<'a> {
             let offset = case.name.span().start;
             let place = self.place(offset);
             if name.is_empty() || name.chars().count() > MAX_NAME_CHARS {
-                bail!(Usage, "{place}: give the case a name of 1 to {MAX_NAME_CHARS} characters");
+                bail!(
+                    Usage,
+                    "{place}: give the case a name of 1 to {MAX_NAME_CHARS} characters"
+                );
             }
             if let Some(first) = lines_of_names.insert(name, self.line(offset)) {
-                bail!(Usage, "{place}: the case on line {first} is also named '{name}'; rename one");
+                bail!(
+                    Usage,
+                    "{place}: the case on line {first} is also named '{name}'; rename one"
+                );
             }
             if let Some(flows) = &case.flows {
                 bail!(
@@ -126,7 +137,10 @@ impl<'a> Source<'a> {
                 );
             }
             let Some(args) = &case.args else {
-                bail!(Usage, "{place}: the case '{name}' has no `args`; add one, such as args = \"write-bw -s 64k\"");
+                bail!(
+                    Usage,
+                    "{place}: the case '{name}' has no `args`; add one, such as args = \"write-bw -s 64k\""
+                );
             };
             cases.push((name.to_owned(), self.args(args)?));
         }
@@ -141,7 +155,10 @@ impl<'a> Source<'a> {
         let place = self.place(args.span().start);
         // A string of several lines keeps the file's own line ends.
         let Some(words) = shlex::split(&args.get_ref().replace("\r\n", "\n")) else {
-            bail!(Usage, "{place}: `args` has a quote that is not closed, or ends in a backslash");
+            bail!(
+                Usage,
+                "{place}: `args` has a quote that is not closed, or ends in a backslash"
+            );
         };
         Ok(Args { place, words })
     }

@@ -1,6 +1,6 @@
 //! A test's flags as typed, which can be laid over one another, and whose lists can be multiplied out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 
 use clap::builder::{Resettable, ValueParser};
@@ -9,9 +9,21 @@ use clap::{Arg, ArgMatches, Command};
 use crate::cli::test::{is_typed, shortest_name};
 
 /// The long names of the flags that take a list here, and one value in a single test.
-const KNOBS: [&str; 16] = [
-    "qp", "tx-depth", "rx-depth", "post_list", "cq-mod", "inline_size", "outs", "mtu", "sl", "tos",
-    "tclass", "dscp", "threads", "posting", "sge", "working-set",
+const KNOBS: [&str; 14] = [
+    "qp",
+    "tx-depth",
+    "rx-depth",
+    "post_list",
+    "cq-mod",
+    "inline_size",
+    "outs",
+    "mtu",
+    "sl",
+    "tos",
+    "tclass",
+    "dscp",
+    "threads",
+    "posting",
 ];
 
 /// Flags that answer one question. A later layer's answer replaces an earlier one's, whichever flag gave it.
@@ -70,7 +82,11 @@ impl Flag {
         }
     }
 
-    pub fn with_value(&self, value: &str) -> Self {
+    pub fn is_list(&self) -> bool {
+        !self.list().is_empty()
+    }
+
+    fn with_value(&self, value: &str) -> Self {
         Self {
             values: vec![value.into()],
             is_varied: true,
@@ -109,7 +125,9 @@ impl Line {
                 continue;
             };
             let values = match matches.get_raw(flag.get_id().as_str()) {
-                Some(values) if flag.get_action().takes_values() => values.map(Into::into).collect(),
+                Some(values) if flag.get_action().takes_values() => {
+                    values.map(Into::into).collect()
+                }
                 _ => Vec::new(),
             };
             flags.push(Flag {
@@ -130,7 +148,8 @@ impl Line {
     }
 
     pub fn remove(&mut self, longs: &[&str]) {
-        self.flags.retain(|flag| !longs.contains(&flag.long.as_str()));
+        self.flags
+            .retain(|flag| !longs.contains(&flag.long.as_str()));
     }
 
     /// Adds the flags of `layer`, which win. Labels add up.
@@ -152,7 +171,7 @@ impl Line {
     }
 
     pub fn has_lists(&self) -> bool {
-        self.flags.iter().any(|flag| !flag.list().is_empty())
+        self.flags.iter().any(Flag::is_list)
     }
 
     /// How many lines [`Self::combinations`] would give.
@@ -166,8 +185,9 @@ impl Line {
         let mut lines = vec![self.clone()];
         for (index, flag) in self.flags.iter().enumerate() {
             let values = flag.list();
-            for (position, value) in values.iter().enumerate() {
-                if values[..position].contains(value) {
+            let mut seen = HashSet::new();
+            for value in &values {
+                if !seen.insert(value) {
                     let name = &flag.name;
                     return Err(format!(
                         "{name} lists '{value}' twice; to measure it again, use --repeat"
@@ -183,7 +203,7 @@ impl Line {
     }
 
     /// A line for each of `values` in the flag at `index`.
-    pub fn varying(&self, index: usize, values: &[impl AsRef<str>]) -> Vec<Self> {
+    fn varying(&self, index: usize, values: &[impl AsRef<str>]) -> Vec<Self> {
         let mut lines = Vec::new();
         for value in values {
             let mut line = self.clone();

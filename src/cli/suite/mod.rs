@@ -4,13 +4,15 @@ pub mod cases;
 mod combinations;
 mod file;
 pub mod line;
+mod matrix;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use cases::{Case, OF_THE_COMMAND};
+use cases::OF_THE_COMMAND;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use line::Line;
+pub use matrix::Matrix;
 
 use super::documents::Documents;
 use super::results::ResultFlags;
@@ -20,14 +22,14 @@ use crate::analysis::compare::Rules;
 use crate::model::error::{Result, bail, error};
 use crate::model::report::{Suite, SuiteReport, case_title};
 use crate::model::spec::Test;
-use crate::render::terminal::{Live, SuiteTable};
-use crate::session::NoObserver;
+use crate::render::terminal::{SuiteProgress, SuiteTable};
 use crate::suite::{self, Baseline, Combination};
 use crate::sys::wait;
 use crate::text::output::{self, Destination, printable};
 
 const SUITE: &str = "Suite";
-const EXAMPLES: &str = "A test's flags apply to every case, and win over the file's. A suite's file:
+const EXAMPLES: &str =
+    "A test's flags apply to every case, and win over the file's. A suite's file:
   args = \"-d mlx5_0 -D 10\"
   [[case]]
   name = \"line rate\"
@@ -94,8 +96,7 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
     let Selection { suite, cases } = &flags.selection;
     let command = Invocation::new(matches, Some(suite.display().to_string()))?;
     let prepare = || {
-        let standard = include_str!("standard.toml");
-        let cases = cases::of_file(suite, standard, cases, &typed_line(matches))?;
+        let cases = cases::of_file(suite, cases, &typed_line(matches))?;
         let combinations = combinations::of(&cases, command.peer())?;
         let baseline = flags.load_baseline(&combinations)?;
         if !flags.dry_run && command.peer().is_none() {
@@ -112,21 +113,6 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
             Ok(0)
         }
         Ok((combinations, baseline)) => command.run(&combinations, baseline.as_ref()),
-        Err(cause) => command.conclude(command.empty_report(), Err(cause)),
-    }
-}
-
-/// Runs a client whose flags hold lists, and returns the exit code.
-pub fn run_matrix(test: Test, matches: &ArgMatches) -> Result<u8> {
-    let command = Invocation::new(matches, None)?;
-    let case = Case {
-        name: test.to_string(),
-        place: None,
-        test,
-        line: typed_line(matches),
-    };
-    match combinations::of(&[case], command.peer()) {
-        Ok(combinations) => command.run(&combinations, None),
         Err(cause) => command.conclude(command.empty_report(), Err(cause)),
     }
 }
@@ -179,7 +165,10 @@ impl Invocation {
             && let Ok(baseline) = baseline.canonicalize()
             && documents.json == Some(Destination::File(baseline))
         {
-            bail!(Usage, "--json would replace the baseline; name another file");
+            bail!(
+                Usage,
+                "--json would replace the baseline; name another file"
+            );
         }
         Ok(Self {
             suite,
@@ -203,17 +192,15 @@ impl Invocation {
     fn run(&self, combinations: &[Combination], baseline: Option<&Baseline>) -> Result<u8> {
         let mut report = self.empty_report();
         report.body.planned_runs = combinations.len();
-        let mut no_observer = NoObserver;
-        let mut live = Live::new(&mut no_observer);
         wait::catch_signals();
-        live.json_lines = self.documents.open_json_lines()?;
+        let progress = SuiteProgress::new(self.documents.open_json_lines()?);
         let mut table = SuiteTable::new(!self.documents.take_stdout, self.suite.is_some());
         let request = suite::Request {
             combinations,
             host: self.host.as_deref(),
             baseline,
         };
-        let (runs, ending) = request.run(&mut live, &mut table);
+        let (runs, ending) = request.run(progress, &mut table);
         report.body.runs = runs;
         table.close(&report.body);
         let errors = report.body.runs.iter().map(|run| &run.error);

@@ -36,13 +36,22 @@ pub struct Draft {
 }
 
 impl Draft {
+    /// Refuses a test that no device could run, without looking at any.
+    pub fn check_for_any_device(&self) -> Result<()> {
+        let with_widest_mtu = Self {
+            mtu_bytes: self.mtu_bytes.or(Some(4096)),
+            ..self.clone()
+        };
+        with_widest_mtu.settle(&[], &[]).map(drop)
+    }
+
     /// The plan for these ports, or the limit that rules it out. Before the peer is known, `remote` is empty.
     pub fn settle(&self, local: &[&Port], remote: &[&Port]) -> Result<Plan> {
         let ports = [local, remote].concat();
         let mut settings = self.settings.clone();
 
         // Every rail needs a worker, and every worker needs a QP.
-        settings.rails = local.len() as u32;
+        settings.rails = local.len().max(1) as u32;
         settings.threads = settings.threads.max(settings.rails);
         settings.qps = settings.qps.max(settings.threads);
 

@@ -86,6 +86,8 @@ pub struct Criteria {
     pub tolerance_percent: f64,
     pub min_gbit_per_s: Option<f64>,
     pub min_mpps: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_p50_us: Option<f64>,
     pub max_p99_us: Option<f64>,
     pub min_line_rate_percent: Option<f64>,
 }
@@ -97,6 +99,7 @@ impl Default for Criteria {
             tolerance_percent,
             min_gbit_per_s: None,
             min_mpps: None,
+            max_p50_us: None,
             max_p99_us: None,
             min_line_rate_percent: None,
         }

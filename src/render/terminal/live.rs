@@ -108,25 +108,33 @@ impl Observer for Live<'_> {
     fn interval(&mut self, size_bytes: u32, interval: Interval) {
         self.clear_bar();
         self.printer.interval(size_bytes, interval);
-        let Interval {
-            start_seconds,
-            seconds,
-            messages,
-        } = interval;
-        let Some(spool) = &self.json_lines else {
-            return;
-        };
-        let rate = gbit_per_s(size_bytes, messages, seconds);
-        let delivered_rate = (!self.counts_only_sent).then_some(rate);
-        let line = serde_json::json!({
-            "size_bytes": size_bytes, "start_seconds": start_seconds, "seconds": seconds, "messages": messages,
-            "gbit_per_s": rate, "mpps": messages as f64 / seconds / 1e6, "delivered_gbit_per_s": delivered_rate,
-        });
-        spool.push(format!("{line}\n").into_bytes());
+        if let Some(spool) = &self.json_lines {
+            let line = interval_json(size_bytes, interval, self.counts_only_sent);
+            spool.push(format!("{line}\n").into_bytes());
+        }
     }
 
     fn result(&mut self, run: &Run, outcome: &Outcome, samples_us: &[f64]) {
         self.clear_bar();
         self.printer.result(run, outcome, samples_us);
     }
+}
+
+/// A line of `--json-lines`.
+pub(super) fn interval_json(
+    size_bytes: u32,
+    interval: Interval,
+    counts_only_sent: bool,
+) -> serde_json::Value {
+    let Interval {
+        start_seconds,
+        seconds,
+        messages,
+    } = interval;
+    let rate = gbit_per_s(size_bytes, messages, seconds);
+    let delivered_rate = (!counts_only_sent).then_some(rate);
+    serde_json::json!({
+        "size_bytes": size_bytes, "start_seconds": start_seconds, "seconds": seconds, "messages": messages,
+        "gbit_per_s": rate, "mpps": messages as f64 / seconds / 1e6, "delivered_gbit_per_s": delivered_rate,
+    })
 }

@@ -3,10 +3,14 @@
 mod bar;
 pub mod devices;
 mod live;
+mod suite;
+mod suite_progress;
 pub mod summary;
 mod table;
 
 pub use live::Live;
+pub use suite::SuiteTable;
+pub use suite_progress::{Step, SuiteProgress};
 pub use table::Table;
 
 /// How results are shown. None of it changes what is measured.

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::table::{bandwidth_cells, in_columns, microseconds, print_sentence};
 use super::summary;
+use super::table::bandwidth_cells;
 use crate::analysis::stored::{latency, stream_gbit_per_s, stream_mpps};
 use crate::model::report::{Finding, Outcome, Report, Suite};
 use crate::model::spec::Metric;
@@ -14,10 +14,20 @@ use crate::text::output::{print, printable};
 use crate::text::table::Table;
 
 const BANDWIDTH_COLUMNS: &[(&str, usize)] = &[
-    ("bytes", 8), ("messages", 11), ("peak_Gb/s", 9), ("avg_Gb/s", 9), ("Mpps", 10),
+    ("bytes", 8),
+    ("messages", 11),
+    ("peak_Gb/s", 9),
+    ("avg_Gb/s", 9),
+    ("Mpps", 10),
 ];
 const LATENCY_COLUMNS: &[(&str, usize)] = &[
-    ("bytes", 8), ("samples", 9), ("p50", 7), ("mean", 7), ("p99", 7), ("p99.9", 7), ("max", 7),
+    ("bytes", 8),
+    ("samples", 9),
+    ("p50", 7),
+    ("mean", 7),
+    ("p99", 7),
+    ("p99.9", 7),
+    ("max", 7),
 ];
 const SPREAD_COLUMN: (&str, usize) = ("stdev", 6);
 /// The most runs that one closing line names.
@@ -67,7 +77,9 @@ impl SuiteTable {
             let widest = jobs.iter().map(|job| job.varied[flag].len()).max();
             columns.push((flag, widest.unwrap_or(0).max(flag.len()) + 1));
         }
-        let owned = columns.into_iter().map(|(heading, width)| (heading.into(), width));
+        let owned = columns
+            .into_iter()
+            .map(|(heading, width)| (heading.into(), width));
         self.columns = owned.collect();
         if self.is_shown && self.names_cases {
             let name = jobs[0].case.as_deref().unwrap_or_default();
@@ -76,8 +88,11 @@ impl SuiteTable {
     }
 
     fn print_row(&self, cells: &[String], remark: &str) {
-        let widths = self.columns.iter().map(|(_, width)| *width);
-        let row = format!("{} {remark}", in_columns(cells, widths));
+        let mut row = String::new();
+        for (cell, (_, width)) in cells.iter().zip(&self.columns) {
+            row += &format!("{cell:>width$} ");
+        }
+        row += remark;
         print(printable(row.trim_end()));
     }
 
@@ -90,11 +105,13 @@ impl SuiteTable {
         let mut lines = summary::opening(run, plan, false).into_iter();
         let settings = lines.next().unwrap_or_default();
         let prefix = if run.varied.is_empty() { "" } else { "first  " };
-        print_sentence(&printable(&format!("{prefix}{settings}")));
+        print(printable(&format!("{prefix}{settings}")));
         for line in lines {
-            let is_about_an_end = ["local", "remote", "here", "there"].iter().any(|side| line.starts_with(side));
+            let is_about_an_end = ["local", "remote", "here", "there"]
+                .iter()
+                .any(|side| line.starts_with(side));
             if !line.is_empty() && (!is_about_an_end || self.said.insert(line.clone())) {
-                print_sentence(&printable(&line));
+                print(printable(&line));
             }
         }
         let headings = self.columns.iter().map(|(heading, _)| heading.clone());
@@ -123,7 +140,9 @@ impl SuiteTable {
             let mut verdicts = run.verdicts.iter();
             let remark = if outcome.partial {
                 "partial"
-            } else if verdicts.any(|verdict| !verdict.passed && verdict.size_bytes == outcome.size_bytes) {
+            } else if verdicts
+                .any(|verdict| !verdict.passed && verdict.size_bytes == outcome.size_bytes)
+            {
                 "FAIL"
             } else {
                 ""
@@ -131,7 +150,7 @@ impl SuiteTable {
             self.print_row(&cells, remark);
         }
         if let Some(cause) = &report.error {
-            print_sentence(&printable(&format!("error  {}: {cause}", title(report))));
+            print(printable(&format!("error  {}: {cause}", title(report))));
         }
     }
 
@@ -146,14 +165,18 @@ impl SuiteTable {
             // A run that has an error has been listed with it.
             for verdict in &report.body.verdicts {
                 if !verdict.passed && report.error.is_none() {
-                    print_sentence(&printable(&format!("FAIL {}: {}", title(report), verdict.message)));
+                    print(printable(&format!(
+                        "FAIL {}: {}",
+                        title(report),
+                        verdict.message
+                    )));
                 }
             }
         }
         if self.names_cases && !suite.runs.is_empty() {
             print(format_args!("\n{}", cases_table(&suite.runs).to_text()));
         }
-        print_sentence(&tally(suite));
+        print(tally(suite));
     }
 }
 
@@ -165,7 +188,16 @@ fn latency_cells(outcome: &Outcome) -> Vec<String> {
     let mut cells = vec![outcome.size_bytes.to_string()];
     if let Some(latency) = outcome.arrived_latency() {
         cells.push(latency.samples.to_string());
-        cells.extend([latency.p50, latency.mean, latency.p99, latency.p99_9, latency.max].map(microseconds));
+        cells.extend(
+            [
+                latency.p50,
+                latency.mean,
+                latency.p99,
+                latency.p99_9,
+                latency.max,
+            ]
+            .map(|us| format!("{us:.3}")),
+        );
     }
     cells.resize(LATENCY_COLUMNS.len(), "-".into());
     cells
@@ -183,24 +215,30 @@ fn print_findings(runs: &[Report]) {
     let mut by_code: BTreeMap<&str, (&Finding, BTreeSet<usize>)> = BTreeMap::new();
     for (index, report) in runs.iter().enumerate() {
         for finding in &report.findings {
-            let entry = by_code.entry(&finding.code).or_insert((finding, BTreeSet::new()));
+            let entry = by_code
+                .entry(&finding.code)
+                .or_insert((finding, BTreeSet::new()));
             entry.1.insert(index);
         }
     }
     for (finding, indices) in by_code.into_values() {
-        print_sentence(&findings::to_text(finding));
+        print(findings::to_text(finding));
         let named = indices.iter().take(MAX_NAMED);
         let named: Vec<String> = named.map(|&index| title(&runs[index])).collect();
         let mut line = format!("    In: {}", named.join("; "));
         if indices.len() > MAX_NAMED {
             line += &format!("; and {} more", indices.len() - MAX_NAMED);
         }
-        print_sentence(&printable(&line));
+        print(printable(&line));
     }
 }
 
 /// A figure's best value over the results of a case.
-fn best(case: &[Report], of: fn(&Outcome) -> Option<f64>, better: fn(f64, f64) -> f64) -> Option<String> {
+fn best(
+    case: &[Report],
+    of: fn(&Outcome) -> Option<f64>,
+    better: fn(f64, f64) -> f64,
+) -> Option<String> {
     let results = case.iter().flat_map(|report| &report.body.results);
     results.filter_map(of).reduce(better).map(figure)
 }
@@ -218,15 +256,26 @@ fn verdict(case: &[Report]) -> &'static str {
 }
 
 fn cases_table(runs: &[Report]) -> Table {
-    let cases: Vec<&[Report]> = runs.chunk_by(|one, other| one.body.case == other.body.case).collect();
+    let cases: Vec<&[Report]> = runs
+        .chunk_by(|one, other| one.body.case == other.body.case)
+        .collect();
     let each = || cases.iter().copied();
     let p50 = |outcome: &Outcome| Some(latency(outcome)?.p50);
     Table::default()
         .words("verdict", each().map(verdict))
-        .words("case", each().map(|case| case[0].body.case.clone().unwrap_or_default()))
+        .words(
+            "case",
+            each().map(|case| case[0].body.case.clone().unwrap_or_default()),
+        )
         .numbers("runs", each().map(|case| Some(case.len().to_string())))
-        .numbers("best Gb/s", each().map(|case| best(case, stream_gbit_per_s, f64::max)))
-        .numbers("best Mpps", each().map(|case| best(case, stream_mpps, f64::max)))
+        .numbers(
+            "best Gb/s",
+            each().map(|case| best(case, stream_gbit_per_s, f64::max)),
+        )
+        .numbers(
+            "best Mpps",
+            each().map(|case| best(case, stream_mpps, f64::max)),
+        )
         .numbers("best p50 us", each().map(|case| best(case, p50, f64::min)))
 }
 
@@ -243,5 +292,9 @@ fn tally(suite: &Suite) -> String {
             parts.push(format!("{count} {what}"));
         }
     }
-    format!("Of {}: {}", counted(suite.planned_runs, "run"), parts.join(", "))
+    format!(
+        "Of {}: {}",
+        counted(suite.planned_runs, "run"),
+        parts.join(", ")
+    )
 }

@@ -48,7 +48,7 @@ fn percent(value: Option<f64>) -> String {
 }
 
 /// The count and the rates are those of the messages that arrived.
-fn bandwidth_cells(outcome: &Outcome) -> Vec<String> {
+pub(super) fn bandwidth_cells(outcome: &Outcome) -> Vec<String> {
     let average = outcome.arrived_gbit_per_s();
     let over_time = outcome.arrived_over_time();
     let peak = match (over_time.and_then(|record| record.peak_gbit_per_s), average) {
