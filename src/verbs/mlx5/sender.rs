@@ -59,12 +59,14 @@ struct WqeSize {
     blueflame_blocks: u32,
 }
 
+/// [`DirectSender::write_wqes`], compiled for one transport so that it tests nothing about it.
+type WriteWqes<'a> = fn(&DirectSender<'a>, usize, u64, u32);
+
 pub struct DirectSender<'a> {
     queues: Box<[SendQueue<'a>]>,
     template: SendTemplate,
     size: WqeSize,
-    /// [`Self::write_wqes`], compiled for the transport so that it tests nothing about it.
-    write_wqes: fn(&Self, usize, u64, u32),
+    write_wqes: WriteWqes<'a>,
     operands: AtomicOperands,
     /// Which half of the doorbell register is next. The QPs of a thread domain share one register.
     register_half: usize,
@@ -118,7 +120,7 @@ impl<'a> Sender<'a> for DirectSender<'a> {
         let queues: Box<[SendQueue]> = routes.iter().map(queue).collect();
         let addend = u64::from(template.opcode == Opcode::FetchAndAdd);
         const VECTOR: usize = AddressVector::SEGMENTS;
-        let (addressing_segments, write_wqes): (usize, fn(&Self, usize, u64, u32)) = match transport
+        let (addressing_segments, write_wqes): (usize, WriteWqes) = match transport
         {
             Transport::Rc | Transport::Uc => (0, Self::write_wqes::<0>),
             Transport::Xrc => (1, Self::write_wqes::<1>),
