@@ -120,8 +120,7 @@ impl<'a> Sender<'a> for DirectSender<'a> {
         let queues: Box<[SendQueue]> = routes.iter().map(queue).collect();
         let addend = u64::from(template.opcode == Opcode::FetchAndAdd);
         const VECTOR: usize = AddressVector::SEGMENTS;
-        let (addressing_segments, write_wqes): (usize, WriteWqes) = match transport
-        {
+        let (addressing_segments, write_wqes): (usize, WriteWqes) = match transport {
             Transport::Rc | Transport::Uc => (0, Self::write_wqes::<0>),
             Transport::Xrc => (1, Self::write_wqes::<1>),
             Transport::Ud | Transport::Dc => (VECTOR, Self::write_wqes::<VECTOR>),
