@@ -70,7 +70,7 @@ pub(super) fn run(
         context,
     };
     let direct = check.transcript::<ByDirectPath>();
-    let reference = if plan.transport.needs_wr_api() {
+    let reference = if plan.needs_wr_api() {
         check.transcript::<ByWr>()
     } else {
         check.transcript::<ByPostSend>()
@@ -116,7 +116,7 @@ impl From<PollError> for Failure {
             } => {
                 format!("a request ended with status {status} (vendor code {vendor_error:#x})")
             }
-            PollError::BrokenCq => "a completion made no sense".into(),
+            PollError::BrokenCq | PollError::Unexpected { .. } => "a completion made no sense".into(),
         })
     }
 }

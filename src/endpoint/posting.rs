@@ -81,7 +81,7 @@ pub(super) fn choose(
 }
 
 fn provider_method(plan: &Plan, context: &Arc<Context>) -> PostingMethod {
-    if plan.transport.needs_wr_api() {
+    if plan.needs_wr_api() {
         return PostingMethod::Wr;
     }
     let wants_wr = !plan.old_post_send && context.provider().wr_api == WrApi::Sound;
@@ -141,10 +141,11 @@ pub(super) fn check_named_method(plan: &Plan, local: &LocalOptions, rail: &Rail)
                 );
             }
         }
-        Posting::Only(PostingMethod::Send) if plan.transport.needs_wr_api() => bail!(
+        Posting::Only(PostingMethod::Send) if plan.needs_wr_api() => bail!(
             Usage,
-            "--posting send cannot run this test, since ibv_post_send cannot post {} requests; use --posting auto",
-            plan.transport
+            "--posting send cannot run this test, since ibv_post_send cannot post {} requests such as this {}; use --posting auto",
+            plan.transport,
+            plan.verb
         ),
         Posting::Only(PostingMethod::Send) | Posting::Provider | Posting::Auto => {}
     }
@@ -248,6 +249,9 @@ pub(super) fn wanted_inline_bytes(plan: &Plan, memory: &Memory) -> u32 {
     let worthwhile = match (plan.verb, plan.transport) {
         _ if memory.is_gpu() => 0,
         (Verb::Read | Verb::Atomic, _) => 0,
+        // An EFA WQE has this much room, for sends only.
+        (Verb::Send, Transport::Srd) => 32,
+        (Verb::Write, Transport::Srd) => 0,
         (Verb::Write, Transport::Dc) => 172,
         (Verb::Write, Transport::Xrc) => 204,
         (Verb::Write, _) => 220,

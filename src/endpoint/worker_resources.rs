@@ -26,6 +26,8 @@ pub struct WorkerResources {
     pub role: Role,
     pub rail: usize,
     pub relaxed_ordering: bool,
+    /// Whether its completions must be put back into the order of posting.
+    pub restores_order: bool,
     pub placement: Placement,
 }
 
@@ -90,6 +92,7 @@ impl WorkerResources {
             role: spec.role,
             rail: spec.rail,
             relaxed_ordering,
+            restores_order: plan.verify && spec.context.provider().completes_in_any_order,
             placement,
         })
     }

@@ -40,6 +40,11 @@ pub enum Fault {
         expected: u8,
         found: u8,
     },
+    /// A message bears a number that has come before, or that cannot have been sent yet.
+    Unexpected {
+        queue: u32,
+        number: u32,
+    },
     Unpinned {
         core: u32,
     },
@@ -67,6 +72,7 @@ impl From<PollError> for Fault {
                 vendor_error,
             },
             PollError::BrokenCq => Self::BrokenCq,
+            PollError::Unexpected { queue, number } => Self::Unexpected { queue, number },
         }
     }
 }

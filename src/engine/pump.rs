@@ -53,7 +53,14 @@ pub struct Pump<P, G> {
 
 impl<P: Poster, G: Gate> Pump<P, G> {
     /// Each queue is to complete its `quota`, counting requests that it already holds. None is endless.
-    pub fn new(poster: P, gate: G, windows: &[Window], rules: Rules, quota: Option<u64>) -> Self {
+    pub fn new(
+        mut poster: P,
+        gate: G,
+        windows: &[Window],
+        rules: Rules,
+        quota: Option<u64>,
+    ) -> Self {
+        poster.resume(windows.iter().map(Window::completed));
         let start = |window: &Window| {
             let remaining = quota.map_or(u64::MAX, |quota| {
                 quota.saturating_sub(window.in_flight.into())

@@ -3,6 +3,7 @@
 use super::Fault;
 use crate::memory::Buffer;
 use crate::model::plan::Slots;
+use crate::verbs::post::Reorder;
 
 /// A prime, so that a slot's tag changes with every lap. No tag equals [`POISON`].
 const TAGS: u64 = 251;
@@ -18,7 +19,12 @@ pub enum Tag {
     Slot,
     /// Itself, where losses break the sequence.
     Own,
+    /// Its place in the stream, which it also begins with, where messages overtake each other by less than `span`.
+    Numbered { span: u32 },
 }
+
+/// The bytes in which a payload tells its number. A shorter payload tells only the lowest.
+const NUMBER_BYTES: usize = 4;
 
 fn write_pattern(tag: u8, payload: &mut [u8]) {
     for (chunk, index) in payload.chunks_mut(8).zip(1u64..) {
@@ -36,6 +42,8 @@ pub struct Verifier<'a> {
     tag: Tag,
     expected: Vec<u8>,
     found: Vec<u8>,
+    /// By queue, which numbered messages have come. Each is made at the queue's first check.
+    reorders: Vec<Option<Reorder>>,
     pub checked: u64,
 }
 
@@ -44,6 +52,7 @@ impl<'a> Verifier<'a> {
         let scratch = vec![0; bytes as usize];
         Self {
             buffer,
+            reorders: starts.iter().map(|_| None).collect(),
             starts,
             slots,
             tag,
@@ -53,33 +62,56 @@ impl<'a> Verifier<'a> {
         }
     }
 
-    fn place_and_tag(&self, queue: u32, sequence: u64) -> (usize, u8) {
+    fn place(&self, queue: u32, sequence: u64) -> usize {
+        self.starts[queue as usize] + self.slots.offset(sequence)
+    }
+
+    /// Makes `expected` the payload of this message.
+    fn expect(&mut self, queue: u32, sequence: u64) {
         let number = if self.tag == Tag::Slot {
             sequence % u64::from(self.slots.count)
         } else {
             sequence
         };
-        (
-            self.starts[queue as usize] + self.slots.offset(sequence),
-            ((number + u64::from(queue)) % TAGS) as u8,
-        )
+        let tag = (number + u64::from(queue)) % TAGS;
+        write_pattern(tag as u8, &mut self.expected);
+        if let Tag::Numbered { .. } = self.tag {
+            let bytes = self.expected.len().min(NUMBER_BYTES);
+            self.expected[..bytes].copy_from_slice(&number.to_le_bytes()[..bytes]);
+        }
+    }
+
+    /// The sequence number of the payload that was found in the queue's `arrival`th receive.
+    fn identify(&mut self, queue: u32, arrival: u64, span: u32) -> Result<u64, Fault> {
+        let bytes = self.found.len().min(NUMBER_BYTES);
+        let mut told = [0; NUMBER_BYTES];
+        told[..bytes].copy_from_slice(&self.found[..bytes]);
+        let number = u32::from_le_bytes(told);
+        let reorder =
+            self.reorders[queue as usize].get_or_insert_with(|| Reorder::new(arrival, span));
+        let sequence = reorder.mark(number, 8 * bytes as u32);
+        reorder.take_ready();
+        sequence.ok_or(Fault::Unexpected { queue, number })
     }
 
     pub fn fill(&mut self, queue: u32, sequence: u64) {
-        let (place, tag) = self.place_and_tag(queue, sequence);
-        write_pattern(tag, &mut self.expected);
-        self.buffer.write(place, &self.expected);
+        self.expect(queue, sequence);
+        self.buffer
+            .write(self.place(queue, sequence), &self.expected);
     }
 
-    pub fn check(&mut self, queue: u32, sequence: u64) -> Result<(), Fault> {
-        let (place, tag) = self.place_and_tag(queue, sequence);
+    pub fn check(&mut self, queue: u32, mut sequence: u64) -> Result<(), Fault> {
+        let place = self.place(queue, sequence);
         self.buffer.read(place, &mut self.found);
-        let own_tag = self
-            .found
-            .first()
-            .filter(|_| self.tag == Tag::Own)
-            .map(|&tag| tag % TAGS as u8);
-        write_pattern(own_tag.unwrap_or(tag), &mut self.expected);
+        if let Tag::Numbered { span } = self.tag {
+            sequence = self.identify(queue, sequence, span)?;
+        }
+        match self.found.first() {
+            Some(&tag) if self.tag == Tag::Own => {
+                write_pattern(tag % TAGS as u8, &mut self.expected)
+            }
+            _ => self.expect(queue, sequence),
+        }
         if self.expected != self.found {
             let offset = self
                 .expected

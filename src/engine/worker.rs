@@ -19,11 +19,11 @@ use super::window::{Rules, Window};
 use super::{Fault, Flow};
 use crate::endpoint::{QpState, WorkerResources};
 use crate::model::plan::GRH_BYTES;
-use crate::model::spec::{AtomicOperation, Metric, PostingMethod, Verb};
+use crate::model::spec::{AtomicOperation, Metric, PostingMethod, Transport, Verb};
 use crate::verbs::Qp;
 use crate::verbs::mlx5::{DirectReceiver, DirectSender};
 use crate::verbs::post::{
-    PostSender, Receiver, RecvTemplate, SendTemplate, Sender, VerbsReceiver, WrSender,
+    InOrder, PostSender, Receiver, RecvTemplate, SendTemplate, Sender, VerbsReceiver, WrSender,
 };
 
 /// One stretch of traffic at one size.
@@ -190,7 +190,11 @@ impl<'a> Worker<'a> {
             sending: Some(sending),
             receiving: Some(receiving),
         };
-        let outcome = self.stream::<S, R, _>(&mut gates, sends, receives, totals);
+        let outcome = if resources.restores_order {
+            self.stream::<InOrder, InOrder, _>(&mut gates, sends, receives, totals)
+        } else {
+            self.stream::<S, R, _>(&mut gates, sends, receives, totals)
+        };
         for gate in gates.sending.into_iter().chain(gates.receiving) {
             if let Some(checker) = gate.checker {
                 totals.verified += checker.checked;
@@ -460,6 +464,9 @@ impl<'a> Worker<'a> {
             } else if plan.announces_writes() {
                 // An announcement is empty, but Soft-iWARP refuses a receive that has no memory.
                 1
+            } else if plan.transport == Transport::Srd {
+                // libefa counts a receive that has no memory, and tells the adapter nothing of it.
+                1
             } else {
                 0
             },
@@ -525,8 +532,14 @@ impl<'a> Worker<'a> {
         let start = |state| self.first_payload(state, area);
         let tag = match plan.verb {
             Verb::Read => Tag::Slot,
-            _ if plan.transport.keeps_sequence() => Tag::Sequence,
-            _ => Tag::Own,
+            _ if !plan.is_reliable() => Tag::Own,
+            // A send lands in whichever receive is next. A write names its slot, and a ping has nothing to overtake.
+            Verb::Send if !plan.transport.keeps_sequence() && plan.metric == Metric::Bandwidth => {
+                Tag::Numbered {
+                    span: plan.tx_depth + plan.rx_depth,
+                }
+            }
+            _ => Tag::Sequence,
         };
         // A ping-pong's marker takes the last byte, which is then no part of the pattern.
         let marked = plan.marks_payloads();

@@ -4,9 +4,10 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
+use super::plan::Settings;
 use super::provider::{self, Provider};
 use super::report::{GidType, LinkLayer};
-use super::spec::Transport;
+use super::spec::{Transport, Verb};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -88,6 +89,18 @@ pub struct Limits {
     /// None from a peer whose version has neither XRC nor DC.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub xrc: Option<bool>,
+    /// Present on a device that libefa drives.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub srd: Option<SrdLimits>,
+}
+
+/// What SRD can do besides sending. That depends on the adapter, its driver and the version of libefa.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SrdLimits {
+    pub reads: bool,
+    pub writes: bool,
+    pub rdma_bytes: u32,
 }
 
 impl Port {
@@ -119,6 +132,15 @@ impl Port {
 }
 
 impl Limits {
+    /// On SRD a send is one packet, and a read or a write may be many.
+    pub fn largest_message(&self, settings: &Settings) -> u32 {
+        let is_srd_rdma = settings.transport == Transport::Srd && settings.verb != Verb::Send;
+        match self.srd {
+            Some(srd) if is_srd_rdma && srd.rdma_bytes > 0 => srd.rdma_bytes,
+            _ => self.message_bytes,
+        }
+    }
+
     /// The reads and atomics that a QP can have outstanding, whichever end posts them.
     pub(super) fn max_outstanding_reads(&self) -> u32 {
         self.reads_as_initiator.min(self.reads_as_target)

@@ -4,7 +4,7 @@
 //! on-demand paging. Sources are in rdma-core 65's `providers/NAME/`, or with "kernel" in Linux's
 //! `drivers/infiniband/`. docs/adapters.md is this table for users.
 
-use super::spec::Transport::{self, Dc, Rc, Uc, Ud, Xrc};
+use super::spec::Transport::{self, Dc, Rc, Srd, Uc, Ud, Xrc};
 
 #[derive(Debug)]
 pub struct Provider {
@@ -12,12 +12,14 @@ pub struct Provider {
     pub name: &'static str,
     /// What its devices report as `vendor_id`.
     vendor_ids: &'static [u32],
-    /// The kinds of QP that it makes, of those that we can drive.
+    /// The kinds of QP that it makes, of those that we can drive. A test takes the first unless told otherwise.
     pub transports: &'static [Transport],
     /// The name of its network, if that is none of InfiniBand, RoCE and iWARP. A port on such a network has no LID,
     /// subnet manager or rdma_cm, and an address is a GID and nothing more.
     pub own_network: Option<&'static str>,
     pub refuses_unsignalled_sends: bool,
+    /// Whether a queue's requests may complete in another order than they were posted in.
+    pub completes_in_any_order: bool,
     pub wr_api: WrApi,
     pub polling: Polling,
     /// For a provider that makes a QP without checking the inline size, and so seems to grant any.
@@ -66,6 +68,7 @@ pub const UNKNOWN: Provider = Provider {
     transports: &[Rc, Uc, Ud, Xrc],
     own_network: None,
     refuses_unsignalled_sends: false,
+    completes_in_any_order: false,
     wr_api: WrApi::Unproven,
     polling: Polling::Plain,
     max_inline_bytes: u32::MAX,
@@ -139,15 +142,17 @@ const PROVIDERS: &[Provider] = &[
         max_inline_bytes: 0,
         ..UNKNOWN
     },
-    // verbs.c: `efa_create_qp_ex` makes only UD, `efa_post_send_validate` refuses an unsignalled send, and
-    // `efa_send_wr_complete` copies every WQE of a list. SRD, its other transport, needs `efadv_create_qp_ex`.
+    // verbs.c: `efa_create_qp_ex` makes only UD and `efadv_create_qp_ex` only SRD, `efa_post_send_validate` refuses an
+    // unsignalled send, and `efa_send_wr_complete` copies every WQE of a list. efa.h: `wrid_idx_pool` lets either queue
+    // of either transport complete in any order.
     // Kernel, hw/efa/efa_verbs.c: `efa_query_port` gives no LID, and `efa_create_ah` reads only the peer's GID.
     Provider {
         name: "efa",
         vendor_ids: &[0x1d0f],
-        transports: &[Ud],
+        transports: &[Srd, Ud],
         own_network: Some("EFA"),
         refuses_unsignalled_sends: true,
+        completes_in_any_order: true,
         wr_api: WrApi::Sound,
         polling: Polling::Extended,
         ..UNKNOWN

@@ -20,6 +20,9 @@ impl Settings {
         if let Some(network) = provider.own_network {
             self.fit_own_network(network, name)?;
         }
+        if self.transport == Transport::Srd {
+            self.fit_srd(port, name)?;
+        }
         if self.transport.has_targets() && self.exchange == Exchange::RdmaCm {
             bail!(
                 Usage,
@@ -51,7 +54,8 @@ impl Settings {
             let driver = provider.name;
             format!("{name} has no {transport}, since the {driver} driver makes no such QP")
         };
-        if transport.has_targets() && port.limits.xrc.is_none() {
+        let is_recent = transport.has_targets() || transport == Transport::Srd;
+        if is_recent && port.limits.xrc.is_none() {
             bail!(
                 Usage,
                 "{name} is driven by an older rdmabench, which has no {transport}; upgrade it there, or change -c"
@@ -67,7 +71,10 @@ impl Settings {
         }
         let users_of_rc = [
             (self.flow_control, "--flow-control"),
-            (self.latency_under_load, "--latency-under-load"),
+            (
+                self.latency_under_load && transport != Transport::Srd,
+                "--latency-under-load",
+            ),
         ];
         for (is_used, flag) in users_of_rc {
             if is_used && !provider.transports.contains(&Transport::Rc) {
@@ -91,7 +98,11 @@ impl Settings {
                 "traffic class",
                 "-T, --tclass and --dscp",
             ),
-            (self.service_level != 0, "service level for UD", "-S"),
+            (
+                self.service_level != 0,
+                "service level that rdmabench sets",
+                "-S",
+            ),
             (!self.flow_labels.is_empty(), "flow label", "--flow_label"),
         ];
         for (is_used, feature, flags) in foreign {

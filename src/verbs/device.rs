@@ -8,7 +8,7 @@ use std::path::Path;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::{created, diagnosis, mlx5, succeeded};
+use super::{created, diagnosis, efa, mlx5, succeeded};
 use crate::model::port::{Gid, Limits, Port, PortState};
 use crate::model::provider::{self, Provider};
 use crate::model::report::{GidType, LinkLayer};
@@ -209,6 +209,7 @@ impl Context {
             events: unsafe { self.raw.as_ref() }.ops.req_notify_cq.is_some(),
             pkeys: port.pkey_tbl_len,
             xrc: Some(device.device_cap_flags & sys::ibv_device_cap_flags::IBV_DEVICE_XRC.0 != 0),
+            srd: efa::srd_limits(self),
         }
     }
 
@@ -233,6 +234,7 @@ impl Context {
             Transport::Uc => caps.uc_odp_caps,
             Transport::Ud => caps.ud_odp_caps,
             Transport::Xrc => all.xrc_odp_caps,
+            Transport::Srd => 0,
             Transport::Dc => mlx5::dc::on_demand_paging_caps(self).unwrap_or(0),
         };
         let needed = match verb {

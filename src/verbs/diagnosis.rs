@@ -34,6 +34,10 @@ pub fn completion(status: u32) -> &'static str {
         IBV_WC_REM_INV_REQ_ERR => {
             "the peer rejected a request as invalid; see the peer's output and dmesg"
         }
+        // EFA reports a missing QP with this status.
+        IBV_WC_REM_INV_RD_REQ_ERR => {
+            "the peer's QP is gone, so its process may have ended; see the peer's output"
+        }
         IBV_WC_REM_ACCESS_ERR => {
             "the peer refused access to its buffer, which may have been unmapped or deregistered; see the peer's output and dmesg"
         }

@@ -7,6 +7,7 @@ mod cq;
 mod datagram;
 mod device;
 pub mod diagnosis;
+mod efa;
 pub mod mlx5;
 mod mr;
 mod pd;

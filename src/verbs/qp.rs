@@ -10,7 +10,7 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
 use super::post::Opcode;
-use super::{Context, Cq, MrSlice, Pd, QpPath, Srq, created, mlx5, succeeded};
+use super::{Context, Cq, MrSlice, Pd, QpPath, Srq, created, efa, mlx5, succeeded};
 use crate::model::spec::{PostingMethod, Transport};
 use crate::sys::{self, Zeroed, extended, ibv_qp_init_attr_mask as Mask, ibv_qp_type::*};
 
@@ -85,7 +85,7 @@ impl QpSpec {
                 Transport::Uc => IBV_QPT_UC,
                 Transport::Ud => IBV_QPT_UD,
                 Transport::Xrc => IBV_QPT_XRC_SEND,
-                Transport::Dc => IBV_QPT_DRIVER,
+                Transport::Dc | Transport::Srd => IBV_QPT_DRIVER,
             },
             comp_mask: Mask::IBV_QP_INIT_ATTR_PD.0,
             pd: self.pd.for_queues(),
@@ -114,6 +114,7 @@ impl QpSpec {
     fn create(&self, attributes: &mut sys::ibv_qp_init_attr_ex) -> io::Result<RawQp> {
         let context = &self.pd.context;
         match (self.transport, self.method) {
+            (Transport::Srd, _) => efa::create_srd_qp(context, attributes),
             (Transport::Dc, _) => mlx5::dc::create_initiator(context, attributes),
             (Transport::Rc | Transport::Uc | Transport::Ud, PostingMethod::Send) => {
                 let pd = attributes.pd;

@@ -4,7 +4,7 @@ use std::io;
 
 use super::mr::remote_access;
 use super::qp::RawQp;
-use super::{Address, Qp, succeeded};
+use super::{Address, Qp, efa, succeeded};
 use crate::model::spec::{Transport, Verb};
 use crate::sys::{self, Zeroed, ibv_qp_attr_mask as Mask, ibv_qp_state as State};
 
@@ -63,7 +63,9 @@ impl Steps {
             Transport::Uc => (access, PEER, Mask::IBV_QP_SQ_PSN),
             Transport::Xrc => (access, PEER, REQUESTER),
             Transport::Dc => (PLACE, PATH, REQUESTER),
-            Transport::Ud => (PLACE | Mask::IBV_QP_QKEY, Mask(0), Mask::IBV_QP_SQ_PSN),
+            Transport::Ud | Transport::Srd => {
+                (PLACE | Mask::IBV_QP_QKEY, Mask(0), Mask::IBV_QP_SQ_PSN)
+            }
         };
         Self {
             init,
@@ -179,7 +181,12 @@ impl Qp {
 
     /// Moves the QP from INIT through RTR to RTS.
     pub fn connect(&self, to: &Connection) -> io::Result<()> {
-        Steps::of(self.spec().transport).connect(self.raw, to)?;
+        let mut steps = Steps::of(self.spec().transport);
+        if self.spec().transport == Transport::Srd && efa::takes_rnr_retry(&self.spec().pd.context)
+        {
+            steps.rts = steps.rts.map(|rts| rts | Mask::IBV_QP_RNR_RETRY);
+        }
+        steps.connect(self.raw, to)?;
         if self.spec().transport.is_connected() {
             self.path.set(Some(QpPath {
                 address: to.address,

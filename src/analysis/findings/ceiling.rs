@@ -94,7 +94,7 @@ fn lowest_limit(run: &Run, plan: &Settings, index: usize, size_bytes: u32) -> Op
 
     // Loopback traffic never leaves the adapter.
     if !is_loopback {
-        let bytes = packets::message_bytes(plan, ports.first()?.rail, size_bytes);
+        let bytes = packets::least_message_bytes(plan, ports.first()?.rail, size_bytes);
         // When both ends post, requests and responses spread over both directions of the link.
         let bytes_per_direction = if both_ways {
             (bytes.request + bytes.response) / 2.0

@@ -54,7 +54,7 @@ pub fn message_bytes(plan: &Settings, rail: &RailRecord, size_bytes: u32) -> Mes
         Transport::Ud => DETH,
         Transport::Xrc => XRC_ETH * request_packets,
         // DC's headers are not published. Leaving them out keeps a ceiling an upper bound.
-        Transport::Rc | Transport::Uc | Transport::Dc => 0.0,
+        Transport::Rc | Transport::Uc | Transport::Dc | Transport::Srd => 0.0,
     };
     let request = match plan.verb {
         Verb::Send => data + immediate,
@@ -72,6 +72,18 @@ pub fn message_bytes(plan: &Settings, rail: &RailRecord, size_bytes: u32) -> Mes
         request: request + addressing,
         response,
         ack: per_packet + AETH,
+    }
+}
+
+/// As [`message_bytes`], for a ceiling, which must not be too low. SRD's headers and packet size are not published.
+pub fn least_message_bytes(plan: &Settings, rail: &RailRecord, size_bytes: u32) -> MessageBytes {
+    if plan.transport != Transport::Srd {
+        return message_bytes(plan, rail, size_bytes);
+    }
+    MessageBytes {
+        request: size_bytes.into(),
+        response: 0.0,
+        ack: 0.0,
     }
 }
 

@@ -120,7 +120,7 @@ fn window_too_small(run: &Run, plan: &Settings, outcome: &Outcome) -> Option<Fin
         Some(round_trip) => flight <= (round_trip * 1.5).max(BARE_ROUND_TRIP_US),
         None => flight <= BARE_ROUND_TRIP_US && reached_percent(run, outcome).is_some(),
     };
-    let depth_flags = if matches!(plan.verb, Verb::Read | Verb::Atomic) {
+    let depth_flags = if plan.verb.fetches() && plan.transport.has_read_depth() {
         "-o and -t"
     } else {
         "-t"

@@ -171,7 +171,7 @@ pub fn lowered(job: &Job, run: &Run) -> Vec<String> {
         ("-t", "tx-depth", draft.tx_depth, Some(settings.tx_depth)),
         ("-r", "rx-depth", draft.rx_depth, Some(settings.rx_depth)),
         ("-Q", "cq-mod", draft.cq_moderation, Some(settings.cq_moderation)),
-        ("-o", "outs", asked.outstanding_reads, settings.outstanding_reads),
+        ("-o", "outs", asked.outstanding_reads, settings.outstanding_reads.or(Some(0))),
         ("-I", "inline_size", asked.inline_bytes, granted_inline),
     ];
     let mut warnings = Vec::new();

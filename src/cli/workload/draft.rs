@@ -7,7 +7,9 @@ use crate::cli::local::{LocalFlags, read_text};
 use crate::cli::suitability;
 use crate::cli::values::items;
 use crate::model::error::{Result, bail, error};
-use crate::model::plan::{Draft, MAX_PAYLOAD_WORDS, Settings, Sizes};
+use crate::model::plan::{
+    Draft, MAX_PAYLOAD_WORDS, Settings, Sizes, USUAL_QP_TIMEOUT, USUAL_RETRY_COUNT,
+};
 use crate::model::spec::{
     self, Direction, Exchange, Metric, Posting, PostingMethod, Rate, Stop, Test, Transport, Verb,
 };
@@ -54,8 +56,8 @@ impl WorkloadFlags {
             pkey_index: local.pkey_index.unwrap_or(0),
             tos: self.traffic_class()?,
             flow_labels: items(&self.flow_labels),
-            qp_timeout: self.qp_timeout.unwrap_or(14),
-            retry_count: self.retry_count.unwrap_or(7),
+            qp_timeout: self.qp_timeout.unwrap_or(USUAL_QP_TIMEOUT),
+            retry_count: self.retry_count.unwrap_or(USUAL_RETRY_COUNT),
             srq: self.srq,
             mr_per_qp: self.mr_per_qp,
             events: self.events,
@@ -73,6 +75,7 @@ impl WorkloadFlags {
         };
         Ok(Draft {
             settings,
+            takes_usual_transport: self.connection.is_none() && !self.mcg,
             sizes: self.sizes(),
             tx_depth: self.tx_depth,
             rx_depth: self.rx_depth,

@@ -36,13 +36,10 @@ fn transport(text: &str) -> Parsed<Transport> {
         ("UD", Transport::Ud),
         ("XRC", Transport::Xrc),
         ("DC", Transport::Dc),
+        ("SRD", Transport::Srd),
     ];
-    for name in ["SRD", "RawEth"] {
-        if name.eq_ignore_ascii_case(text) {
-            return Err(format!(
-                "{name} is not supported; use RC, UC, UD, XRC or DC"
-            ));
-        }
+    if text.eq_ignore_ascii_case("RawEth") {
+        return Err("RawEth is not supported; use RC, UC, UD, XRC, DC or SRD".into());
     }
     word(SUPPORTED)(text)
 }
@@ -89,7 +86,7 @@ pub struct WorkloadFlags {
     /// Length of the intervals in the report [default: 1]
     #[arg(long, value_name = "SECONDS", value_parser = decimal(0.01..=MAX_SECONDS), help_heading = WHAT)]
     interval: Option<f64>,
-    /// Transport, as in --connection=<RC/UC/UD/XRC/DC> [default: RC]
+    /// Transport, as in --connection=<RC/UC/UD/XRC/DC/SRD> [default: RC; SRD on EFA]
     #[arg(short = 'c', long, value_name = "TYPE", value_parser = transport, help_heading = WHAT)]
     connection: Option<Transport>,
     /// Send both ways at once, and report each direction

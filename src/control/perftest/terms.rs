@@ -126,6 +126,8 @@ pub struct Terms {
 #[derive(Clone, Copy)]
 pub struct Extent {
     pub all_sizes: bool,
+    /// What perftest holds as the size, where that is not the largest that it sends.
+    pub size_bytes: Option<u32>,
     /// 0 with `-D`.
     pub iterations: u64,
     pub seconds: u64,
@@ -155,6 +157,7 @@ impl Terms {
             Transport::Ud => 2,
             Transport::Xrc => 4,
             Transport::Dc => 5,
+            Transport::Srd => 6,
         };
         let mut values = [0; FIELDS.len()];
         values[METHOD] = if plan.stop == Stop::Never {
@@ -168,7 +171,7 @@ impl Terms {
         values[ATOMIC] = (plan.atomic_operation == Some(AtomicOperation::FetchAndAdd)).into();
         values[TIMED] = (!matches!(plan.stop, Stop::Count { .. })).into();
         values[UNIT] = (unit == PerftestUnit::Mebibytes).into();
-        values[SIZE] = plan.largest_size().into();
+        values[SIZE] = extent.size_bytes.unwrap_or(plan.largest_size()).into();
         values[ITERATIONS] = extent.iterations;
         values[QPS] = plan.perftest_qp_count().into();
         values[SECONDS] = extent.seconds;

@@ -51,6 +51,7 @@ fn terms(size: u32, iterations: u64) -> Terms {
     Terms::new(
         &plan,
         Extent {
+            size_bytes: None,
             all_sizes: false,
             iterations,
             seconds: 5,

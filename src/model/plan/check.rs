@@ -180,8 +180,12 @@ impl Settings {
         let verb = self.verb;
         let transport = self.transport;
         refuse_if!(
-            self.old_post_send && transport.needs_wr_api(),
+            self.old_post_send && transport == Transport::Dc,
             "ibv_post_send cannot post {transport} requests; leave out --use_old_post_send"
+        );
+        refuse_if!(
+            transport == Transport::Srd && verb == Verb::Atomic,
+            "SRD cannot carry atomic requests, and EFA has no transport that can; use a send, write or read test"
         );
         refuse_if!(
             verb.fetches() && !transport.carries(verb),
@@ -192,7 +196,7 @@ impl Settings {
             "{verb} requests carry no immediate data"
         );
         refuse_if!(
-            verb.fetches() && self.outstanding_reads.is_none(),
+            verb.fetches() && transport.has_read_depth() && self.outstanding_reads.is_none(),
             "a {verb} test needs a number of outstanding reads"
         );
         refuse_if!(
@@ -332,7 +336,7 @@ impl Settings {
             (
                 "-s",
                 self.largest_size(),
-                limits.message_bytes,
+                limits.largest_message(self),
                 "largest message",
             ),
             ("-m", self.mtu_bytes, port.active_mtu_bytes, "active MTU"),

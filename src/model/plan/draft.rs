@@ -24,6 +24,8 @@ pub enum Sizes {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Draft {
     pub settings: Settings,
+    /// Whether no transport was named, so that the device's usual one replaces that in `settings`.
+    pub takes_usual_transport: bool,
     pub sizes: Sizes,
     pub tx_depth: Option<u32>,
     pub rx_depth: Option<u32>,
@@ -50,6 +52,12 @@ impl Draft {
         let ports = [local, remote].concat();
         let mut settings = self.settings.clone();
 
+        if self.takes_usual_transport
+            && let Some(port) = local.first()
+        {
+            settings.transport = port.provider().transports[0];
+        }
+
         // Every rail needs a worker, and every worker needs a QP.
         settings.rails = local.len().max(1) as u32;
         settings.threads = settings.threads.max(settings.rails);
@@ -58,7 +66,7 @@ impl Draft {
         let path_mtu_bytes = lowest(&ports, |port| port.active_mtu_bytes);
         settings.mtu_bytes = self.mtu_bytes.unwrap_or(path_mtu_bytes);
         settings.sizes_bytes = self.settled_sizes(&settings, &ports);
-        if settings.verb.fetches() {
+        if settings.verb.fetches() && settings.transport.has_read_depth() {
             let max_reads = lowest(&ports, |port| port.limits.max_outstanding_reads());
             settings
                 .outstanding_reads
@@ -105,7 +113,7 @@ impl Draft {
         let max_bytes = if settings.transport.is_limited_to_mtu() {
             settings.mtu_bytes
         } else {
-            lowest(ports, |port| port.limits.message_bytes)
+            lowest(ports, |port| port.limits.largest_message(settings))
         };
         match &self.sizes {
             Sizes::Listed(sizes) => sizes.clone(),
@@ -146,11 +154,20 @@ impl Draft {
         }
         let rx_depth = default_depth(usual_rx_depth(settings), longest_list);
         settings.rx_depth = self.rx_depth.unwrap_or(rx_depth);
+
+        if settings.verifies_unordered_writes() {
+            // Each write in flight needs a receive, so a depth that was left open gives way.
+            let enough_receives = settings.rx_depth.max(settings.tx_depth);
+            settings.rx_depth = self.rx_depth.unwrap_or(enough_receives);
+            settings.tx_depth = self.tx_depth.unwrap_or(tx_depth.min(settings.rx_depth));
+        }
     }
 
     fn settle_moderation(&self, settings: &mut Settings, signals_all: bool) {
         let is_large = |size: &u32| *size > SIGNAL_ALL_ABOVE_BYTES;
-        let moderation = if let Some(asked) = self.cq_moderation {
+        let moderation = if signals_all && self.lowers_to_limits {
+            1
+        } else if let Some(asked) = self.cq_moderation {
             asked
         } else if signals_all {
             1
@@ -174,7 +191,7 @@ fn lower_to_limits(settings: &mut Settings, ports: &[&Port]) {
     let max_bytes = if settings.transport.is_limited_to_mtu() {
         settings.mtu_bytes
     } else {
-        lowest(ports, |port| port.limits.message_bytes)
+        lowest(ports, |port| port.limits.largest_message(settings))
     };
     for size in &mut settings.sizes_bytes {
         *size = max_bytes.min(*size);
@@ -183,6 +200,9 @@ fn lower_to_limits(settings: &mut Settings, ports: &[&Port]) {
     let max_depth = lowest(ports, |port| port.limits.queue_depth);
     settings.tx_depth = settings.tx_depth.min(max_depth);
     settings.rx_depth = settings.rx_depth.min(max_depth);
+    if !settings.transport.has_read_depth() {
+        settings.outstanding_reads = None;
+    }
     if let Some(reads) = &mut settings.outstanding_reads {
         let max_reads = lowest(ports, |port| port.limits.max_outstanding_reads());
         *reads = max_reads.max(1).min(*reads);
@@ -190,7 +210,7 @@ fn lower_to_limits(settings: &mut Settings, ports: &[&Port]) {
 }
 
 /// The lowest value of a limit over all the ports.
-fn lowest(ports: &[&Port], limit: fn(&Port) -> u32) -> u32 {
+fn lowest(ports: &[&Port], limit: impl Fn(&Port) -> u32) -> u32 {
     let limits = ports.iter().map(|port| limit(port));
     limits.min().unwrap_or(u32::MAX)
 }

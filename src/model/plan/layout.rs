@@ -58,7 +58,10 @@ impl Settings {
             Slots::ONE
         } else if self.verify {
             // No slot is used again before it has been checked, whatever size an earlier round had.
-            let depth = if self.two_sided() {
+            let depth = if self.verifies_unordered_writes() {
+                // While the oldest write waits for its check, later ones may use every receive, and more be posted.
+                self.rx_depth + self.tx_depth
+            } else if self.two_sided() {
                 self.rx_depth.max(self.tx_depth)
             } else {
                 self.tx_depth

@@ -8,6 +8,7 @@ mod draft;
 mod layout;
 mod settings;
 mod slots;
+mod srd;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,7 @@ pub use draft::{Draft, Sizes};
 pub use layout::{CACHE_LINE, GRH_BYTES, Layout, MAX_CYCLED_SLOTS};
 pub use settings::Settings;
 pub use slots::Slots;
+pub use srd::{USUAL_QP_TIMEOUT, USUAL_RETRY_COUNT};
 
 use super::error::Result;
 

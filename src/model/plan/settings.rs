@@ -110,6 +110,10 @@ impl Settings {
         self.transport.is_reliable()
     }
 
+    pub fn needs_wr_api(&self) -> bool {
+        self.transport.needs_wr_api(self.verb)
+    }
+
     /// Whether receives are posted to SRQs. Without `srq`, each QP then has one of its own.
     pub fn receives_through_srqs(&self) -> bool {
         self.srq || (self.transport.has_targets() && self.two_sided())
@@ -180,6 +184,11 @@ impl Settings {
         Self {
             verb: Verb::Send,
             metric: Metric::Latency,
+            // EFA has no RC.
+            transport: match self.transport {
+                Transport::Srd => Transport::Srd,
+                _ => Transport::Rc,
+            },
             direction: if self.direction == Direction::Both {
                 Direction::ClientToServer
             } else {

@@ -19,6 +19,7 @@ fn port() -> Port {
         events: true,
         pkeys: 1,
         xrc: Some(true),
+        srd: None,
     };
     Port {
         device: "mlx5_0".into(),

@@ -91,6 +91,7 @@ pub enum Transport {
     Ud,
     Xrc,
     Dc,
+    Srd,
 }
 
 /// Code asks for the property that it depends on, so that a new transport is a new arm in each match here.
@@ -98,7 +99,7 @@ impl Transport {
     /// Whether every message arrives, or else the sender gets an error.
     pub fn is_reliable(self) -> bool {
         match self {
-            Self::Rc | Self::Xrc | Self::Dc => true,
+            Self::Rc | Self::Xrc | Self::Dc | Self::Srd => true,
             Self::Uc | Self::Ud => false,
         }
     }
@@ -107,7 +108,15 @@ impl Transport {
     pub fn keeps_sequence(self) -> bool {
         match self {
             Self::Rc | Self::Xrc | Self::Dc => true,
-            Self::Uc | Self::Ud => false,
+            Self::Uc | Self::Ud | Self::Srd => false,
+        }
+    }
+
+    /// Whether a QP is told how many reads and atomics may be outstanding.
+    pub fn has_read_depth(self) -> bool {
+        match self {
+            Self::Rc | Self::Xrc | Self::Dc => true,
+            Self::Uc | Self::Ud | Self::Srd => false,
         }
     }
 
@@ -115,23 +124,24 @@ impl Transport {
     pub fn is_connected(self) -> bool {
         match self {
             Self::Rc | Self::Uc | Self::Xrc => true,
-            Self::Ud | Self::Dc => false,
+            Self::Ud | Self::Dc | Self::Srd => false,
         }
     }
 
     /// Whether requests are taken by a QP of another kind than the one that sends. Such a target needs an SRQ.
     pub fn has_targets(self) -> bool {
         match self {
-            Self::Rc | Self::Uc | Self::Ud => false,
+            Self::Rc | Self::Uc | Self::Ud | Self::Srd => false,
             Self::Xrc | Self::Dc => true,
         }
     }
 
     /// Whether `ibv_post_send` has no way to name a request's destination.
-    pub fn needs_wr_api(self) -> bool {
+    pub fn needs_wr_api(self, verb: Verb) -> bool {
         match self {
             Self::Rc | Self::Uc | Self::Ud | Self::Xrc => false,
             Self::Dc => true,
+            Self::Srd => verb != Verb::Send,
         }
     }
 
@@ -140,13 +150,14 @@ impl Transport {
             Self::Rc | Self::Xrc | Self::Dc => true,
             Self::Uc => matches!(verb, Verb::Send | Verb::Write),
             Self::Ud => verb == Verb::Send,
+            Self::Srd => verb != Verb::Atomic,
         }
     }
 
-    /// Whether a message must fit in one packet.
+    /// Whether a message must fit in the path's MTU.
     pub fn is_limited_to_mtu(self) -> bool {
         match self {
-            Self::Rc | Self::Uc | Self::Xrc | Self::Dc => false,
+            Self::Rc | Self::Uc | Self::Xrc | Self::Dc | Self::Srd => false,
             Self::Ud => true,
         }
     }
@@ -154,14 +165,14 @@ impl Transport {
     /// Whether each receive begins with room for a GRH.
     pub fn receives_grh(self) -> bool {
         match self {
-            Self::Rc | Self::Uc | Self::Xrc | Self::Dc => false,
+            Self::Rc | Self::Uc | Self::Xrc | Self::Dc | Self::Srd => false,
             Self::Ud => true,
         }
     }
 
     pub fn can_multicast(self) -> bool {
         match self {
-            Self::Rc | Self::Uc | Self::Xrc | Self::Dc => false,
+            Self::Rc | Self::Uc | Self::Xrc | Self::Dc | Self::Srd => false,
             Self::Ud => true,
         }
     }
@@ -175,6 +186,7 @@ impl fmt::Display for Transport {
             Self::Ud => "UD",
             Self::Xrc => "XRC",
             Self::Dc => "DC",
+            Self::Srd => "SRD",
         })
     }
 }

@@ -149,7 +149,11 @@ impl<'a> Banner<'a> {
         let tx_depth = plan.initiates(self.role).then_some(plan.tx_depth);
         let rx_depth = takes_messages.then_some(plan.rx_depth);
         let moderation = is_bandwidth.then_some(plan.cq_moderation);
-        let reads = plan.outstanding_reads;
+        // SRD has no such limit, and perftest prints zero.
+        let reads = plan
+            .verb
+            .fetches()
+            .then(|| plan.outstanding_reads.unwrap_or(0));
         let inline = reads.is_none().then_some(self.features.inline_bytes);
         [
             Setting::new("TX depth", "TX_depth", tx_depth),
@@ -335,7 +339,7 @@ impl<'a> Banner<'a> {
             return text;
         }
         if plan.verb == Verb::Read {
-            text += &format!(" OUT {:#04x}", plan.outstanding_reads.unwrap_or(1));
+            text += &format!(" OUT {:#04x}", plan.outstanding_reads.unwrap_or(0));
         }
         if plan.verb != Verb::Atomic && !plan.two_sided() {
             text += &format!(" RKey {:#08x} VAddr {:#016x}", info.key, info.address);

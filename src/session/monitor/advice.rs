@@ -175,6 +175,11 @@ impl Adviser<'_> {
                 "--verify found corruption on {port}: byte {offset} of message {sequence} on QP {queue} of thread {worker} is \
                  {found:#04x}, not {expected:#04x}. Suspect the memory, the PCIe path or relaxed ordering (--disable_pcie_relaxed)"
             ),
+            Fault::Unexpected { queue, number } => error!(
+                Corruption,
+                "--verify found corruption on {port}: a message on QP {queue} of thread {worker} bears the number {number}, \
+                 which has arrived before or has not been sent. Suspect the adapter, the memory or the PCIe path"
+            ),
             Fault::Unpinned { core } => error!(
                 Resource,
                 "cannot pin a worker to core {core}; the cpuset has changed, so start again"

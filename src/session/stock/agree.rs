@@ -5,6 +5,7 @@ use crate::control::perftest::opening;
 use crate::control::perftest::terms::{self, Extent, Terms, USUAL_SECONDS};
 use crate::model::error::{Result, bail};
 use crate::model::plan::{Draft, Plan, Sizes};
+use crate::model::port::Port;
 use crate::model::rail::Rail;
 use crate::model::spec::{self, Direction, Exchange, Metric, Stop, Verb};
 use crate::session::{Job, Session};
@@ -81,7 +82,7 @@ pub fn agree(session: &mut Session, peer: &mut Peer) -> Result<Agreed> {
         peer.unit = theirs.unit();
     }
     let reads_served = ports[0].limits.reads_as_target.max(1);
-    let own = Terms::new(&plan, extent(job, &plan), peer.unit, reads_served);
+    let own = Terms::new(&plan, extent(job, &plan, ports[0]), peer.unit, reads_served);
     peer.channel.write(own.encode(terms_length));
     let theirs = match client_terms {
         Some(theirs) => theirs,
@@ -158,7 +159,7 @@ fn typed_seconds(stop: Stop) -> Option<f64> {
 }
 
 /// The length of the test, as perftest's terms state it.
-fn extent(job: &Job, plan: &Plan) -> Extent {
+fn extent(job: &Job, plan: &Plan, port: &Port) -> Extent {
     let (iterations, seconds) = match plan.stop {
         Stop::Count { messages_per_qp } => (messages_per_qp, USUAL_SECONDS),
         Stop::Time { .. } => (0, typed_seconds(plan.stop).unwrap_or(0.0).round() as u64),
@@ -173,8 +174,13 @@ fn extent(job: &Job, plan: &Plan) -> Extent {
             (typed.unwrap_or(perftest_default), USUAL_SECONDS)
         }
     };
+    let all_sizes = job.draft.sizes == Sizes::All;
+    // SRD's largest send is no power of two.
+    let sweeps_srd_sends =
+        all_sizes && plan.transport == spec::Transport::Srd && plan.verb == Verb::Send;
     Extent {
-        all_sizes: job.draft.sizes == Sizes::All,
+        all_sizes,
+        size_bytes: sweeps_srd_sends.then_some(port.limits.message_bytes),
         iterations,
         seconds,
     }

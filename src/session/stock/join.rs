@@ -183,7 +183,8 @@ fn check_key(peer: &Peer, endpoint: &Endpoint, key: Key, first: Option<&QpInfo>)
     let no_gid = key
         .gid
         .is_none_or(|(_, gid)| gid.is_unspecified() || gid.is_multicast());
-    let is_unready_target = key.keys.qp == 0;
+    // On EFA, 0 is a QP number like any other.
+    let is_unready_target = key.keys.qp == 0 && rail.port.provider().own_network.is_none();
     let faults = [
         (
             is_unready_target && plan.transport != Transport::Dc,

@@ -123,6 +123,7 @@ impl<'a> Sender<'a> for DirectSender<'a> {
         let (addressing_segments, write_wqes): (usize, WriteWqes) = match transport {
             Transport::Rc | Transport::Uc => (0, Self::write_wqes::<0>),
             Transport::Xrc => (1, Self::write_wqes::<1>),
+            Transport::Srd => unreachable!("no mlx5 adapter makes an SRD QP"),
             Transport::Ud | Transport::Dc => (VECTOR, Self::write_wqes::<VECTOR>),
         };
         let mut sender = Self {

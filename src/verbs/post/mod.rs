@@ -6,13 +6,17 @@
 //! | `wr` | [`WrSender`]: `ibv_wr_*` | [`VerbsReceiver`] | From the provider |
 //! | `direct` | `mlx5::DirectSender` | `mlx5::DirectReceiver` | CQEs, read in place |
 //!
+//! [`InOrder`] goes around the first two where `--verify` meets an adapter that keeps no order.
+//!
 //! A poster serves all the queues of one worker and names each by its index. It borrows their QPs, and
 //! holds their PD's `QueueGuard` for as long as it lives.
 
 mod batch;
+mod in_order;
 mod poller;
 mod post_recv;
 mod post_send;
+mod reorder;
 mod template;
 mod wr;
 mod wr_list;
@@ -21,8 +25,10 @@ use std::num::NonZeroI32;
 use std::sync::Arc;
 
 pub use batch::Batch;
+pub use in_order::InOrder;
 pub use post_recv::VerbsReceiver;
 pub use post_send::PostSender;
+pub use reorder::Reorder;
 pub use template::{Datagram, Destination, Opcode, RecvTemplate, SendTemplate};
 pub use wr::WrSender;
 
@@ -30,6 +36,9 @@ use super::pd::QueueGuard;
 use super::{Cq, Qp, QpSpec};
 
 pub trait Poster {
+    /// Tells how many requests each queue has retired in earlier rounds. It comes before any post or poll.
+    fn resume(&mut self, _retired: impl Iterator<Item = u64>) {}
+
     /// Posts the batch to the queue with this index. The caller has made sure that the queue has room.
     fn post(&mut self, queue: u32, batch: Batch) -> Result<(), PostError>;
 
@@ -92,6 +101,8 @@ pub enum PollError {
     Completion { status: u32, vendor_error: u32 },
     /// The CQ cannot be polled, or holds something that none of its queues can have produced.
     BrokenCq,
+    /// A completion bears a sequence number that has come before, or is too far ahead to have been sent.
+    Unexpected { queue: u32, number: u32 },
 }
 
 /// Takes the guard that covers all these QPs.

@@ -1,6 +1,7 @@
 //! Polling through the provider, which hands back the `wr_id` that each request was posted with.
 
 use super::{PollError, distinct_cqs, guard_all};
+use crate::sys::ibv_wc;
 use crate::sys::ibv_wc_status::IBV_WC_SUCCESS;
 use crate::verbs::pd::QueueGuard;
 use crate::verbs::{Cq, Qp, QpSpec, WcArray};
@@ -9,6 +10,14 @@ use crate::verbs::{Cq, Qp, QpSpec, WcArray};
 #[inline(always)]
 pub(super) fn wr_id(queue: u32, retires: u32) -> u64 {
     u64::from(queue) | u64::from(retires) << 32
+}
+
+#[inline(always)]
+fn failure_of(wc: &ibv_wc) -> PollError {
+    PollError::Completion {
+        status: wc.status,
+        vendor_error: wc.vendor_err,
+    }
 }
 
 pub(super) struct Poller<'a> {
@@ -47,11 +56,7 @@ impl<'a> Poller<'a> {
                     .take_while(|wc| wc.wr_id == id && wc.status == IBV_WC_SUCCESS)
                     .count();
                 if alike == 0 {
-                    return Err(PollError::Completion {
-                        status: first.status,
-                        vendor_error: first.vendor_err,
-                    }
-                    .into());
+                    return Err(failure_of(first).into());
                 }
                 let queue = id as u32;
                 let each_retires = (id >> 32) as u32;
@@ -61,5 +66,21 @@ impl<'a> Poller<'a> {
             }
         }
         Ok(any)
+    }
+
+    /// As [`Self::poll`], for a caller that looks at each completion.
+    pub fn poll_each<E: From<PollError>>(
+        &mut self,
+        mut take: impl FnMut(&ibv_wc) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for cq in &self.cqs {
+            for wc in cq.poll(&mut self.wcs).ok_or(PollError::BrokenCq)? {
+                if wc.status != IBV_WC_SUCCESS {
+                    return Err(failure_of(wc).into());
+                }
+                take(wc)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::in_order::Numbered;
 use super::poller::{Poller, wr_id};
 use super::wr_list::WrList;
 use super::{
@@ -78,6 +79,34 @@ impl VerbsReceiver<'_> {
             entry.sge.lkey = lkey;
         }
     }
+
+    #[inline(always)]
+    fn post_range(&mut self, queue: u32, range: Range<usize>, list: u32) -> Result<(), PostError> {
+        let raw = self.queues[queue as usize].raw;
+        let mut bad_wr = MaybeUninit::uninit();
+        // SAFETY: the queue is alive and guarded, and the requests name its own memory.
+        self.wrs.post(range, list as usize, |first| unsafe {
+            match raw {
+                RawQueue::Qp(qp) => sys::ibv_post_recv(qp, first, bad_wr.as_mut_ptr()),
+                RawQueue::Srq(srq) => sys::ibv_post_srq_recv(srq, first, bad_wr.as_mut_ptr()),
+            }
+        })
+    }
+}
+
+impl Numbered for VerbsReceiver<'_> {
+    fn post_numbered(&mut self, queue: u32, batch: Batch, list: u32) -> Result<(), PostError> {
+        let start = self.template.slots.index(batch.sequence);
+        let range = start..start + batch.count as usize;
+        self.set_addresses(queue, range.clone());
+        for (entry, sequence) in self.wrs.entries()[range.clone()]
+            .iter_mut()
+            .zip(batch.sequence..)
+        {
+            entry.wr.wr_id = wr_id(queue, sequence as u32);
+        }
+        self.post_range(queue, range, list)
+    }
 }
 
 impl Poster for VerbsReceiver<'_> {
@@ -88,16 +117,7 @@ impl Poster for VerbsReceiver<'_> {
         if self.queues.len() > 1 {
             self.set_addresses(queue, range.clone());
         }
-        let raw = self.queues[queue as usize].raw;
-        let mut bad_wr = MaybeUninit::uninit();
-        // SAFETY: the queue is alive and guarded, and the requests name its own memory.
-        self.wrs
-            .post(range, self.template.list as usize, |first| unsafe {
-                match raw {
-                    RawQueue::Qp(qp) => sys::ibv_post_recv(qp, first, bad_wr.as_mut_ptr()),
-                    RawQueue::Srq(srq) => sys::ibv_post_srq_recv(srq, first, bad_wr.as_mut_ptr()),
-                }
-            })
+        self.post_range(queue, range, self.template.list)
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::in_order::Numbered;
 use super::poller::{Poller, wr_id};
 use super::wr_list::{Entry, WrList};
 use super::{Batch, Destination, Opcode, PollError, PostError, Poster, SendTemplate, Sender};
@@ -189,6 +190,23 @@ impl Poster for PostSender<'_> {
             wr.wr.atomic.compare_add = compare;
             wr.wr.atomic.swap = swap;
         }
+    }
+}
+
+impl Numbered for PostSender<'_> {
+    fn post_numbered(&mut self, queue: u32, batch: Batch, list: u32) -> Result<(), PostError> {
+        let start = self.template.slots.index(batch.sequence);
+        let range = start..start + batch.count as usize;
+        self.set_addresses(queue, range.clone());
+        for (entry, sequence) in self.wrs.entries()[range.clone()]
+            .iter_mut()
+            .zip(batch.sequence..)
+        {
+            entry.wr.wr_id = wr_id(queue, sequence as u32);
+            entry.wr.imm_data_invalidated_rkey_union.imm_data = (sequence as u32).to_be();
+        }
+        self.template.list = list;
+        self.post_range(queue, range)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ptr::null_mut;
 
+use super::in_order::Numbered;
 use super::poller::{Poller, wr_id};
 use super::{Batch, Destination, Opcode, PollError, PostError, Poster, SendTemplate, Sender};
 use crate::model::spec::{PostingMethod, Transport};
@@ -165,12 +166,8 @@ fn post_batch<const OPCODE: u32, const ADDRESSING: u8, const INLINE: bool>(
                     call!(qp.wr_start());
                     list_end += u64::from(template.list);
                 }
-                build::<OPCODE, ADDRESSING, INLINE>(
-                    sender,
-                    queue,
-                    qp,
-                    template.slots.offset(sequence) as u64,
-                );
+                let offset = template.slots.offset(sequence) as u64;
+                build::<ADDRESSING>(sender, queue, qp, Form::fixed(OPCODE, INLINE), offset);
             }
             Ok(())
         })?;
@@ -186,8 +183,54 @@ fn post_one<const OPCODE: u32, const ADDRESSING: u8, const INLINE: bool>(
         let queue = sender.queues.get_unchecked(0);
         let qp = queue.qp;
         call!(qp.wr_start());
-        build::<OPCODE, ADDRESSING, INLINE>(sender, queue, qp, 0);
+        build::<ADDRESSING>(sender, queue, qp, Form::fixed(OPCODE, INLINE), 0);
         PostError::check(call!(qp.wr_complete()))
+    }
+}
+
+impl Numbered for WrSender<'_> {
+    fn post_numbered(&mut self, index: u32, batch: Batch, list: u32) -> Result<(), PostError> {
+        let queue = &self.queues[index as usize];
+        let qp = queue.qp;
+        assert!(!queue.ud.ah.is_null() && queue.dc_builders.is_null());
+        for first in (batch.sequence..batch.end()).step_by(list as usize) {
+            // SAFETY: as in `post_batch`, and the queue has a UD address.
+            unsafe {
+                call!(qp.wr_start());
+                for sequence in (first..batch.end()).take(list as usize) {
+                    (*qp).wr_id = wr_id(index, sequence as u32);
+                    (*qp).wr_flags = queue.flags | SIGNALLED;
+                    let form = Form {
+                        opcode: self.template.opcode.to_raw(),
+                        inline: self.template.inline,
+                        immediate: (sequence as u32).to_be(),
+                    };
+                    let offset = self.template.slots.offset(sequence) as u64;
+                    build::<BY_UD_ADDRESS>(self, queue, qp, form, offset);
+                }
+                PostError::check(call!(qp.wr_complete()))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What kind of request to build. The loops pass constants, which leaves no test of them in the code.
+#[derive(Clone, Copy)]
+struct Form {
+    opcode: u32,
+    inline: bool,
+    immediate: u32,
+}
+
+impl Form {
+    #[inline(always)]
+    fn fixed(opcode: u32, inline: bool) -> Self {
+        Self {
+            opcode,
+            inline,
+            immediate: 0,
+        }
     }
 }
 
@@ -196,22 +239,22 @@ fn post_one<const OPCODE: u32, const ADDRESSING: u8, const INLINE: bool>(
 /// # Safety
 /// `qp` is the queue's, and is between `ibv_wr_start` and `ibv_wr_complete`. The offset is a slot's.
 #[inline(always)]
-unsafe fn build<const OPCODE: u32, const ADDRESSING: u8, const INLINE: bool>(
+unsafe fn build<const ADDRESSING: u8>(
     sender: &WrSender,
     queue: &SendQueue,
     qp: *mut ibv_qp_ex,
+    form: Form,
     offset: u64,
 ) {
-    const IMMEDIATE: u32 = 0;
     let remote = queue.remote_address.wrapping_add(offset);
     // SAFETY: the caller's promise, and `assert_fits` saw that every slot lies in the QP's memory.
     unsafe {
-        match OPCODE {
+        match form.opcode {
             IBV_WR_SEND => call!(qp.wr_send()),
-            IBV_WR_SEND_WITH_IMM => call!(qp.wr_send_imm(IMMEDIATE)),
+            IBV_WR_SEND_WITH_IMM => call!(qp.wr_send_imm(form.immediate)),
             IBV_WR_RDMA_WRITE => call!(qp.wr_rdma_write(queue.rkey, remote)),
             IBV_WR_RDMA_WRITE_WITH_IMM => {
-                call!(qp.wr_rdma_write_imm(queue.rkey, remote, IMMEDIATE))
+                call!(qp.wr_rdma_write_imm(queue.rkey, remote, form.immediate))
             }
             IBV_WR_RDMA_READ => call!(qp.wr_rdma_read(queue.rkey, remote)),
             IBV_WR_ATOMIC_FETCH_AND_ADD => call!(qp.wr_atomic_fetch_add(queue.rkey, remote, 1)),
@@ -232,7 +275,7 @@ unsafe fn build<const OPCODE: u32, const ADDRESSING: u8, const INLINE: bool>(
         }
         let local = queue.local_address + offset;
         let bytes = sender.template.bytes;
-        if INLINE {
+        if form.inline {
             call!(qp.wr_set_inline_data(local as *mut _, bytes as usize));
         } else {
             call!(qp.wr_set_sge(queue.lkey, local, bytes));
@@ -244,7 +287,7 @@ impl Loops {
     fn choose(opcode: Opcode, transport: Transport, inline: bool) -> Self {
         match transport {
             Transport::Rc | Transport::Uc => Self::for_opcode::<BY_CONNECTION>(opcode, inline),
-            Transport::Ud => Self::for_opcode::<BY_UD_ADDRESS>(opcode, inline),
+            Transport::Ud | Transport::Srd => Self::for_opcode::<BY_UD_ADDRESS>(opcode, inline),
             Transport::Xrc => Self::for_opcode::<BY_XRC_SRQ>(opcode, inline),
             Transport::Dc => Self::for_opcode::<BY_DC_ADDRESS>(opcode, inline),
         }
