@@ -6,7 +6,6 @@ use clap::builder::PossibleValuesParser;
 
 use super::values::destination;
 use crate::analysis::compare::{self, Comparison, Rules, WORKLOAD};
-use crate::analysis::stored::Documents;
 use crate::analysis::thresholds::Thresholds;
 use crate::model::error::{CHECK_FAILED, Result, bail};
 use crate::model::report::Document;
@@ -216,7 +215,7 @@ impl Compare {
             fail_on_missing: self.fail_on_missing,
         };
         let mut inputs = vec![self.old.clone(), self.new.clone()];
-        let document = match load_both(&self.old, &self.new) {
+        let document = match crate::load::load_both(&self.old, &self.new) {
             Ok((old, new)) => {
                 inputs.extend(old.paths().chain(new.paths()).map(Into::into));
                 compare::compare(&old, &new, &rules)
@@ -240,12 +239,6 @@ impl Compare {
         }
         Ok(document.exit_code(document.body.passed))
     }
-}
-
-fn load_both(old: &Path, new: &Path) -> Result<(Documents, Documents)> {
-    let old = crate::load::load(&[old.to_path_buf()])?;
-    let new = crate::load::load(&[new.to_path_buf()])?;
-    Ok((old, new))
 }
 
 fn refuse_to_replace<'a>(

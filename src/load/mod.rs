@@ -1,17 +1,19 @@
 //! Finding and reading the report files that a user names.
 
+mod folder;
 mod limits;
 mod parse;
 mod perftest;
 mod shape;
 mod sift;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use self::parse::{Loaded, parse};
-use crate::analysis::stored::{Documents, Stored, StoredCluster};
-use crate::model::error::{Result, bail, error};
+use self::folder::{UniqueNames, short_names};
+use self::parse::{Loaded, NOT_A_REPORT, parse};
+use crate::analysis::stored::{Documents, StoredCluster};
+use crate::model::error::{Result, bail};
 use crate::text::input::read_capped;
 use crate::text::output::{self, printable};
 
@@ -21,27 +23,71 @@ const MAX_READERS: usize = 4;
 /// Why a file is refused, worded to follow its name.
 pub type Refusal = String;
 
-/// A folder stands for the `.json` files in it.
+/// A folder stands for the `.json` files in it and in the folders below it.
 pub fn load(paths: &[PathBuf]) -> Result<Documents> {
+    load_without(paths, None)
+}
+
+/// The two sides of a comparison. If one folder lies inside the other, its files count only for itself.
+pub fn load_both(old: &Path, new: &Path) -> Result<(Documents, Documents)> {
+    Ok((
+        load_without(&[old.to_path_buf()], Some(new))?,
+        load_without(&[new.to_path_buf()], Some(old))?,
+    ))
+}
+
+fn load_without(paths: &[PathBuf], left_out: Option<&Path>) -> Result<Documents> {
     let mut files = Vec::new();
     for path in paths {
         if path.is_dir() {
-            files.extend(files_in(path)?);
+            files.extend(folder::reports_in(path, left_out)?);
         } else {
             files.push(path.clone());
         }
     }
     // A file of the wrong kind is an error if the user named it, and a warning if a folder held it.
-    let named: HashSet<_> = paths.iter().collect();
+    let named: HashSet<_> = paths.iter().map(PathBuf::as_path).collect();
+    let is_deep = |file: &Path| !file.ancestors().take(2).any(|path| named.contains(path));
     let mut documents = Documents::default();
+    let mut names = UniqueNames::default();
     for ((file, name), loaded) in files.iter().zip(short_names(&files)).zip(read_all(&files)) {
         let path = file.display().to_string();
-        match loaded.map_err(|refusal| error!(Usage, "{path} {refusal}"))? {
-            Loaded::Run(run) => documents.runs.push(Stored { path, name, ..*run }),
-            Loaded::Cluster(run) => documents
-                .clusters
-                .push(StoredCluster { path, name, ..*run }),
-            Loaded::Unplottable(command) if named.contains(file) => {
+        let loaded = match loaded {
+            Ok(loaded) => loaded,
+            // Folders further down may hold the JSON of any other program.
+            Err(refusal) if is_deep(file) && refusal.starts_with(NOT_A_REPORT) => {
+                output::warn(format_args!(
+                    "left out {}, which {NOT_A_REPORT}",
+                    printable(&path)
+                ));
+                continue;
+            }
+            Err(refusal) => bail!(Usage, "{path} {refusal}"),
+        };
+        let mut name_of = |part: Option<String>| {
+            names.take(match part {
+                None => name.clone(),
+                Some(part) if files.len() == 1 => part,
+                Some(part) => format!("{name}: {part}"),
+            })
+        };
+        match loaded {
+            Loaded::Runs(runs) => {
+                for mut run in runs {
+                    run.name = name_of(run.part.clone());
+                    run.file = name.clone();
+                    run.path = path.clone();
+                    documents.runs.push(run);
+                }
+            }
+            Loaded::Clusters(runs) => {
+                for mut run in runs {
+                    run.name = name_of(run.part.clone());
+                    run.path = path.clone();
+                    documents.clusters.push(run);
+                }
+            }
+            Loaded::Unplottable(command) if named.contains(file.as_path()) => {
                 bail!(
                     Usage,
                     "{path} was written by {command} and holds no test results; give the --json file of a test"
@@ -57,7 +103,7 @@ pub fn load(paths: &[PathBuf]) -> Result<Documents> {
     }
     if !documents.runs.is_empty() {
         for StoredCluster { path, .. } in documents.clusters.drain(..) {
-            if named.contains(&PathBuf::from(&path)) {
+            if named.contains(Path::new(&path)) {
                 bail!(
                     Usage,
                     "{path} is of a cluster, and others are of two hosts; give one kind at a time"
@@ -82,74 +128,8 @@ pub fn load(paths: &[PathBuf]) -> Result<Documents> {
     Ok(documents)
 }
 
-fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let listed = folder
-        .read_dir()
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> =
-        listed.map_err(|cause| error!(Usage, "cannot list {}: {cause}", folder.display()))?;
-    files.retain(|file| is_json(file) && !is_hidden(file));
-    // A pipe or a device could keep us waiting for ever, so it is read only if the user names it.
-    let is_special = |file: &mut PathBuf| file.metadata().is_ok_and(|found| !found.is_file());
-    for file in files.extract_if(.., is_special) {
-        output::warn(format_args!(
-            "left out {}, which is not a regular file",
-            printable(&file.display().to_string())
-        ));
-    }
-    if files.is_empty() {
-        bail!(
-            Usage,
-            "the folder {} holds no .json file; name the reports, or their folder",
-            folder.display()
-        );
-    }
-    files.sort();
-    Ok(files)
-}
-
-fn is_json(file: &Path) -> bool {
-    file.extension()
-        .is_some_and(|ending| ending.eq_ignore_ascii_case("json"))
-}
-
-fn is_hidden(file: &Path) -> bool {
-    file.file_name()
-        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-}
-
-/// The deepest folder that holds all the files.
-fn common_folder(files: &[PathBuf]) -> Option<&Path> {
-    let mut folders = files.first()?.ancestors().skip(1);
-    folders.find(|folder| files.iter().all(|file| file.starts_with(folder)))
-}
-
-/// Each path without `.json` and without the common folder. A repeated name gets a number.
-fn short_names(files: &[PathBuf]) -> Vec<String> {
-    let common = common_folder(files);
-    let mut uses = HashMap::new();
-    let mut names = Vec::new();
-    for file in files {
-        let relative = common.and_then(|folder| file.strip_prefix(folder).ok());
-        let mut path = relative.unwrap_or(file).to_path_buf();
-        if is_json(&path) {
-            path = path.with_extension("");
-        }
-        let name = path.display().to_string();
-        let count = uses.entry(name.clone()).or_insert(0);
-        *count += 1;
-        names.push(match *count {
-            1 => name,
-            count => format!("{name} ({count})"),
-        });
-    }
-    names
-}
-
 /// Reads the files on a few threads, and returns them in the order given.
 fn read_all(files: &[PathBuf]) -> Vec<Result<Loaded, Refusal>> {
-    // A chart of one run needs about a point for each pixel. With many runs, each keeps fewer.
-    let max_intervals = (20_000 / files.len().max(1)).clamp(100, 1000);
     let readers = std::thread::available_parallelism()
         .map_or(1, usize::from)
         .min(MAX_READERS);
@@ -158,7 +138,7 @@ fn read_all(files: &[PathBuf]) -> Vec<Result<Loaded, Refusal>> {
         let read_share = |share: &[PathBuf]| {
             share
                 .iter()
-                .map(|file| read(file, max_intervals))
+                .map(|file| read(file, files.len()))
                 .collect::<Vec<_>>()
         };
         let readers: Vec<_> = shares
@@ -171,13 +151,17 @@ fn read_all(files: &[PathBuf]) -> Vec<Result<Loaded, Refusal>> {
     })
 }
 
-fn read(file: &Path, max_intervals: usize) -> Result<Loaded, Refusal> {
+fn read(file: &Path, file_count: usize) -> Result<Loaded, Refusal> {
     let bytes = bytes_of(file)?;
     // This follows a byte order mark, so a file saved as UTF-16 is read too.
     let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
     let mut loaded = parse(&text)?;
-    if let Loaded::Run(run) = &mut loaded {
-        run.thin(max_intervals);
+    if let Loaded::Runs(runs) = &mut loaded {
+        // A chart of one run needs about a point for each pixel. With many runs, each keeps fewer.
+        let max_intervals = (20_000 / (file_count * runs.len()).max(1)).clamp(100, 1000);
+        for run in runs {
+            run.thin(max_intervals);
+        }
     }
     Ok(loaded)
 }
@@ -200,21 +184,4 @@ fn bytes_of(file: &Path) -> Result<Vec<u8>, Refusal> {
     }
     let bytes = read_capped(source, max_bytes).map_err(unreadable)?;
     bytes.ok_or_else(too_large)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn names_keep_only_what_tells_files_apart() {
-        let names =
-            |files: &[&str]| short_names(&files.iter().map(PathBuf::from).collect::<Vec<_>>());
-        assert_eq!(names(&["/lab/fw-28.39.json"]), ["fw-28.39"]);
-        assert_eq!(
-            names(&["lab/old/a.json", "lab/new/a.JSON"]),
-            ["old/a", "new/a"]
-        );
-        assert_eq!(names(&["a.json", "a.json", "/b.1"]), ["a", "a (2)", "/b.1"]);
-    }
 }

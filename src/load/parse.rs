@@ -1,6 +1,6 @@
 //! Working out what kind of document a text is, or why it is refused.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -8,13 +8,18 @@ use serde_json::{Map, Value};
 
 use super::sift::{self, Damage, SET_UP, Sifted};
 use super::{Refusal, perftest};
+use crate::analysis::failure;
 use crate::analysis::stored::{Stored, StoredCluster};
 use crate::model::error::Error;
-use crate::model::report::{Document, Finding, Report, SCHEMA, Status};
+use crate::model::report::{Document, Finding, Report, SCHEMA, Status, case_title};
 
+/// How the refusal of another program's file starts.
+pub(super) const NOT_A_REPORT: &str = "is not a report";
+
+/// What one file holds. A test's report is one run, and a suite's is many.
 pub(super) enum Loaded {
-    Run(Box<Stored>),
-    Cluster(Box<StoredCluster>),
+    Runs(Vec<Stored>),
+    Clusters(Vec<StoredCluster>),
     /// One of ours that holds no measurement, with the command that wrote it.
     Unplottable(&'static str),
 }
@@ -25,6 +30,8 @@ enum Sign {
     Schema,
     Results,
     Flows,
+    Runs,
+    PlannedRuns,
     TestInfo,
     Changes,
     Checks,
@@ -39,6 +46,7 @@ enum Sign {
 #[derive(Default)]
 struct Outline {
     schema: Option<String>,
+    planned_runs: Option<f64>,
     signs: HashSet<Sign>,
 }
 
@@ -58,10 +66,10 @@ impl<'de> Visitor<'de> for Outline {
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
         while let Some(sign) = entries.next_key()? {
             self.signs.insert(sign);
-            if sign == Sign::Schema {
-                self.schema = entries.next_value()?;
-            } else {
-                entries.next_value::<IgnoredAny>()?;
+            match sign {
+                Sign::Schema => self.schema = entries.next_value()?,
+                Sign::PlannedRuns => self.planned_runs = entries.next_value()?,
+                _ => _ = entries.next_value::<IgnoredAny>()?,
             }
         }
         Ok(self)
@@ -69,6 +77,10 @@ impl<'de> Visitor<'de> for Outline {
 }
 
 impl Outline {
+    fn is_suite(&self) -> bool {
+        self.signs.contains(&Sign::Runs) && !self.signs.contains(&Sign::Results)
+    }
+
     /// The command that wrote it, unless that was a test.
     fn other_command(&self) -> Option<&'static str> {
         const COMMANDS: [(Sign, &str); 5] = [
@@ -87,7 +99,7 @@ impl Outline {
 }
 
 pub(super) fn parse(text: &str) -> Result<Loaded, Refusal> {
-    let run = |run| Loaded::Run(Box::new(run));
+    let run = |run| Loaded::Runs(vec![run]);
     let outline = match serde_json::from_str::<Outline>(text) {
         Ok(outline) => outline,
         Err(cause) if cause.is_syntax() && perftest::is_almost_json(text) => {
@@ -107,18 +119,83 @@ pub(super) fn parse(text: &str) -> Result<Loaded, Refusal> {
         }
         _ => return Err(foreign()),
     }
+    if outline.is_suite() {
+        return suite(text, &outline);
+    }
     if let Some(command) = outline.other_command() {
         return Ok(Loaded::Unplottable(command));
     }
-    let sifted = sift::sift(text).map_err(|Damage { path, cause }| {
-        damaged(format_args!("in {path}, {}", with_line(&cause)))
-    })?;
+    let sifted = sift::sift(text).map_err(located)?;
     if outline.signs.contains(&Sign::Flows) {
-        let cluster = StoredCluster::new(document(&sifted.json)?);
-        let cluster = cluster.map_err(|cause| cause.message)?;
-        return Ok(Loaded::Cluster(Box::new(cluster)));
+        return Ok(Loaded::Clusters(vec![stored_cluster(&sifted)?]));
     }
     stored_run(sifted).map(run)
+}
+
+/// Each run of a suite or matrix stands by itself, as if it had a file of its own.
+fn suite(text: &str, outline: &Outline) -> Result<Loaded, Refusal> {
+    let mut runs = Vec::new();
+    let mut clusters = Vec::new();
+    for (index, sifted) in sift::sift_runs(text)
+        .map_err(located)?
+        .into_iter()
+        .enumerate()
+    {
+        let in_run = |refusal: Refusal| format!("has an entry, runs[{index}], that {refusal}");
+        let Case { case, varied } = typed(&sifted.json).map_err(in_run)?;
+        let part = Some(case.map_or(format!("run {}", index + 1), |case| {
+            case_title(&case, &varied)
+        }));
+        if typed::<Outline>(&sifted.json)?.signs.contains(&Sign::Flows) {
+            let cluster = stored_cluster(&sifted).map_err(in_run)?;
+            clusters.push(StoredCluster { part, ..cluster });
+        } else {
+            let run = stored_run(sifted).map_err(in_run)?;
+            runs.push(Stored { part, ..run });
+        }
+    }
+    if !runs.is_empty() && !clusters.is_empty() {
+        return Err(damaged(
+            "some of its runs are of a cluster, and others of two hosts",
+        ));
+    }
+
+    // The runs that were never begun must fail a gate too. One run without results stands for them.
+    let begun = runs.len() + clusters.len();
+    let ended_early = begun == 0 || outline.planned_runs > Some(begun as f64);
+    let cause_is_told = runs.iter().any(|run| run.trouble().is_some())
+        || clusters.iter().any(|run| run.trouble().is_some());
+    let head = sift::sift(text).map_err(located)?;
+    let rest = stored_run(head)?;
+    let failure_is_untold = failure(&rest.report).is_some() && !cause_is_told;
+    if ended_early || failure_is_untold {
+        let part = Some("the rest of the suite".to_owned());
+        match clusters.last_mut() {
+            None => runs.push(Stored { part, ..rest }),
+            Some(last) if last.trouble().is_none() => {
+                last.report.status = rest.report.status;
+                last.report.error = rest.report.error;
+            }
+            Some(_) => {}
+        }
+    }
+    Ok(if clusters.is_empty() {
+        Loaded::Runs(runs)
+    } else {
+        Loaded::Clusters(clusters)
+    })
+}
+
+/// What names a run of a suite.
+#[derive(Deserialize)]
+struct Case {
+    case: Option<String>,
+    #[serde(default)]
+    varied: BTreeMap<String, String>,
+}
+
+fn stored_cluster(sifted: &Sifted) -> Result<StoredCluster, Refusal> {
+    StoredCluster::new(document(&sifted.json)?).map_err(|cause| cause.message)
 }
 
 fn stored_run(sifted: Sifted) -> Result<Stored, Refusal> {
@@ -194,12 +271,16 @@ fn with_line(cause: &serde_json::Error) -> String {
     format!("{} (line {})", without_position(cause), cause.line())
 }
 
+fn located(Damage { path, cause }: Damage) -> Refusal {
+    damaged(format_args!("in {path}, {}", with_line(&cause)))
+}
+
 fn damaged(cause: impl std::fmt::Display) -> Refusal {
     format!("is a damaged report: {cause}; `rdmabench schema` prints what is expected")
 }
 
 fn foreign() -> Refusal {
-    format!("is not a report of rdmabench or perftest: it lacks \"schema\": \"{SCHEMA}\"")
+    format!("{NOT_A_REPORT} of rdmabench or perftest: it lacks \"schema\": \"{SCHEMA}\"")
 }
 
 /// Names the key too, since the usual cause is a `NaN` or `Infinity` that a script wrote.
@@ -217,13 +298,18 @@ fn not_json(text: &str, cause: &serde_json::Error) -> Refusal {
     match text.trim_start().chars().next() {
         None => "is empty; the run may have been killed before it wrote its report".into(),
         Some('{') if cause.is_eof() => {
-            format!("is truncated: it ends at line {}, inside the JSON; copy it again", cause.line())
+            format!(
+                "is truncated: it ends at line {}, inside the JSON; copy it again",
+                cause.line()
+            )
         }
         Some('{') if documents.by_ref().take(2).flatten().count() == 2 => {
             "holds several JSON documents; keep one report in each file".into()
         }
         Some('{') if cause.is_data() => foreign(),
         Some('{') => invalid_json(text, cause),
-        Some(_) => "is not a report, which is one JSON object; give the file that --json or --out_json wrote".into(),
+        Some(_) => format!(
+            "{NOT_A_REPORT}, which is one JSON object; give the file that --json or --out_json wrote"
+        ),
     }
 }

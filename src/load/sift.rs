@@ -5,12 +5,14 @@
 //! a list of results becomes a thousand times larger.
 
 use std::fmt;
+use std::mem::take;
 
 use serde::Serialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::limits::{self, MAX_COUNT};
 use super::shape::{REPORT, Shape};
+use crate::analysis::stored::Stored;
 use crate::model::report::Interval;
 
 /// A report may take this much memory, and a multiple of its size.
@@ -19,6 +21,8 @@ const BYTES_PER_BYTE: usize = 4;
 /// What a value takes in a map or a `serde_json::Value`, and what an object takes as a table of facts.
 const LOOSE_VALUE_BYTES: usize = 128;
 const LOOSE_OBJECT_BYTES: usize = 1024;
+/// What even an empty run of a suite takes, in a list that doubles as it grows.
+const RUN_BYTES: usize = 3 * size_of::<Stored>();
 const MAX_TEXT_BYTES: usize = 1 << 20;
 
 /// How many values of no known shape are kept in the set-up, and in each finding's evidence.
@@ -44,26 +48,80 @@ pub struct Damage {
 }
 
 pub fn sift(text: &str) -> Result<Sifted, Damage> {
-    let mut sieve = Sieve {
-        json: Vec::new(),
-        intervals: Vec::new(),
-        path: Vec::new(),
-        bytes_left: BASE_BYTES + BYTES_PER_BYTE * text.len(),
-        extras_left: MAX_EXTRA_VALUES,
-    };
+    let mut sieve = Sieve::new(text);
     let root = Place {
         sieve: &mut sieve,
         shape: Some(&REPORT),
     };
     match root.deserialize(&mut serde_json::Deserializer::from_str(text)) {
-        Ok(_) => Ok(Sifted {
-            json: sieve.json,
-            intervals: sieve.intervals,
-        }),
+        Ok(_) => Ok(sieve.take_report()),
         Err(cause) => Err(Damage {
             path: sieve.path_text(),
             cause,
         }),
+    }
+}
+
+/// Each of the `runs` of a suite's report. Together they may take what one report of that size may.
+pub fn sift_runs(text: &str) -> Result<Vec<Sifted>, Damage> {
+    let mut suite = SuiteSieve {
+        sieve: Sieve::new(text),
+        runs: Vec::new(),
+    };
+    match serde_json::Deserializer::from_str(text).deserialize_map(&mut suite) {
+        Ok(()) => Ok(suite.runs),
+        Err(cause) => {
+            let path = format!("runs[{}].{}", suite.runs.len(), suite.sieve.path_text());
+            let path = path.trim_end_matches('.').into();
+            Err(Damage { path, cause })
+        }
+    }
+}
+
+/// Visits a suite's report as a map, and then its `runs` as a list.
+struct SuiteSieve {
+    sieve: Sieve,
+    runs: Vec<Sifted>,
+}
+
+impl<'de> DeserializeSeed<'de> for &mut SuiteSieve {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<(), D::Error> {
+        source.deserialize_seq(self)
+    }
+}
+
+impl<'de> Visitor<'de> for &mut SuiteSieve {
+    type Value = ();
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a list of reports")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
+        while let Some(key) = entries.next_key::<String>()? {
+            if key == "runs" {
+                entries.next_value_seed(&mut *self)?;
+            } else {
+                entries.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        loop {
+            let run = Place {
+                sieve: &mut self.sieve,
+                shape: Some(&REPORT),
+            };
+            if items.next_element_seed(run)?.is_none() {
+                return Ok(());
+            }
+            self.sieve.spend::<A::Error>(RUN_BYTES)?;
+            self.runs.push(self.sieve.take_report());
+        }
     }
 }
 
@@ -87,10 +145,34 @@ struct Sieve {
     /// The way to the value being read. An error leaves it as it is.
     path: Vec<Step>,
     bytes_left: usize,
+    /// The part of what was spent that is free again once the report has been built.
+    passing_bytes: usize,
     extras_left: usize,
 }
 
 impl Sieve {
+    fn new(text: &str) -> Self {
+        Self {
+            json: Vec::new(),
+            intervals: Vec::new(),
+            path: Vec::new(),
+            bytes_left: BASE_BYTES + BYTES_PER_BYTE * text.len(),
+            passing_bytes: 0,
+            extras_left: MAX_EXTRA_VALUES,
+        }
+    }
+
+    /// Hands over what was sifted, and is ready for another report.
+    fn take_report(&mut self) -> Sifted {
+        self.bytes_left += take(&mut self.passing_bytes);
+        self.extras_left = MAX_EXTRA_VALUES;
+        self.json.shrink_to_fit();
+        Sifted {
+            json: take(&mut self.json),
+            intervals: take(&mut self.intervals),
+        }
+    }
+
     fn path_text(&self) -> String {
         let mut text = String::new();
         for step in &self.path {
@@ -220,6 +302,9 @@ impl<'de> DeserializeSeed<'de> for Place<'_> {
                 return Ok(false);
             }
             sieve.extras_left -= 1;
+            // As a fact, it is named by its whole path.
+            let name_bytes = sieve.path.iter().map(|step| step.key().len()).sum();
+            sieve.spend::<D::Error>(name_bytes)?;
         }
         if self.shape.is_none() || sieve.is_in_set_up() {
             sieve.spend::<D::Error>(LOOSE_VALUE_BYTES)?;
@@ -333,6 +418,9 @@ impl<'de> Visitor<'de> for Place<'_> {
         }
         if self.shape.is_none() || self.sieve.is_in_set_up() {
             self.sieve.spend::<A::Error>(LOOSE_OBJECT_BYTES)?;
+            if self.sieve.is_in_set_up() {
+                self.sieve.passing_bytes += LOOSE_OBJECT_BYTES;
+            }
         }
         let map_value = self.shape.and_then(|shape| shape.values.as_deref());
         let has_own_extras = map_value.is_some_and(|value| value.any);

@@ -36,6 +36,10 @@ fn an_absurd_figure_is_refused_by_file_and_key() {
             "results[0].latency_us.p99",
         ),
         (
+            r#""runs": [{"status": "ok"}, {"results": [{"mpps": -1}]}]"#.into(),
+            "runs[1].results[0].mpps",
+        ),
+        (
             r#""flows": [{"gbit_per_s": 1e308}]"#.into(),
             "flows[0].gbit_per_s",
         ),
@@ -100,6 +104,8 @@ fn ten_megabytes_of_anything_are_read_or_refused_in_a_small_multiple_of_that() {
         (r#""results": [], "labels": @"#, &many_keys, 2),
         (r#""results": @"#, &empty_objects, 2),
         (r#""flows": @"#, &empty_objects, 2),
+        (r#""runs": @"#, &empty_objects, 2),
+        (r#""runs": [{"status": "ok", "later": @}]"#, &zeros, 0),
     ] {
         folder.put("a.json", format!("{HEAD}{}}}", body.replace('@', filling)));
         let run = folder.run("prlimit --data=100000000 rdmabench report a.json -o a.html");

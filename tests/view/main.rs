@@ -13,6 +13,7 @@ mod perftest;
 mod runs;
 mod schema;
 mod stored;
+mod suites;
 mod verdicts;
 
 use std::collections::HashMap;
@@ -52,6 +53,18 @@ fn ping_pong(p50: f64, p99: f64) -> Value {
     report["results"][0]["latency_us"] =
         json!({"min": 0.5, "p50": p50, "p99": p99, "p99_9": 40.0, "max": 50.0, "mean": p50});
     report
+}
+
+/// One run of a suite, with the values of the flags that had a list.
+fn of_case(mut report: Value, case: &str, varied: Value) -> Value {
+    report["case"] = case.into();
+    report["varied"] = varied;
+    report
+}
+
+fn suite(runs: impl IntoIterator<Item = Value>) -> Value {
+    let runs: Vec<_> = runs.into_iter().collect();
+    json!({"schema": "rdmabench/1", "status": "ok", "planned_runs": runs.len(), "runs": runs})
 }
 
 fn failed(mut report: Value) -> Value {

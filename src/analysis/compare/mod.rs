@@ -13,6 +13,7 @@ use self::change::{Change, Judgement};
 use self::pairing::{Experiment, Pair};
 use super::stored::Documents;
 pub use super::stored::WORKLOAD;
+use super::stored::documents::Incomplete;
 use super::stored::facts::{self, Facts};
 use crate::model::report::{Document, Finding};
 
@@ -186,7 +187,7 @@ impl Comparison {
 
     fn add_missing_sizes(&mut self, missing_from: RunSet, has: &Experiment, lacks: &Experiment) {
         let sizes = has.sizes().filter(|size| !lacks.results.contains_key(size));
-        let reason = format!("{} has no whole result of that size", lacks.first().path);
+        let reason = format!("{} has no whole result of that size", lacks.first().place());
         self.add_missing(missing_from, has, sizes.collect(), reason);
     }
 
@@ -237,8 +238,13 @@ fn reasons_to_fail(
         }
     }
     for (set, documents) in [(RunSet::Old, old), (RunSet::New, new)] {
-        for (path, trouble) in documents.incomplete() {
-            let message = format!("the {set} run {path} is incomplete: {trouble}");
+        for Incomplete {
+            path,
+            place,
+            trouble,
+        } in documents.incomplete()
+        {
+            let message = format!("the {set} run {place} is incomplete: {trouble}");
             let finding = Finding::new(Code::IncompleteRun, message, "Run that test again.");
             findings.push(finding.with("file", path));
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::analysis::stored::{Identity, Stored, WORKLOAD};
-use crate::model::report::Outcome;
+use crate::model::report::{Outcome, Run};
 
 /// The runs of one side that share test, path, settings and labels. Several results of one size are repeats.
 pub struct Experiment<'a> {
@@ -191,7 +191,18 @@ fn candidates<'a>(
 }
 
 fn same_workload(old: &Stored, new: &Stored, ignored: &[String]) -> bool {
-    old.test() == new.test() && conflicts(old, new, ignored).next().is_none()
+    old.test() == new.test()
+        && conflicts(old, new, ignored).next().is_none()
+        && !are_other_cases(old, new, ignored)
+}
+
+/// A combination that one side lacks must not be paired with its neighbour, unless the user let settings differ.
+fn are_other_cases(old: &Stored, new: &Stored, ignored: &[String]) -> bool {
+    let (old, new) = (&old.report.body, &new.report.body);
+    let is_named = |run: &Run| run.case.is_some() && run.case != run.test;
+    let differs = |(flag, value)| new.varied.get(flag).is_some_and(|other| other != value);
+    let names_differ = is_named(old) && is_named(new) && old.case != new.case;
+    ignored.is_empty() && (names_differ || old.varied.iter().any(differs))
 }
 
 pub fn why_unmatched(only: &Experiment, others: &[Experiment], ignored: &[String]) -> String {
@@ -207,7 +218,10 @@ pub fn why_unmatched(only: &Experiment, others: &[Experiment], ignored: &[String
     let conflicts = conflicts(run, nearest, ignored)
         .map(|(key, here, there)| format!("{key} {} against {}", shown(here), shown(there)));
     match conflicts.collect::<Vec<_>>().join(", ") {
+        conflicts if conflicts.is_empty() && are_other_cases(run, nearest, ignored) => {
+            "that side has no such case".into()
+        }
         conflicts if conflicts.is_empty() => "each run like it has a closer match".into(),
-        conflicts => format!("it has {conflicts} in {}", nearest.path),
+        conflicts => format!("it has {conflicts} in {}", nearest.place()),
     }
 }

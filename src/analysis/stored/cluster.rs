@@ -12,6 +12,8 @@ pub struct StoredCluster {
     pub path: String,
     /// Short, and unique among the files loaded together.
     pub name: String,
+    /// Its case, if it is one of a suite's runs.
+    pub part: Option<String>,
     pub report: ClusterReport,
 }
 
@@ -23,8 +25,14 @@ impl StoredCluster {
         Ok(Self {
             path: String::new(),
             name: String::new(),
+            part: None,
             report,
         })
+    }
+
+    /// Where a user finds it: its file, and its part of that.
+    pub fn place(&self) -> String {
+        super::run::place(&self.path, self.part.as_deref())
     }
 
     pub fn trouble(&self) -> Option<&str> {

@@ -14,24 +14,38 @@ pub struct Documents {
     pub clusters: Vec<StoredCluster>,
 }
 
+pub struct Incomplete<'a> {
+    pub path: &'a str,
+    /// The path, and the case within a suite.
+    pub place: String,
+    pub trouble: String,
+}
+
 impl Documents {
     /// A line for each run that failed or is incomplete.
     pub fn troubles(&self) -> Vec<String> {
         self.incomplete()
-            .map(|(path, trouble)| format!("{path}: {trouble}"))
+            .map(|run| format!("{}: {}", run.place, run.trouble))
             .collect()
     }
 
-    /// The path of each run that failed or is incomplete, and why.
-    pub fn incomplete(&self) -> impl Iterator<Item = (&str, String)> {
-        let clusters = self
-            .clusters
-            .iter()
-            .filter_map(|run| Some((&run.path[..], run.trouble()?.into())));
-        self.runs
-            .iter()
-            .filter_map(|run| Some((&run.path[..], run.trouble()?)))
-            .chain(clusters)
+    /// Each run that failed or is incomplete.
+    pub fn incomplete(&self) -> impl Iterator<Item = Incomplete<'_>> {
+        let runs = self.runs.iter().filter_map(|run| {
+            Some(Incomplete {
+                trouble: run.trouble()?,
+                path: &run.path,
+                place: run.place(),
+            })
+        });
+        let clusters = self.clusters.iter().filter_map(|run| {
+            Some(Incomplete {
+                trouble: run.trouble()?.into(),
+                path: &run.path,
+                place: run.place(),
+            })
+        });
+        runs.chain(clusters)
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
@@ -77,16 +91,16 @@ impl Documents {
         let mut add = |path: &str, reason: &str| failures.push(format!("{path}: {reason}"));
         for run in &self.runs {
             for problem in run.problems() {
-                add(&run.path, &problem);
+                add(&run.place(), &problem);
             }
         }
         for run in &self.clusters {
             if let Some(trouble) = run.trouble() {
-                add(&run.path, trouble);
+                add(&run.place(), trouble);
             }
             for finding in &run.report.findings {
                 if finding.is_fault() {
-                    add(&run.path, &finding.message);
+                    add(&run.place(), &finding.message);
                 }
             }
         }

@@ -28,14 +28,22 @@ pub const WORKLOAD: [&str; 14] = [
     "multicast_gid",
 ];
 
+pub(super) fn place(path: &str, part: Option<&str>) -> String {
+    part.map_or(path.into(), |part| format!("{path} ({part})"))
+}
+
 /// The facts that two runs of one experiment share.
 pub type Identity<'a> = Vec<(&'a String, &'a String)>;
 
 pub struct Stored {
     /// As the user gave it.
     pub path: String,
-    /// Short, and unique among the files loaded together.
+    /// Short, and unique among the runs loaded together.
     pub name: String,
+    /// The short name of its file.
+    pub file: String,
+    /// Which of its file's runs it is, if the file holds many. In a suite this is the case's title.
+    pub part: Option<String>,
     pub report: Report,
     pub facts: Facts,
     /// The file's value for each of [`WORKLOAD`]: empty if null, and `None` if the file does not say.
@@ -59,6 +67,9 @@ impl Stored {
                 }
             }
         }
+        if let Some(title) = report.body.case_title() {
+            facts.insert("case".into(), title);
+        }
         let setting = |key: &str| {
             let value = facts::flatten("", set_up.get("settings")?.get(key)?);
             Some(
@@ -71,6 +82,8 @@ impl Stored {
         Self {
             path: String::new(),
             name: String::new(),
+            file: String::new(),
+            part: None,
             report,
             facts,
             workload: WORKLOAD.map(setting).into(),
@@ -99,6 +112,11 @@ impl Stored {
                 });
             }
         }
+    }
+
+    /// Where a user finds it: its file, and its part of that.
+    pub fn place(&self) -> String {
+        place(&self.path, self.part.as_deref())
     }
 
     pub fn results(&self) -> &[Outcome] {
