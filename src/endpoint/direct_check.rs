@@ -116,7 +116,9 @@ impl From<PollError> for Failure {
             } => {
                 format!("a request ended with status {status} (vendor code {vendor_error:#x})")
             }
-            PollError::BrokenCq | PollError::Unexpected { .. } => "a completion made no sense".into(),
+            PollError::BrokenCq | PollError::Unexpected { .. } => {
+                "a completion made no sense".into()
+            }
         })
     }
 }

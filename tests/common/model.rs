@@ -1,4 +1,4 @@
-//! The software ConnectX-7 of `bench-scripts/mlx5-model`, under the real libibverbs and libmlx5.
+//! The software adapters of `bench-scripts/mlx5-model` and `efa-model`, under the real libibverbs and providers.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,6 +17,8 @@ pub struct Model {
     pub port: u16,
     files: TempDir,
     environment: String,
+    /// `mlx5` or `efa`.
+    provider: &'static str,
 }
 
 impl Model {
@@ -30,6 +32,15 @@ impl Model {
             port: free_port(),
             files: tempfile::tempdir().unwrap(),
             environment: environment.into(),
+            provider: "mlx5",
+        }
+    }
+
+    /// As [`Self::with`], for an EFA adapter in place of the ConnectX-7.
+    pub fn efa(environment: &str) -> Self {
+        Self {
+            provider: "efa",
+            ..Self::with(environment)
         }
     }
 
@@ -38,18 +49,17 @@ impl Model {
         self.files.path().join(name)
     }
 
-    /// Starts a shell line that sees `mlx5_0` as the only device.
+    /// Starts a shell line that sees the modelled adapter as the only device.
     pub fn spawn(&self, line: &str) -> Job {
         let path = format!(
             "{}:{}",
             Path::new(BINARY).parent().unwrap().display(),
             std::env::var("PATH").unwrap()
         );
-        let mut shell = Command::new(script("mlx5-model/run"));
+        let mut shell = Command::new(script(&format!("{}-model/run", self.provider)));
         shell.args(["bash", "-c", line]).current_dir(&self.files);
-        shell
-            .env("PATH", path)
-            .env("MLX5_MODEL_FABRIC", self.file("fabric"));
+        let fabric = format!("{}_MODEL_FABRIC", self.provider.to_uppercase());
+        shell.env("PATH", path).env(fabric, self.file("fabric"));
         Job::local(line, &mut shell)
     }
 
@@ -84,8 +94,7 @@ impl Model {
 }
 
 impl Finished {
-    /// The sum over the QPs of a field that `MLX5_MODEL_TOTALS` prints: `messages`, `bytes`, `cqes`, `doorbells`,
-    /// `blueflames` or `receives`.
+    /// The sum over the QPs of a field that `MLX5_MODEL_TOTALS` or `EFA_MODEL_TOTALS` prints, such as `messages`.
     #[track_caller]
     pub fn model_total(&self, name: &str) -> u64 {
         let lines: Vec<&str> = self
@@ -102,5 +111,24 @@ impl Finished {
             .filter(|(key, _)| *key == name)
             .map(|(_, value)| value.parse::<u64>().unwrap())
             .sum()
+    }
+}
+
+/// Expects that `messages` were measured at every size, that none was lost, and under --verify that all were checked.
+#[track_caller]
+pub fn assert_all_arrived(run: &Pair, messages: u64) {
+    for end in [&run.client, &run.server] {
+        let results = end.report["results"].as_array().unwrap();
+        assert!(!results.is_empty(), "{run:?}");
+        for result in results {
+            assert_eq!(result["messages"], messages, "{run:?}");
+            assert_eq!(result["lost_messages"].as_u64().unwrap_or(0), 0, "{run:?}");
+            if end.report["settings"]["verify"] == true {
+                assert!(
+                    result["verified_messages"].as_u64() >= Some(messages),
+                    "{result:#}: {run:?}"
+                );
+            }
+        }
     }
 }

@@ -16,7 +16,10 @@ fn flags_that_srd_cannot_honour() {
     assert_refused(
         "",
         &[
-            ("send-bw -c RC", "has no RC, since the efa driver makes no such QP; use -c SRD"),
+            (
+                "send-bw -c RC",
+                "has no RC, since the efa driver makes no such QP; use -c SRD",
+            ),
             ("atomic-bw", "EFA has no transport that can"),
             ("send-bw -s 8929", "use -s 8928 or less"),
             ("send-bw -s 8 -Q 8", "leave out -Q"),
@@ -28,15 +31,24 @@ fn flags_that_srd_cannot_honour() {
             ("send-bw --odp", "leave out --odp"),
             ("read-bw -o 4", "use -t in place of -o"),
             ("read-bw --posting send", "cannot post SRD requests"),
-            ("read-bw --use_old_post_send", "leave out --use_old_post_send"),
+            (
+                "read-bw --use_old_post_send",
+                "leave out --use_old_post_send",
+            ),
         ],
     );
 }
 
 #[test]
 fn operations_that_an_adapter_lacks() {
-    assert_refused("EFA_MODEL_OFFERS=reads", &[("write-bw", "has no RDMA writes")]);
-    assert_refused("EFA_MODEL_OFFERS=sends", &[("read-lat", "has no RDMA reads")]);
+    assert_refused(
+        "EFA_MODEL_OFFERS=reads",
+        &[("write-bw", "has no RDMA writes")],
+    );
+    assert_refused(
+        "EFA_MODEL_OFFERS=sends",
+        &[("read-lat", "has no RDMA reads")],
+    );
 
     let server = on_second_host("EFA_MODEL_OFFERS=sends rdmabench send-bw");
     let model = Model::efa("");

@@ -1,19 +1,19 @@
 //! Counts and payloads, with messages that overtake each other.
 
-use crate::common::model::Model;
+use crate::common::model::{Model, assert_all_arrived};
 use crate::{library_has_writes, run, start};
 
 /// Each case is a test with its flags, and the number of messages that it measures.
 fn assert_all_arrive(cases: &[(&str, u64)]) {
     for &(test, messages) in cases {
-        run(test).ok().assert_all_arrived(messages);
+        assert_all_arrived(&run(test).ok(), messages);
     }
 }
 
 #[test]
 fn srd_is_the_default_and_the_counts_are_the_adapters() {
     let run = run("send-bw -n 300 -q 2").ok();
-    run.assert_all_arrived(600);
+    assert_all_arrived(&run, 600);
     let settings = &run.server.report["settings"];
     assert_eq!(settings["transport"], "SRD");
     assert_eq!(settings["cq_moderation"], 1);
@@ -30,8 +30,14 @@ fn sends_are_verified_in_any_order() {
         ("send-bw -s 1,3,32,33,8928 -n 300 -t 16 -r 20 --verify", 300),
         ("send-bw -s 100 -n 200 -q 3 --threads 2 -b --verify", 1200),
         ("send-bw -s 100 -n 200 -t 64 -r 4 -l 7 --verify", 200),
-        ("send-bw -s 8 -n 200 -l 1 --posting send --send_with_imm --verify", 200),
-        ("send-bw -s 64 -n 200 -q 2 -e --reversed --perform_warm_up --verify", 400),
+        (
+            "send-bw -s 8 -n 200 -l 1 --posting send --send_with_imm --verify",
+            200,
+        ),
+        (
+            "send-bw -s 64 -n 200 -q 2 -e --reversed --perform_warm_up --verify",
+            400,
+        ),
         ("send-lat -s 8,5000 -n 20 --verify", 20),
     ]);
 }
@@ -81,5 +87,5 @@ fn ud_is_verified_though_its_completions_keep_no_order() {
 fn the_first_adapter_sends_and_no_doorbell_is_too_long() {
     let model = Model::efa("EFA_MODEL_OFFERS=sends EFA_MODEL=trap");
     let run = start(&model, "rdmabench send-bw -s 8 -n 300").wait();
-    run.ok().assert_all_arrived(300);
+    assert_all_arrived(&run.ok(), 300);
 }

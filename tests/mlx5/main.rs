@@ -14,7 +14,7 @@ mod wqes;
 use serde_json::Value;
 
 use common::job::{Finished, Pair};
-use common::model::Model;
+use common::model::{Model, assert_all_arrived};
 
 const METHODS: [&str; 3] = ["direct", "wr", "send"];
 
@@ -47,23 +47,4 @@ fn run_with(model: &Model, method: &str, test: &str) -> Pair {
         assert_eq!(features(end)["posting"], method, "{end:?}");
     }
     run
-}
-
-/// Expects that `messages` were measured at every size, that none was lost, and under --verify that all were checked.
-#[track_caller]
-fn assert_all_arrived(run: &Pair, messages: u64) {
-    for end in [&run.client, &run.server] {
-        let results = end.report["results"].as_array().unwrap();
-        assert!(!results.is_empty(), "{run:?}");
-        for result in results {
-            assert_eq!(result["messages"], messages, "{run:?}");
-            assert_eq!(result["lost_messages"].as_u64().unwrap_or(0), 0, "{run:?}");
-            if end.report["settings"]["verify"] == true {
-                assert!(
-                    result["verified_messages"].as_u64() >= Some(messages),
-                    "{result:#}: {run:?}"
-                );
-            }
-        }
-    }
 }

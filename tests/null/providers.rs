@@ -82,10 +82,20 @@ fn what_a_provider_cannot_do_is_refused_with_the_flag_to_change() {
         ("unknown", "send-bw -c UC", "null0 has no UC"),
         (
             "efa",
-            "send-bw",
-            "has no RC, since the efa driver makes no such QP; use -c UD",
+            "send-bw -c RC",
+            "has no RC, since the efa driver makes no such QP; use -c SRD",
         ),
-        ("efa", "read-lat", "use send-bw or send-lat with -c UD"),
+        // The null device only acts as EFA, so libefa disowns it.
+        (
+            "efa",
+            "send-bw",
+            "has no SRD, since libefa.so.1 did not load",
+        ),
+        (
+            "irdma",
+            "send-bw -c SRD",
+            "has no SRD, since the irdma driver",
+        ),
         ("efa", "send-bw -c UD -s 8 -Q 16", "leave out -Q"),
         (
             "efa",

@@ -66,7 +66,7 @@ fn bad_usage_exits_2_and_names_the_flag_or_the_limit() {
         ("send-bw -D 2 -f 1", "lower -f"),
         ("send-bw -c XRC", "has no XRC"),
         ("send-bw -c DC", "has no DC"),
-        ("send-bw -c SRD", "SRD is not supported"),
+        ("send-bw -c RawEth", "RawEth is not supported"),
         ("send-bw --source_mac=1", "raw Ethernet"),
         ("send-bw -o 4", "-o has no meaning"),
         ("send-bw -e", "no completion events"),

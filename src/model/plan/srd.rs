@@ -96,7 +96,8 @@ mod tests {
             writes: true,
             rdma_bytes: 1 << 30,
         });
-        let mut draft = draft(Verb::Write, metric);
+        let mut draft = draft(Verb::Write);
+        draft.settings.metric = metric;
         draft.takes_usual_transport = true;
         draft.settings.qp_timeout = USUAL_QP_TIMEOUT;
         draft.settings.retry_count = USUAL_RETRY_COUNT;
@@ -106,7 +107,9 @@ mod tests {
 
     #[test]
     fn a_polled_byte_is_trusted_only_for_an_unchecked_write_of_one_packet() {
-        for (size, verify, is_trusted) in [(4096, false, true), (4097, false, false), (2, true, false)] {
+        for (size, verify, is_trusted) in
+            [(4096, false, true), (4097, false, false), (2, true, false)]
+        {
             for immediate in [false, true] {
                 let settled = settle_writes(Latency, |draft| {
                     draft.sizes = Sizes::Listed(vec![size]);

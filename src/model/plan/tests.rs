@@ -5,7 +5,7 @@ use crate::model::error::{Kind, Result};
 use crate::model::port::{Limits, Port};
 use crate::model::spec::{AtomicOperation, Metric, Stop, Transport, Verb};
 
-fn port() -> Port {
+pub(super) fn port() -> Port {
     let limits = Limits {
         message_bytes: 1 << 30,
         qps: 1024,
@@ -31,7 +31,7 @@ fn port() -> Port {
 }
 
 /// A timed RC bandwidth test with every default open.
-fn draft(verb: Verb) -> Draft {
+pub(super) fn draft(verb: Verb) -> Draft {
     let settings = Settings {
         verb,
         atomic_operation: (verb == Verb::Atomic).then_some(AtomicOperation::FetchAndAdd),
