@@ -9,18 +9,12 @@
 enum { TRY_AGAIN = -1 };
 #define fault(qp, status, format, ...) (say("QP %u: " format, (qp)->number, ##__VA_ARGS__), status)
 
+/* An adapter cannot tell how far a CQ has been read: the first ones have no CQ doorbell, and libefa's ibv_end_poll does
+ * not ring it after emptying the CQ. So a CQ that overruns loses entries, here as there. */
 void complete(const struct qp *qp, struct cqe cqe)
 {
 	struct cq *cq = FIND(cqs, cqe.queue == SEND_QUEUE ? qp->made.send_cq_handle : qp->made.recv_cq_handle);
 	const unsigned sub_cq = qp->number % SUB_CQS;
-	uint32_t total = 0, doorbell;
-	for (int at = 0; at < SUB_CQS; at++)
-		total += cq->produced[at];
-	/* Only a CQ with a doorbell tells how far it has been read. The provider rings it at the end of a poll, by when it
-	 * has freed the WQEs, and so a CQ that is large enough for its QPs is never overrun. */
-	if (cq->doorbell.size && peek(cq->owner.pid, (uint64_t)cq->doorbell.start, &doorbell, sizeof doorbell))
-		require((uint16_t)(total - doorbell) < cq->depth, "CQ %#x of %u entries overran", cq->owner.number, cq->depth);
-
 	const uint32_t index = cq->produced[sub_cq]++;
 	const uint64_t place = (uint64_t)cq->entries.start + (sub_cq * cq->depth + index % cq->depth) * cq->stride;
 	cqe.qp = qp->number;

@@ -54,14 +54,11 @@ impl Key {
         gid: Option<(u8, Ipv6Addr)>,
         srq: u64,
     ) -> Parsed<Self> {
-        // A DC target has an SRQ from the start, but no number until it is ready.
-        let is_unready_target = qp == 0 && srq != 0;
-        let lowest_qp = if is_unready_target { 0 } else { 2 };
         let bounds = [
             ("LID", lid, 0..=0xffff),
             ("read depth", reads, 0..=0xffff),
-            // 0 and 1 belong to management, and the highest means multicast.
-            ("QP number", qp, lowest_qp..=0xff_fffe),
+            // The highest means multicast.
+            ("QP number", qp, 0..=0xff_fffe),
             ("PSN", psn, 0..=0xff_ffff),
             ("address", address, 0..=u64::MAX - (1 << 32)),
         ];

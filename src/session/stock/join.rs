@@ -183,9 +183,15 @@ fn check_key(peer: &Peer, endpoint: &Endpoint, key: Key, first: Option<&QpInfo>)
     let no_gid = key
         .gid
         .is_none_or(|(_, gid)| gid.is_unspecified() || gid.is_multicast());
-    // On EFA, 0 is a QP number like any other.
-    let is_unready_target = key.keys.qp == 0 && rail.port.provider().own_network.is_none();
+    // EFA has no management, and numbers its QPs from 0.
+    let is_reserved_qp = key.keys.qp < 2 && rail.port.provider().own_network.is_none();
+    // A DC target has an SRQ from the start, but no number until it is ready.
+    let is_unready_target = is_reserved_qp && key.keys.qp == 0 && key.keys.srq.is_some();
     let faults = [
+        (
+            is_reserved_qp && !is_unready_target,
+            "names QP 0 or 1, which belong to management",
+        ),
         (
             is_unready_target && plan.transport != Transport::Dc,
             "runs with -c DC",
