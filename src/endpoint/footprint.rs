@@ -113,7 +113,13 @@ fn queue_bytes(plan: &Plan, role: Role, qps: u64, rings: Rings, inline_bytes: u3
     if plan.receives(role) {
         let depth = u64::from(plan.rx_depth);
         let queues = if plan.srq { 1 } else { qps };
-        bytes += queues * ring_bytes(depth, rings.recv_wqe_bytes);
+        let queue_bytes = if plan.transport.has_targets() {
+            // mlx5 gives an SRQ twice the entries that were asked for, and each entry a link to the next.
+            ring_bytes(2 * depth + 1, 2 * rings.recv_wqe_bytes)
+        } else {
+            ring_bytes(depth, rings.recv_wqe_bytes)
+        };
+        bytes += queues * queue_bytes;
         bytes += ring_bytes(queues * depth, CQE_BYTES);
     } else {
         bytes += qps * SMALLEST_RING_BYTES;

@@ -10,6 +10,7 @@ pub struct Bed {
     /// Each way.
     pub gbit_per_s: f64,
     pub delay_us: f64,
+    pub reliable_transports: &'static [&'static str],
     pub sizes: &'static [u32],
     pub counts: &'static [u32],
     pub seconds: f64,
@@ -36,7 +37,8 @@ pub fn flags(seed: u64, bed: &Bed) -> String {
         "write" => 2,
         _ => 1,
     };
-    let transport = ["RC", "UC", "UD"][random.usize(..transports)];
+    let reliable = bed.reliable_transports[seed as usize % bed.reliable_transports.len()];
+    let transport = [reliable, "UC", "UD"][random.usize(..transports)];
     let mut line = format!(
         "{verb}-{} -c {transport}",
         if is_stream { "bw" } else { "lat" }
@@ -171,8 +173,10 @@ fn check_result(result: &Value, settings: &Value, bed: &Bed) -> Result<(), Strin
             "latencies are in order, above the delay",
         );
     }
+    let transport = settings["transport"].as_str().unwrap();
+    let is_reliable = bed.reliable_transports.contains(&transport);
     let arrived = match &result["delivered"] {
-        Value::Null if settings["transport"] == "RC" => result,
+        Value::Null if is_reliable => result,
         // Nobody counts what arrives of plain UC writes.
         Value::Null => return Ok(()),
         delivered => delivered,

@@ -7,6 +7,7 @@ use crate::faults::{ENDLESS, MEASURING};
 const SHAPED: Bed = Bed {
     gbit_per_s: 0.004,
     delay_us: 5000.0,
+    reliable_transports: &["RC"],
     sizes: &[1024],
     counts: &[20, 60],
     seconds: 0.5,

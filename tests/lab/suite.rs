@@ -277,6 +277,8 @@ fn what_the_device_cannot_do_is_refused_before_connecting() {
     let lab = Lab::take();
     for (flags, limit) in [
         ("send-bw -c UD -s 8k", "MTU of 4096"),
+        ("write-bw -c XRC", "has no XRC"),
+        ("send-lat -c DC", "has no DC"),
         ("send-bw -I 600", "at most 512 bytes"),
         ("write-bw -t 100000", "its queue depth is"),
         ("write-bw -s 2G", "its largest message is"),

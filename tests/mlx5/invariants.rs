@@ -8,6 +8,7 @@ fn generated_runs_keep_the_invariants() {
     let bed = Bed {
         gbit_per_s: f64::INFINITY,
         delay_us: 0.0,
+        reliable_transports: &["RC", "XRC", "DC"],
         sizes: &[8, 100, 4096],
         counts: &[5, 33, 200],
         seconds: 0.2,

@@ -27,6 +27,14 @@ fn methods_of(transport: &str) -> &'static [&'static str] {
     }
 }
 
+/// Every `stride`th case from `first` on, or all of them under bench-scripts/transport-matrix.
+fn sample<Case>(cases: impl IntoIterator<Item = Case>, first: usize, stride: usize) -> Vec<Case> {
+    if std::env::var_os("EVERY_TRANSPORT_CASE").is_some() {
+        return cases.into_iter().collect();
+    }
+    cases.into_iter().skip(first).step_by(stride).collect()
+}
+
 /// The adapter runs inside each store to a doorbell register, and checks it against the doorbell record and the WQE.
 const TRAP: &str = "MLX5_MODEL=trap";
 

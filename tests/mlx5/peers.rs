@@ -4,7 +4,7 @@ use crate::common::job::Pair;
 use crate::common::model::Model;
 use crate::common::null::wait_for_listener;
 use crate::common::perftest::{stock, with_sound_clock};
-use crate::features;
+use crate::{features, sample};
 
 /// The verb, the metric, and the flags that both ends need.
 const TESTS: [(&str, &str, &str); 7] = [
@@ -18,7 +18,7 @@ const TESTS: [(&str, &str, &str); 7] = [
 ];
 
 /// perftest has only initiators or only targets in a one-way stream, and both kinds in the other tests.
-const TESTS_WITH_TARGETS: [(&str, &str, &str); 9] = [
+const TESTS_WITH_TARGETS: [(&str, &str, &str); 11] = [
     ("send", "bw", "-s 24 -n 300 -q 3"),
     ("send", "bw", "-s 500 -n 300 -q 2 -b"),
     ("write", "bw", "-s 5000 -n 300 -q 2 -b"),
@@ -28,6 +28,8 @@ const TESTS_WITH_TARGETS: [(&str, &str, &str); 9] = [
     ("write", "lat", "-n 20"),
     ("read", "lat", "-n 20"),
     ("atomic", "lat", "-n 20"),
+    ("write", "bw", "-s 64 -n 300 -q 2 --reversed"),
+    ("send", "bw", "-s 64 -n 320 -l 8"),
 ];
 
 fn run_against_stock(tests: &[(&str, &str, &str)], more_flags: &str, stock_serves: bool) {
@@ -74,15 +76,10 @@ fn a_direct_server_serves_stock_perftest() {
 }
 
 #[test]
-fn stock_perftest_is_a_peer_on_xrc() {
-    for stock_serves in [true, false] {
-        run_against_stock(&TESTS_WITH_TARGETS, "-c XRC", stock_serves);
-    }
-}
-
-#[test]
-fn stock_perftest_is_a_peer_on_dc() {
-    for stock_serves in [true, false] {
-        run_against_stock(&TESTS_WITH_TARGETS, "-c DC", stock_serves);
+fn stock_perftest_is_a_peer_on_xrc_and_dc() {
+    let ways = [("XRC", true), ("DC", true), ("XRC", false), ("DC", false)];
+    for (index, (transport, stock_serves)) in ways.into_iter().enumerate() {
+        let tests = sample(TESTS_WITH_TARGETS, 2 * index, 7);
+        run_against_stock(&tests, &format!("-c {transport}"), stock_serves);
     }
 }

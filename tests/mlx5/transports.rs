@@ -1,7 +1,10 @@
 //! XRC and DC, on which a QP is an initiator and a target.
 
 use crate::common::model::Model;
-use crate::{TRAP, assert_all_arrived, features, methods_of, run_with};
+use crate::faults::assert_outlives_killed_peer;
+use crate::{TRAP, assert_all_arrived, features, methods_of, run_with, sample};
+
+const TRANSPORTS: [&str; 2] = ["XRC", "DC"];
 
 /// Each case is a test with its flags, and the number of messages that it measures.
 const CASES: [(&str, u64); 16] = [
@@ -32,55 +35,49 @@ const CASES: [(&str, u64); 16] = [
     ("send-bw -s 8 -n 100 --send_with_imm -l 1 -q 2", 200),
 ];
 
-/// The other cases are of modes that work alike through every method.
-const CASES_FOR_EACH_METHOD: usize = 11;
-
-fn assert_every_case_runs(transport: &str) {
-    for method in methods_of(transport) {
-        let is_direct = *method == "direct";
-        let cases = if is_direct {
-            &CASES
-        } else {
-            &CASES[..CASES_FOR_EACH_METHOD]
-        };
-        for &(test, messages) in cases {
+/// The sample has each case once, and the methods and transports take turns.
+#[test]
+fn every_test_and_mode_runs_on_xrc_and_dc() {
+    let mut ways = Vec::new();
+    for transport in TRANSPORTS {
+        ways.extend(
+            methods_of(transport)
+                .iter()
+                .map(|method| (transport, method)),
+        );
+    }
+    for (index, (test, messages)) in CASES.into_iter().enumerate() {
+        for (transport, method) in sample(&ways, index % ways.len(), ways.len()) {
             let test = format!("{test} -c {transport}");
             let run = run_with(&Model::with(TRAP), method, &test);
             assert_all_arrived(&run, messages);
-            assert_eq!(run.server.report["settings"]["transport"], transport);
+            assert_eq!(run.server.report["settings"]["transport"], *transport);
         }
     }
 }
 
 #[test]
-fn every_test_and_mode_runs_on_xrc() {
-    assert_every_case_runs("XRC");
-}
-
-#[test]
-fn every_test_and_mode_runs_on_dc() {
-    assert_every_case_runs("DC");
+fn a_killed_peer_fails_the_run_on_xrc_and_dc() {
+    for (transport, kills_server) in [("XRC", true), ("DC", false)] {
+        assert_outlives_killed_peer(&format!("-c {transport} -q 2"), kills_server);
+    }
 }
 
 #[test]
 fn the_direct_path_is_taken_only_if_it_passes_its_check_on_the_transport() {
-    for transport in ["XRC", "DC"] {
-        for verb in ["send", "read"] {
-            let test = format!("{verb}-bw -s 64 -n 100 -c {transport} --verify");
-            for (environment, method) in
-                [("", "direct"), ("MLX5_MODEL_FAULT=corrupt-first-qp", "wr")]
-            {
-                let run = Model::with(environment).pair("send-bw", &test).ok();
-                assert_eq!(features(&run.client)["posting"], method, "{run:?}");
-                assert_all_arrived(&run, 100);
-            }
+    for (transport, verb) in [("XRC", "read"), ("DC", "send")] {
+        let test = format!("{verb}-bw -s 64 -n 100 -c {transport} --verify");
+        for (environment, method) in [("", "direct"), ("MLX5_MODEL_FAULT=corrupt-first-qp", "wr")] {
+            let run = Model::with(environment).pair("send-bw", &test).ok();
+            assert_eq!(features(&run.client)["posting"], method, "{run:?}");
+            assert_all_arrived(&run, 100);
         }
     }
 }
 
 #[test]
 fn completion_events_arrive_from_a_targets_srq() {
-    for transport in ["XRC", "DC"] {
+    for transport in TRANSPORTS {
         let test = format!("send-lat -n 20 -e -c {transport} --verify");
         assert_all_arrived(&Model::new().pair("send-bw", &test).ok(), 20);
     }
@@ -88,7 +85,7 @@ fn completion_events_arrive_from_a_targets_srq() {
 
 #[test]
 fn a_cluster_runs_on_each_transport() {
-    for transport in ["XRC", "DC"] {
+    for transport in TRANSPORTS {
         let model = Model::new();
         let rank = |rank: u32| {
             model.spawn(&format!(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::common::model::Model;
-use crate::{METHODS, TRAP, features, methods_of, run_with};
+use crate::{METHODS, TRAP, features, methods_of, run_with, sample};
 
 const SHAPES: u64 = 48;
 
@@ -172,7 +172,7 @@ fn first_difference(ours: &Trace, providers: &Trace) -> Option<String> {
     None
 }
 
-fn assert_shapes_match(kinds: &[Kind], seeds: Range<u64>) {
+fn assert_shapes_match(kinds: &[Kind], seeds: impl IntoIterator<Item = u64>) {
     let mut differences = Vec::new();
     for seed in seeds {
         let kind = kinds[seed as usize % kinds.len()];
@@ -203,7 +203,7 @@ fn direct_wqes_equal_the_providers_in_the_second_half_of_the_shapes() {
 fn direct_wqes_equal_the_providers_on_xrc_and_dc() {
     for transport in ["XRC", "DC"] {
         let kinds = ["send", "write", "read", "atomic"].map(|verb| (verb, transport));
-        assert_shapes_match(&kinds, 6..14);
+        assert_shapes_match(&kinds, sample(0..28, 0, 9));
     }
 }
 

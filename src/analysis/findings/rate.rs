@@ -111,7 +111,7 @@ fn measured_round_trip_us(run: &Run, outcome: &Outcome) -> Option<f64> {
     })
 }
 
-/// Only RC holds a request until the far end has answered.
+/// Only a reliable transport holds a request until the far end has answered.
 fn window_too_small(run: &Run, plan: &Settings, outcome: &Outcome) -> Option<Finding> {
     let window = window(plan);
     let flight = flight_us(plan, outcome)?;

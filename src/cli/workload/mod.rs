@@ -89,7 +89,7 @@ pub struct WorkloadFlags {
     /// Length of the intervals in the report [default: 1]
     #[arg(long, value_name = "SECONDS", value_parser = decimal(0.01..=MAX_SECONDS), help_heading = WHAT)]
     interval: Option<f64>,
-    /// Transport, as in --connection=<RC/UC/UD/XRC/DC> [default: RC]
+    /// Transport, as in --connection=<RC/XRC/UC/UD/DC> [default: RC]
     #[arg(short = 'c', long, value_name = "TYPE", value_parser = transport, help_heading = WHAT)]
     connection: Option<Transport>,
     /// Send both ways at once, and report each direction
