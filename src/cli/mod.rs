@@ -16,6 +16,7 @@ mod suitability;
 mod suite;
 mod test;
 mod tune;
+mod tune_lists;
 mod values;
 mod view;
 mod workload;
@@ -91,6 +92,9 @@ fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
     }
     if let Some(matrix) = suite::Matrix::find(&arguments) {
         return matrix.run();
+    }
+    if let Some(tune) = tune_lists::ListedTune::find(&arguments) {
+        return tune.run();
     }
     let matches = match command().try_get_matches_from(arguments) {
         Ok(matches) => matches,

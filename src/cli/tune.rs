@@ -15,7 +15,7 @@ use crate::render::terminal::{Live, Table};
 use crate::session::{Job, NoObserver};
 use crate::sys::wait;
 use crate::text::output::{self, printable};
-use crate::tune;
+use crate::tune::{self, Lists};
 
 /// The flags whose values the search chooses.
 const SEARCHED: [&str; 7] = [
@@ -31,13 +31,15 @@ const SEARCHED: [&str; 7] = [
 const NOT_REPEATED: [&str; 5] = ["budget", "json", "json-lines", "junit", "prometheus"];
 const EXAMPLES: &str =
     "The test's flags are the starting point. -D, -n, --repeat and thresholds apply to the winner's own run.
+A list, such as -q 1,4,16, keeps the search of that knob to those values.
 
 Examples:
   rdmabench serve                                 the server; `rdmabench write-bw` also does
   rdmabench tune write-bw -s 8 HOST               the best message rate, in 20 seconds
   rdmabench tune send-bw -s 4k --budget 60 HOST   longer windows, for a noisy host";
 
-pub fn command() -> Command {
+/// The command line of `tune TEST`.
+pub fn command_of(test: Test) -> Command {
     let budget = Arg::new("budget")
         .long("budget")
         .value_name("SECONDS")
@@ -45,18 +47,19 @@ pub fn command() -> Command {
         .value_parser(seconds(1.0))
         .help("The time for the search, and without -D or -n the winner's run too")
         .help_heading("Search");
-    let tests = Test::all().map(|test| {
-        test::command(test)
-            .arg(&budget)
-            .hide(test.metric == Metric::Latency)
-            .after_help(EXAMPLES)
-            .mut_arg("host", |host| host.help("The server to tune against"))
-    });
+    test::command(test)
+        .arg(budget)
+        .hide(test.metric == Metric::Latency)
+        .after_help(EXAMPLES)
+        .mut_arg("host", |host| host.help("The server to tune against"))
+}
+
+pub fn command() -> Command {
     let about = "Search for the threads, QPs, depth, list, moderation, inline size and posting method that give the best rate";
     Command::new("tune")
         .about(about)
         .after_help(EXAMPLES)
-        .subcommands(tests)
+        .subcommands(Test::all().map(command_of))
         .subcommand_value_name("TEST")
         .subcommand_required(true)
         .arg_required_else_help(true)
@@ -135,6 +138,10 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
     let Some((test, matches)) = test::chosen(matches) else {
         bail!(Usage, "name a test, as in `tune write-bw HOST`")
     };
+    run_test(test, matches, &Lists::default())
+}
+
+pub fn run_test(test: Test, matches: &ArgMatches, lists: &Lists) -> Result<u8> {
     let invocation = Invocation::new(test, Style::Native, matches)?;
     if let Err(cause) = refuse_untunable(test, &invocation) {
         return invocation.conclude(test::refusal_report(&invocation.job, Role::Client, cause));
@@ -155,7 +162,7 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
             job.given.insert(flag.into(), "tune".into());
         }
     }
-    let report = search(&invocation, &job, budget, &kept)?;
+    let report = search(&invocation, &job, budget, lists, &kept)?;
     invocation.conclude(report)
 }
 
@@ -173,7 +180,13 @@ fn command_line(invocation: &Invocation, knobs: Knobs, kept: &[String]) -> Strin
 }
 
 /// Runs the search and then its winner, and prints both.
-fn search(invocation: &Invocation, job: &Job, budget: Duration, kept: &[String]) -> Result<Report> {
+fn search(
+    invocation: &Invocation,
+    job: &Job,
+    budget: Duration,
+    lists: &Lists,
+    kept: &[String],
+) -> Result<Report> {
     let Invocation {
         flags,
         documents,
@@ -198,6 +211,7 @@ fn search(invocation: &Invocation, job: &Job, budget: Duration, kept: &[String])
         job,
         host: flags.host.as_deref(),
         budget,
+        lists,
         command: &|knobs| command_line(invocation, knobs, kept),
         show: &print,
     };

@@ -1,10 +1,12 @@
 //! `rdmabench tune`: search for the fastest settings over one connection, then run the winner as any test runs.
 
+mod lists;
 mod search;
 mod space;
 
 use std::time::{Duration, Instant};
 
+pub use lists::Lists;
 use search::{Search, Tester};
 use space::Space;
 
@@ -28,6 +30,7 @@ pub struct Request<'a> {
     /// None runs both ends in this process.
     pub host: Option<&'a str>,
     pub budget: Duration,
+    pub lists: &'a Lists,
     /// The shell line that runs some settings.
     pub command: &'a dyn Fn(Knobs) -> String,
     /// Is given the table of candidates, before the winner runs.
@@ -96,6 +99,7 @@ impl Request<'_> {
             .candidates(local.cores.as_deref(), local.numa, None)?
             .len() as u32;
         let mut space = Space::new(&start, cores.min(MAX_THREADS), local.memory.is_gpu());
+        space.lists = self.lists.clone();
 
         let seconds = budget_seconds * (1.0 - WINNERS_SHARE);
         let mut connection = Connection {

@@ -1,7 +1,7 @@
 //! The search: climb one axis at a time, then measure the best few again in turns.
 
 use super::space::{Axis, Space};
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, Result, error};
 use crate::model::report::{Candidate, Knobs};
 
 /// Rates closer than this are a tie, which the cheaper settings win.
@@ -68,21 +68,32 @@ impl Search {
         seconds: f64,
     ) -> Result<()> {
         for knobs in starts {
-            self.consider(tester, knobs, 1)?;
+            self.start_from(tester, knobs)?;
         }
         if self.leader.is_none() {
-            self.consider(tester, self.space.smallest(), 1)?;
+            self.start_from(tester, self.space.smallest())?;
         }
-        if self.leader.is_none()
-            && let Some(refusal) = &self.first_refusal
-        {
-            return Err(refusal.clone());
+        if self.leader.is_none() {
+            let contradiction = || {
+                error!(
+                    Usage,
+                    "the first values of the lists contradict each other; start -q at --threads or more, and -Q at -t or less"
+                )
+            };
+            return Err(self.first_refusal.clone().unwrap_or_else(contradiction));
         }
         // Once a pass gains nothing, the near misses get a second window, in case noise hid one.
         for windows in [1, 2] {
             while self.pass(tester, windows, seconds * CLIMB_SHARE)? {}
         }
         self.finals(tester, seconds)
+    }
+
+    fn start_from(&mut self, tester: &mut impl Tester, knobs: Knobs) -> Result<()> {
+        match self.space.lists.confine(knobs) {
+            Some(knobs) => self.consider(tester, knobs, 1),
+            None => Ok(()),
+        }
     }
 
     /// Tries every axis once. Returns whether the leader changed.
@@ -230,7 +241,6 @@ impl Search {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::error::error;
     use crate::model::spec::PostingMethod;
 
     const WINDOW: f64 = 0.2;
@@ -276,6 +286,7 @@ mod tests {
                 cores: 24,
                 inline_bytes: Some(8),
                 methods: Vec::new(),
+                lists: Default::default(),
             },
             WINDOW,
         );
@@ -326,6 +337,7 @@ mod tests {
             cores: 1,
             inline_bytes: None,
             methods: PostingMethod::ALL.into(),
+            lists: Default::default(),
         };
         let rate = |knobs: Knobs| {
             Ok(if knobs.posting == Some(PostingMethod::Wr) {
@@ -360,6 +372,7 @@ mod tests {
                 cores: 1,
                 inline_bytes: None,
                 methods: Vec::new(),
+                lists: Default::default(),
             },
             WINDOW,
         );
@@ -384,6 +397,7 @@ mod tests {
                 cores: 1,
                 inline_bytes: None,
                 methods: Vec::new(),
+                lists: Default::default(),
             },
             WINDOW,
         );

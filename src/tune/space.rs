@@ -1,5 +1,6 @@
 //! The settings that can be tried, and the moves between them.
 
+use super::Lists;
 use crate::model::plan::{Draft, Settings};
 use crate::model::report::Knobs;
 use crate::model::spec::{PostingMethod, Verb};
@@ -86,6 +87,15 @@ impl Knobs {
         [self.threads, self.qps, self.tx_depth]
     }
 
+    /// Each thread keeps its number of QPs.
+    pub(super) fn with_threads(self, threads: u32) -> Self {
+        Self {
+            threads,
+            qps: threads * (self.qps / self.threads),
+            ..self
+        }
+    }
+
     /// Moderation keeps its share of the queue, since that share decides how full the queue stays.
     pub(super) fn with_depth(self, tx_depth: u32) -> Self {
         let scaled = u64::from(self.cq_moderation) * u64::from(tx_depth) / u64::from(self.tx_depth);
@@ -134,6 +144,7 @@ pub struct Space {
     pub inline_bytes: Option<u32>,
     /// The posting methods that this end's device takes, starting with the one that the command line leads to.
     pub methods: Vec<PostingMethod>,
+    pub lists: Lists,
 }
 
 impl Space {
@@ -147,6 +158,7 @@ impl Space {
             cores,
             inline_bytes,
             methods: Vec::new(),
+            lists: Lists::default(),
         }
     }
 
@@ -165,6 +177,15 @@ impl Space {
 
     /// The settings that differ from `from` along one axis.
     pub fn moves(&self, axis: Axis, from: Knobs) -> Vec<Knobs> {
+        let mut moves = self.lists.moves(axis, from);
+        if moves.is_empty() {
+            moves = self.usual_moves(axis, from);
+        }
+        let confined = moves.into_iter().map(|knobs| self.lists.confine(knobs));
+        confined.flatten().collect()
+    }
+
+    fn usual_moves(&self, axis: Axis, from: Knobs) -> Vec<Knobs> {
         let depth = from.tx_depth;
         let mut moves = Vec::new();
         match axis {
@@ -197,13 +218,7 @@ impl Space {
                 let max_per_rail = (self.cores / self.rails).max(1);
                 let powers_of_two = (0..=max_per_rail.ilog2()).map(|power| 1 << power);
                 for per_rail in powers_of_two.chain([max_per_rail]) {
-                    let threads = per_rail * self.rails;
-                    let qps = threads * (from.qps / from.threads);
-                    moves.push(Knobs {
-                        threads,
-                        qps,
-                        ..from
-                    });
+                    moves.push(from.with_threads(per_rail * self.rails));
                 }
             }
             Axis::Depth => {

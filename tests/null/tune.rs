@@ -181,3 +181,18 @@ fn what_cannot_be_tuned_is_refused_with_the_reason() {
             .says(reason);
     }
 }
+
+#[test]
+fn a_list_keeps_the_search_to_its_values() {
+    let null = Null::new();
+    let tune = "tune write-bw --loopback -s 8 --budget 1";
+    let run = null.start(&format!("{tune} -Q 3,5 -t 40,80")).wait().ok();
+    let tried = |knob: &str| -> std::collections::BTreeSet<u64> {
+        let values = candidates(&run).iter().map(|each| each[knob].as_u64());
+        values.flatten().collect()
+    };
+    assert_eq!(tried("cq_moderation"), [3, 5].into());
+    assert!(tried("tx_depth").is_subset(&[40, 80].into()), "{run:?}");
+    let unsearched = null.run(&format!("rdmabench {tune} -m 1024,4096"));
+    unsearched.exits(2).says("tune does not search -m");
+}

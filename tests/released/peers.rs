@@ -157,3 +157,17 @@ fn serve_admits_runs_and_refuses_the_other_versions_clients() {
         server.wait().exits(143);
     }
 }
+
+#[test]
+fn a_released_server_takes_a_matrix_and_outlives_a_refused_combination() {
+    let run = run_on_null(
+        RELEASED_SERVES,
+        "write-bw -s 8,64 -n 100 -t 16,65536,32 --repeat 2",
+    );
+    let client = run.client.exits(1);
+    let runs = client.report["runs"].as_array().unwrap();
+    let statuses: Vec<_> = runs.iter().map(|run| &run["status"]).collect();
+    assert_eq!(statuses, ["ok", "failed", "ok"], "{client:?}");
+    assert_eq!(runs[2]["results"][1]["spread"]["repeats"], 2);
+    run.server.ok();
+}

@@ -72,7 +72,7 @@ pub fn as_layer(command: Command) -> Command {
 
 impl Flag {
     /// The values of a knob that was given a list, and otherwise nothing.
-    fn list(&self) -> Vec<&str> {
+    pub fn list(&self) -> Vec<&str> {
         let text = self.values.last().and_then(|value| value.to_str());
         match text {
             Some(text) if KNOBS.contains(&self.long.as_str()) && text.contains(',') => {
@@ -86,7 +86,7 @@ impl Flag {
         !self.list().is_empty()
     }
 
-    fn with_value(&self, value: &str) -> Self {
+    pub fn with_value(&self, value: &str) -> Self {
         Self {
             values: vec![value.into()],
             is_varied: true,

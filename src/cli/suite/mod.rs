@@ -78,6 +78,8 @@ pub fn with_test_flags(command: Command) -> Command {
 pub fn command() -> Command {
     with_test_flags(RunFlags::augment_args(Command::new("run")))
         .mut_arg("host", |host| host.help("The server to test against"))
+        .mut_arg("ready_file", |flag| flag.hide(true))
+        .mut_arg("wait_for_client", |flag| flag.hide(true))
         .about("Run a suite of named cases, with one report and one exit code")
         .long_about(None)
         .after_help(EXAMPLES)

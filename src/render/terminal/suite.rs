@@ -1,9 +1,9 @@
 //! The table of a suite or matrix. Its rows start as a single test's do, and a column follows for each knob.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use super::summary;
-use super::table::bandwidth_cells;
+use super::table::{bandwidth_cells, percent};
 use crate::analysis::stored::{latency, stream_gbit_per_s, stream_mpps};
 use crate::model::report::{Finding, Outcome, Report, Suite};
 use crate::model::spec::Metric;
@@ -19,6 +19,7 @@ const BANDWIDTH_COLUMNS: &[(&str, usize)] = &[
     ("peak_Gb/s", 9),
     ("avg_Gb/s", 9),
     ("Mpps", 10),
+    ("of_ceiling", 10),
 ];
 const LATENCY_COLUMNS: &[(&str, usize)] = &[
     ("bytes", 8),
@@ -29,6 +30,7 @@ const LATENCY_COLUMNS: &[(&str, usize)] = &[
     ("p99.9", 7),
     ("max", 7),
 ];
+const LOADED_COLUMNS: [(&str, usize); 2] = [("p50_us", 8), ("p99_us", 8)];
 const SPREAD_COLUMN: (&str, usize) = ("stdev", 6);
 /// The most runs that one closing line names.
 const MAX_NAMED: usize = 3;
@@ -37,10 +39,14 @@ pub struct SuiteTable {
     is_shown: bool,
     /// A matrix is one case, which needs no heading and no summary.
     names_cases: bool,
+    case: String,
     /// The heading and width of each column of the present case.
     columns: Vec<(String, usize)>,
     metric: Metric,
+    has_probe: bool,
     has_repeats: bool,
+    /// The combinations of the present case that have not been printed.
+    runs_to_come: usize,
     has_headings: bool,
     /// The lines about paths and workers that have been printed.
     said: HashSet<String>,
@@ -51,9 +57,12 @@ impl SuiteTable {
         Self {
             is_shown,
             names_cases,
+            case: String::new(),
             columns: Vec::new(),
             metric: Metric::Bandwidth,
+            has_probe: false,
             has_repeats: false,
+            runs_to_come: 0,
             has_headings: false,
             said: HashSet::new(),
         }
@@ -65,11 +74,16 @@ impl SuiteTable {
         let settings = &jobs[0].draft.settings;
         self.metric = settings.metric;
         self.has_repeats = settings.repeat > 1;
+        self.has_probe = settings.latency_under_load;
         self.has_headings = false;
+        self.runs_to_come = jobs.len();
         let mut columns = match self.metric {
             Metric::Bandwidth => BANDWIDTH_COLUMNS.to_vec(),
             Metric::Latency => LATENCY_COLUMNS.to_vec(),
         };
+        if self.has_probe {
+            columns.extend(LOADED_COLUMNS);
+        }
         if self.has_repeats {
             columns.push(SPREAD_COLUMN);
         }
@@ -81,9 +95,9 @@ impl SuiteTable {
             .into_iter()
             .map(|(heading, width)| (heading.into(), width));
         self.columns = owned.collect();
+        self.case = jobs[0].case.clone().unwrap_or_default();
         if self.is_shown && self.names_cases {
-            let name = jobs[0].case.as_deref().unwrap_or_default();
-            print(format_args!("\ncase   {}", printable(name)));
+            print(format_args!("\ncase   {}", printable(&self.case)));
         }
     }
 
@@ -124,15 +138,21 @@ impl SuiteTable {
         if !self.is_shown {
             return;
         }
+        self.runs_to_come -= 1;
         if !self.has_headings {
             self.open(report);
         }
         let run = &report.body;
         for outcome in &run.results {
             let mut cells = match self.metric {
-                Metric::Bandwidth => bandwidth_cells(outcome)[..BANDWIDTH_COLUMNS.len()].to_vec(),
+                Metric::Bandwidth => stream_cells(outcome),
                 Metric::Latency => latency_cells(outcome),
             };
+            if self.has_probe {
+                let loaded = outcome.loaded_latency_us.as_ref();
+                let times = loaded.map(|latency| [latency.p50, latency.p99].map(microseconds));
+                cells.extend(times.unwrap_or(["-".into(), "-".into()]));
+            }
             if self.has_repeats {
                 cells.push(relative_stdev(outcome).unwrap_or("-".into()));
             }
@@ -148,6 +168,10 @@ impl SuiteTable {
                 ""
             };
             self.print_row(&cells, remark);
+        }
+        if let Some(tcp) = &run.tcp_baseline {
+            let rate = figure(tcp.gbit_per_s);
+            print(format_args!("TCP between the same addresses: {rate} Gb/s"));
         }
         if let Some(cause) = &report.error {
             print(printable(&format!("error  {}: {cause}", title(report))));
@@ -174,7 +198,11 @@ impl SuiteTable {
             }
         }
         if self.names_cases && !suite.runs.is_empty() {
-            print(format_args!("\n{}", cases_table(&suite.runs).to_text()));
+            let unfinished = (self.runs_to_come > 0).then_some(self.case.as_str());
+            print(format_args!(
+                "\n{}",
+                cases_table(&suite.runs, unfinished).to_text()
+            ));
         }
         print(tally(suite));
     }
@@ -182,6 +210,17 @@ impl SuiteTable {
 
 fn title(report: &Report) -> String {
     report.body.case_title().unwrap_or_default()
+}
+
+fn microseconds(us: f64) -> String {
+    format!("{us:.3}")
+}
+
+/// perftest's five numbers, and the share of the ceiling.
+fn stream_cells(outcome: &Outcome) -> Vec<String> {
+    let mut cells = bandwidth_cells(outcome)[..5].to_vec();
+    cells.push(percent(outcome.arrived_line_rate_percent()));
+    cells
 }
 
 fn latency_cells(outcome: &Outcome) -> Vec<String> {
@@ -196,7 +235,7 @@ fn latency_cells(outcome: &Outcome) -> Vec<String> {
                 latency.p99_9,
                 latency.max,
             ]
-            .map(|us| format!("{us:.3}")),
+            .map(microseconds),
         );
     }
     cells.resize(LATENCY_COLUMNS.len(), "-".into());
@@ -210,18 +249,20 @@ fn relative_stdev(outcome: &Outcome) -> Option<String> {
     (series.mean > 0.0).then(|| format!("{:.1}%", series.stdev / series.mean * 100.0))
 }
 
-/// Each code once, in the words of the first run that had it.
+/// Each code once at each level, in the words of the first run that had it.
 fn print_findings(runs: &[Report]) {
-    let mut by_code: BTreeMap<&str, (&Finding, BTreeSet<usize>)> = BTreeMap::new();
+    let mut distinct: Vec<(&Finding, BTreeSet<usize>)> = Vec::new();
     for (index, report) in runs.iter().enumerate() {
         for finding in &report.findings {
-            let entry = by_code
-                .entry(&finding.code)
-                .or_insert((finding, BTreeSet::new()));
-            entry.1.insert(index);
+            let is_alike =
+                |first: &Finding| first.code == finding.code && first.level == finding.level;
+            match distinct.iter_mut().find(|(first, _)| is_alike(first)) {
+                Some((_, indices)) => drop(indices.insert(index)),
+                None => distinct.push((finding, BTreeSet::from([index]))),
+            }
         }
     }
-    for (finding, indices) in by_code.into_values() {
+    for (finding, indices) in distinct {
         print(findings::to_text(finding));
         let named = indices.iter().take(MAX_NAMED);
         let named: Vec<String> = named.map(|&index| title(&runs[index])).collect();
@@ -243,8 +284,11 @@ fn best(
     results.filter_map(of).reduce(better).map(figure)
 }
 
-fn verdict(case: &[Report]) -> &'static str {
-    if case.iter().any(|report| report.error.is_some()) {
+/// `unfinished` names the case that lacks some of its runs.
+fn verdict(case: &[Report], unfinished: Option<&str>) -> &'static str {
+    if case.iter().any(|report| report.error.is_some())
+        || case[0].body.case.as_deref() == unfinished
+    {
         "ERROR"
     } else if !case.iter().all(|report| report.body.has_passed()) {
         "FAIL"
@@ -255,14 +299,14 @@ fn verdict(case: &[Report]) -> &'static str {
     }
 }
 
-fn cases_table(runs: &[Report]) -> Table {
+fn cases_table(runs: &[Report], unfinished: Option<&str>) -> Table {
     let cases: Vec<&[Report]> = runs
         .chunk_by(|one, other| one.body.case == other.body.case)
         .collect();
     let each = || cases.iter().copied();
     let p50 = |outcome: &Outcome| Some(latency(outcome)?.p50);
     Table::default()
-        .words("verdict", each().map(verdict))
+        .words("verdict", each().map(|case| verdict(case, unfinished)))
         .words(
             "case",
             each().map(|case| case[0].body.case.clone().unwrap_or_default()),

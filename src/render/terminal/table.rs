@@ -43,7 +43,7 @@ fn or_dash(value: Option<String>) -> String {
     value.unwrap_or("-".into())
 }
 
-fn percent(value: Option<f64>) -> String {
+pub(super) fn percent(value: Option<f64>) -> String {
     or_dash(value.map(|value| format!("{value:.1}%")))
 }
 
