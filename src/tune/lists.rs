@@ -84,3 +84,28 @@ impl Lists {
         (confined.qps >= threads && confined.cq_moderation <= tx_depth).then_some(confined)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_move_that_drags_a_listed_knob_along_puts_it_back() {
+        let lists = Lists {
+            threads: vec![1, 2, 8],
+            qps: vec![1, 4],
+            ..Lists::default()
+        };
+        let from = Knobs {
+            threads: 1,
+            qps: 1,
+            tx_depth: 16,
+            cq_moderation: 4,
+            ..Knobs::default()
+        };
+        let moves = lists.moves(Axis::Threads, from).into_iter();
+        let confined = moves.filter_map(|knobs| lists.confine(knobs));
+        let tried: Vec<_> = confined.map(|knobs| (knobs.threads, knobs.qps)).collect();
+        assert_eq!(tried, [(1, 1), (2, 4)]);
+    }
+}

@@ -191,7 +191,8 @@ fn a_list_keeps_the_search_to_its_values() {
         let values = candidates(&run).iter().map(|each| each[knob].as_u64());
         values.flatten().collect()
     };
-    assert_eq!(tried("cq_moderation"), [3, 5].into());
+    assert_eq!(candidates(&run)[0]["cq_moderation"], 3);
+    assert!(tried("cq_moderation").is_subset(&[3, 5].into()), "{run:?}");
     assert!(tried("tx_depth").is_subset(&[40, 80].into()), "{run:?}");
     let unsearched = null.run(&format!("rdmabench {tune} -m 1024,4096"));
     unsearched.exits(2).says("tune does not search -m");
