@@ -431,7 +431,7 @@ fn help_can_be_scraped_and_flags_abbreviated() {
     let help = linked().run("ours/ib_send_bw --help").exits(1);
     assert!(
         [
-            "--connection=<RC/XRC/UC/UD/DC>",
+            "--connection=<RC/XRC/UC/UD/DC/SRD>",
             "--report_gbits",
             "--use_cuda_dmabuf"
         ]

@@ -53,9 +53,10 @@ impl Command {
 fn command(test: Test) -> clap::Command {
     let name = perftest_names::program_name(test);
     let transports = match test.verb {
-        Verb::Send => "RC/XRC/UC/UD/DC",
-        Verb::Write => "RC/XRC/UC/DC",
-        Verb::Read | Verb::Atomic => "RC/XRC/DC",
+        Verb::Send => "RC/XRC/UC/UD/DC/SRD",
+        Verb::Write => "RC/XRC/UC/DC/SRD",
+        Verb::Read => "RC/XRC/DC/SRD",
+        Verb::Atomic => "RC/XRC/DC",
     };
     let about = format!(
         "rdmabench {} {test}, with the defaults and output of perftest {VERSION}",

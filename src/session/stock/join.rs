@@ -262,6 +262,12 @@ fn learn_path(session: &mut Session, peer: &Peer, endpoint: &mut Endpoint, key: 
             lid: key.lid,
             link_layer: own.port.link_layer,
             iwarp: own.port.iwarp,
+            // Only one provider has ports on a network of its own.
+            provider: own
+                .port
+                .provider()
+                .own_network
+                .and(own.port.provider.clone()),
             ..Port::default()
         },
         gid_named: gid.is_some(),
@@ -350,6 +356,7 @@ fn describe(peer: &Peer, rail: &Rail) -> End {
             path: path.clone(),
             link_layer: rail.port.link_layer,
             iwarp: rail.port.iwarp,
+            provider: rail.port.provider.clone(),
             ..RailRecord::default()
         }],
         path,
