@@ -1,0 +1,78 @@
+//! Giving each rail its GPU.
+
+use super::local_checks::open_context;
+use crate::host::pcie::{self, Place};
+use crate::memory::gpu;
+use crate::model::error::{Result, bail, error};
+use crate::model::rail::Rail;
+use crate::model::report::Gpu;
+use crate::model::spec::{GpuAccess, GpuMemory, GpuName, Memory};
+use crate::sys::sysfs::Folder;
+use crate::verbs::mlx5::data_direct;
+
+/// The memory of each rail. Where that is a GPU's, it names exactly one GPU.
+pub fn memory_of_rails(memory: &Memory, rails: &[Rail]) -> Result<Vec<Memory>> {
+    let Memory::Gpu(asked) = memory else {
+        return Ok(vec![memory.clone(); rails.len()]);
+    };
+    let names = match &asked.gpus[..] {
+        [] => nearest(asked, rails)?,
+        [one] => vec![one.clone(); rails.len()],
+        several if several.len() == rails.len() => several.to_vec(),
+        several => bail!(
+            Usage,
+            "{} names {} GPUs, and the rails are {}; give it one GPU, one for each rail, or auto",
+            asked.vendor.flag(),
+            several.len(),
+            rails.len()
+        ),
+    };
+    let on_gpu = |name| {
+        Memory::Gpu(GpuMemory {
+            gpus: vec![name],
+            ..asked.clone()
+        })
+    };
+    Ok(names.into_iter().map(on_gpu).collect())
+}
+
+fn nearest(asked: &GpuMemory, rails: &[Rail]) -> Result<Vec<GpuName>> {
+    let sysfs = Folder::sysfs();
+    let gpus = gpu::all(asked.vendor)?;
+    let gpu_places: Vec<Place> = gpus
+        .iter()
+        .map(|gpu| Place::at_address(&sysfs, &gpu.pci_address))
+        .collect();
+    let adapter_places = rails
+        .iter()
+        .map(|rail| adapter_place(asked, rail))
+        .collect::<Result<Vec<_>>>()?;
+    let chosen = pcie::nearest_gpus(&adapter_places, &gpu_places);
+    let name = |index: usize| GpuName::Index(gpus[index].index);
+    Ok(chosen.into_iter().map(name).collect())
+}
+
+/// The place of the PCIe function by which the rail reaches GPU memory. Fails if that is a Data Direct function
+/// which the adapter lacks.
+pub(super) fn adapter_place(asked: &GpuMemory, rail: &Rail) -> Result<Place> {
+    let sysfs = Folder::sysfs();
+    let device = &rail.port.device;
+    if asked.access != GpuAccess::DataDirect {
+        return Ok(Place::of_adapter(&sysfs, device));
+    }
+    let context = open_context(rail)?;
+    let path = data_direct::sysfs_path(&context)
+        .map_err(|cause| error!(Path, "--use_data_direct cannot work on {device}: {cause}"))?;
+    Ok(Place::of(&sysfs, &path))
+}
+
+/// The rail's GPU as the report shows it.
+pub(super) fn record(asked: &GpuMemory, rail: &Rail, gpu: &Gpu) -> Result<Gpu> {
+    let place = Place::at_address(&Folder::sysfs(), &gpu.pci_address);
+    let distance = adapter_place(asked, rail)?.distance(&place);
+    Ok(Gpu {
+        pcie_distance: distance.map(|distance| distance.to_string()),
+        numa_node: place.numa_node,
+        ..gpu.clone()
+    })
+}
