@@ -19,8 +19,8 @@ const REFUSED: [(&str, &str); 8] = [
          promiscuous sniffer flows flows_burst reply_every use_rss typical_pkt_size",
     ),
     (
-        "of accelerators, only NVIDIA device memory is supported, with --use_cuda",
-        "cuda_mem_type gpu_touch use_cuda_pcie_mapping use_data_direct use_rocm use_rocm_dmabuf use_neuron \
+        "of accelerators, only the device memory of NVIDIA and AMD GPUs is supported, with --use_cuda and --use_rocm",
+        "cuda_mem_type gpu_touch use_neuron \
          use_neuron_dmabuf use_hl use_mlu use_mlu_dmabuf use_musa use_musa_bus_id use_musa_dmabuf use_musa_pcie_mapping \
          use_opencl opencl_platform_id use_ib_dm_dmabuf",
     ),
@@ -94,8 +94,8 @@ const SUPPORTED: &str = "CPU-freq MGID all atomic_type bidirectional bind_source
     output outs payload_file_path perform_warm_up pin_cores pkey_index port post_list qp qp-timeout rate_limit \
     rate_limit_type rate_units rdma_cm recv_post_list report-both report-counters report-cycles report-histogrm \
     report-per-port report-unsorted report_gbits retry_count reversed run_infinitely rx-depth send_with_imm size sl tclass \
-    tos tx-depth use-srq use_cuda use_cuda_bus_id use_cuda_dmabuf use_hugepages use_old_post_send vector version \
-    wait_destroy write_with_imm";
+    tos tx-depth use-srq use_cuda use_cuda_bus_id use_cuda_dmabuf use_cuda_pcie_mapping use_data_direct \
+    use_hugepages use_old_post_send use_rocm use_rocm_dmabuf vector version wait_destroy write_with_imm";
 
 struct RefusedFlag {
     long: &'static str,

@@ -6,17 +6,18 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::gpu::GpuFlags;
 use super::values::*;
 use crate::model::error::{Result, bail, error};
 use crate::model::plan::MAX_RAILS;
 use crate::model::report::LinkLayer;
 use crate::model::spec::{
-    self, Exchange, GpuName, LocalOptions, Memory, Numa, Posting, PostingMethod, RailName, Secret,
+    self, Exchange, LocalOptions, Memory, Numa, Posting, PostingMethod, RailName, Secret,
 };
 use crate::text::input::read_capped;
 
 const PATH: &str = "Path (each end sets its own)";
-const HOST: &str = "Cores and memory (each end sets its own)";
+pub(super) const HOST: &str = "Cores and memory (each end sets its own)";
 const MAX_SECRET_BYTES: u64 = 4096;
 const POSTINGS: &[(&str, Posting)] = &[
     ("auto", Posting::Auto),
@@ -92,15 +93,8 @@ pub struct LocalFlags {
     /// Where in that file they start
     #[arg(long = "mmap-offset", value_name = "BYTES", requires = "mmap", value_parser = size::<u64>(0..=1 << 60), help_heading = HOST)]
     mmap_offset: Option<u64>,
-    /// Put buffers on this NVIDIA GPU
-    #[arg(long = "use_cuda", value_name = "INDEX", groups = ["memory", "gpu"], value_parser = whole::<u32>(0..=1023), help_heading = HOST)]
-    cuda: Option<u32>,
-    /// The same, by PCI address
-    #[arg(long = "use_cuda_bus_id", value_name = "ADDRESS", groups = ["memory", "gpu"], help_heading = HOST)]
-    cuda_address: Option<String>,
-    /// Insist on dma-buf [default: dma-buf where it works, else peer memory]
-    #[arg(long = "use_cuda_dmabuf", requires = "gpu", help_heading = HOST)]
-    cuda_dmabuf: bool,
+    #[command(flatten)]
+    gpu: GpuFlags,
     /// Page buffers in on demand
     #[arg(long, help_heading = HOST)]
     odp: bool,
@@ -207,19 +201,9 @@ impl LocalFlags {
         }
     }
 
-    fn gpu(&self) -> Option<GpuName> {
-        match self.cuda {
-            Some(index) => Some(GpuName::Index(index)),
-            None => self.cuda_address.clone().map(GpuName::PciAddress),
-        }
-    }
-
     fn memory(&self) -> Memory {
-        if let Some(gpu) = self.gpu() {
-            Memory::Cuda {
-                gpu,
-                dmabuf_only: self.cuda_dmabuf,
-            }
+        if let Some(gpu) = self.gpu.memory() {
+            Memory::Gpu(gpu)
         } else if let Some(path) = self.mmap.clone() {
             Memory::File {
                 path,

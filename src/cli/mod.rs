@@ -5,6 +5,7 @@ mod doctor;
 mod documents;
 mod fabric;
 mod foreign;
+mod gpu;
 mod local;
 mod manuals;
 mod perftest;

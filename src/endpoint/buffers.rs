@@ -8,7 +8,7 @@ use super::worker_resources::WorkerSpec;
 use crate::memory::Buffer;
 use crate::model::error::{Error, Result, error};
 use crate::model::plan::Layout;
-use crate::model::spec::{Memory, Verb};
+use crate::model::spec::{GpuVendor, Memory, Verb};
 use crate::verbs::{Access, Mr, MrSlice, Pd};
 
 /// Payloads are written by repeating a pattern of at least this size.
@@ -130,26 +130,39 @@ impl Regions {
 }
 
 fn registration_error(spec: &WorkerSpec, buffer: &Buffer, cause: io::Error) -> Error {
-    let Some(gpu) = buffer.gpu() else {
+    let (Some(gpu), Memory::Gpu(asked)) = (buffer.gpu(), &spec.local.memory) else {
         return spec.cannot_make("a memory region")(cause);
     };
-    let failure = format!(
-        "{} cannot register the memory of {}",
-        spec.context.name, gpu.name
-    );
-    if buffer.dmabuf().is_some() {
-        error!(
-            Path,
-            "{failure} through dma-buf: {cause}; that needs Linux 5.12 and an adapter driver \
-             with dma-buf; or load nvidia-peermem"
-        )
-    } else {
-        error!(
-            Path,
-            "{failure} through peer memory: {cause}; check that nvidia-peermem matches the \
-             adapter's driver, and the size of the GPU's BAR1"
-        )
-    }
+    let way = match buffer.dmabuf() {
+        Some(dmabuf) if dmabuf.data_direct => "Data Direct",
+        Some(_) => "dma-buf",
+        None => "peer memory",
+    };
+    let fix = match (buffer.dmabuf(), asked.vendor) {
+        (Some(dmabuf), _) if dmabuf.data_direct => {
+            "check that this GPU is the one beside the adapter, as --use_cuda=auto ensures, and see dmesg"
+        }
+        (Some(_), GpuVendor::Nvidia) => {
+            "that needs Linux 5.12 and an adapter driver with dma-buf; or load nvidia-peermem"
+        }
+        (Some(_), GpuVendor::Amd) => {
+            "that needs an adapter driver with dma-buf, and a kernel with CONFIG_PCI_P2PDMA and \
+             CONFIG_DMABUF_MOVE_NOTIFY"
+        }
+        (None, GpuVendor::Nvidia) => {
+            "check that nvidia-peermem matches the adapter's driver, and the size of the GPU's BAR1"
+        }
+        (None, GpuVendor::Amd) => {
+            "that needs AMD's own amdgpu driver and an RDMA stack with peer memory; or add --use_rocm_dmabuf"
+        }
+    };
+    error!(
+        Path,
+        "{} cannot register the memory of GPU {} ({}) through {way}: {cause}; {fix}",
+        spec.context.name,
+        gpu.index,
+        gpu.name
+    )
 }
 
 /// Writes the payloads. A file keeps its own bytes, and the CPU never touches a GPU's.

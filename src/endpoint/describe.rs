@@ -1,16 +1,12 @@
 //! What a connected endpoint really uses, taken from its QPs.
 
-use std::ffi::OsStr;
-
-use super::{Endpoint, QpState, WorkerResources};
+use super::{Endpoint, QpState, WorkerResources, gpus};
 use crate::host::facts;
 use crate::model::error::{Result, bail};
 use crate::model::plan::Settings;
 use crate::model::rail::Rail;
-use crate::model::report::PcieDistance;
 use crate::model::report::{End, Features, Gpu, Path, RailRecord, Worker};
-use crate::model::spec::{Memory, PostingMethod};
-use crate::sys::sysfs::Folder;
+use crate::model::spec::{GpuAccess, GpuVendor, Memory, PostingMethod};
 use crate::verbs::{Address, QpPath};
 
 impl Rail {
@@ -41,6 +37,7 @@ impl Rail {
             active_mtu_bytes: Some(port.active_mtu_bytes),
             chosen_because: self.because.clone(),
             adapter: facts::adapter(port),
+            gpu: None,
         }
     }
 
@@ -71,6 +68,10 @@ impl Endpoint {
             self.path_mtu_bytes = self.path_mtu_bytes.min(path.mtu_bytes);
             rails.push(rail.record_of(&path.address));
         }
+        for (index, record) in rails.iter_mut().enumerate() {
+            record.gpu = self.gpu_of_rail(index)?;
+        }
+        let features = self.features(rails[0].gpu.clone());
         Ok(End {
             host: rustix::system::uname().nodename().to_string_lossy().into(),
             program: concat!("rdmabench ", env!("CARGO_PKG_VERSION")).into(),
@@ -78,7 +79,7 @@ impl Endpoint {
             rails,
             system: facts::host(),
             workers: self.load_workers().iter().map(describe_worker).collect(),
-            features: Some(self.features()),
+            features: Some(features),
         })
     }
 
@@ -113,7 +114,7 @@ impl Endpoint {
         &self.workers[..self.plan.threads as usize]
     }
 
-    fn features(&self) -> Features {
+    fn features(&self, gpu: Option<Gpu>) -> Features {
         let workers = self.load_workers();
         let first = &workers[0];
         let sends = self.plan.sends(self.role);
@@ -158,30 +159,33 @@ impl Endpoint {
                 .map(|worker| worker.buffer.bytes() as u64)
                 .sum(),
             memory_numa_node,
-            gpu: first.buffer.gpu().map(|gpu| Gpu {
-                pcie_distance: self.distance_to(gpu).map(|distance| distance.to_string()),
-                ..gpu.clone()
-            }),
+            gpu,
         }
     }
 
     fn memory_kind(&self) -> MemoryKind {
         let is_dmabuf = self.workers[0].buffer.dmabuf().is_some();
-        match self.local.memory {
+        match &self.local.memory {
             Memory::Host => MemoryKind::Host,
             Memory::HugePages => MemoryKind::HugePages,
             Memory::File { .. } => MemoryKind::File,
-            Memory::Cuda { .. } if is_dmabuf => MemoryKind::CudaDmabuf,
-            Memory::Cuda { .. } => MemoryKind::CudaPeerMemory,
+            Memory::Gpu(asked) => match (asked.vendor, asked.access) {
+                (_, GpuAccess::DataDirect) => MemoryKind::CudaDataDirect,
+                (_, GpuAccess::PcieMapping) => MemoryKind::CudaPcieDmabuf,
+                (GpuVendor::Nvidia, _) if is_dmabuf => MemoryKind::CudaDmabuf,
+                (GpuVendor::Nvidia, _) => MemoryKind::CudaPeerMemory,
+                (GpuVendor::Amd, _) if is_dmabuf => MemoryKind::RocmDmabuf,
+                (GpuVendor::Amd, _) => MemoryKind::RocmPeerMemory,
+            },
         }
     }
 
-    /// From the first rail's adapter.
-    fn distance_to(&self, gpu: &Gpu) -> Option<PcieDistance> {
-        let sysfs = Folder::sysfs();
-        let adapter = sysfs.device(&self.rails[0].port).follow("device")?;
-        let gpu = sysfs.join("bus/pci/devices").follow(&gpu.pci_address)?;
-        pcie_distance(&adapter, &gpu)
+    /// It is read from the buffer of the rail's first worker, which has the rail's own index.
+    fn gpu_of_rail(&self, index: usize) -> Result<Option<Gpu>> {
+        match (&self.local.memory, self.workers[index].buffer.gpu()) {
+            (Memory::Gpu(asked), Some(gpu)) => gpus::record(asked, &self.rails[index], gpu).map(Some),
+            _ => Ok(None),
+        }
     }
 }
 
@@ -228,54 +232,8 @@ enum MemoryKind {
     File,
     CudaDmabuf,
     CudaPeerMemory,
-}
-
-/// None if either is not a PCIe function.
-fn pcie_distance(one: &Folder, other: &Folder) -> Option<PcieDistance> {
-    let one = pcie_hierarchy(one);
-    let other = pcie_hierarchy(other);
-    if one.is_empty() || other.is_empty() {
-        return None;
-    }
-    let shared_levels = one.iter().zip(&other).take_while(|(a, b)| a == b).count();
-    Some(match shared_levels {
-        0 => PcieDistance::AcrossRootComplexes,
-        1 => PcieDistance::SameRootComplex,
-        _ => PcieDistance::SameSwitch,
-    })
-}
-
-/// A function's sysfs path names its root complex, its root port and each bridge below that.
-fn pcie_hierarchy(function: &Folder) -> Vec<&OsStr> {
-    let is_root_complex = |part: &OsStr| part.as_encoded_bytes().starts_with(b"pci0");
-    function
-        .path()
-        .iter()
-        .skip_while(|part| !is_root_complex(part))
-        .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn distance_follows_from_the_bridges_that_two_functions_share() {
-        let adapter = "/sys/devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:00.0/0000:19:00.0";
-        let to =
-            |gpu: &str| pcie_distance(&Folder::new(adapter), &Folder::new(gpu)).map(<&str>::from);
-        assert_eq!(
-            to("/sys/devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:01.0/0000:1a:00.0"),
-            Some("same_switch")
-        );
-        assert_eq!(
-            to("/sys/devices/pci0000:16/0000:16:04.0/0000:20:00.0"),
-            Some("same_root_complex")
-        );
-        assert_eq!(
-            to("/sys/devices/pci0000:97/0000:97:02.0/0000:98:00.0"),
-            Some("across_root_complexes")
-        );
-        assert_eq!(to("/sys/devices/virtual/infiniband/rxe0"), None);
-    }
+    CudaPcieDmabuf,
+    CudaDataDirect,
+    RocmDmabuf,
+    RocmPeerMemory,
 }

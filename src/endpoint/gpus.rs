@@ -4,9 +4,10 @@ use super::local_checks::open_context;
 use crate::host::pcie::{self, Place};
 use crate::memory::gpu;
 use crate::model::error::{Result, bail, error};
+use crate::model::note::Note;
 use crate::model::rail::Rail;
 use crate::model::report::Gpu;
-use crate::model::spec::{GpuAccess, GpuMemory, GpuName, Memory};
+use crate::model::spec::{GpuAccess, GpuMemory, GpuName, GpuVendor, Memory};
 use crate::sys::sysfs::Folder;
 use crate::verbs::mlx5::data_direct;
 
@@ -36,6 +37,16 @@ pub fn memory_of_rails(memory: &Memory, rails: &[Rail]) -> Result<Vec<Memory>> {
     Ok(names.into_iter().map(on_gpu).collect())
 }
 
+/// Fails if the GPUs that were named do not match the rails, or if a rail lacks Data Direct.
+pub(super) fn check_rails(memory: &Memory, rails: &[Rail]) -> Result<()> {
+    if let Memory::Gpu(asked) = memory {
+        for rail in rails {
+            adapter_place(asked, rail)?;
+        }
+    }
+    memory_of_rails(memory, rails).map(drop)
+}
+
 fn nearest(asked: &GpuMemory, rails: &[Rail]) -> Result<Vec<GpuName>> {
     let sysfs = Folder::sysfs();
     let gpus = gpu::all(asked.vendor)?;
@@ -54,7 +65,7 @@ fn nearest(asked: &GpuMemory, rails: &[Rail]) -> Result<Vec<GpuName>> {
 
 /// The place of the PCIe function by which the rail reaches GPU memory. Fails if that is a Data Direct function
 /// which the adapter lacks.
-pub(super) fn adapter_place(asked: &GpuMemory, rail: &Rail) -> Result<Place> {
+fn adapter_place(asked: &GpuMemory, rail: &Rail) -> Result<Place> {
     let sysfs = Folder::sysfs();
     let device = &rail.port.device;
     if asked.access != GpuAccess::DataDirect {
@@ -75,4 +86,15 @@ pub(super) fn record(asked: &GpuMemory, rail: &Rail, gpu: &Gpu) -> Result<Gpu> {
         numa_node: place.numa_node,
         ..gpu.clone()
     })
+}
+
+/// What a user of this memory should know, and that the run cannot find out.
+pub(super) fn caveat(memory: &Memory) -> Option<Note> {
+    let Memory::Gpu(asked) = memory else {
+        return None;
+    };
+    let text = "amdgpu moves a dma-buf to host memory if the kernel cannot pass PCIe traffic between the GPU and \
+                the adapter; if in doubt, watch `rocm-smi --showmeminfo vram gtt` during the run";
+    let is_amd_dmabuf = asked.vendor == GpuVendor::Amd && asked.access == GpuAccess::Dmabuf;
+    is_amd_dmabuf.then(|| Note::Info(text.into()))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::footprint::Footprint;
-use super::resource_error;
+use super::{gpus, resource_error};
 use crate::host::cores::TOPOLOGY;
 use crate::memory;
 use crate::model::error::{Result, bail};
@@ -19,12 +19,13 @@ pub fn check_local_options(
     local: &LocalOptions,
     rails: &[Rail],
 ) -> Result<()> {
-    if local.memory.is_gpu()
+    if let Memory::Gpu(asked) = &local.memory
         && let Some(reason) = why_cpu_touches_payloads(plan, local)
     {
         bail!(
             Usage,
-            "the CPU never touches GPU memory, and {reason}; change that, or leave out --use_cuda"
+            "the CPU never touches GPU memory, and {reason}; change that, or leave out {}",
+ asked.vendor.flag()
         );
     }
     let supplies_payload = if plan.verb == Verb::Read {
@@ -69,6 +70,7 @@ pub fn check_local_options(
         }
     }
     check_host(local, rails)?;
+    gpus::check_rails(&local.memory, rails)?;
     Footprint::of(plan, role, local, rails).check()
 }
 
@@ -92,6 +94,10 @@ fn why_cpu_touches_payloads(plan: &Plan, local: &LocalOptions) -> Option<&'stati
 pub fn check_host(local: &LocalOptions, rails: &[Rail]) -> Result<()> {
     TOPOLOGY.candidates(local.cores.as_deref(), local.numa, None)?;
     memory::check_exists(&local.memory)?;
+    // A server that names no device does not know its rails until a client comes.
+    if local.rails.iter().any(|name| name.device.is_some()) {
+        gpus::check_rails(&local.memory, rails)?;
+    }
     let asked = local.completion_vector;
     if asked == 0 {
         return Ok(());

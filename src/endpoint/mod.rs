@@ -11,6 +11,7 @@ mod direct_check;
 mod event_monitor;
 mod flow_control;
 mod footprint;
+mod gpus;
 mod local_checks;
 mod manual;
 mod open;
@@ -25,6 +26,7 @@ use std::io::ErrorKind;
 
 pub use event_monitor::EventMonitor;
 pub use flow_control::{CREDIT_RECORD_BYTES, CreditLink, PerftestCredits};
+pub use gpus::memory_of_rails;
 pub use local_checks::{check_host, check_local_options};
 pub use open::Endpoint;
 pub use posting::check_inline_limit;

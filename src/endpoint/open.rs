@@ -10,7 +10,7 @@ use super::footprint::Footprint;
 use super::local_checks::{check_local_options, open_context};
 use super::placement::{self, Demand, Placement};
 use super::worker_resources::WorkerSpec;
-use super::{QpState, WorkerResources, posting};
+use super::{QpState, WorkerResources, gpus, posting};
 use crate::host::facts;
 use crate::model::error::{Result, bail, error};
 use crate::model::note::Note;
@@ -69,6 +69,15 @@ impl Endpoint {
             postings.push(posting);
         }
 
+        let mut rail_options = Vec::new();
+        for memory in gpus::memory_of_rails(&local.memory, rails.local)? {
+            rail_options.push(LocalOptions {
+                memory,
+                ..local.clone()
+            });
+        }
+        notes.extend(gpus::caveat(&local.memory));
+
         let least_area_bytes = local.least_area_bytes;
         // The probe always uses pinned host memory, whatever the load uses.
         let probe_options = LocalOptions {
@@ -91,7 +100,8 @@ impl Endpoint {
         let mut specs = Vec::new();
         for thread in 0..plan.threads {
             let rail = thread as usize % rails.local.len();
-            specs.push(spec_of(plan.clone(), local, rail, plan.qps_of(thread)));
+            let options = &rail_options[rail];
+specs.push(spec_of(plan.clone(), options, rail, plan.qps_of(thread)));
         }
         if plan.latency_under_load {
             specs.push(spec_of(plan.probe(), &probe_options, 0, 1));

@@ -5,6 +5,7 @@ pub mod cpu_quota;
 mod gpus;
 pub mod site;
 
+use super::pcie::Place;
 use crate::model::ib_rates::{LinkRate, Mask, Speed, WIDTHS, Width};
 use crate::model::port::Port;
 use crate::model::report::facts::{AdapterFacts, Bond, HostFacts, Pcie, PcieLink};
@@ -41,6 +42,7 @@ pub fn host() -> HostFacts {
 
 pub fn host_in(sysfs: &Folder, proc: &Folder, cgroups: &[Folder]) -> HostFacts {
     let governors = governors(sysfs);
+    let places = gpus::Places::read(sysfs);
     HostFacts {
         kernel: Some(rustix::system::uname().release().to_string_lossy().into()),
         cpu_model: proc
@@ -52,7 +54,8 @@ pub fn host_in(sysfs: &Folder, proc: &Folder, cgroups: &[Folder]) -> HostFacts {
             .and_then(|maps| libibverbs_version(&maps)),
         counter_thresholds: Some(site::counter_thresholds().clone()),
         cpu_quota: cpu_quota::cpu_quota(cgroups),
-        adapters_near_gpus: gpus::adapters_near_gpus(sysfs),
+        adapters_near_gpus: places.adapters(Place::shares_root_complex),
+        adapters_on_gpu_nodes: places.adapters(Place::shares_numa_node),
     }
 }
 

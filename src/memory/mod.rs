@@ -1,12 +1,11 @@
 //! Message buffers. An adapter may write them at any time, so their bytes are copied and never lent.
 #![allow(unsafe_code)]
 
-mod cuda;
+pub mod gpu;
 mod mapping;
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use crate::model::error::Result;
@@ -29,7 +28,7 @@ pub struct Allocation {
 
 enum Backing {
     Host { _mapping: mapping::Mapping },
-    Gpu(cuda::Allocation),
+    Gpu(gpu::Allocation),
 }
 
 /// The NUMA node to take pages from, and whether any other is an error.
@@ -45,7 +44,11 @@ pub fn check_exists(memory: &Memory) -> Result<()> {
         Memory::Host => Ok(()),
         Memory::HugePages => mapping::huge(1, None).map(drop),
         Memory::File { path, offset } => mapping::file(path, *offset, 1).map(drop),
-        Memory::Cuda { gpu, .. } => cuda::find(gpu).map(drop),
+        Memory::Gpu(asked) if asked.gpus.is_empty() => gpu::all(asked.vendor).map(drop),
+        Memory::Gpu(asked) => {
+            let find = |name| gpu::find(asked.vendor, name).map(drop);
+            asked.gpus.iter().try_for_each(find)
+        }
     }
 }
 
@@ -55,8 +58,8 @@ impl Allocation {
             Memory::Host => mapping::anonymous(bytes, node)?,
             Memory::HugePages => mapping::huge(bytes, node)?,
             Memory::File { path, offset } => mapping::file(path, offset + file_offset, bytes)?,
-            Memory::Cuda { gpu, dmabuf_only } => {
-                let allocation = cuda::Allocation::new(gpu, bytes, *dmabuf_only)?;
+            Memory::Gpu(asked) => {
+                let allocation = gpu::Allocation::new(asked, bytes)?;
                 return Ok(Self {
                     address: allocation.address,
                     bytes,
@@ -110,9 +113,9 @@ impl Buffer {
         self.allocation.gpu()
     }
 
-    pub fn dmabuf(&self) -> Option<BorrowedFd<'_>> {
+    pub fn dmabuf(&self) -> Option<&gpu::Dmabuf> {
         match &self.allocation.backing {
-            Backing::Gpu(allocation) => allocation.dmabuf(),
+            Backing::Gpu(allocation) => allocation.dmabuf.as_ref(),
             Backing::Host { .. } => None,
         }
     }

@@ -6,7 +6,9 @@ use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use super::mlx5::data_direct;
 use super::{Pd, created};
+use crate::memory::gpu::Dmabuf;
 use crate::memory::{Allocation, Buffer};
 use crate::model::spec::Verb;
 use crate::sys::{self, ibv_access_flags as Flags};
@@ -67,24 +69,18 @@ impl Mr {
             return Err(io::ErrorKind::Unsupported.into());
         }
         let allocation = buffer.allocation();
-        let offset = range.start as u64;
-        let address = allocation.address() + offset;
         let flags = access.flags();
-        // SAFETY: the range lies in the allocation, which the region keeps alive.
-        let raw = created(unsafe {
-            let pd = pd.raw.as_ptr();
-            match buffer.dmabuf() {
-                Some(fd) => sys::ibv_reg_dmabuf_mr(
-                    pd,
-                    offset,
-                    range.len(),
-                    address,
-                    fd.as_raw_fd(),
-                    flags as i32,
-                ),
-                None => sys::ibv_reg_mr_iova2(pd, address as *mut _, range.len(), address, flags),
+        let raw = match buffer.dmabuf() {
+            Some(dmabuf) => register_dmabuf(pd, dmabuf, allocation.address(), &range, flags)?,
+            None => {
+                let address = allocation.address() + range.start as u64;
+                let pd = pd.raw.as_ptr();
+                // SAFETY: the range lies in the allocation, which the region keeps alive.
+                created(unsafe {
+                    sys::ibv_reg_mr_iova2(pd, address as *mut _, range.len(), address, flags)
+                })?
             }
-        })?;
+        };
         Ok(Arc::new(Self {
             raw,
             range,
@@ -111,6 +107,36 @@ impl Mr {
             mr: Some(self.clone()),
         }
     }
+}
+
+/// `range` counts from `buffer_address`, which is on a page boundary.
+fn register_dmabuf(
+    pd: &Pd,
+    dmabuf: &Dmabuf,
+    buffer_address: u64,
+    range: &Range<usize>,
+    flags: u32,
+) -> io::Result<NonNull<sys::ibv_mr>> {
+    let mut start = range.start;
+    if dmabuf.data_direct {
+        // The kernel takes such a region only from a page boundary. Each half of a buffer starts on one, so the
+        // region still stays within its half.
+        start -= start % rustix::param::page_size();
+    }
+    let offset = dmabuf.offset + start as u64;
+    let bytes = range.end - start;
+    let address = buffer_address + start as u64;
+    let fd = dmabuf.fd.as_raw_fd();
+    let raw_pd = pd.raw.as_ptr();
+    let flags = flags as i32;
+    if dmabuf.data_direct {
+        let register = data_direct::functions(&pd.context)?.reg_dmabuf_mr;
+        let mlx5_flags = data_direct::ACCESS_DATA_DIRECT;
+        // SAFETY: the PD is alive and is mlx5's, and the kernel checks the range against the dma-buf.
+        return created(unsafe { register(raw_pd, offset, bytes, address, fd, flags, mlx5_flags) });
+    }
+    // SAFETY: the PD is alive, and the kernel checks the range against the dma-buf.
+    created(unsafe { sys::ibv_reg_dmabuf_mr(raw_pd, offset, bytes, address, fd, flags) })
 }
 
 impl Drop for Mr {

@@ -506,9 +506,9 @@ fn exit_codes_are_perftests() {
     alone("ib_read_bw -d absent").exits(7);
     alone("ib_read_bw -i 9").exits(1);
     alone("ib_read_bw --nonsense").exits(1);
-    alone("ib_read_bw --use_rocm=0")
+    alone("ib_read_bw --use_neuron=0")
         .exits(1)
-        .says("--use_rocm is refused");
+        .says("--use_neuron is refused");
 }
 
 #[test]

@@ -199,7 +199,7 @@ fn what_the_device_lacks_is_reported_or_refused() {
     alone(EXTENDED, "write-bw -I 1000")
         .exits(2)
         .says("at most 476 bytes");
-    for flag in ["use_rocm", "use_neuron", "use_hl", "use_mlu", "use_opencl"] {
+    for flag in ["use_neuron", "use_hl", "use_mlu", "use_opencl"] {
         alone("", &format!("write-bw --{flag}=0"))
             .exits(2)
             .says(&format!("--{flag} is refused"));

@@ -1,6 +1,6 @@
 //! Findings about how the two ends are built and set up, which need no traffic.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::advice::Setting;
 use super::{Code, RailEnd, adapter, ceiling, is_full, sides};
@@ -36,6 +36,7 @@ pub fn findings(run: &Run) -> Vec<Finding> {
                 adapter::bond_degraded(&name, &rail.adapter),
                 pcie_degraded(run, port),
                 far_numa_node(&name, end, index).map(placed),
+                far_gpu(end, index).map(placed),
                 tos_overridden(&name, run, rail),
             ];
             for finding in of_rail.into_iter().flatten() {
@@ -45,7 +46,6 @@ pub fn findings(run: &Run) -> Vec<Finding> {
                 }
             }
         }
-        found.extend(far_gpu(end).map(placed));
     }
     found
 }
@@ -156,33 +156,40 @@ fn far_numa_node(name: &str, end: &End, rail: usize) -> Option<Finding> {
     )
 }
 
-fn far_gpu(end: &End) -> Option<Finding> {
-    let gpu = end.features.as_ref()?.gpu.as_ref()?;
+/// It is raised only if the GPU or the adapter has a nearer partner. Where each device is in a PCI domain of its
+/// own, only their NUMA nodes can show one.
+fn far_gpu(end: &End, index: usize) -> Option<Finding> {
+    let gpu = end.gpu_of_rail(index)?;
     if gpu.distance() != Some(PcieDistance::AcrossRootComplexes) {
         return None;
     }
-    let nearer = nearer_pairing(end, &gpu.pci_address)?;
-    let finding = Finding::new(
-        Code::FarGpu,
-        format!(
-            "on {}, GPU {} and the adapter are under different PCIe root complexes",
-            end.host, gpu.index
+    let device = end.rails[index].path.device.as_ref()?;
+    let nearer = |neighbours| nearer_pairing(neighbours, &gpu.pci_address, device);
+    let (apart, advice) = match nearer(&end.system.adapters_near_gpus) {
+        Some(advice) => ("under different PCIe root complexes", advice),
+        None => (
+            "on different NUMA nodes",
+            nearer(&end.system.adapters_on_gpu_nodes)?,
         ),
-        nearer,
-    );
+    };
+    let message = format!("on {}, GPU {} and {device} are {apart}", end.host, gpu.index);
     Some(
-        finding
+        Finding::new(Code::FarGpu, message, advice)
             .with("host", end.host.as_str())
+            .with("device", device.as_str())
             .with("gpu_pci_address", gpu.pci_address.as_str()),
     )
 }
 
-/// None if neither has a nearer partner, as where each device is in a PCI domain of its own.
-fn nearer_pairing(end: &End, gpu_address: &str) -> Option<String> {
-    let device = end.rails.first()?.path.device.as_ref()?;
-    let neighbours = &end.system.adapters_near_gpus;
+/// `neighbours` holds the adapters near each GPU. None if the two are neighbours, or if neither has one.
+fn nearer_pairing(
+    neighbours: &BTreeMap<String, Vec<String>>,
+    gpu_address: &str,
+    device: &String,
+) -> Option<String> {
     if let Some(adapters) = neighbours.get(gpu_address) {
-        return Some(format!("use {} with this GPU", adapters.join(" or ")));
+        let advice = format!("use {} with this GPU", adapters.join(" or "));
+        return (!adapters.contains(device)).then_some(advice);
     }
     let (address, _) = neighbours
         .iter()

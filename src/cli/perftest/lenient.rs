@@ -104,6 +104,8 @@ fn ignore_overridden(line: &mut Line) {
         ("use_hugepages", "mmap"),
         ("use_hugepages", "use_cuda"),
         ("use_hugepages", "use_cuda_bus_id"),
+        ("use_hugepages", "use_rocm"),
+        ("inline_size", "use_rocm"),
         ("inline_size", "use_cuda"),
         ("inline_size", "use_cuda_bus_id"),
     ] {

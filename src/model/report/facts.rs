@@ -20,6 +20,8 @@ pub struct HostFacts {
     pub cpu_quota: Option<CpuQuota>,
     /// The RDMA devices under each GPU's root complex, by the GPU's PCI address.
     pub adapters_near_gpus: BTreeMap<String, Vec<String>>,
+    /// The RDMA devices on each GPU's NUMA node, likewise.
+    pub adapters_on_gpu_nodes: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -135,6 +135,8 @@ pub struct RailRecord {
     /// Why this device and GID were used.
     pub chosen_because: String,
     pub adapter: AdapterFacts,
+    /// The GPU that holds this rail's buffers.
+    pub gpu: Option<Gpu>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -167,12 +169,14 @@ pub struct Features {
     /// Messages up to this size are posted inline.
     pub inline_bytes: u32,
     pub completion_queues: u32,
-    /// `host`, `huge_pages`, `file`, `cuda_dmabuf` or `cuda_peer_memory`.
+    /// `host`, `huge_pages`, `file`, `cuda_dmabuf`, `cuda_peer_memory`, `cuda_pcie_dmabuf`, `cuda_data_direct`,
+    /// `rocm_dmabuf` or `rocm_peer_memory`.
     pub memory: String,
     pub on_demand_paging: bool,
     pub buffer_bytes: u64,
     /// The NUMA node that buffers are bound to.
     pub memory_numa_node: Option<u32>,
+    /// The first rail's.
     pub gpu: Option<Gpu>,
 }
 
@@ -184,6 +188,7 @@ pub struct Gpu {
     pub pci_address: String,
     /// What lies between it and the adapter: `same_switch`, `same_root_complex` or `across_root_complexes`.
     pub pcie_distance: Option<String>,
+    pub numa_node: Option<u32>,
 }
 
 /// One threshold held against one result.
@@ -220,6 +225,16 @@ pub enum PcieDistance {
     SameSwitch,
     SameRootComplex,
     AcrossRootComplexes,
+}
+
+impl End {
+    /// An older release names the GPU only among the features, with its distance from the first rail.
+    pub fn gpu_of_rail(&self, index: usize) -> Option<&Gpu> {
+        match &self.rails.get(index)?.gpu {
+            None if index == 0 => self.features.as_ref()?.gpu.as_ref(),
+            gpu => gpu.as_ref(),
+        }
+    }
 }
 
 impl Gpu {

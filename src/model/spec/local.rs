@@ -8,7 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Exchange;
+use super::{Exchange, GpuMemory};
 use crate::model::report::LinkLayer;
 
 #[derive(Clone, Debug)]
@@ -130,27 +130,12 @@ pub enum Memory {
     Host,
     HugePages,
     File { path: PathBuf, offset: u64 },
-    Cuda { gpu: GpuName, dmabuf_only: bool },
+    Gpu(GpuMemory),
 }
 
 impl Memory {
     pub fn is_gpu(&self) -> bool {
-        matches!(self, Self::Cuda { .. })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum GpuName {
-    Index(u32),
-    PciAddress(String),
-}
-
-impl fmt::Display for GpuName {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Index(index) => index.fmt(out),
-            Self::PciAddress(address) => address.fmt(out),
-        }
+        matches!(self, Self::Gpu(_))
     }
 }
 

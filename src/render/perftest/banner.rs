@@ -254,10 +254,11 @@ impl<'a> Banner<'a> {
             }
         }
         entries.push(("rdma_cm_QPs", switch(self.through_cm()).into()));
-        if let Some(gpu) = &features.gpu {
+        let on_rocm = features.memory.starts_with("rocm");
+        if !on_rocm && let Some(gpu) = &features.gpu {
             entries.push(("cuda_device", gpu.index.into()));
         }
-        entries.push(("Use_ROCm_memory", "OFF".into()));
+        entries.push(("Use_ROCm_memory", switch(on_rocm).into()));
         entries.push(("Use_MUSA_memory", "OFF".into()));
         entries.push(("Data_ex_method", self.exchange_method().into()));
         if let Some(tos) = self.tos() {

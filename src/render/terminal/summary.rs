@@ -2,7 +2,7 @@
 
 use crate::model::plan::Settings;
 use crate::model::report::{
-    End, EndOutcome, Features, Measurement, Outcome, RailRecord, Report, Run, Share, Span,
+    End, EndOutcome, Features, Gpu, Measurement, Outcome, Report, Run, Share, Span,
 };
 use crate::model::spec::{Direction, Exchange, Metric, PostingMethod, Stop};
 use crate::text::number::column;
@@ -11,7 +11,8 @@ use crate::text::output::printable;
 /// The most shares that are listed one by one.
 const MAX_LISTED: usize = 16;
 
-fn rail_line(side: &str, end: &End, rail: &RailRecord) -> String {
+fn rail_line(side: &str, end: &End, index: usize) -> String {
+    let rail = &end.rails[index];
     let path = &rail.path;
     let mut parts = vec![format!("{side:<6} {}", end.host)];
     if let (Some(device), Some(port)) = (&path.device, path.port) {
@@ -36,10 +37,24 @@ fn rail_line(side: &str, end: &End, rail: &RailRecord) -> String {
         parts.push(text);
     }
     parts.extend(rail.adapter.link.clone());
+    parts.extend(end.gpu_of_rail(index).map(pairing));
     if !rail.chosen_because.is_empty() {
         parts.push(format!("({})", rail.chosen_because));
     }
     parts.join("  ")
+}
+
+/// Such as `GPU 1 at 0000:1b:00.0, same switch`.
+fn pairing(gpu: &Gpu) -> String {
+    let mut text = format!("GPU {} at {}", gpu.index, gpu.pci_address);
+    match &gpu.pcie_distance {
+        Some(distance) => text += &format!(", {}", distance.replace('_', " ")),
+        None => text += ", distance unknown",
+    }
+    if let Some(node) = gpu.numa_node {
+        text += &format!(", NUMA node {node}");
+    }
+    text
 }
 
 fn settings_line(plan: &Settings) -> String {
@@ -111,13 +126,7 @@ fn worker_line(side: &str, end: &End) -> Option<String> {
     if let Some(node) = features.memory_numa_node {
         parts.push(format!("NUMA node {node}"));
     }
-    if let Some(gpu) = &features.gpu {
-        let distance = gpu
-            .pcie_distance
-            .as_deref()
-            .unwrap_or("PCIe distance unknown");
-        parts.push(format!("{} ({distance})", gpu.name));
-    }
+    parts.extend(features.gpu.as_ref().map(|gpu| gpu.name.clone()));
     if !cores.is_empty() {
         let thread_domain = if features.thread_domain {
             "thread domain"
@@ -143,8 +152,8 @@ pub fn opening(run: &Run, plan: &Settings, cycles: bool) -> Vec<String> {
     let mut lines = vec![settings_line(plan)];
     for (side, end) in [("local", &run.local), ("remote", &run.remote)] {
         let Some(end) = end else { continue };
-        for rail in &end.rails {
-            lines.push(rail_line(side, end, rail));
+        for index in 0..end.rails.len() {
+            lines.push(rail_line(side, end, index));
         }
     }
     for (side, end) in [("here", &run.local), ("there", &run.remote)] {

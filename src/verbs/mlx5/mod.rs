@@ -9,6 +9,7 @@
 //! and its signal.
 
 mod cq_ring;
+pub mod data_direct;
 mod doorbell;
 mod dv;
 mod receiver;
