@@ -2,7 +2,8 @@
 
 use super::local::HOST;
 use super::values::*;
-use crate::model::spec::{GpuAccess, GpuMemory, GpuName, GpuVendor};
+use crate::model::error::{Result, bail};
+use crate::model::spec::{GpuAccess, GpuMemory, GpuName, GpuVendor, Memory, RailName};
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct GpuFlags {
@@ -49,6 +50,24 @@ fn gpu(text: &str) -> Parsed<GpuName> {
 
 fn pci_address(text: &str) -> Parsed<GpuName> {
     name(text).map(GpuName::PciAddress)
+}
+
+/// Refuses a list of GPUs that cannot match the rails, as far as the flags decide those.
+pub fn check_gpu_count(memory: &Memory, all_ports: bool, rails: &[RailName]) -> Result<()> {
+    let Memory::Gpu(asked) = memory else {
+        return Ok(());
+    };
+    if all_ports && asked.gpus.len() > 1 {
+        let flag = asked.vendor.flag();
+        bail!(
+            Usage,
+            "a list for {flag} follows the order of -d, which -d all leaves open; use {flag}=auto, or name the devices"
+        );
+    }
+    if rails.len() > 1 {
+        asked.check_count(rails.len())?;
+    }
+    Ok(())
 }
 
 impl GpuFlags {

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::gpu::GpuFlags;
+use super::gpu::{GpuFlags, check_gpu_count};
 use super::values::*;
 use crate::model::error::{Result, bail, error};
 use crate::model::plan::MAX_RAILS;
@@ -28,9 +28,10 @@ const POSTINGS: &[(&str, Posting)] = &[
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct LocalFlags {
-    /// Device or netdev; several make one rail each [default: follow the route to the peer]
-    #[arg(short = 'd', long = "ib-dev", value_name = "DEV,DEV", value_parser = list(name), help_heading = PATH)]
-    devices: Option<List<String>>,
+    /// Device, DEV:PORT or netdev; several make one rail each, and `all` takes every port that reaches the peer
+    /// [default: follow the route to the peer]
+    #[arg(short = 'd', long = "ib-dev", value_name = "DEV,DEV", value_parser = devices, help_heading = PATH)]
+    devices: Option<Devices>,
     /// Port of the device, or one per rail [default: its first active port]
     #[arg(short = 'i', long = "ib-port", value_name = "PORT", value_parser = list(whole::<u8>(1..=255)), help_heading = PATH)]
     ports: Option<List<u8>>,
@@ -147,6 +148,36 @@ fn read_secret(path: &Path) -> Result<Secret> {
     Ok(Secret(lines.join("\n").into_bytes()))
 }
 
+/// What `-d` says.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Devices {
+    All,
+    Named(Vec<RailName>),
+}
+
+pub fn devices(text: &str) -> Parsed<Devices> {
+    if text.trim().eq_ignore_ascii_case("all") {
+        return Ok(Devices::All);
+    }
+    list(device)(text).map(|List(named)| Devices::Named(named))
+}
+
+/// The kernel allows no colon in the name of a netdev.
+fn device(text: &str) -> Parsed<RailName> {
+    if text.eq_ignore_ascii_case("all") {
+        return Err("all stands alone, and not in a list".into());
+    }
+    let (device, port) = match text.rsplit_once(':') {
+        Some((device, port)) => (device, Some(whole(1..=255)(port)?)),
+        None => (text, None),
+    };
+    Ok(RailName {
+        device: Some(name(device)?),
+        port,
+        gid_index: None,
+    })
+}
+
 /// A list has either one value for each rail, or one value for all of them.
 fn value_for_rail<Item: Clone>(list: &[Item], rail: usize) -> Option<Item> {
     list.get(rail).or(list.first()).cloned()
@@ -154,8 +185,23 @@ fn value_for_rail<Item: Clone>(list: &[Item], rail: usize) -> Option<Item> {
 
 impl LocalFlags {
     pub fn local(&self) -> Result<LocalOptions> {
+        let rails = self.rails(self.devices.as_ref())?;
+        let all_ports = self.devices == Some(Devices::All);
+        let names_port = |device: &RailName| device.port.is_some();
+        if let Some(Devices::Named(named)) = &self.devices
+            && named.iter().any(names_port)
+            && (self.dual_port || self.ports.is_some())
+        {
+            bail!(
+                Usage,
+                "-d DEV:PORT names the port already; leave out -i and -O"
+            );
+        }
+        let memory = self.memory();
+        check_gpu_count(&memory, all_ports, &rails)?;
         Ok(LocalOptions {
-            rails: self.rails()?,
+            rails,
+            all_ports,
             exchange: self.exchange(),
             control_port: self.control_port,
             bind_address: self.bind_address,
@@ -165,7 +211,7 @@ impl LocalFlags {
             link_layer: self.link_layer,
             cores: self.cores.clone().map(|cores| cores.0),
             numa: self.numa(),
-            memory: self.memory(),
+            memory,
             on_demand_paging: self.odp,
             relaxed_ordering: !self.strict_ordering,
             require_lock_free: self.no_lock,
@@ -216,8 +262,12 @@ impl LocalFlags {
         }
     }
 
-    fn rails(&self) -> Result<Vec<RailName>> {
-        let devices = items(&self.devices);
+    /// The rails that these devices make with `-i` and `-x`.
+    pub fn rails(&self, given: Option<&Devices>) -> Result<Vec<RailName>> {
+        let devices = match given {
+            Some(Devices::Named(named)) => named.clone(),
+            Some(Devices::All) | None => Vec::new(),
+        };
         let ports = if self.dual_port {
             vec![1, 2]
         } else {
@@ -233,10 +283,19 @@ impl LocalFlags {
                 "the lists of -d, -i and -x differ in length; give each one value, or one for each of up to {MAX_RAILS} rails"
             );
         }
-        let name = |rail| RailName {
-            device: value_for_rail(&devices, rail),
-            port: value_for_rail(&ports, rail),
-            gid_index: value_for_rail(&gids, rail),
+        if given == Some(&Devices::All) && rails > 1 {
+            bail!(
+                Usage,
+                "-d all finds the ports by itself; leave out -O, and give -i and -x one value each"
+            );
+        }
+        let name = |rail| {
+            let named = value_for_rail(&devices, rail).unwrap_or_default();
+            RailName {
+                device: named.device,
+                port: named.port.or(value_for_rail(&ports, rail)),
+                gid_index: value_for_rail(&gids, rail),
+            }
         };
         Ok((0..rails).map(name).collect())
     }

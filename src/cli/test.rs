@@ -9,13 +9,13 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 use super::doctor::SiteFlags;
 use super::documents::Documents;
-use super::local::LocalFlags;
+use super::local::{Devices, LocalFlags, devices};
 use super::results::ResultFlags;
 use super::values::{destination, seconds};
 use super::workload::{Style, WorkloadFlags};
 use super::{foreign, suitability};
 use crate::analysis::thresholds::Thresholds;
-use crate::model::error::{Error, Result, error};
+use crate::model::error::{Error, Result, bail, error};
 use crate::model::report::Report;
 use crate::model::spec::{Metric, Posting, Role, Test};
 use crate::render::terminal::{Live, Presentation, Table};
@@ -35,6 +35,9 @@ pub struct TestFlags {
     /// Run both ends in this process, through the device
     #[arg(long, conflicts_with = "host", help_heading = ENDS)]
     pub loopback: bool,
+    /// The server's -d, where this command starts the server, as for one adapter against another of this host
+    #[arg(long = "server-dev", value_name = "DEV,DEV", value_parser = devices, help_heading = ENDS)]
+    pub server_devices: Option<Devices>,
     /// As a server, write the port to this file once it is listening
     #[arg(long, value_name = "PATH", conflicts_with_all = ["host", "loopback"], help_heading = ENDS)]
     ready_file: Option<PathBuf>,
@@ -245,6 +248,15 @@ impl TestFlags {
         foreign::refuse(matches)?;
         self.site.adopt()?;
         job.local = self.local.local()?;
+        if let Some(devices) = &self.server_devices {
+            if !self.loopback {
+                bail!(
+                    Usage,
+                    "--server-dev is for a server that this command starts; add --loopback, or give the server -d"
+                );
+            }
+            job.local.own_server_rails = Some(self.local.rails(Some(devices))?);
+        }
         output::set_patience(job.local.timeout);
         if style == Style::Perftest && self.local.posting.is_none() {
             // perftest goes through the provider, and figures under its names must compare with

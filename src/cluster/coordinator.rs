@@ -10,6 +10,7 @@ use super::hub::Hub;
 use super::journal::Journal;
 use super::message::Down;
 use super::names::{Directory, NamedPair};
+use super::ports::Ports;
 use super::schedule::{self, Schedule};
 use super::ssh::Launch;
 use crate::analysis::blame;
@@ -40,6 +41,8 @@ pub enum RankSource {
     /// A launcher started them, and this process is rank 0 as well.
     Launched(Box<Member>),
     Ssh(Launch),
+    /// Each is a port of this host, and runs as a thread of this process.
+    OwnPorts(Vec<Member>),
 }
 
 pub(super) struct Coordinator<'a> {
@@ -48,6 +51,7 @@ pub(super) struct Coordinator<'a> {
     pub hub: Hub,
     /// By rank and rail, where flows go or why they cannot. Empty until a rank joins.
     pub listeners: Vec<Vec<Result<SocketAddr>>>,
+    pub ports: Ports,
     pub journal: Option<Journal>,
     pub next_id: u32,
 }
@@ -126,20 +130,31 @@ pub fn coordinate(
         report,
         hub,
         listeners: vec![Vec::new(); size],
+        ports: Ports::default(),
         journal: None,
         next_id: 0,
     };
     let mut launch = None;
+    let has_hosts = !matches!(source, RankSource::OwnPorts(_));
     match source {
         RankSource::Ssh(mut ssh) => {
             ssh.briefing.port = run.hub.port;
             launch = Some(ssh);
+        }
+        RankSource::OwnPorts(members) => {
+            for mut member in members {
+                member.job.local.control_port = run.hub.port;
+                std::thread::spawn(move || member.run_beside_coordinator());
+            }
         }
         RankSource::Launched(member) => {
             std::thread::spawn(move || member.run_beside_coordinator());
         }
     }
     let ending = run.gather(launch.as_mut()).and_then(|()| run.measure());
+    if has_hosts && ending.is_ok() {
+        run.report.body.notes.extend(run.ports.untested_note());
+    }
     let last_frame = match &ending {
         Ok(()) => Down::Finish,
         Err(cause) => Down::Failed(cause.clone()),
@@ -160,7 +175,7 @@ fn check_file_limit(ranks: usize, source: &RankSource) -> Result<()> {
     // Every rank has a socket. One started through ssh also has a stdin pipe and a stderr file.
     let files_per_rank = match source {
         RankSource::Launched(_) => 1,
-        RankSource::Ssh(_) => 3,
+        RankSource::Ssh(_) | RankSource::OwnPorts(_) => 3,
     };
     let needed = ranks as u64 * files_per_rank + 64;
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
@@ -206,7 +221,7 @@ impl Coordinator<'_> {
     }
 
     fn measure(&mut self) -> Result<()> {
-        let (schedule, notes) = self.agenda.schedule(&self.report.body.ranks, |rank| {
+        let (mut schedule, notes) = self.agenda.schedule(&self.report.body.ranks, |rank| {
             rank.state == RankState::Present
         })?;
         for note in notes {
@@ -223,6 +238,14 @@ impl Coordinator<'_> {
                 "the root of the {} cannot take part; name another with --root",
                 schedule.pattern
             );
+        }
+        if self.agenda.job.local.all_ports {
+            schedule.rails = self.agree_on_rails()?;
+            schedule::check_size(
+                schedule.pattern,
+                schedule.ranks.len(),
+                schedule.rails_at_once(),
+            )?;
         }
         let started = Instant::now();
         let count = schedule.round_count();

@@ -9,7 +9,7 @@ use super::window;
 use crate::analysis::stored;
 use crate::model::error::{Result, bail};
 use crate::model::report::cluster::Flow;
-use crate::model::report::{Outcome, Report};
+use crate::model::report::{End, Outcome, Report};
 use crate::model::spec::{Direction, Metric, Verb};
 use crate::session::{self, Job, LiveProgress, Observer};
 use crate::sys::wait;
@@ -89,6 +89,11 @@ fn backward_gbit_per_s(job: &Job, outcome: &Outcome) -> Option<f64> {
     }
 }
 
+fn port_name(end: Option<&End>) -> Option<String> {
+    let path = &end?.path;
+    Some(format!("{} port {}", path.device.as_ref()?, path.port?))
+}
+
 fn account(job: &Job, report: Report, opened_at: Option<f64>, describe: bool) -> Account {
     let run = report.body;
     let plan = &job.draft.settings;
@@ -136,12 +141,14 @@ fn account(job: &Job, report: Report, opened_at: Option<f64>, describe: bool) ->
     }
     let hosts = [&run.local, &run.remote]
         .map(|end| end.as_ref().map(|end| end.host.clone()).unwrap_or_default());
+    let ports = [&run.local, &run.remote].map(|end| port_name(end.as_ref()).unwrap_or_default());
     let mut account = Account {
         flow,
         timeline,
         findings: report.findings,
         notes: run.notes,
         hosts,
+        ports,
         settings: None,
         ends: None,
     };

@@ -112,7 +112,12 @@ impl Coordinator<'_> {
 
     fn welcome(&mut self, channel: Channel, join: Join, key: [u8; 32]) {
         let rank = join.rank;
-        let rails = usize::from(self.agenda.schedule.rails);
+        self.ports.learn(&join);
+        let rails = if self.agenda.job.local.all_ports {
+            join.listeners.len()
+        } else {
+            usize::from(self.agenda.schedule.rails)
+        };
         let from = channel.peer_address;
         let locate = |ListenAddress { address, port }| {
             let mut listener = address.map_or(from, |address| SocketAddr::new(address, port));

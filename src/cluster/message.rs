@@ -47,6 +47,12 @@ pub struct Join {
     /// For each rail, where it takes flows or why it cannot.
     #[serde(rename = "doors")]
     pub listeners: Vec<Result<ListenAddress>>,
+    /// With `-d all`, the port of each listener, such as `mlx5_0 port 1`.
+    #[serde(default)]
+    pub rail_ports: Vec<String>,
+    /// Without `-d all`, every port that could have been tested.
+    #[serde(default)]
+    pub active_ports: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,6 +86,8 @@ pub struct Account {
     pub notes: Vec<String>,
     /// The names that the client and the server give their hosts.
     pub hosts: [String; 2],
+    /// Their ports, such as `mlx5_0 port 1`.
+    pub ports: [String; 2],
     pub settings: Option<Settings>,
     pub ends: Option<[End; 2]>,
 }

@@ -10,6 +10,7 @@ pub mod launcher;
 mod listener;
 mod message;
 pub mod names;
+mod ports;
 mod rank;
 mod retest;
 mod round;
@@ -22,6 +23,7 @@ mod window;
 use sha2::{Digest, Sha256};
 
 pub use coordinator::{Agenda, RankSource, coordinate};
+pub use ports::jobs_of_rails;
 pub use rank::Member;
 
 use crate::model::error::{Result, error};
@@ -29,10 +31,9 @@ use crate::session::Job;
 
 /// A digest of all that must be the same on every rank.
 fn workload(job: &Job) -> String {
-    format!(
-        "{:x}",
-        Sha256::digest(format!("{} {:?}", env!("CARGO_PKG_VERSION"), job.draft))
-    )
+    let version = env!("CARGO_PKG_VERSION");
+    let facts = format!("{version} {:?} {}", job.draft, job.local.all_ports);
+    format!("{:x}", Sha256::digest(facts))
 }
 
 pub fn random_key() -> Result<[u8; 32]> {

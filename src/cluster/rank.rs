@@ -7,12 +7,15 @@ use super::flow_threads::Flows;
 use super::listener;
 use super::listener::own_host;
 use super::message::{Down, Join, ListenAddress, Up, beat, send};
-use super::workload;
+use super::{jobs_of_rails, workload};
 use crate::control::{self, Channel, Greeting, Listener, secret};
+use crate::host::inventory;
 use crate::host::route::Route;
 use crate::model::error::{Error, Kind, Result, bail, error};
+use crate::model::plan::MAX_RAILS;
+use crate::model::port::{Port, PortState};
 use crate::model::rail::Rail;
-use crate::model::spec::{Exchange, LocalOptions, Role, Secret};
+use crate::model::spec::{Exchange, LocalOptions, RailName, Role, Secret};
 use crate::session::{Job, NoObserver, Session};
 use crate::sys::wait;
 
@@ -34,11 +37,13 @@ impl Member {
         self.run_on(self.reach_coordinator()?)
     }
 
-    /// As rank 0. Once it has joined, the coordinator in this process reports its failures.
+    /// As a thread of the coordinator's process. Once it has joined, the coordinator reports its failures.
     pub fn run_beside_coordinator(&self) {
         match self.reach_coordinator() {
             Ok(channel) => drop(self.run_on(channel)),
-            Err(cause) => crate::text::output::warn(format_args!("rank 0 cannot join: {cause}")),
+            Err(cause) => {
+                crate::text::output::warn(format_args!("rank {} cannot join: {cause}", self.rank))
+            }
         }
     }
 
@@ -99,24 +104,44 @@ impl Member {
         Ok(channel)
     }
 
+    /// With `-d all`, each of these is a rail. Those that are not active come last, and fail their check.
+    fn own_ports(&self) -> Vec<Port> {
+        if !self.job.local.all_ports {
+            return Vec::new();
+        }
+        let allowed = Session::new(&self.job, Role::Client, &mut NoObserver).allowed_ports();
+        // Without ports there is one unnamed rail, whose check reports the cause.
+        let mut ports = allowed.unwrap_or_default();
+        ports.sort_by_key(|port| port.state != PortState::Active);
+        ports.truncate(MAX_RAILS as usize);
+        ports
+    }
+
     /// The job of each rail by itself.
-    fn rail_jobs(&self) -> Vec<Job> {
-        let on_rail = |rail: usize| {
-            let mut job = self.job.clone();
-            job.local.rails = Vec::from_iter(self.job.local.rails.get(rail).cloned());
-            job.local.control_port = self.flow_port.map_or(0, |first| first + rail as u16);
-            job
-        };
-        (0..self.job.local.rails.len().max(1))
-            .map(on_rail)
-            .collect()
+    fn rail_jobs(&self, ports: &[Port]) -> Vec<Job> {
+        let local = &self.job.local;
+        let mut names = local.rails.clone();
+        if !ports.is_empty() {
+            names = ports.iter().map(|port| local.name_of(port)).collect();
+        }
+        if names.is_empty() {
+            names.push(RailName::default());
+        }
+        let mut jobs = jobs_of_rails(&self.job, names);
+        for (job, rail) in jobs.iter_mut().zip(0..) {
+            job.local.control_port = self.flow_port.map_or(0, |first| first + rail);
+        }
+        jobs
     }
 
     fn join_and_serve(&self, channel: &mut Channel) -> Result<()> {
-        let mut jobs = self.rail_jobs();
         let route = Route::from(channel.local_address.ip(), channel.peer_address.ip());
-        let opened: Vec<_> = channel
-            .with_heartbeats(|| Ok(jobs.iter().map(|job| open_rail(job, &route)).collect()))?;
+        let (ports, mut jobs, opened) = channel.with_heartbeats(|| {
+            let ports = self.own_ports();
+            let jobs = self.rail_jobs(&ports);
+            let opened: Vec<_> = jobs.iter().map(|job| open_rail(job, &route)).collect();
+            Ok((ports, jobs, opened))
+        })?;
         let listeners = opened
             .iter()
             .map(|opened| {
@@ -126,13 +151,20 @@ impl Member {
                     .map_err(Error::clone)
             })
             .collect();
-        let join = Join {
+        let mut join = Join {
             rank: self.rank,
             size: self.size,
             host: own_host(),
             workload: workload(&self.job),
             listeners,
+            rail_ports: Vec::new(),
+            active_ports: Vec::new(),
         };
+        if self.job.local.all_ports {
+            join.rail_ports = ports.iter().map(Port::to_string).collect();
+        } else {
+            join.active_ports = active_ports();
+        }
         send(channel, &Up::Join(join));
 
         let mut flows = Flows::new()?;
@@ -176,6 +208,12 @@ impl Member {
             channel.pump();
         }
     }
+}
+
+fn active_ports() -> Vec<String> {
+    let mut ports = inventory::ports().unwrap_or_default();
+    ports.retain(|port| port.state == PortState::Active && !port.is_outside_namespace());
+    ports.iter().map(Port::to_string).collect()
 }
 
 /// A signal that ended the coordinator did not reach this rank, so here it is a peer's failure.

@@ -127,7 +127,7 @@ impl Coordinator<'_> {
         // The client's listener is not used, but a rail without one has failed its checks.
         self.listener_of(entry.client)?;
         let server = self.listener_of(entry.server)?;
-        let (_, rail) = entry.client;
+        let rail = self.ports.own_number(entry.client);
         let describe = !self.is_described(entry.client) || !self.is_described(entry.server);
         Ok(Order {
             id,
@@ -256,6 +256,7 @@ impl Coordinator<'_> {
         for note in std::mem::take(&mut account.notes) {
             self.note(note);
         }
+        self.ports.mark_tested(&account);
         let cluster = &mut self.report.body;
         cluster.settings = cluster.settings.take().or(account.settings.take());
         let ends = [entry.client, entry.server];
@@ -269,8 +270,8 @@ impl Coordinator<'_> {
         // A finding goes to each rank whose host it names, or to the sender if it names neither.
         for finding in &account.findings {
             let mut concerned = BTreeSet::new();
-            for (&(rank, _rail), host) in ends.iter().zip(&account.hosts) {
-                if names_host(finding, host) {
+            for (&(rank, _rail), name) in ends.iter().zip(end_names(&account, finding)) {
+                if names_host(finding, &name) {
                     concerned.insert(rank);
                 }
             }
@@ -292,6 +293,17 @@ fn add_finding(known: &mut Vec<Finding>, finding: &Finding) {
         .all(|known| known.code != finding.code || known.level != finding.level);
     if is_new && known.len() < MAX_FINDINGS_OF_A_RANK {
         known.push(finding.clone());
+    }
+}
+
+/// What tells a flow's two ends apart in a finding: their hosts, or on one host the ports that it names.
+fn end_names(account: &Account, finding: &Finding) -> [String; 2] {
+    let Account { hosts, ports, .. } = account;
+    let with_ports = [0, 1].map(|end| format!("{} {}", hosts[end], ports[end]));
+    if hosts[0] == hosts[1] && with_ports.iter().any(|name| names_host(finding, name)) {
+        with_ports
+    } else {
+        hosts.clone()
     }
 }
 

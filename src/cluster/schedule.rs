@@ -95,6 +95,13 @@ fn tournament(count: usize, round: usize) -> impl Iterator<Item = (usize, usize)
 }
 
 impl Schedule {
+    pub fn rails_at_once(&self) -> usize {
+        match self.rail_order {
+            Rails::Together => self.rails.into(),
+            Rails::Each | Rails::Across => 1,
+        }
+    }
+
     fn pairings(&self) -> usize {
         match self.pattern {
             Pattern::AllPairs => self.ranks.len().next_multiple_of(2) - 1,

@@ -46,6 +46,15 @@ impl Message {
         match self {
             Self::Offer(rails) => check_rails(rails),
             Self::Test(request) | Self::Attempt(request) => check_rails(&request.rails),
+            Self::Partners(rails) => {
+                let mut each = rails.iter().flatten().map(std::slice::from_ref);
+                each.try_for_each(check_rails)?;
+                refuse_unless(
+                    rails.len() <= MAX_RAILS as usize && is_brief(rails),
+                    "ports",
+                )
+            }
+            Self::Reached(fates) => refuse_unless(is_brief(fates), "ports"),
             Self::Connected(end) => {
                 let counts_fit = end.rails.len() <= MAX_RAILS as usize
                     && end.workers.len() <= MAX_THREADS as usize + 1;

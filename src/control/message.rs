@@ -29,6 +29,15 @@ pub enum Message {
     Queued(u32),
     /// The sender's ports, one per rail.
     Offer(Vec<Rail>),
+    /// The answer to an offer of optional rails: for each, the sender's port or why there is none.
+    Partners(Vec<Result<Rail, String>>),
+    /// For each of those rails, the QP that will try it, if one can.
+    Probes {
+        keys: Vec<Option<QpInfo>>,
+        pkey_index: Option<u16>,
+    },
+    /// For each of those rails, why it failed if it did.
+    Reached(Vec<Result<(), String>>),
     Test(Box<TestRequest>),
     /// A candidate of `tune`, which either end may decline without ending the session.
     Attempt(Box<TestRequest>),

@@ -183,7 +183,9 @@ impl Endpoint {
     /// It is read from the buffer of the rail's first worker, which has the rail's own index.
     fn gpu_of_rail(&self, index: usize) -> Result<Option<Gpu>> {
         match (&self.local.memory, self.workers[index].buffer.gpu()) {
-            (Memory::Gpu(asked), Some(gpu)) => gpus::record(asked, &self.rails[index], gpu).map(Some),
+            (Memory::Gpu(asked), Some(gpu)) => {
+                gpus::record(asked, &self.rails[index], gpu).map(Some)
+            }
             _ => Ok(None),
         }
     }

@@ -3,7 +3,7 @@
 use super::local_checks::open_context;
 use crate::host::pcie::{self, Place};
 use crate::memory::gpu;
-use crate::model::error::{Result, bail, error};
+use crate::model::error::{Result, error};
 use crate::model::note::Note;
 use crate::model::rail::Rail;
 use crate::model::report::Gpu;
@@ -16,17 +16,11 @@ pub fn memory_of_rails(memory: &Memory, rails: &[Rail]) -> Result<Vec<Memory>> {
     let Memory::Gpu(asked) = memory else {
         return Ok(vec![memory.clone(); rails.len()]);
     };
+    asked.check_count(rails.len())?;
     let names = match &asked.gpus[..] {
         [] => nearest(asked, rails)?,
         [one] => vec![one.clone(); rails.len()],
-        several if several.len() == rails.len() => several.to_vec(),
-        several => bail!(
-            Usage,
-            "{} names {} GPUs, and the rails are {}; give it one GPU, one for each rail, or auto",
-            asked.vendor.flag(),
-            several.len(),
-            rails.len()
-        ),
+        several => several.to_vec(),
     };
     let on_gpu = |name| {
         Memory::Gpu(GpuMemory {
@@ -54,11 +48,15 @@ fn nearest(asked: &GpuMemory, rails: &[Rail]) -> Result<Vec<GpuName>> {
         .iter()
         .map(|gpu| Place::at_address(&sysfs, &gpu.pci_address))
         .collect();
-    let adapter_places = rails
+    // A rail whose place cannot be found fails its own check, and must not hold up the others of a cluster's rank.
+    let place_of = |rail| adapter_place(asked, rail).unwrap_or_default();
+    let adapter_places: Vec<Place> = rails.iter().map(place_of).collect();
+    let devices = sysfs.join("class/infiniband").entries();
+    let on_host: Vec<Place> = devices
         .iter()
-        .map(|rail| adapter_place(asked, rail))
-        .collect::<Result<Vec<_>>>()?;
-    let chosen = pcie::nearest_gpus(&adapter_places, &gpu_places);
+        .map(|device| Place::of_adapter(&sysfs, device))
+        .collect();
+    let chosen = pcie::nearest_gpus(&adapter_places, &on_host, &gpu_places);
     let name = |index: usize| GpuName::Index(gpus[index].index);
     Ok(chosen.into_iter().map(name).collect())
 }

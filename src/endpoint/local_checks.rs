@@ -25,7 +25,7 @@ pub fn check_local_options(
         bail!(
             Usage,
             "the CPU never touches GPU memory, and {reason}; change that, or leave out {}",
- asked.vendor.flag()
+            asked.vendor.flag()
         );
     }
     let supplies_payload = if plan.verb == Verb::Read {
@@ -95,7 +95,7 @@ pub fn check_host(local: &LocalOptions, rails: &[Rail]) -> Result<()> {
     TOPOLOGY.candidates(local.cores.as_deref(), local.numa, None)?;
     memory::check_exists(&local.memory)?;
     // A server that names no device does not know its rails until a client comes.
-    if local.rails.iter().any(|name| name.device.is_some()) {
+    if local.names_ports() {
         gpus::check_rails(&local.memory, rails)?;
     }
     let asked = local.completion_vector;

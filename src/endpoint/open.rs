@@ -101,7 +101,7 @@ impl Endpoint {
         for thread in 0..plan.threads {
             let rail = thread as usize % rails.local.len();
             let options = &rail_options[rail];
-specs.push(spec_of(plan.clone(), options, rail, plan.qps_of(thread)));
+            specs.push(spec_of(plan.clone(), options, rail, plan.qps_of(thread)));
         }
         if plan.latency_under_load {
             specs.push(spec_of(plan.probe(), &probe_options, 0, 1));

@@ -6,6 +6,7 @@ pub mod counters;
 pub mod facts;
 pub mod inventory;
 mod netdevs;
+pub mod partners;
 pub mod pcie;
 pub mod route;
 pub mod select;

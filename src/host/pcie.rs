@@ -6,7 +6,7 @@ use crate::model::report::PcieDistance;
 use crate::sys::sysfs::Folder;
 
 /// A PCIe function's place. The default is that of a device that is none, such as Soft-RoCE.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Place {
     /// Its root complex, its root port, each bridge below that, and itself.
     hierarchy: Vec<OsString>,
@@ -86,9 +86,22 @@ impl Place {
 
 /// For each adapter, the index of a GPU than which none is nearer. Adapters with a choice share their GPUs evenly.
 ///
+/// Where that leaves a choice, each takes the GPU that it would get if all adapters `on_host` took part. Runs that
+/// use different adapters at once thus keep to different GPUs.
+///
 /// # Panics
 /// Without a GPU.
-pub fn nearest_gpus(adapters: &[Place], gpus: &[Place]) -> Vec<usize> {
+pub fn nearest_gpus(adapters: &[Place], on_host: &[Place], gpus: &[Place]) -> Vec<usize> {
+    let of_host = share(on_host, gpus, |_| None);
+    let usual_gpu = |adapter: &Place| Some(of_host[on_host.iter().position(|one| one == adapter)?]);
+    share(adapters, gpus, usual_gpu)
+}
+
+fn share(
+    adapters: &[Place],
+    gpus: &[Place],
+    usual_gpu: impl Fn(&Place) -> Option<usize>,
+) -> Vec<usize> {
     let choices: Vec<_> = adapters.iter().map(|one| one.nearest(gpus)).collect();
     // Those with the least choice go first, so that no other takes the only GPU that suits them.
     let mut order: Vec<usize> = (0..adapters.len()).collect();
@@ -97,7 +110,10 @@ pub fn nearest_gpus(adapters: &[Place], gpus: &[Place]) -> Vec<usize> {
     let mut users = vec![0; gpus.len()];
     let mut chosen = vec![0; adapters.len()];
     for adapter in order {
-        let least_used = choices[adapter].iter().min_by_key(|&&gpu| users[gpu]);
+        let usual = usual_gpu(&adapters[adapter]);
+        let least_used = choices[adapter]
+            .iter()
+            .min_by_key(|&&gpu| (users[gpu], Some(gpu) != usual));
         let gpu = *least_used.expect("there is a GPU");
         users[gpu] += 1;
         chosen[adapter] = gpu;
@@ -124,8 +140,14 @@ mod tests {
     #[test]
     fn distance_follows_from_the_bridges_that_two_functions_share() {
         let places = places(&[
-            ("pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:00.0/0000:19:00.0", 0),
-            ("pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:01.0/0000:1a:00.0", 0),
+            (
+                "pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:00.0/0000:19:00.0",
+                0,
+            ),
+            (
+                "pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:01.0/0000:1a:00.0",
+                0,
+            ),
             ("pci0000:16/0000:16:04.0/0000:20:00.0", 0),
             ("VMBUS:00/pci8d4a:00/8d4a:00:00.0", 0),
             ("virtual/infiniband/rxe0", -1),
@@ -153,7 +175,7 @@ mod tests {
             ("pci0000:80/root/switch/two", 1),
             ("pci0000:10/root/switch/left/adapter", 0),
         ]);
-        assert_eq!(nearest_gpus(&adapters, &gpus), [1, 2, 2, 0]);
+        assert_eq!(nearest_gpus(&adapters, &[], &gpus), [1, 2, 2, 0]);
     }
 
     #[test]
@@ -163,7 +185,12 @@ mod tests {
             places(&[0, 1, 2, 3].map(|index| (paths[index].as_str(), nodes[index])))
         };
         let gpus = in_domains(1, [1, 1, 0, 0]);
-        assert_eq!(nearest_gpus(&in_domains(101, [0, 1, 0, 1]), &gpus), [2, 0, 3, 1]);
-        assert_eq!(nearest_gpus(&in_domains(101, [-1; 4]), &gpus[..2]), [0, 1, 0, 1]);
+        let adapters = in_domains(101, [0, 1, 0, 1]);
+        assert_eq!(nearest_gpus(&adapters, &adapters, &gpus), [2, 0, 3, 1]);
+        assert_eq!(nearest_gpus(&adapters[2..3], &adapters, &gpus), [3]);
+        assert_eq!(
+            nearest_gpus(&in_domains(101, [-1; 4]), &[], &gpus[..2]),
+            [0, 1, 0, 1]
+        );
     }
 }

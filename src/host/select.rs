@@ -26,7 +26,7 @@ pub struct Hint<'a> {
 }
 
 impl Port {
-    fn owns(&self, address: IpAddr) -> bool {
+    pub(super) fn owns(&self, address: IpAddr) -> bool {
         self.addresses.contains(&address)
             || (self.is_roce() && self.gids.iter().any(|gid| gid.value == as_gid(address)))
     }
@@ -118,6 +118,7 @@ pub fn select(ports: &[Port], name: &RailName, hint: Hint) -> Result<Rail> {
         address,
         because,
         alternatives: Vec::new(),
+        optional: false,
     };
     let is_guess = name.device.is_none() && routed_port(&candidates, hint).is_none();
     if is_guess && hint.peer.is_none() {

@@ -25,6 +25,9 @@ pub struct Rail {
     /// Other addresses that a client would as gladly use, because neither a name nor a route decided its choice.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub alternatives: Vec<IpAddr>,
+    /// Whether a client would run without this rail, as with `-d all`. A released server takes every rail or none.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
 }
 
 /// Both ends of each rail, in the same order.

@@ -26,9 +26,6 @@ impl Session<'_> {
         peers: &[Rail],
         is_bound: bool,
     ) -> Result<Vec<Rail>> {
-        if self.ports.is_empty() {
-            self.ports = inventory::ports()?;
-        }
         let local = &self.job.local;
         let names = match &local.rails[..] {
             [] => vec![RailName::default(); peers.len().max(1)],
@@ -45,6 +42,26 @@ impl Session<'_> {
                 peers.len()
             );
         }
+        self.choose_named(&names, route, peers, is_bound)
+    }
+
+    pub(super) fn read_ports(&mut self) -> Result<()> {
+        if self.ports.is_empty() {
+            self.ports = inventory::ports()?;
+        }
+        Ok(())
+    }
+
+    /// One rail for each name.
+    pub(super) fn choose_named(
+        &mut self,
+        names: &[RailName],
+        route: Option<Route>,
+        peers: &[Rail],
+        is_bound: bool,
+    ) -> Result<Vec<Rail>> {
+        self.read_ports()?;
+        let local = &self.job.local;
         let mut choices: Vec<Rail> = Vec::new();
         for (index, name) in names.iter().enumerate() {
             if let Some(device) = &name.device {
@@ -178,7 +195,7 @@ fn namespace_obstacle(port: &Port) -> Option<String> {
 }
 
 /// Asks the kernel for the ways to the peer's rail, or to where `route` leads while that rail is unknown.
-fn ways_to(ports: &[Port], peer: Option<&Rail>, route: Option<&Route>) -> Vec<Way> {
+pub(super) fn ways_to(ports: &[Port], peer: Option<&Rail>, route: Option<&Route>) -> Vec<Way> {
     let netdevs = netlink::route::netdevs().unwrap_or_default();
     let routing = Routing {
         netdevs: &netdevs,

@@ -49,7 +49,7 @@ impl Session<'_> {
         &mut self,
         converse: impl FnOnce(&mut Session, Client) -> Result<()>,
     ) -> Result<()> {
-        let job = self.job;
+        let job = &self.job.of_own_server();
         let rails = self.preflight(None)?;
         let (to_server, to_client) = Channel::pair(job.local.timeout)?;
         std::thread::scope(|scope| {
@@ -62,13 +62,22 @@ impl Session<'_> {
 
     /// Refuses what this host alone rules out, before any peer is contacted.
     pub fn preflight(&mut self, route: Option<Route>) -> Result<Vec<Rail>> {
-        let rails = self.choose(route, &[])?;
-        let plan = settle(&self.job.draft, &rails, &[])?;
-        crate::endpoint::check_local_options(&plan, self.role, &self.job.local, &rails)?;
-        for rail in &rails {
+        let rails = if self.job.local.all_ports {
+            self.usable_rails(route)?
+        } else {
+            self.choose(route, &[])?
+        };
+        self.check_can_run(&rails)?;
+        Ok(rails)
+    }
+
+    pub(super) fn check_can_run(&self, rails: &[Rail]) -> Result<()> {
+        let plan = settle(&self.job.draft, rails, &[])?;
+        crate::endpoint::check_local_options(&plan, self.role, &self.job.local, rails)?;
+        for rail in rails {
             check_inline_limit(&plan, &self.job.local, rail)?;
         }
-        Ok(rails)
+        Ok(())
     }
 
     /// Returns the greeted channel, and the rails that the route suggests.
@@ -132,12 +141,11 @@ impl Client {
     fn agree(&mut self, session: &mut Session) -> Result<()> {
         secret::authenticate_server(&mut self.channel, session.job.local.secret.as_ref())?;
         self.channel.send(&Message::Offer(self.rails.clone()));
-        self.peer_rails = loop {
+        let answer = loop {
             match self.channel.receive()? {
                 Message::Queued(_) => session
                     .note("the server is busy with another test; waiting in its queue".into()),
-                Message::Offer(rails) if rails.len() == self.rails.len() => break rails,
-                other => return Err(self.channel.unexpected(&other)),
+                answer => break answer,
             }
         };
         if let Some(cap) = self.channel.announced_cap
@@ -147,6 +155,24 @@ impl Client {
                 "the server will end this run after {} s (its --max-duration)",
                 cap.as_secs_f64()
             ));
+        }
+        let count = self.rails.len();
+        self.peer_rails = match answer {
+            Message::Offer(rails) if rails.len() == count => rails,
+            Message::Partners(partners) if partners.len() == count && self.rails[0].optional => {
+                (self.rails, self.peer_rails) =
+                    session.follow_partners(&mut self.channel, &self.rails, partners)?;
+                return Ok(());
+            }
+            other => return Err(self.channel.unexpected(&other)),
+        };
+        if self.rails[0].optional {
+            session.note(
+                "the server's release cannot leave out a port, so -d all uses every usable one"
+                    .into(),
+            );
+            self.rails = session.choose_again(&self.channel, &self.rails, &self.peer_rails)?;
+            return Ok(());
         }
         // The server may use another rail or GID than the route suggested, so this end chooses
         // again to match it.

@@ -1,5 +1,6 @@
 //! The orchestrator: the phases of a run on each end, from choosing a port to the finished report.
 
+mod all_ports;
 mod attempt;
 mod caps;
 mod choose;
@@ -60,6 +61,17 @@ pub struct Job {
     pub perftest_unit: crate::model::spec::PerftestUnit,
 }
 
+impl Job {
+    /// The job of the server that `--loopback` starts.
+    pub fn of_own_server(&self) -> Self {
+        let mut job = self.clone();
+        if let Some(rails) = job.local.own_server_rails.take() {
+            job.local.rails = rails;
+        }
+        job
+    }
+}
+
 /// How far a round has come.
 #[derive(Clone, Copy, Debug)]
 pub struct LiveProgress {
@@ -109,10 +121,14 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(job: &'a Job, role: Role, observer: &'a mut dyn Observer) -> Self {
         let rails = job.local.rails.iter();
+        let mut devices: Vec<String> = rails.filter_map(|rail| rail.device.clone()).collect();
+        if job.local.all_ports {
+            devices.push("all".into());
+        }
         let asked = Asked {
             host: Some(rustix::system::uname().nodename().to_string_lossy().into()),
             peer: job.peer.clone(),
-            devices: rails.filter_map(|rail| rail.device.clone()).collect(),
+            devices,
         };
         let run = Run {
             test: Some(job.draft.settings.test().to_string()),

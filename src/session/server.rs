@@ -103,10 +103,23 @@ impl Session<'_> {
         ending
     }
 
-    /// Answers the client's offer of rails, and then each of its requests until `Bye`.
-    fn answer_requests(&mut self, channel: &mut Channel, offer: &[Rail]) -> Result<()> {
+    fn answer_offer(&mut self, channel: &mut Channel, offer: &[Rail]) -> Result<Vec<Rail>> {
+        if offer.iter().all(|rail| rail.optional) {
+            return self.find_partners(channel, offer);
+        }
+        if self.job.local.all_ports {
+            self.note(
+                "the client has no -d all, so its flags decide how many rails there are".into(),
+            );
+        }
         let rails = self.choose_on(channel, offer)?;
         channel.send(&Message::Offer(rails.clone()));
+        Ok(rails)
+    }
+
+    /// Answers the client's offer of rails, and then each of its requests until `Bye`.
+    fn answer_requests(&mut self, channel: &mut Channel, offer: &[Rail]) -> Result<()> {
+        let rails = self.answer_offer(channel, offer)?;
         loop {
             match channel.receive()? {
                 Message::Test(request) => {

@@ -22,6 +22,8 @@ pub struct Link<'a> {
 fn is_same_path(one: &LocalOptions, other: &LocalOptions) -> bool {
     let secret = |local: &LocalOptions| local.secret.clone().map(|secret| secret.0);
     one.rails == other.rails
+        && one.all_ports == other.all_ports
+        && one.own_server_rails == other.own_server_rails
         && one.exchange == other.exchange
         && one.control_port == other.control_port
         && one.bind_address == other.bind_address

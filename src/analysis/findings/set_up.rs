@@ -172,7 +172,10 @@ fn far_gpu(end: &End, index: usize) -> Option<Finding> {
             nearer(&end.system.adapters_on_gpu_nodes)?,
         ),
     };
-    let message = format!("on {}, GPU {} and {device} are {apart}", end.host, gpu.index);
+    let message = format!(
+        "on {}, GPU {} and {device} are {apart}",
+        end.host, gpu.index
+    );
     Some(
         Finding::new(Code::FarGpu, message, advice)
             .with("host", end.host.as_str())

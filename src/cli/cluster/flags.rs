@@ -15,6 +15,7 @@ const EXAMPLES: &str = "Examples:
   srun -N 16 --ntasks-per-node=1 rdmabench cluster --json all.json write-bw -d mlx5_0,mlx5_1
   mpirun --map-by node --bind-to none rdmabench cluster --pattern incast send-bw -D 5
   rdmabench cluster --hosts 'node[01-04]' --pattern ring write-lat --max-p99-us 5
+  rdmabench cluster write-bw --loopback        every pair of this host's ports
 
 Rank 0 prints and writes the result. Exit codes: 0 all is well, 4 a host, rail or path is bad, 1 a rank is missing.";
 
@@ -107,7 +108,7 @@ impl ClusterFlags {
     }
 
     /// The schedule as far as flags decide it. The coordinator adds the ranks once they have joined.
-    pub(super) fn schedule(&self, rails: u8) -> Result<Schedule> {
+    pub(super) fn schedule(&self, rails: u8, finds_ports: bool) -> Result<Schedule> {
         let pattern = match self.pattern {
             Some(pattern) => pattern,
             None if self.pairs.is_some() => Pattern::Pairs,
@@ -120,10 +121,10 @@ impl ClusterFlags {
         if self.root.is_some() && !has_root {
             bail!(Usage, "--root is for --pattern incast or outcast");
         }
-        if self.rails.is_some() && rails < 2 {
+        if self.rails.is_some() && rails < 2 && !finds_ports {
             bail!(
                 Usage,
-                "--rails needs several devices; give the test -d DEV,DEV"
+                "--rails needs several devices; give the test -d DEV,DEV or -d all"
             );
         }
         if self.both_ways && pattern == Pattern::AllToAll {

@@ -2,6 +2,7 @@
 
 mod flags;
 mod lists;
+mod loopback;
 mod outputs;
 mod workload;
 
@@ -13,7 +14,7 @@ use outputs::Outputs;
 use workload::{Workload, is_typed};
 
 use crate::cluster::launcher::{self, Overrides, RankInfo};
-use crate::cluster::schedule::{self, Rails};
+use crate::cluster::schedule;
 use crate::cluster::ssh::{Briefing, Launch};
 use crate::cluster::{self, Agenda, Member, RankSource, names};
 use crate::model::error::{Result, bail, error};
@@ -85,19 +86,24 @@ impl ClusterFlags {
         let local = &workload.job.local;
         output::set_patience(local.timeout);
         let join_timeout = self.join_timeout.unwrap_or(local.timeout * 3);
-        let rails = local.rails.len().max(1) as u8;
-        let schedule = self.schedule(rails)?;
+        let is_loopback = is_typed(&workload.matches, "loopback");
+        let rails = if is_loopback {
+            1
+        } else {
+            local.rails.len().max(1) as u8
+        };
+        let schedule = self.schedule(rails, local.all_ports || is_loopback)?;
         let criteria = workload.criteria(self.tolerance)?;
         let (info, source) = match &self.hosts {
+            _ if is_loopback => self.on_own_ports(&mut workload, join_timeout)?,
             Some(list) => self.through_ssh(lists::hosts(list)?, &mut workload, join_timeout)?,
             None => self.launched(&workload, join_timeout)?,
         };
-        let rails_at_once = if schedule.rail_order == Rails::Together {
-            schedule.rails.into()
-        } else {
-            1
-        };
-        schedule::check_size(schedule.pattern, info.size as usize, rails_at_once)?;
+        schedule::check_size(
+            schedule.pattern,
+            info.size as usize,
+            schedule.rails_at_once(),
+        )?;
         match source {
             // Only rank 0 reports the verdict: a launcher ends the whole job when any rank fails.
             RankSource::Launched(member) if info.rank > 0 => return member.run().map(|()| 0),
@@ -117,6 +123,7 @@ impl ClusterFlags {
             labels: workload.results.labels.iter().cloned().collect(),
             criteria,
             ranks: absent_ranks(&info),
+            notes: workload.job.notes.clone(),
             ..Cluster::default()
         });
         let agenda = Agenda {

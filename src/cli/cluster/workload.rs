@@ -20,7 +20,7 @@ use crate::session::Job;
 const REFUSED: [(&str, &[&str]); 8] = [
     (
         "every rank is client and server to the others",
-        &["host", "loopback", "ready_file", "wait_for_client"],
+        &["host", "server_devices", "ready_file", "wait_for_client"],
     ),
     ("each flow must end", &["endless"]),
     ("flows are compared at one size; give it to -s", &["all"]),

@@ -20,7 +20,8 @@ pub struct Cluster {
     /// Such as `write-bw`.
     pub test: String,
     pub pattern: Pattern,
-    /// `slurm`, `open_mpi`, `mpich`, `kubernetes`, `ssh` or `flags`.
+    /// `slurm`, `open_mpi`, `mpich`, `kubernetes`, `ssh` or `flags`. With `loopback`, the ranks are one
+    /// host's ports, and each has its device's name as its `host`.
     pub launcher: String,
     pub command: Vec<String>,
     /// RFC 3339, in UTC.

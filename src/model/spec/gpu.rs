@@ -2,12 +2,28 @@
 
 use std::fmt;
 
+use crate::model::error::{Result, bail};
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct GpuMemory {
     pub vendor: GpuVendor,
     /// One for each rail, or one for all of them. Without any, each rail takes the nearest.
     pub gpus: Vec<GpuName>,
     pub access: GpuAccess,
+}
+
+impl GpuMemory {
+    pub fn check_count(&self, rails: usize) -> Result<()> {
+        let named = self.gpus.len();
+        if named > 1 && named != rails {
+            bail!(
+                Usage,
+                "{} names {named} GPUs, but the number of rails is {rails}; give it one GPU, one for each rail, or auto",
+                self.vendor.flag()
+            );
+        }
+        Ok(())
+    }
 }
 
 /// It is shown as the name of the vendor's software.

@@ -9,12 +9,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Exchange, GpuMemory};
+use crate::model::port::Port;
 use crate::model::report::LinkLayer;
 
 #[derive(Clone, Debug)]
 pub struct LocalOptions {
     /// One per rail. Without any, the route decides.
     pub rails: Vec<RailName>,
+    /// `-d all`. `rails` then holds at most one name, which has no device.
+    pub all_ports: bool,
+    /// The rails of the server that `--loopback` starts, if they are not the client's.
+    pub own_server_rails: Option<Vec<RailName>>,
     pub exchange: Exchange,
     pub control_port: u16,
     pub bind_address: Option<IpAddr>,
@@ -47,6 +52,8 @@ impl Default for LocalOptions {
     fn default() -> Self {
         Self {
             rails: Vec::new(),
+            all_ports: false,
+            own_server_rails: None,
             exchange: Exchange::Tcp,
             control_port: 18515,
             bind_address: None,
@@ -67,6 +74,22 @@ impl Default for LocalOptions {
             pause_before_teardown: Duration::ZERO,
             timeout: Duration::from_secs(10),
             secret: None,
+        }
+    }
+}
+
+impl LocalOptions {
+    /// Whether the flags fix the number of rails, as a device's name or a list of ports does.
+    pub fn names_ports(&self) -> bool {
+        self.rails.len() > 1 || self.rails.iter().any(|name| name.device.is_some())
+    }
+
+    /// The name of a port that the flags did not name. It keeps their `-x`.
+    pub fn name_of(&self, port: &Port) -> RailName {
+        RailName {
+            device: Some(port.device.clone()),
+            port: Some(port.number),
+            gid_index: self.rails.first().and_then(|name| name.gid_index),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::model::report::RailRecord;
 use crate::model::report::cluster::{
     Cluster, ClusterReport, Flow, Rank, RankState, Round, Standing,
 };
@@ -180,6 +181,14 @@ pub fn mean(rank: &Rank) -> Option<f64> {
     rank.mean_gbit_per_s.or(rank.mean_p50_us)
 }
 
+fn device_with_gpu(rail: &RailRecord) -> Option<String> {
+    let device = rail.path.device.as_ref()?;
+    Some(match &rail.gpu {
+        Some(gpu) => format!("{device} (GPU {})", gpu.index),
+        None => device.clone(),
+    })
+}
+
 /// Worst first.
 pub fn ranks(cluster: &Cluster, most: usize) -> Table {
     let speed = |rank: &Rank| {
@@ -195,7 +204,7 @@ pub fn ranks(cluster: &Cluster, most: usize) -> Table {
             .rails
             .iter()
             .flatten()
-            .filter_map(|rail| rail.path.device.as_deref())
+            .filter_map(device_with_gpu)
             .collect();
         names.join(", ")
     };

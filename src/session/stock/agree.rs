@@ -34,6 +34,13 @@ pub fn agree(session: &mut Session, peer: &mut Peer) -> Result<Agreed> {
         );
     }
     let job = session.job;
+    if job.local.all_ports {
+        bail!(
+            Usage,
+            "-d all needs rdmabench on both ends, and {} takes one device; name it with -d",
+            peer.name()
+        );
+    }
     let rails = session.choose_on(peer.channel, &[])?;
     let ports: Vec<_> = rails.iter().map(|rail| &rail.port).collect();
     let mut draft = job.draft.clone();

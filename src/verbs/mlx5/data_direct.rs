@@ -14,8 +14,15 @@ use crate::verbs::{Context, succeeded};
 pub(in crate::verbs) const ACCESS_DATA_DIRECT: c_int = 1;
 
 /// It takes the arguments of `ibv_reg_dmabuf_mr`, and then mlx5's own access flags.
-type Register =
-    unsafe extern "C" fn(*mut sys::ibv_pd, u64, usize, u64, c_int, c_int, c_int) -> *mut sys::ibv_mr;
+type Register = unsafe extern "C" fn(
+    *mut sys::ibv_pd,
+    u64,
+    usize,
+    u64,
+    c_int,
+    c_int,
+    c_int,
+) -> *mut sys::ibv_mr;
 
 pub(in crate::verbs) struct Functions {
     pub reg_dmabuf_mr: Register,
@@ -42,7 +49,9 @@ pub(in crate::verbs) fn functions(context: &Context) -> io::Result<&'static Func
         return Err(io::Error::other("it is not an mlx5 adapter"));
     }
     FUNCTIONS.as_ref().map_err(|cause| {
-        io::Error::other(format!("it needs the libmlx5 of rdma-core 54 or newer ({cause})"))
+        io::Error::other(format!(
+            "it needs the libmlx5 of rdma-core 54 or newer ({cause})"
+        ))
     })
 }
 
