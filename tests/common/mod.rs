@@ -6,7 +6,7 @@
 // Each test crate uses its own part.
 #![allow(dead_code)]
 
-pub mod cuda;
+pub mod gpu;
 pub mod figures;
 pub mod invariants;
 pub mod job;

@@ -5,11 +5,13 @@ mod common;
 
 mod cluster;
 mod differential;
+mod gpu;
 mod harness;
 mod hosts;
 mod loops;
 mod outputs;
 mod perftest;
+mod ports;
 mod posting;
 mod providers;
 mod scale;
