@@ -46,7 +46,7 @@ fn run(host: &Host, stand_in: &str, arguments: &str) -> Finished {
         std::os::unix::fs::symlink(function, link).unwrap();
     }
     let environment = "SYSFS_PATH=$PWD NULL_VERBS_DEVICES=aa NULL_VERBS_EXTENDED=1";
-    let line = format!("{environment} {stand_in} rdmabench {arguments} -n 10 --loopback");
+    let line = format!("{environment} {stand_in} rdmabench {arguments} -i 1 -n 10 --loopback");
     null.spawn_reporting(&line).wait()
 }
 
