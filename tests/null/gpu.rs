@@ -66,7 +66,10 @@ fn far_gpus(run: &Finished) -> Vec<&str> {
 
 #[test]
 fn each_rail_takes_the_nearest_gpu_and_its_workers_allocate_there() {
-    for (host, distance) in [(SWITCHES, "same_switch"), (DOMAINS, "across_root_complexes")] {
+    for (host, distance) in [
+        (SWITCHES, "same_switch"),
+        (DOMAINS, "across_root_complexes"),
+    ] {
         let arguments = "write-bw -d all --use_cuda=auto --threads 3";
         let run = run(host, &with_gpu(""), arguments).ok();
         for end in [&run.report["local"], &run.report["remote"]] {
@@ -129,9 +132,13 @@ fn rocm_uses_the_way_that_was_asked_for_and_no_other() {
         ("", "=0 -s 8M -q 64", 1, "the GPU is out of memory"),
         ("", "=0 --verify", 2, "leave out --use_rocm"),
     ] {
-        run(SWITCHES, &with_amd_gpu(lacks), &format!("write-bw --use_rocm{flags}"))
-            .exits(code)
-            .says(cause);
+        run(
+            SWITCHES,
+            &with_amd_gpu(lacks),
+            &format!("write-bw --use_rocm{flags}"),
+        )
+        .exits(code)
+        .says(cause);
     }
 }
 
@@ -141,7 +148,11 @@ fn data_direct_takes_the_gpu_beside_its_function_and_regions_from_page_boundarie
         (GPU_0, "pci0000:10/root/switch/gpu", 0),
         (NULL_0, "pci0000:10/root/switch/adapter", 0),
         (GPU_1, "pci0000:80/root/switch/gpu", 0),
-        ("bus/pci/devices/0000:1c:00.0", "pci0000:80/root/switch/direct", 0),
+        (
+            "bus/pci/devices/0000:1c:00.0",
+            "pci0000:80/root/switch/direct",
+            0,
+        ),
     ];
     let arguments = "write-bw -s 5000 -q 3 --mr_per_qp --use_cuda=auto";
     let direct = format!("{arguments} --use_data_direct");
@@ -161,7 +172,10 @@ fn data_direct_takes_the_gpu_beside_its_function_and_regions_from_page_boundarie
 
     for (stand_in, cause) in [
         (with_data_direct("direct"), "it has no Data Direct function"),
-        (with_data_direct("pcie"), "CUDA 12.8, and this one is of 12.4"),
+        (
+            with_data_direct("pcie"),
+            "CUDA 12.8, and this one is of 12.4",
+        ),
         (with_gpu(""), "it is not an mlx5 adapter"),
     ] {
         run(&host, &stand_in, &direct).exits(3).says(cause);
@@ -171,8 +185,14 @@ fn data_direct_takes_the_gpu_beside_its_function_and_regions_from_page_boundarie
 #[test]
 fn gpu_flags_that_do_not_fit_each_other_are_refused() {
     for (flags, cause) in [
-        ("--use_cuda=0,1", "names 2 GPUs, but the number of rails is 1"),
-        ("--use_cuda=0,1,0 -d null0,null1", "the number of rails is 2"),
+        (
+            "--use_cuda=0,1",
+            "names 2 GPUs, but the number of rails is 1",
+        ),
+        (
+            "--use_cuda=0,1,0 -d null0,null1",
+            "the number of rails is 2",
+        ),
         ("--use_cuda=0,1 -d all", "use --use_cuda=auto"),
         ("--use_cuda=0,auto", "expected auto, or GPUs"),
         ("--use_cuda=0 --use_rocm=0", "cannot be used with"),

@@ -10,6 +10,7 @@
 
 mod cq_ring;
 pub mod data_direct;
+pub(super) mod dc;
 mod doorbell;
 mod dv;
 mod receiver;
