@@ -53,6 +53,7 @@ impl Probe {
             psn: self.qp.psn,
             address: incoming.address(),
             key: incoming.rkey,
+            ..QpInfo::default()
         }
     }
 
@@ -102,7 +103,7 @@ impl Probe {
         let destination = Destination {
             address: info.address,
             rkey: info.key,
-            datagram: None,
+            ..Destination::default()
         };
         let batch = Batch {
             sequence: 0,
