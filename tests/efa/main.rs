@@ -18,7 +18,7 @@ use common::{quoted, script};
 fn on_second_host(line: &str) -> String {
     format!(
         "EFA_MODEL_HOST=2 {} env {line}",
-        quoted(&script("efa-model/run"))
+        quoted(script("efa-model/run"))
     )
 }
 
