@@ -6,6 +6,7 @@ use super::Refusal;
 use super::limits::{MAX_COUNT, is_plausible};
 use crate::analysis::stored::Stored;
 use crate::model::report::{End, Latency, Measurement, Outcome, Path, Report, Run, Span};
+pub(super) use crate::model::spec::PerftestUnit as Unit;
 use crate::model::spec::{Metric, Test, Verb};
 
 const MAX_KIB: usize = 64;
@@ -103,30 +104,20 @@ fn read_document(document: &Value) -> Result<Stored, Refusal> {
             "is a perftest report without a message size; run perftest without --output".into(),
         );
     }
-    let size_bytes =
-        u32::try_from(count(results, "MsgSize")?).map_err(|_| "has a MsgSize above 4 GiB")?;
-    let messages = count(results, "n_iterations")?;
-    let (mut outcome, note) = match test.metric {
-        Metric::Bandwidth => bandwidth(results, size_bytes, messages)?,
-        Metric::Latency => latency(results, test.verb, messages)?,
-    };
-    outcome.size_bytes = size_bytes;
-    outcome.local.cpu_percent = optional_number(results, "CPU_util")?;
-
-    let path = Path {
-        device: info["Device"].as_str().map(Into::into),
-        ..Default::default()
+    let (outcome, unit) = outcome(test.metric, Some(test.verb), None, results)?;
+    let note = match unit {
+        Some(unit) => format!(
+            "Read from perftest's --out_json. Its size and message rate show that its unit was {}.",
+            name_of(unit)
+        ),
+        None => {
+            "Read from perftest's --out_json. Its maximum and mean leave out the slowest samples.".into()
+        }
     };
     let run = Run {
-        test: Some(test.to_string()),
-        local: Some(End {
-            program: "perftest".into(),
-            path,
-            ..Default::default()
-        }),
         results: vec![outcome],
         notes: vec![note],
-        ..Default::default()
+        ..run_of(Some(test), info)
     };
     Ok(Stored::new(
         Report::new(run),
@@ -134,7 +125,53 @@ fn read_document(document: &Value) -> Result<Stored, Refusal> {
     ))
 }
 
-fn test_of(title: &str) -> Option<Test> {
+/// A run of perftest that has no results yet.
+pub(super) fn run_of(test: Option<Test>, info: &Value) -> Run {
+    let path = Path {
+        device: info["Device"].as_str().map(Into::into),
+        ..Default::default()
+    };
+    Run {
+        test: test.map(|test| test.to_string()),
+        local: Some(End {
+            program: "perftest".into(),
+            path,
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+/// Reads one size's figures. A bandwidth comes with its unit, which is `stated` or else is worked out.
+pub(super) fn outcome(
+    metric: Metric,
+    verb: Option<Verb>,
+    stated: Option<Unit>,
+    results: &Value,
+) -> Result<(Outcome, Option<Unit>), Refusal> {
+    let size_bytes =
+        u32::try_from(count(results, "MsgSize")?).map_err(|_| "has a MsgSize above 4 GiB")?;
+    let messages = count(results, "n_iterations")?;
+    let (mut outcome, unit) = match metric {
+        Metric::Bandwidth => {
+            let (outcome, unit) = bandwidth(results, size_bytes, messages, stated)?;
+            (outcome, Some(unit))
+        }
+        Metric::Latency => (latency(results, verb, messages)?, None),
+    };
+    outcome.size_bytes = size_bytes;
+    outcome.local.cpu_percent = optional_number(results, "CPU_util")?;
+    Ok((outcome, unit))
+}
+
+fn name_of(unit: Unit) -> &'static str {
+    match unit {
+        Unit::Gigabits => "Gb/s",
+        Unit::Mebibytes => "MiB/s",
+    }
+}
+
+pub(super) fn test_of(title: &str) -> Option<Test> {
     let verbs = [
         ("Send_", Verb::Send),
         ("RDMA_Write_", Verb::Write),
@@ -181,31 +218,51 @@ fn absurd(results: &Value, key: &str) -> Refusal {
     )
 }
 
-/// The file does not say whether `BW_average` is in Gb/s or MiB/s. The message rate and size imply
-/// a bandwidth, and the unit is the one that agrees with it.
+/// `--out_json` does not say whether `BW_average` is in Gb/s or MiB/s. The message rate and size imply
+/// a bandwidth, and the unit is the one that agrees with it. A log's stated unit must agree with it too.
 fn bandwidth(
     results: &Value,
     size_bytes: u32,
     messages: u64,
-) -> Result<(Outcome, String), Refusal> {
+    stated: Option<Unit>,
+) -> Result<(Outcome, Unit), Refusal> {
     let average = number(results, "BW_average")?;
-    let mpps = number(results, "MsgRate")?;
     let gbit_per_mpps = f64::from(size_bytes) * 8e-3;
+    let scale_of = |unit| match unit {
+        Unit::Gigabits => 1.0,
+        Unit::Mebibytes => GBIT_PER_MIB,
+    };
+    // The oldest tables have no column for the message rate.
+    let mpps = match stated {
+        Some(unit) if results.get("MsgRate").is_none() && size_bytes > 0 => {
+            average * scale_of(unit) / gbit_per_mpps
+        }
+        _ => number(results, "MsgRate")?,
+    };
     let implied = mpps * gbit_per_mpps;
     // Each rounding error is half of the last decimal that perftest prints.
     let implied_error = 5e-7 * gbit_per_mpps;
-    let average_error = 5e-3;
+    let has_two_decimals = (average * 100.0).round() / 100.0 == average;
+    let average_error = if has_two_decimals { 5e-3 } else { 5e-7 };
     let misfit = |scale: f64| (average * scale - implied).abs();
-    let (unit, scale) = if misfit(1.0) <= misfit(GBIT_PER_MIB) {
-        ("Gb/s", 1.0)
+    let unit = stated.unwrap_or(if misfit(1.0) <= misfit(GBIT_PER_MIB) {
+        Unit::Gigabits
     } else {
-        ("MiB/s", GBIT_PER_MIB)
-    };
+        Unit::Mebibytes
+    });
+    let scale = scale_of(unit);
     if misfit(scale) > implied_error + average_error * scale + implied * 0.01 {
-        return Err(format!(
-            "has a BW_average of {average} that fits {mpps} Mpps of {size_bytes} bytes neither as Gb/s nor as MiB/s; \
-             with -b, give --report_gbits to both ends or to neither"
-        ));
+        return Err(match stated {
+            Some(unit) => format!(
+                "has an average of {average} {}, which does not fit {mpps} Mpps of {size_bytes} bytes; \
+                 it was cut or edited, or only one end of -b had --report_gbits",
+                name_of(unit)
+            ),
+            None => format!(
+                "has a BW_average of {average} that fits {mpps} Mpps of {size_bytes} bytes neither as Gb/s nor as MiB/s; \
+                 with -b, give --report_gbits to both ends or to neither"
+            ),
+        });
     }
     // Use whichever figure lost less to rounding.
     let gbit_per_s = if average == 0.0 || implied_error < average_error * scale {
@@ -224,26 +281,26 @@ fn bandwidth(
         peak_gbit_per_s,
         ..Default::default()
     };
-    let note = format!(
-        "Read from perftest's --out_json. Its size and message rate show that its unit was {unit}."
-    );
-    Ok((
-        Outcome {
-            measurement,
-            ..Default::default()
-        },
-        note,
-    ))
+    let outcome = Outcome {
+        measurement,
+        ..Default::default()
+    };
+    Ok((outcome, unit))
 }
 
-fn latency(results: &Value, verb: Verb, messages: u64) -> Result<(Outcome, String), Refusal> {
+fn latency(results: &Value, verb: Option<Verb>, messages: u64) -> Result<Outcome, Refusal> {
+    // The oldest tables have no mean.
+    let mean = match results.get("t_avg") {
+        None if results.get("t_typical").is_some() => 0.0,
+        _ => number(results, "t_avg")?,
+    };
     // With -D there is only a mean.
     let us = |key: &str| optional_number(results, key).map(Option::unwrap_or_default);
     let latency = Latency {
-        span: if matches!(verb, Verb::Send | Verb::Write) {
-            Span::HalfRoundTrip
-        } else {
+        span: if matches!(verb, Some(Verb::Read | Verb::Atomic)) {
             Span::RoundTrip
+        } else {
+            Span::HalfRoundTrip
         },
         samples: messages,
         min: us("t_min")?,
@@ -251,7 +308,7 @@ fn latency(results: &Value, verb: Verb, messages: u64) -> Result<(Outcome, Strin
         p99: us("percentile_99")?,
         p99_9: us("percentile_99.9")?,
         max: us("t_max")?,
-        mean: number(results, "t_avg")?,
+        mean,
         stdev: us("t_stdev")?,
         ..Default::default()
     };
@@ -259,20 +316,15 @@ fn latency(results: &Value, verb: Verb, messages: u64) -> Result<(Outcome, Strin
         messages,
         ..Default::default()
     };
-    let note =
-        "Read from perftest's --out_json. Its maximum and mean leave out the slowest samples.";
-    Ok((
-        Outcome {
-            measurement,
-            latency_us: Some(latency),
-            ..Default::default()
-        },
-        note.into(),
-    ))
+    Ok(Outcome {
+        measurement,
+        latency_us: Some(latency),
+        ..Default::default()
+    })
 }
 
 /// perftest's `test_info`, under the keys that our own reports use.
-fn outline_of(test: Test, title: &str, info: &Value) -> Map<String, Value> {
+pub(super) fn outline_of(test: Test, title: &str, info: &Value) -> Map<String, Value> {
     let operations = [
         ("FETCH_AND_ADD", "fetch_and_add"),
         ("CMP_AND_SWAP", "compare_and_swap"),
@@ -316,7 +368,7 @@ mod tests {
 
     fn gbit_per_s(size_bytes: u32, average: f64, mpps: f64) -> Result<f64, Refusal> {
         let results = json!({"BW_average": average, "MsgRate": mpps});
-        bandwidth(&results, size_bytes, 1).map(|(outcome, _)| outcome.measurement.gbit_per_s)
+        bandwidth(&results, size_bytes, 1, None).map(|(outcome, _)| outcome.measurement.gbit_per_s)
     }
 
     #[test]
