@@ -17,6 +17,7 @@ mod memory;
 mod model;
 mod render;
 mod session;
+mod ssh;
 mod sys;
 mod text;
 mod tune;

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 /// A module may use those before it, and no others.
-const LAYERS: [&str; 19] = [
-    "model", "text", "sys", "memory", "verbs", "host", "endpoint", "engine", "control", "analysis",
+const LAYERS: [&str; 20] = [
+    "model", "text", "sys", "memory", "verbs", "host", "ssh", "endpoint", "engine", "control", "analysis",
     "load", "fabric", "session", "render", "doctor", "tune", "cluster", "cli", "fuzzing",
 ];
 

@@ -132,7 +132,7 @@ pub fn coordinate(
     let mut launch = None;
     match source {
         RankSource::Ssh(mut ssh) => {
-            ssh.briefing.port = run.hub.port;
+            ssh.briefing.port = ssh.needs_port().then_some(run.hub.port);
             launch = Some(ssh);
         }
         RankSource::Launched(member) => {
@@ -153,11 +153,12 @@ pub fn coordinate(
 fn open_hub(agenda: &Agenda, source: &RankSource, ranks: &[Rank]) -> Result<Hub> {
     check_file_limit(ranks.len(), source)?;
     agenda.schedule(ranks, |_| true)?;
-    Hub::open(&agenda.job.local, ranks.len() as u32)
+    let is_through_ssh = matches!(source, RankSource::Ssh(launch) if !launch.needs_port());
+    Hub::open(&agenda.job.local, ranks.len() as u32, !is_through_ssh)
 }
 
 fn check_file_limit(ranks: usize, source: &RankSource) -> Result<()> {
-    // Every rank has a socket. One started through ssh also has a stdin pipe and a stderr file.
+    // Every rank has a socket. One started through ssh also has a handle on its ssh and a stderr file.
     let files_per_rank = match source {
         RankSource::Launched(_) => 1,
         RankSource::Ssh(_) => 3,

@@ -21,10 +21,10 @@ impl Coordinator<'_> {
         let key = random_key()?;
         let size = self.listeners.len();
         let join_timeout = self.agenda.join_timeout;
-        output::warn(format_args!(
-            "waiting for {size} ranks on port {}",
-            self.hub.port
-        ));
+        match self.hub.port {
+            0 => output::warn(format_args!("waiting for {size} ranks through ssh")),
+            port => output::warn(format_args!("waiting for {size} ranks on port {port}")),
+        }
         let mut last_progress = Instant::now();
         loop {
             let ranks = self.report.body.ranks.iter();
@@ -32,7 +32,7 @@ impl Coordinator<'_> {
                 ranks.filter(|rank| rank.state == RankState::Absent && rank.error.is_none());
             let awaited: Vec<u32> = awaited.map(|rank| rank.rank).collect();
             if let Some(launch) = &mut launch {
-                if launch.advance(size - awaited.len())? {
+                if launch.advance(size - awaited.len(), &self.hub.entrance)? {
                     last_progress = Instant::now();
                 }
                 for &rank in &awaited {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use crossbeam::channel::{Receiver, unbounded};
+use crossbeam::channel::{Receiver, Sender, unbounded};
 use rustix::event::PollFd;
 
 use super::listener;
@@ -27,7 +27,9 @@ pub enum Event {
 }
 
 pub struct Hub {
+    /// 0 if it does not listen.
     pub port: u16,
+    pub entrance: Entrance,
     /// Callers that have passed the secret and said who they are.
     pub arrivals: Receiver<(Channel, Join)>,
     links: Vec<Option<Channel>>,
@@ -55,22 +57,46 @@ fn receive_join(channel: &mut Channel, local: &LocalOptions) -> Result<Join> {
     Err(channel.silence())
 }
 
+/// Where a caller proves the secret and says who it is, whether it came by TCP or through ssh.
+#[derive(Clone)]
+pub struct Entrance {
+    local: LocalOptions,
+    arrived: Sender<(Channel, Join)>,
+}
+
+impl Entrance {
+    pub fn timeout(&self) -> Duration {
+        self.local.timeout
+    }
+
+    /// Blocks until the caller has joined or been turned away.
+    pub fn admit(&self, mut channel: Channel) {
+        match receive_join(&mut channel, &self.local) {
+            Ok(join) => drop(self.arrived.send((channel, join))),
+            Err(cause) if cause.is_signal() => {}
+            Err(cause) => refuse(channel, &cause),
+        }
+    }
+}
+
 impl Hub {
-    pub fn open(local: &LocalOptions, size: u32) -> Result<Self> {
-        let mut listener = Listener::new(local);
-        listener.open_tcp()?;
-        let port = listener.port;
-        let local = local.clone();
+    pub fn open(local: &LocalOptions, size: u32, listens: bool) -> Result<Self> {
         let (arrived, arrivals) = unbounded();
-        listener::spawn_accept_loop(listener, move |mut channel| {
-            match receive_join(&mut channel, &local) {
-                Ok(join) => drop(arrived.send((channel, join))),
-                Err(cause) if cause.is_signal() => {}
-                Err(cause) => refuse(channel, &cause),
-            }
-        })?;
+        let entrance = Entrance {
+            local: local.clone(),
+            arrived,
+        };
+        let mut port = 0;
+        if listens {
+            let mut listener = Listener::new(local);
+            listener.open_tcp()?;
+            port = listener.port;
+            let entrance = entrance.clone();
+            listener::spawn_accept_loop(listener, move |channel| entrance.admit(channel))?;
+        }
         Ok(Self {
             port,
+            entrance,
             arrivals,
             links: (0..size).map(|_| None).collect(),
             events: VecDeque::new(),

@@ -34,6 +34,14 @@ impl Member {
         self.run_on(self.reach_coordinator()?)
     }
 
+    /// As [`Self::run`], for a rank whose stdin and stdout lead to the coordinator.
+    pub fn run_through_ssh(&self) -> Result<()> {
+        let local = &self.job.local;
+        let mut channel = super::ssh::channel_through_ssh(local.timeout)?;
+        secret::authenticate_server(&mut channel, local.secret.as_ref())?;
+        self.run_on(channel)
+    }
+
     /// As rank 0. Once it has joined, the coordinator in this process reports its failures.
     pub fn run_beside_coordinator(&self) {
         match self.reach_coordinator() {

@@ -1,23 +1,25 @@
-//! Starting the ranks of `--hosts`. A remote shell sees only the program's path; all else comes through stdin.
+//! Starting the ranks of `--hosts`. Each talks to the coordinator through its ssh, unless `--coordinator` names an
+//! address to call.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
-use std::net::IpAddr;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::io::{self, BufRead, Write};
+use std::net::{IpAddr, Ipv4Addr, Shutdown, SocketAddr, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::listener::own_host;
-use crate::host::route;
+use super::hub::Entrance;
+use crate::control::Channel;
 use crate::model::error::{Result, error};
-use crate::sys::wait;
+use crate::model::spec::Role;
+use crate::ssh::{self, Greeting, Process, Program, Stream};
 
 /// sshd and the name service cope badly with a flood.
 const MAX_STARTING: usize = 64;
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
-const STDERR_TAIL_BYTES: i64 = 400;
+/// In a flow's order, this stands for the coordinator's host.
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 /// What a rank that was started through ssh needs to know. It is one line of JSON.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -26,7 +28,9 @@ pub struct Briefing {
     pub size: u32,
     /// Null for the address that ssh came from.
     pub coordinator: Option<String>,
-    pub port: u16,
+    /// Left out if the coordinator does not listen. A released rank then refuses the briefing at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
     pub flow_port: Option<u16>,
     pub join_timeout: Duration,
     pub secret: Vec<u8>,
@@ -35,162 +39,136 @@ pub struct Briefing {
 }
 
 impl Briefing {
-    /// Reads it from stdin. When that closes, the coordinator or ssh has gone, and this process ends.
+    /// Reads it from stdin.
     pub fn receive() -> Result<Self> {
-        let line = std::io::stdin()
-            .lines()
-            .next()
-            .and_then(Result::ok)
-            .unwrap_or_default();
+        let mut line = String::new();
+        let _ = io::stdin().lock().read_line(&mut line);
         let mut briefing: Self = serde_json::from_str(&line).map_err(|cause| {
             error!(Usage, "the briefing from --hosts is unreadable ({cause}); install one version on all hosts")
         })?;
-        std::thread::spawn(|| {
-            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
-            std::process::exit(1)
-        });
-        briefing.coordinator = briefing.coordinator.or_else(ssh_client_address);
+        let callers_address = Greeting::own().callers_address;
+        briefing.coordinator = briefing.coordinator.or(callers_address.map(|address| address.to_string()));
         Ok(briefing)
     }
 }
 
-/// The address that ssh came from, which sshd puts first in `SSH_CONNECTION`.
-fn ssh_client_address() -> Option<String> {
-    let connection = std::env::var("SSH_CONNECTION").ok()?;
-    connection.split(' ').next().map(String::from)
+/// Copies stdin to `sink`. When stdin closes, the coordinator or ssh has gone, and this process ends.
+pub fn end_with_stdin(mut sink: impl Write + Send + 'static) {
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut sink);
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        std::process::exit(1)
+    });
 }
 
-struct Started {
-    child: Child,
-    stderr: File,
+/// A rank's channel to the coordinator, through stdin and stdout.
+pub fn channel_through_ssh(timeout: Duration) -> Result<Channel> {
+    let failed = |cause: io::Error| error!(Resource, "cannot make a socket pair: {cause}");
+    let mut way_home = ssh::greet()?;
+    let (socket, mut bridge) = UnixStream::pair().map_err(failed)?;
+    end_with_stdin(bridge.try_clone().map_err(failed)?);
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut bridge, &mut way_home);
+        // This tells the closing channel that its last frame has left.
+        bridge.shutdown(Shutdown::Both)
+    });
+    let greeting = Greeting::own();
+    let [own, coordinators] = [greeting.own_address, greeting.callers_address]
+        .map(|address| SocketAddr::new(address.unwrap_or(LOOPBACK), 0));
+    Channel::over_stream(socket, Role::Server, own, coordinators, timeout).map_err(failed)
 }
 
 pub struct Launch {
     pub hosts: Vec<String>,
-    /// The path of rdmabench on them.
-    program: String,
+    program: Program,
     pub briefing: Briefing,
-    started: Vec<Started>,
-}
-
-/// This machine needs no sshd to take part under its own name or address.
-fn is_this_host(host: &str) -> bool {
-    let is_own = |address: IpAddr| !address.is_loopback() && route::interface_of(address).is_some();
-    host.eq_ignore_ascii_case(&own_host()) || host.parse().is_ok_and(is_own)
+    started: Vec<Process>,
+    /// Set whenever a part of the program has left for some host.
+    is_copying: Arc<AtomicBool>,
 }
 
 impl Launch {
-    pub fn new(hosts: Vec<String>, program: String, briefing: Briefing) -> Self {
+    pub fn new(hosts: Vec<String>, program: Program, briefing: Briefing) -> Self {
         Self {
             hosts,
             program,
             briefing,
             started: Vec::new(),
+            is_copying: Arc::default(),
         }
     }
 
+    /// Whether the ranks call the coordinator's port, and do not answer through ssh.
+    pub fn needs_port(&self) -> bool {
+        self.briefing.coordinator.is_some()
+    }
+
     /// Starts further ranks, so that at most `MAX_STARTING` are starting at once. `settled` counts those that
-    /// have joined or failed. Returns whether it started any.
-    pub fn advance(&mut self, settled: usize) -> Result<bool> {
+    /// have joined or failed. Returns whether it started any, or a copy of the program has moved on.
+    pub fn advance(&mut self, settled: usize, entrance: &Entrance) -> Result<bool> {
         let waiting = self.started.len()..self.hosts.len().min(settled + MAX_STARTING);
         for rank in waiting.clone() {
-            let started = self.start(rank).map_err(|cause| {
-                error!(
-                    Resource,
-                    "cannot run ssh for {}: {cause}; check that it is installed", self.hosts[rank]
-                )
-            })?;
-            self.started.push(started);
+            let process = self.start(rank, entrance.clone())?;
+            self.started.push(process);
         }
-        Ok(!waiting.is_empty())
+        Ok(self.is_copying.swap(false, Ordering::Relaxed) || !waiting.is_empty())
     }
 
     pub fn has_started(&self, rank: u32) -> bool {
         (rank as usize) < self.started.len()
     }
 
-    fn start(&self, rank: usize) -> std::io::Result<Started> {
-        let host = &self.hosts[rank];
-        let mut briefing = Briefing {
+    fn start(&self, rank: usize, entrance: Entrance) -> Result<Process> {
+        let login = self.hosts[rank].clone();
+        let briefing = Briefing {
             rank: rank as u32,
             ..self.briefing.clone()
         };
-        let mut command = Command::new("ssh");
-        if is_this_host(host) {
-            command = Command::new(std::env::current_exe()?);
-            command.args(["cluster", "--briefed"]);
-            briefing.coordinator.get_or_insert("127.0.0.1".into());
-        } else {
-            let connect_timeout = format!(
-                "ConnectTimeout={}",
-                (briefing.join_timeout.as_secs() / 2).max(1)
-            );
-            let line = format!(
-                "exec '{}' cluster --briefed",
-                self.program.replace('\'', r"'\''")
-            );
-            command.args([
-                "-T",
-                "-o",
-                "BatchMode=yes",
-                "-o",
-                &connect_timeout,
-                "--",
-                host,
-                &line,
-            ]);
-        }
-        let stderr = tempfile::tempfile()?;
-        // In a group of its own, so that Ctrl-C reaches the coordinator alone, which then ends the ranks.
-        command
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(stderr.try_clone()?);
-        let mut child = command.spawn()?;
-        // A child that is already gone shows in its exit status.
-        if let Some(stdin) = &mut child.stdin {
-            let _ = writeln!(stdin, "{}", serde_json::json!(briefing));
-        }
-        Ok(Started { child, stderr })
+        let arguments = ["cluster", "--briefed"];
+        let (process, mut stream) = ssh::start(&login, &self.program, &arguments, briefing.join_timeout / 2)?;
+        let is_copying = self.is_copying.clone();
+        // A rank that has gone shows in its exit status, so this thread's errors are not needed.
+        let brief_and_admit = move || -> io::Result<()> {
+            stream.deliver_program(|| is_copying.store(true, Ordering::Relaxed))?;
+            let line = format!("{}\n", serde_json::json!(briefing));
+            stream.socket.write_all(line.as_bytes())?;
+            if briefing.port.is_none() {
+                let channel = channel_to_rank(&login, stream, entrance.timeout())?;
+                entrance.admit(channel);
+            }
+            Ok(())
+        };
+        std::thread::Builder::new()
+            .spawn(brief_and_admit)
+            .map_err(|cause| error!(Resource, "cannot start a thread: {cause}; raise `ulimit -u`"))?;
+        Ok(process)
     }
 
     /// How the rank's process ended, and the last line of its stderr, if it has ended.
     pub fn exit_reason(&mut self, rank: u32) -> Option<String> {
-        let Started { child, stderr } = self.started.get_mut(rank as usize)?;
-        let status = child.try_wait().ok()??;
-        let mut tail = Vec::new();
-        let _ = stderr
-            .seek(SeekFrom::End(-STDERR_TAIL_BYTES))
-            .or_else(|_| stderr.seek(SeekFrom::Start(0)));
-        let _ = stderr.read_to_end(&mut tail);
-        let tail = String::from_utf8_lossy(&tail);
-        let last_line = tail
-            .lines()
-            .map(str::trim)
-            .rfind(|line| !line.is_empty())
-            .unwrap_or("nothing was printed");
-        let fix = if status.code() == Some(127) {
-            "; install it there, or give --remote-program"
-        } else {
-            ""
-        };
-        Some(format!("starting it ended with {status}: {last_line}{fix}"))
+        let reason = self.started.get_mut(rank as usize)?.exit_reason()?;
+        Some(format!("starting it {reason}"))
     }
 }
 
+/// The channel's peer address is the one at which other ranks will call this one.
+fn channel_to_rank(login: &str, mut stream: Stream, timeout: Duration) -> io::Result<Channel> {
+    let greeting = stream.receive_greeting()?;
+    let address = match greeting.own_address {
+        _ if ssh::is_this_host(login) => LOOPBACK,
+        Some(address) => address,
+        None => {
+            let mut addresses = (ssh::login::without_user(login), 0).to_socket_addrs()?;
+            addresses.next().ok_or(io::ErrorKind::NotFound)?.ip()
+        }
+    };
+    let [own, ranks] = [LOOPBACK, address].map(|address| SocketAddr::new(address, 0));
+    Channel::over_stream(stream.socket, Role::Client, own, ranks, timeout)
+}
+
 impl Drop for Launch {
+    /// All are told before any is waited for.
     fn drop(&mut self) {
-        // A rank exits when its stdin closes.
-        for started in &mut self.started {
-            drop(started.child.stdin.take());
-        }
-        let deadline = Instant::now() + CLOSE_TIMEOUT;
-        for Started { child, .. } in &mut self.started {
-            while matches!(child.try_wait(), Ok(None)) && wait::until(deadline).is_some() {
-                std::thread::sleep(Duration::from_millis(5));
-            }
-            let _ = child.kill().and_then(|()| child.wait());
-        }
+        self.started.iter_mut().for_each(Process::hang_up);
     }
 }

@@ -113,6 +113,19 @@ impl Channel {
         )
     }
 
+    /// A channel over a stream that something else, such as ssh, carries between these addresses.
+    pub fn over_stream(
+        stream: std::os::unix::net::UnixStream,
+        peer: Role,
+        local_address: SocketAddr,
+        peer_address: SocketAddr,
+        timeout: Duration,
+    ) -> std::io::Result<Self> {
+        stream.set_nonblocking(true)?;
+        let carrier = Carrier::Stream(stream.into());
+        Ok(Self::new(carrier, peer, local_address, peer_address, timeout))
+    }
+
     /// A client's and a server's channel, joined inside this process.
     pub fn pair(timeout: Duration) -> Result<(Self, Self)> {
         let kind = socket2::Type::STREAM.nonblocking();

@@ -3,6 +3,7 @@
 mod limits;
 mod parse;
 mod perftest;
+mod perftest_log;
 mod shape;
 mod sift;
 

@@ -6,6 +6,7 @@ pub mod barrier;
 pub mod cycles;
 pub mod ethtool;
 pub mod netlink;
+pub mod stdout;
 pub mod sysfs;
 pub mod usage;
 pub mod wait;

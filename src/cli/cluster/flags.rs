@@ -47,10 +47,14 @@ pub struct ClusterFlags {
     /// Start a rank on each of these through ssh: a list such as 'node[01-16],gpu7', or a file of them
     #[arg(long, value_name = "LIST|PATH", conflicts_with_all = ["rank", "ranks"], help_heading = LAUNCH)]
     pub(super) hosts: Option<String>,
-    /// The path of rdmabench on those hosts [default: the same as here]
+    /// The path of rdmabench on those hosts [default: the same as here, or else the one in their PATH]
     #[arg(long, value_name = "PATH", requires = "hosts", help_heading = LAUNCH)]
     pub(super) remote_program: Option<String>,
-    /// Where the ranks meet: rank 0's host, or with --hosts this one [default: from the launcher, at the test's -p]
+    /// Copy this binary to those hosts that lack it, into ~/.cache/rdmabench
+    #[arg(long, requires = "hosts", conflicts_with = "remote_program", help_heading = LAUNCH)]
+    pub(super) copy_program: bool,
+    /// Where the ranks meet: rank 0's host, or with --hosts this one [default: from the launcher, at the test's -p;
+    /// with --hosts, through ssh]
     #[arg(long, value_name = "HOST[:PORT]", value_parser = host_and_port, help_heading = LAUNCH)]
     pub(super) coordinator: Option<(String, Option<u16>)>,
     /// This process's rank, where no launcher tells it

@@ -16,9 +16,10 @@ use crate::cluster::launcher::{self, Overrides, RankInfo};
 use crate::cluster::schedule::{self, Rails};
 use crate::cluster::ssh::{Briefing, Launch};
 use crate::cluster::{self, Agenda, Member, RankSource, names};
-use crate::model::error::{Result, bail, error};
+use crate::model::error::{Result, bail};
 use crate::model::report::cluster::{Cluster, ClusterReport, Rank, RankState};
 use crate::model::spec::Secret;
+use crate::ssh::Program;
 use crate::sys::wait;
 use crate::text::output;
 
@@ -47,19 +48,24 @@ fn run_briefed() -> Result<()> {
         secret,
         test,
     } = Briefing::receive()?;
-    let coordinator = coordinator
-        .ok_or_else(|| error!(Usage, "sshd did not set SSH_CONNECTION; give --coordinator"))?;
     let mut job = Workload::new(&test)?.job;
-    job.local.control_port = port;
+    job.local.control_port = port.unwrap_or(0);
     job.local.secret = Some(Secret(secret));
     let member = Member {
         job,
         rank,
         size,
-        coordinator: vec![coordinator],
+        coordinator: Vec::from_iter(coordinator),
         join_timeout,
         flow_port,
     };
+    if port.is_none() {
+        return member.run_through_ssh();
+    }
+    if member.coordinator.is_empty() {
+        bail!(Usage, "sshd did not set SSH_CONNECTION; give --coordinator");
+    }
+    cluster::ssh::end_with_stdin(std::io::sink());
     member.run()
 }
 
@@ -192,6 +198,10 @@ impl ClusterFlags {
         join_timeout: Duration,
     ) -> Result<(RankInfo, RankSource)> {
         let test = workload.words_without_secret_file();
+        let names_port = is_typed(&workload.matches, "control_port") && workload.job.local.control_port != 0;
+        if names_port && self.coordinator.is_none() {
+            output::warn("-p is not needed: the ranks answer through ssh, unless --coordinator is given");
+        }
         let local = &mut workload.job.local;
         if local.bind_address.is_some() {
             bail!(
@@ -199,10 +209,7 @@ impl ClusterFlags {
                 "--bind_source_ip is refused with --hosts: an address belongs to one host. Use --coordinator"
             );
         }
-        let program = match &self.remote_program {
-            Some(program) => program.clone(),
-            None => own_path()?,
-        };
+        let program = Program::choose(self.remote_program.as_deref(), self.copy_program)?;
         // The ranks get the secret through ssh, so a run without one can have a random one.
         let random = Secret(cluster::random_key()?.into());
         let Secret(secret) = local.secret.get_or_insert(random).clone();
@@ -225,14 +232,4 @@ impl ClusterFlags {
         };
         Ok((info, RankSource::Ssh(Launch::new(hosts, program, briefing))))
     }
-}
-
-fn own_path() -> Result<String> {
-    let path = std::env::current_exe().map_err(|cause| {
-        error!(
-            Usage,
-            "cannot find this program: {cause}; give --remote-program"
-        )
-    })?;
-    Ok(path.to_string_lossy().into())
 }

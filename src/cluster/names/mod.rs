@@ -6,8 +6,9 @@ use std::collections::{HashMap, HashSet};
 
 use super::schedule::Pair;
 use crate::model::report::cluster::MAX_RANKS;
+pub use crate::ssh::login::without_user;
+use crate::ssh::login::{self, MAX_NAME_BYTES, is_ipv6, is_login};
 
-const MAX_NAME_BYTES: usize = 253;
 const MAX_PAIRS: usize = 1 << 20;
 
 /// The error names the line, and is worded to follow the name of the list.
@@ -69,25 +70,6 @@ fn too_many() -> String {
     format!("there are more than the limit of {MAX_RANKS} hosts")
 }
 
-fn is_plain(name: &str) -> bool {
-    name.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
-        && name
-            .chars()
-            .all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
-}
-
-/// A link-local address ends in its interface, as in `fe80::1%ib0`.
-fn is_ipv6(host: &str) -> bool {
-    let (address, interface) = host.split_once('%').unwrap_or((host, "none"));
-    address.parse::<std::net::Ipv6Addr>().is_ok() && is_plain(interface)
-}
-
-/// Whether `login` is `HOST` or `USER@HOST`.
-fn is_login(login: &str) -> bool {
-    let (user, host) = login.split_once('@').unwrap_or(("none", login));
-    is_plain(user) && (is_plain(host) || is_ipv6(host))
-}
-
 /// The names that a word such as `rack[1-2]-node[01-16]` stands for. None can be taken for an option or by a shell.
 fn expand(word: &str) -> Parsed<Vec<String>> {
     let mut names = vec![String::new()];
@@ -114,17 +96,10 @@ fn expand(word: &str) -> Parsed<Vec<String>> {
         rest = after;
     }
     let complete = |name: String| match name + rest {
-        name if name.len() <= MAX_NAME_BYTES && is_login(&name) => Ok(name),
-        _ => Err(format!(
-            "'{word:.60}' is not a host: a name has up to {MAX_NAME_BYTES} letters, digits and . _ - \
-             and starts with a letter or digit"
-        )),
+        name if is_login(&name) => Ok(name),
+        _ => Err(login::refusal(word)),
     };
     names.into_iter().map(complete).collect()
-}
-
-pub fn without_user(host: &str) -> &str {
-    host.rsplit('@').next().unwrap_or(host)
 }
 
 /// The hosts of a list or a host file, each once and in order of first mention. Each may be `USER@HOST`.
