@@ -1,0 +1,119 @@
+//! `rdmabench agent`, which `--ssh` and `--from` start on another host. It gets its orders on stdin.
+
+use clap::{ArgMatches, Command, FromArgMatches};
+
+use super::{RemoteFlags, server_flags};
+use crate::cli::doctor::SiteFlags;
+use crate::cli::test::{self, TestFlags};
+use crate::cli::workload::Style;
+use crate::cli::{self, tune};
+use crate::model::error::{Result, error};
+use crate::model::report::Report;
+use crate::model::spec::{Role, Secret, Test};
+use crate::remote::message::{Event, Order, Task};
+use crate::remote::{Client, Home, Server};
+use crate::session::{self, Job};
+
+pub const NAME: &str = "agent";
+
+struct Agent {
+    home: Home,
+    client: Client,
+    server: Server,
+    /// Building a parser takes far longer than using it.
+    parser: Command,
+}
+
+/// Returns the exit code.
+pub fn run() -> Result<u8> {
+    let mut agent = Agent {
+        home: Home::greet()?,
+        client: Client::default(),
+        server: Server::default(),
+        parser: cli::command(),
+    };
+    while let Some(order) = agent.home.next_order() {
+        match order {
+            Order::Serve { flags, secret } => agent.serve(&flags, secret),
+            Order::Run(task) => {
+                let (report, ending) = agent.run_task(*task);
+                agent.home.reporter.send(Event::Done(report.into(), ending));
+            }
+            Order::Leave(cause) => agent.client.leave(cause.as_ref()),
+            Order::Begin { .. } | Order::Stop(_) => {}
+        }
+    }
+    agent.home.conclude().map(|()| 0)
+}
+
+impl Agent {
+    fn serve(&mut self, flags: &[String], secret: Vec<u8>) {
+        let prepare = || {
+            SiteFlags::default().adopt()?;
+            server_flags::read(flags)
+        };
+        match prepare() {
+            Ok((mut local, is_port_fixed)) => {
+                local.secret = Some(Secret(secret));
+                let job = Job { local, ..Job::default() };
+                self.server.serve(&self.home, &job, is_port_fixed);
+            }
+            Err(cause) => self.home.reporter.send(Event::Listening(Err(cause))),
+        }
+    }
+
+    /// The second result is an error if no further run can follow.
+    fn run_task(&mut self, task: Task) -> (Report, Result<()>) {
+        let mut job = Job { command: task.command.clone(), ..Job::default() };
+        if let Some(combination) = &task.combination {
+            job.case = combination.case.clone();
+            job.varied = combination.varied.clone();
+        }
+        let search = match self.complete_job(&mut job) {
+            Ok(search) => search,
+            Err(cause) => return (test::refusal_report(&job, Role::Client, cause), Ok(())),
+        };
+        let reporter = &self.home.reporter;
+        let observer = &mut reporter.clone();
+        if let Some(combination) = task.combination {
+            return self.client.run_combination(job, &task.meeting, combination.has_one_path, observer);
+        }
+        let host = self.client.aim(&mut job, &task.meeting);
+        let report = match search {
+            Some(search) => search.run(&job, Some(&host), observer, &|text| reporter.send(Event::Show(text))),
+            None => session::client(&job, &host, observer),
+        };
+        (report, Ok(()))
+    }
+
+    /// Fills in `job` from its command line. Returns the search, if the command is `tune`.
+    fn complete_job(&mut self, job: &mut Job) -> Result<Option<tune::Search>> {
+        let mut words: Vec<_> = job.command.iter().map(Into::into).collect();
+        cli::spell_out(&mut words);
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            error!(Usage, "the client's rdmabench is another build ({cause:.200}); give --copy-program")
+        };
+        let matches = self.parser.try_get_matches_from_mut(words).map_err(|cause| unreadable(&cause))?;
+        let tuned = matches.subcommand_matches("tune");
+        let (test, matches) = test::chosen(tuned.unwrap_or(&matches)).ok_or_else(|| unreadable(&"no such test"))?;
+        complete_test(job, test, matches)?;
+        Ok(tuned.map(|_| tune::Search::new(test, matches, job)))
+    }
+}
+
+/// The files that the line names are at home, which has read them and will write them.
+fn complete_test(job: &mut Job, test: Test, matches: &ArgMatches) -> Result<()> {
+    let mut flags = TestFlags::from_arg_matches(matches).map_err(|cause| error!(Usage, "{cause}"))?;
+    flags.local.secret_file = None;
+    flags.site = SiteFlags::default();
+    flags.remote = RemoteFlags::default();
+    flags.server_devices = None;
+    let named = std::mem::take(job);
+    *job = Job {
+        command: named.command,
+        case: named.case,
+        varied: named.varied,
+        ..flags.bare_job(test, matches)
+    };
+    flags.complete_job(job, Style::Native, matches).map(drop)
+}
