@@ -17,7 +17,11 @@ mod memory;
 mod model;
 mod render;
 mod session;
+<<<<<<< HEAD
 mod ssh;
+=======
+mod suite;
+>>>>>>> next
 mod sys;
 mod text;
 mod tune;
