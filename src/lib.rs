@@ -15,6 +15,7 @@ mod host;
 mod load;
 mod memory;
 mod model;
+mod remote;
 mod render;
 mod session;
 <<<<<<< HEAD

@@ -33,7 +33,7 @@ pub enum Command {
 }
 
 // Every command that judges counters takes these.
-#[derive(clap::Args, Clone, Debug)]
+#[derive(clap::Args, Clone, Debug, Default)]
 pub struct SiteFlags {
     /// Judge counters by this TOML file's thresholds [default: $RDMABENCH_COUNTER_THRESHOLDS]
     #[arg(long, value_name = "PATH")]

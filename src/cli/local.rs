@@ -72,7 +72,7 @@ pub struct LocalFlags {
     timeout: Duration,
     /// Both ends prove that they hold the secret in this file
     #[arg(long, value_name = "PATH", help_heading = PATH)]
-    secret_file: Option<PathBuf>,
+    pub secret_file: Option<PathBuf>,
 
     /// Cores for the workers, such as 0-3,8 [default: free ones on the adapter's NUMA node]
     #[arg(long = "pin_cores", value_name = "CORES", value_parser = |text: &str| spec::cores(text).map(List), help_heading = HOST)]

@@ -10,6 +10,7 @@ mod local;
 mod manuals;
 mod perftest;
 mod perftest_names;
+mod remote;
 mod results;
 mod serve;
 mod suitability;
@@ -83,12 +84,21 @@ fn named_test(arguments: &[OsString]) -> Option<Test> {
     Test::named(name.to_str()?)
 }
 
-fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
-    if let Some(test) = named_test(&arguments) {
-        foreign::spell_out(&mut arguments, &test::command(test));
+/// Replaces perftest's abbreviations by whole flags.
+fn spell_out(arguments: &mut [OsString]) {
+    if let Some(test) = named_test(arguments) {
+        foreign::spell_out(arguments, &test::command(test));
     } else if arguments.get(1).is_some_and(|name| name == "run") {
-        foreign::spell_out(&mut arguments, &suite::command());
+        foreign::spell_out(arguments, &suite::command());
     }
+}
+
+fn dispatch(mut arguments: Vec<OsString>) -> Result<u8> {
+    // No user types this, so it has no place in the help, the manuals or the completions.
+    if matches!(&arguments[..], [_, name] if name == remote::agent::NAME) {
+        return remote::agent::run();
+    }
+    spell_out(&mut arguments);
     if let Some(matrix) = suite::Matrix::find(&arguments) {
         return matrix.run();
     }

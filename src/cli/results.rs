@@ -120,18 +120,19 @@ impl ResultFlags {
     /// `under_load` is whether a bandwidth test may measure latency too.
     pub fn presentation(&self, test: Test, under_load: bool) -> Result<Presentation> {
         suitability::check_results(test, self, under_load)?;
-        let counters = items(&self.counters);
-        for name in &counters {
-            check_counter_exists(name)?;
-        }
         Ok(Presentation {
             only: self.output,
             histogram: self.histogram,
             unsorted: self.unsorted,
             cycles: self.cycles,
             cpu: self.cpu,
-            counters,
+            counters: items(&self.counters),
         })
+    }
+
+    /// Fails if `-W` names a counter that this host lacks.
+    pub fn check_counters(&self) -> Result<()> {
+        items(&self.counters).iter().try_for_each(|name| check_counter_exists(name))
     }
 
     pub fn perftest_unit(&self) -> PerftestUnit {

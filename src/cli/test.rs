@@ -10,6 +10,7 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use super::doctor::SiteFlags;
 use super::documents::Documents;
 use super::local::LocalFlags;
+use super::remote::{RemoteFlags, server_flags};
 use super::results::ResultFlags;
 use super::values::{destination, seconds};
 use super::workload::{Style, WorkloadFlags};
@@ -18,6 +19,7 @@ use crate::analysis::gate::Gate;
 use crate::model::error::{Error, Result, error};
 use crate::model::report::{Document, Report};
 use crate::model::spec::{Metric, Posting, Role, Test};
+use crate::remote::Places;
 use crate::render::terminal::{Live, Presentation, Table};
 use crate::session::{self, Job, NoObserver, Observer, Session};
 use crate::sys::wait;
@@ -42,6 +44,8 @@ pub struct TestFlags {
     #[arg(long, value_name = "SECONDS", conflicts_with_all = ["host", "loopback"], value_parser = seconds(0.1), help_heading = ENDS)]
     wait_for_client: Option<Duration>,
     #[command(flatten)]
+    pub remote: RemoteFlags,
+    #[command(flatten)]
     pub local: LocalFlags,
     #[command(flatten)]
     pub workload: WorkloadFlags,
@@ -65,6 +69,7 @@ pub fn command_with_full_help(test: Test) -> Command {
         "Examples:\n  rdmabench {test} -d mlx5_0                       a server for one run\n  \
          rdmabench {test} -d mlx5_0 -D 10 HOST            its client, for ten seconds\n  \
          rdmabench {test} -R -T 96 HOST --json run.json   through rdma_cm, marked, with a report\n  \
+         rdmabench {test} --ssh --from CLIENT SERVER      both ends through ssh\n  \
          rdmabench {test} -s 8-64k -m 1024,4096 HOST      every combination\n\n\
          These take a list: -q -t -r -l -Q -I -o -m -S -T --dscp --threads --posting"
     );
@@ -181,10 +186,11 @@ impl Invocation {
         live.announces = announce == Announce::Always || self.job.local.control_port == 0;
         wait::catch_signals();
         live.json_lines = self.documents.open_json_lines()?;
-        let mut report = match &self.flags.host {
-            Some(host) => session::client(&self.job, host, &mut live),
-            None if self.flags.loopback => session::loopback(&self.job, &mut live),
-            None => session::server(&self.job, &mut live),
+        let mut report = match (self.flags.places()?, &self.flags.host) {
+            (Some(places), _) => places.run(&self.job, &mut live, &drop, &session::client),
+            (None, Some(host)) => session::client(&self.job, host, &mut live),
+            (None, None) if self.flags.loopback => session::loopback(&self.job, &mut live),
+            (None, None) => session::server(&self.job, &mut live),
         };
         report.body.verdicts = gate.judge(&report);
         Ok(report)
@@ -227,6 +233,11 @@ impl TestFlags {
         }
     }
 
+    /// None unless an end is started through ssh.
+    pub fn places(&self) -> Result<Option<Places>> {
+        self.remote.places(self.host.as_deref())
+    }
+
     /// The parts of a job that cannot be refused. They are enough for the report of a refusal.
     pub fn bare_job(&self, test: Test, matches: &ArgMatches) -> Job {
         let mut job = Job {
@@ -256,6 +267,11 @@ impl TestFlags {
         self.site.adopt()?;
         job.local = self.local.local()?;
         output::set_patience(job.local.timeout);
+        self.remote.check(self.host.as_deref(), style)?;
+        if self.remote.starts_server() {
+            let given = self.remote.server_flags.as_deref();
+            job.server_flags = server_flags::choose(matches, given, &mut job.notes)?;
+        }
         if style == Style::Perftest && self.local.posting.is_none() {
             // perftest goes through the provider, and figures under its names must compare with
             // its own.
@@ -268,6 +284,9 @@ impl TestFlags {
         // A server cannot know yet whether its client will ask for latency under load.
         let under_load = job.draft.settings.latency_under_load || self.role() == Role::Server;
         let show = self.results.presentation(test, under_load)?;
+        if self.remote.from.is_none() {
+            self.results.check_counters()?;
+        }
         // perftest's histogram is a list of every sample.
         let lists_samples = show.unsorted || (show.histogram && style == Style::Perftest);
         job.keep_samples = if lists_samples { MAX_LISTED_SAMPLES } else { 0 };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{Arg, ArgMatches, Command};
 
-use super::test::{self, Invocation};
+use super::test::{self, Invocation, TestFlags};
 use super::values::seconds;
 use super::workload::Style;
 use crate::model::error::{Result, bail};
@@ -12,7 +12,7 @@ use crate::model::plan::Sizes;
 use crate::model::report::{Knobs, Report};
 use crate::model::spec::{Metric, Role, Stop, Test};
 use crate::render::terminal::{Live, Table};
-use crate::session::{Job, NoObserver};
+use crate::session::{Job, NoObserver, Observer};
 use crate::sys::wait;
 use crate::text::output::{self, printable};
 use crate::tune;
@@ -139,41 +139,68 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
     if let Err(cause) = refuse_untunable(test, &invocation) {
         return invocation.conclude(test::refusal_report(&invocation.job, Role::Client, cause));
     }
-    let budget: Duration = *matches.get_one("budget").expect("it has a default");
     let mut job = invocation.job.clone();
-    let mut kept = kept_flags(test, matches);
-    let has_length = job.given.contains_key("duration") || job.given.contains_key("iters");
-    if !has_length {
-        let window_seconds = (budget.as_secs_f64() * tune::WINNERS_SHARE * 100.0).round() / 100.0;
-        job.draft.settings.stop = Stop::after_warm_up(window_seconds);
-        kept.push(format!("-D {window_seconds}"));
-    }
-    // A server compares the test's flags with its own. Each end chooses its own posting method,
-    // so that flag is not among them.
-    for flag in SEARCHED {
-        if flag != "posting" {
-            job.given.insert(flag.into(), "tune".into());
-        }
-    }
-    let report = search(&invocation, &job, budget, &kept)?;
+    let search = Search::new(test, &invocation.flags, matches, &mut job);
+    let report = search_and_print(&invocation, &job, &search)?;
     invocation.conclude(report)
 }
 
-/// The shell line that runs the test with `knobs`.
-fn command_line(invocation: &Invocation, knobs: Knobs, kept: &[String]) -> String {
-    let test = invocation.job.draft.settings.test();
-    let flags = &invocation.flags;
-    let mut words = vec![
-        format!("rdmabench {test}"),
-        knobs.flags(flags.local.qp_multiplier()),
-    ];
-    words.extend_from_slice(kept);
-    words.extend(flags.host.as_deref().map(quoted));
-    words.join(" ")
+/// What a search needs besides its job.
+pub struct Search {
+    test: Test,
+    budget: Duration,
+    qp_multiplier: u32,
+    /// The shell words that follow the knobs in the winner's line.
+    kept: Vec<String>,
 }
 
-/// Runs the search and then its winner, and prints both.
-fn search(invocation: &Invocation, job: &Job, budget: Duration, kept: &[String]) -> Result<Report> {
+impl Search {
+    /// Also makes `job` that of the winner's run.
+    pub fn new(test: Test, flags: &TestFlags, matches: &ArgMatches, job: &mut Job) -> Self {
+        let budget: Duration = *matches.get_one("budget").expect("it has a default");
+        let mut kept = kept_flags(test, matches);
+        let has_length = job.given.contains_key("duration") || job.given.contains_key("iters");
+        if !has_length {
+            let window_seconds = (budget.as_secs_f64() * tune::WINNERS_SHARE * 100.0).round() / 100.0;
+            job.draft.settings.stop = Stop::after_warm_up(window_seconds);
+            kept.push(format!("-D {window_seconds}"));
+        }
+        kept.extend(flags.host.as_deref().map(quoted));
+        // A server compares the test's flags with its own. Each end chooses its own posting method,
+        // so that flag is not among them.
+        for flag in SEARCHED {
+            if flag != "posting" {
+                job.given.insert(flag.into(), "tune".into());
+            }
+        }
+        Self {
+            test,
+            budget,
+            qp_multiplier: flags.local.qp_multiplier(),
+            kept,
+        }
+    }
+
+    /// The shell line that runs the test with `knobs`.
+    fn command_line(&self, knobs: Knobs) -> String {
+        let knobs = knobs.flags(self.qp_multiplier);
+        format!("rdmabench {} {knobs} {}", self.test, self.kept.join(" "))
+    }
+
+    /// Runs the search and then its winner. Without `host`, both ends are in this process.
+    pub fn run(&self, job: &Job, host: Option<&str>, observer: &mut dyn Observer, show: &dyn Fn(String)) -> Report {
+        let request = tune::Request {
+            job,
+            host,
+            budget: self.budget,
+            command: &|knobs| self.command_line(knobs),
+            show,
+        };
+        tune::tune(&request, observer)
+    }
+}
+
+fn search_and_print(invocation: &Invocation, job: &Job, search: &Search) -> Result<Report> {
     let Invocation {
         flags,
         documents,
@@ -194,14 +221,12 @@ fn search(invocation: &Invocation, job: &Job, budget: Duration, kept: &[String])
     });
     wait::catch_signals();
     live.json_lines = documents.open_json_lines()?;
-    let request = tune::Request {
-        job,
-        host: flags.host.as_deref(),
-        budget,
-        command: &|knobs| command_line(invocation, knobs, kept),
-        show: &print,
+    let mut report = match flags.places()? {
+        None => search.run(job, flags.host.as_deref(), &mut live, &print),
+        Some(places) => places.run(job, &mut live, &print, &|job, host, observer| {
+            search.run(job, Some(host), observer, &print)
+        }),
     };
-    let mut report = tune::tune(&request, &mut live);
     drop(live);
     report.body.verdicts = flags.results.gate(1.0).judge(&report);
     if !documents.take_stdout {

@@ -6,7 +6,7 @@ use crate::model::error::{Error, Result};
 use crate::model::report::Report;
 use crate::model::spec::Secret;
 use crate::session::{Job, Observer};
-use crate::suite::{Link, Measure};
+use crate::suite::Link;
 
 #[derive(Default)]
 pub struct Client {

@@ -93,7 +93,7 @@ fn watch(unsorted: &Receiver<Order>, passed_on: Sender<Order>, pulse: &Pulse, is
         match unsorted.recv_timeout(BEAT_PERIOD) {
             Ok(Order::Begin { patience, counter_thresholds }) => {
                 max_silence = patience;
-                counter_thresholds.map(site::put_in_force);
+                if let Some(thresholds) = counter_thresholds { site::put_in_force(thresholds); }
             }
             Ok(Order::Stop(cause)) => {
                 is_dismissed.store(true, Ordering::Relaxed);

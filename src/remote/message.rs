@@ -33,6 +33,8 @@ pub enum Order {
 pub struct Task {
     /// The command line of a test, of `tune`, or of one combination. It is parsed, and no shell sees it.
     pub command: Vec<String>,
+    /// What the flags had to say at home, where the server's were read too.
+    pub notes: Vec<String>,
     pub meeting: Meeting,
     /// Only for a run of a suite or matrix.
     pub combination: Option<Combination>,

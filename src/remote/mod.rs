@@ -158,7 +158,7 @@ impl Ends<'_> {
             unreachable!("the caller has checked that the client is remote")
         };
         let command = job.command.clone();
-        agent.send(Order::Run(Box::new(Task { command, meeting, combination })));
+        agent.send(Order::Run(Box::new(Task { command, notes: job.notes.clone(), meeting, combination })));
         Replay::new(job, login, &mut NoObserver).follow(agent, observer, show)
     }
 

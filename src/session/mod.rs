@@ -51,6 +51,8 @@ pub struct Job {
     pub varied: BTreeMap<String, String>,
     /// The client's HOST, as typed.
     pub peer: Option<String>,
+    /// With `--ssh`, the flags of the server that is started.
+    pub server_flags: Vec<String>,
     /// What the command line already had to say.
     pub notes: Vec<String>,
     /// How many latency samples to keep in order.
@@ -64,7 +66,7 @@ pub struct Job {
 }
 
 /// How far a round has come.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct LiveProgress {
     pub size_bytes: u32,
     pub messages: u64,

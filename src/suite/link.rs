@@ -8,9 +8,9 @@ use crate::model::report::Report;
 use crate::model::spec::{LocalOptions, Role};
 use crate::session::{Client, Job, Observer, Session};
 
-pub struct Link<'a> {
+pub struct Link {
     /// None runs both ends in this process.
-    host: Option<&'a str>,
+    host: Option<String>,
     open: Option<Connection>,
     has_connected: bool,
     has_one_path: bool,
@@ -46,14 +46,19 @@ fn is_same_path(one: &LocalOptions, other: &LocalOptions) -> bool {
         && secret(one) == secret(other)
 }
 
-impl<'a> Link<'a> {
-    pub fn new(host: Option<&'a str>, combinations: &[Combination]) -> Self {
-        let mut neighbours = combinations.windows(2);
+/// Whether a server that one combination cannot reach is out of reach for all.
+pub fn has_one_path(combinations: &[Combination]) -> bool {
+    let mut neighbours = combinations.windows(2);
+    neighbours.all(|two| is_same_path(&two[0].job.local, &two[1].job.local))
+}
+
+impl Link {
+    pub fn new(host: Option<String>, has_one_path: bool) -> Self {
         Self {
             host,
             open: None,
             has_connected: false,
-            has_one_path: neighbours.all(|two| is_same_path(&two[0].job.local, &two[1].job.local)),
+            has_one_path,
             unreachable: Vec::new(),
         }
     }
@@ -63,8 +68,8 @@ impl<'a> Link<'a> {
         let mut job = job.clone();
         job.draft.settings.repeat = 1;
         let mut session = Session::new(&job, Role::Client, observer);
-        let outcome = match self.host {
-            Some(host) => self.run_against(host, &mut session),
+        let outcome = match self.host.clone() {
+            Some(host) => self.run_against(&host, &mut session),
             None => run_with_own_server(&mut session),
         };
         let ending = match &outcome {

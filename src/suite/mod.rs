@@ -8,7 +8,7 @@ mod repeats;
 use std::collections::HashSet;
 
 pub use baseline::Baseline;
-use link::Link;
+pub use link::{Link, has_one_path};
 use pace::Pace;
 use repeats::Repeats;
 
@@ -25,10 +25,26 @@ pub struct Combination {
     pub gate: Gate,
 }
 
+/// What runs the combinations: a [`Link`], or ends that were started through ssh.
+pub trait Measure {
+    /// Measures each size of the job once. The second result is an error if no further run can follow.
+    fn run_once(&mut self, job: &Job, observer: &mut dyn Observer) -> (Report, Result<()>);
+    /// Says goodbye, or tells the server why the suite has ended early.
+    fn leave(&mut self, cause: Option<&Error>);
+}
+
+impl Measure for Link {
+    fn run_once(&mut self, job: &Job, observer: &mut dyn Observer) -> (Report, Result<()>) {
+        Link::run_once(self, job, observer)
+    }
+
+    fn leave(&mut self, cause: Option<&Error>) {
+        Link::leave(self, cause);
+    }
+}
+
 pub struct Request<'a> {
     pub combinations: &'a [Combination],
-    /// None runs both ends in this process.
-    pub host: Option<&'a str>,
     pub baseline: Option<&'a Baseline>,
 }
 
@@ -36,11 +52,12 @@ impl Request<'_> {
     /// Returns the runs that were begun, and the signal or lost peer that kept the rest from running.
     pub fn run(
         &self,
+        link: &mut dyn Measure,
         progress: SuiteProgress,
         table: &mut SuiteTable,
     ) -> (Vec<Report>, Result<()>) {
         let mut runner = Runner {
-            link: Link::new(self.host, self.combinations),
+            link,
             pace: Pace::new(self.combinations),
             baseline: self.baseline,
             progress,
@@ -80,7 +97,7 @@ impl Request<'_> {
 
 /// A suite in progress.
 struct Runner<'a> {
-    link: Link<'a>,
+    link: &'a mut dyn Measure,
     pace: Pace,
     baseline: Option<&'a Baseline>,
     progress: SuiteProgress,

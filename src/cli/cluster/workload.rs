@@ -19,7 +19,11 @@ use crate::model::spec::{Metric, Stop, Test};
 use crate::session::Job;
 
 /// Each entry is a reason, and the ids of the test flags that it rules out.
-const REFUSED: [(&str, &[&str]); 9] = [
+const REFUSED: [(&str, &[&str]); 10] = [
+    (
+        "name the hosts with `cluster --hosts`",
+        &["ssh", "from", "server_flags"],
+    ),
     (
         "every finding that is a fault already fails it",
         &["fail_on"],

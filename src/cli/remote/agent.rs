@@ -64,7 +64,7 @@ impl Agent {
 
     /// The second result is an error if no further run can follow.
     fn run_task(&mut self, task: Task) -> (Report, Result<()>) {
-        let mut job = Job { command: task.command.clone(), ..Job::default() };
+        let mut job = Job { command: task.command.clone(), notes: task.notes.clone(), ..Job::default() };
         if let Some(combination) = &task.combination {
             job.case = combination.case.clone();
             job.varied = combination.varied.clone();
@@ -96,24 +96,26 @@ impl Agent {
         let matches = self.parser.try_get_matches_from_mut(words).map_err(|cause| unreadable(&cause))?;
         let tuned = matches.subcommand_matches("tune");
         let (test, matches) = test::chosen(tuned.unwrap_or(&matches)).ok_or_else(|| unreadable(&"no such test"))?;
-        complete_test(job, test, matches)?;
-        Ok(tuned.map(|_| tune::Search::new(test, matches, job)))
+        let flags = complete_test(job, test, matches)?;
+        Ok(tuned.map(|_| tune::Search::new(test, &flags, matches, job)))
     }
 }
 
 /// The files that the line names are at home, which has read them and will write them.
-fn complete_test(job: &mut Job, test: Test, matches: &ArgMatches) -> Result<()> {
+fn complete_test(job: &mut Job, test: Test, matches: &ArgMatches) -> Result<TestFlags> {
     let mut flags = TestFlags::from_arg_matches(matches).map_err(|cause| error!(Usage, "{cause}"))?;
     flags.local.secret_file = None;
     flags.site = SiteFlags::default();
     flags.remote = RemoteFlags::default();
-    flags.server_devices = None;
+    //SD
     let named = std::mem::take(job);
     *job = Job {
         command: named.command,
+        notes: named.notes,
         case: named.case,
         varied: named.varied,
         ..flags.bare_job(test, matches)
     };
-    flags.complete_job(job, Style::Native, matches).map(drop)
+    flags.complete_job(job, Style::Native, matches)?;
+    Ok(flags)
 }

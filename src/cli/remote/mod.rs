@@ -4,6 +4,7 @@ pub mod agent;
 pub mod server_flags;
 
 use super::values::Parsed;
+use super::workload::Style;
 use crate::model::error::{Result, bail};
 use crate::remote::Places;
 use crate::ssh::{Program, login};
@@ -49,7 +50,7 @@ impl RemoteFlags {
         self.starts_server() || self.from.is_some()
     }
 
-    pub fn check(&self, host: Option<&str>) -> Result<()> {
+    pub fn check(&self, host: Option<&str>, style: Style) -> Result<()> {
         if self.server_flags.is_some() && !self.starts_server() {
             bail!(Usage, "--server-flags is for a server that --ssh starts; add --ssh, or give them to the server");
         }
@@ -58,6 +59,9 @@ impl RemoteFlags {
                 bail!(Usage, "--remote-program and --copy-program are for --ssh or --from; add one");
             }
             return Ok(());
+        }
+        if style == Style::Perftest {
+            bail!(Usage, "--ssh and --from are not for perftest's names; use them as in `rdmabench write-bw --ssh HOST`");
         }
         let Some(host) = host else {
             bail!(Usage, "--ssh and --from need the server's HOST, as in `--ssh --from node2 node1`");
@@ -71,9 +75,8 @@ impl RemoteFlags {
         Ok(())
     }
 
-    /// None if no end is started through ssh.
+    /// None if no end is started through ssh. The flags have passed [`Self::check`].
     pub fn places(&self, host: Option<&str>) -> Result<Option<Places>> {
-        self.check(host)?;
         let Some(Ok(host)) = host.filter(|_| self.is_used()).map(checked_login) else {
             return Ok(None);
         };

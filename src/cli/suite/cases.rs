@@ -8,6 +8,7 @@ use clap::{ArgMatches, Command};
 
 use super::file::{self, Args};
 use super::line::{self, Line};
+use crate::cli::remote::LOGIN_FLAGS;
 use crate::cli::{foreign, test};
 use crate::model::error::{Error, Result, bail, error};
 use crate::model::spec::{Metric, Test};
@@ -106,6 +107,7 @@ impl Reader {
         // Counter thresholds are in force for the whole process.
         if let Some(flag) = line
             .find(OF_THE_COMMAND)
+            .or(line.find(LOGIN_FLAGS))
             .or(line.find(&["counter-thresholds"]))
         {
             bail!(

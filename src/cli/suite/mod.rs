@@ -15,6 +15,7 @@ use line::Line;
 pub use matrix::Matrix;
 
 use super::documents::Documents;
+use super::remote::RemoteFlags;
 use super::results::ResultFlags;
 use super::test;
 use super::values::decimal;
@@ -151,6 +152,7 @@ struct Invocation {
     suite: Option<String>,
     host: Option<String>,
     is_loopback: bool,
+    remote: RemoteFlags,
     labels: BTreeMap<String, String>,
     documents: Documents,
 }
@@ -174,6 +176,7 @@ impl Invocation {
             suite,
             host: matches.get_one::<String>("host").cloned(),
             is_loopback: matches.get_flag("loopback"),
+            remote: RemoteFlags::from_arg_matches(matches).map_err(|cause| error!(Usage, "{cause}"))?,
             labels: results.labels.iter().cloned().collect(),
             documents,
         })
@@ -197,10 +200,20 @@ impl Invocation {
         let mut table = SuiteTable::new(!self.documents.take_stdout, self.suite.is_some());
         let request = suite::Request {
             combinations,
-            host: self.host.as_deref(),
             baseline,
         };
-        let (runs, ending) = request.run(progress, &mut table);
+        let has_one_path = suite::has_one_path(combinations);
+        let timeouts = combinations.iter().map(|combination| combination.job.local.timeout);
+        let (runs, ending) = match &self.remote.places(self.host.as_deref())? {
+            None => {
+                let mut link = suite::Link::new(self.host.clone(), has_one_path);
+                request.run(&mut link, progress, &mut table)
+            }
+            Some(places) => match places.start(timeouts.max().unwrap_or_default(), has_one_path) {
+                Ok(mut ends) => request.run(&mut ends, progress, &mut table),
+                Err(cause) => return self.conclude(report, Err(cause)),
+            },
+        };
         report.body.runs = runs;
         table.close(&report.body);
         let errors = report.body.runs.iter().map(|run| &run.error);

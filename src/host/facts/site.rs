@@ -33,11 +33,16 @@ pub fn adopt(flag: Option<&Path>) -> Result<()> {
     };
     let file = path.display().to_string();
     let thresholds = read(&path).map_err(|cause| error!(Usage, "{named_by} {file}: {cause}"))?;
-    IN_FORCE.get_or_init(|| CounterThresholds {
+    put_in_force(CounterThresholds {
         file: Some(file),
         ..thresholds
     });
     Ok(())
+}
+
+/// The first thresholds that are put in force stay so.
+pub fn put_in_force(thresholds: CounterThresholds) {
+    IN_FORCE.get_or_init(|| thresholds);
 }
 
 fn read(path: &Path) -> Result<CounterThresholds> {
