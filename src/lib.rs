@@ -18,11 +18,8 @@ mod model;
 mod remote;
 mod render;
 mod session;
-<<<<<<< HEAD
 mod ssh;
-=======
 mod suite;
->>>>>>> next
 mod sys;
 mod text;
 mod tune;

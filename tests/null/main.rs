@@ -15,5 +15,6 @@ mod providers;
 mod scale;
 mod serve;
 mod signals;
+mod ssh;
 mod tune;
 mod usage;

@@ -63,10 +63,8 @@ fn own_flags(text: &str, clients: &ArgMatches, notes: &mut Vec<String>) -> Resul
     if let Some(word) = matches.get_one::<String>("host") {
         bail!(Usage, "'{word}' belongs to no flag");
     }
-    let own = Line::new(&command(), &matches);
-    if own.find(&["secret-file"]).is_some() {
-        bail!(Usage, "give --secret-file to the command itself, which sends the secret to both ends");
-    }
+    let mut own = Line::new(&command(), &matches);
+    own.remove(&["secret-file"]);
     let of_the_test = Line::new(&WorkloadFlags::augment_args(Command::new("test")), &matches);
     let clients = Line::new(&any_test, clients);
     for flag in Line::new(&any_test, &matches).flags {
