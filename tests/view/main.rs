@@ -10,6 +10,7 @@ mod compare;
 mod formats;
 mod input;
 mod perftest;
+mod perftest_log;
 mod runs;
 mod schema;
 mod stored;
