@@ -6,10 +6,15 @@ use std::path::{Path, PathBuf};
 use crate::model::error::{Result, bail, error};
 use crate::text::output::{self, printable};
 
-/// The `.json` files in a folder and in those below it, except in the folder `left_out`.
+/// How users name perftest's output.
+const LOG_ENDINGS: [&str; 3] = ["log", "txt", "out"];
+
+/// The `.json` files in a folder and in those below it, except in the folder `left_out`. A folder that has none
+/// stands for its logs. Beside reports, logs would count the same runs twice.
 pub fn reports_in(folder: &Path, left_out: Option<&Path>) -> Result<Vec<PathBuf>> {
     let mut files = files_below(folder, left_out)?;
-    files.retain(|file| is_json(file));
+    let has_reports = files.iter().any(|file| is_json(file));
+    files.retain(|file| if has_reports { is_json(file) } else { is_log(file) });
     // A pipe or a device could keep us waiting for ever, so it is read only if the user names it.
     let is_special = |file: &mut PathBuf| file.metadata().is_ok_and(|found| !found.is_file());
     for file in files.extract_if(.., is_special) {
@@ -21,7 +26,7 @@ pub fn reports_in(folder: &Path, left_out: Option<&Path>) -> Result<Vec<PathBuf>
     if files.is_empty() {
         bail!(
             Usage,
-            "the folder {} holds no .json file; name the reports, or their folder",
+            "the folder {} holds no .json file, and no .log, .txt or .out; name the reports, or their folder",
             folder.display()
         );
     }
@@ -66,6 +71,11 @@ fn entries_of(folder: &Path) -> Result<Vec<PathBuf>> {
 fn is_json(file: &Path) -> bool {
     file.extension()
         .is_some_and(|ending| ending.eq_ignore_ascii_case("json"))
+}
+
+pub fn is_log(file: &Path) -> bool {
+    let ending = file.extension().unwrap_or_default();
+    LOG_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known))
 }
 
 fn is_hidden(file: &Path) -> bool {

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use self::folder::{UniqueNames, short_names};
 use self::parse::{Loaded, NOT_A_REPORT, parse};
+use self::perftest_log::Log;
 use crate::analysis::stored::{Documents, StoredCluster};
 use crate::model::error::{Result, bail};
 use crate::text::input::read_capped;
@@ -49,12 +50,17 @@ fn load_without(paths: &[PathBuf], left_out: Option<&Path>) -> Result<Documents>
     // A file of the wrong kind is an error if the user named it, and a warning if a folder held it.
     let named: HashSet<_> = paths.iter().map(PathBuf::as_path).collect();
     let is_deep = |file: &Path| !file.ancestors().take(2).any(|path| named.contains(path));
+    let is_found_log = |file: &Path| folder::is_log(file) && !named.contains(file);
     let mut documents = Documents::default();
     let mut names = UniqueNames::default();
     for ((file, name), loaded) in files.iter().zip(short_names(&files)).zip(read_all(&files)) {
         let path = file.display().to_string();
         let loaded = match loaded {
             Ok(loaded) => loaded,
+            Err(refusal) if is_found_log(file) && refusal.starts_with(NOT_A_REPORT) => {
+                output::warn(format_args!("left out {}, which holds no table of perftest", printable(&path)));
+                continue;
+            }
             // Folders further down may hold the JSON of any other program.
             Err(refusal) if is_deep(file) && refusal.starts_with(NOT_A_REPORT) => {
                 output::warn(format_args!(
@@ -72,8 +78,13 @@ fn load_without(paths: &[PathBuf], left_out: Option<&Path>) -> Result<Documents>
                 Some(part) => format!("{name}: {part}"),
             })
         };
+        if let Loaded::Log(log) = &loaded {
+            for warning in &log.warnings {
+                output::warn(printable(&format!("warning: {path} {warning}")));
+            }
+        }
         match loaded {
-            Loaded::Runs(runs) => {
+            Loaded::Runs(runs) | Loaded::Log(Log { runs, .. }) => {
                 for mut run in runs {
                     run.name = name_of(run.part.clone());
                     run.file = name.clone();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use super::sift::{self, Damage, SET_UP, Sifted};
-use super::{Refusal, perftest};
+use super::{Refusal, perftest, perftest_log};
 use crate::analysis::failure;
 use crate::analysis::stored::{Stored, StoredCluster};
 use crate::model::error::Error;
@@ -20,6 +20,7 @@ pub(super) const NOT_A_REPORT: &str = "is not a report";
 pub(super) enum Loaded {
     Runs(Vec<Stored>),
     Clusters(Vec<StoredCluster>),
+    Log(perftest_log::Log),
     /// One of ours that holds no measurement, with the command that wrote it.
     Unplottable(&'static str),
 }
@@ -105,7 +106,11 @@ pub(super) fn parse(text: &str) -> Result<Loaded, Refusal> {
         Err(cause) if cause.is_syntax() && perftest::is_almost_json(text) => {
             return perftest::read_lines(text).map(run);
         }
-        Err(cause) => return Err(not_json(text, &cause)),
+        Err(cause) if text.trim_start().starts_with('{') => return Err(not_json(text, &cause)),
+        Err(cause) => {
+            let log = perftest_log::read(text)?;
+            return log.map(Loaded::Log).ok_or_else(|| not_json(text, &cause));
+        }
     };
     match outline.schema.as_deref() {
         Some(SCHEMA) => {}
@@ -309,7 +314,7 @@ fn not_json(text: &str, cause: &serde_json::Error) -> Refusal {
         Some('{') if cause.is_data() => foreign(),
         Some('{') => invalid_json(text, cause),
         Some(_) => format!(
-            "{NOT_A_REPORT}, which is one JSON object; give the file that --json or --out_json wrote"
+            "{NOT_A_REPORT}, which is one JSON object, nor perftest's output; give the file that --json or --out_json wrote, or a log with perftest's table"
         ),
     }
 }

@@ -50,7 +50,12 @@ pub fn read(text: &str) -> Result<Option<Log>, Refusal> {
         let source = has_several_sources.then(|| ("source".into(), passage.source.clone()));
         passage.stored(BTreeMap::from_iter(source))
     };
-    let runs: Vec<Stored> = passages.iter().map(stored).collect();
+    let mut runs: Vec<Stored> = passages.iter().map(stored).collect();
+    if runs.len() > 1 {
+        for (run, number) in runs.iter_mut().zip(1..) {
+            run.part = Some(format!("run {number}"));
+        }
+    }
     if runs.iter().all(|run| run.results().is_empty())
         && let Some(cause) = &runs[0].report.error
     {
