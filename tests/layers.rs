@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 /// A module may use those before it, and no others.
 const LAYERS: [&str; 22] = [
-    "model", "text", "sys", "memory", "verbs", "host", "ssh", "endpoint", "engine", "control", "analysis",
-    "load", "fabric", "session", "render", "doctor", "tune", "suite", "remote", "cluster", "cli", "fuzzing",
+    "model", "text", "sys", "memory", "verbs", "host", "ssh", "endpoint", "engine", "control",
+    "analysis", "load", "fabric", "session", "render", "doctor", "tune", "suite", "remote",
+    "cluster", "cli", "fuzzing",
 ];
 
 fn sources(path: &Path) -> Vec<PathBuf> {

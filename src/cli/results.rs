@@ -132,7 +132,9 @@ impl ResultFlags {
 
     /// Fails if `-W` names a counter that this host lacks.
     pub fn check_counters(&self) -> Result<()> {
-        items(&self.counters).iter().try_for_each(|name| check_counter_exists(name))
+        items(&self.counters)
+            .iter()
+            .try_for_each(|name| check_counter_exists(name))
     }
 
     pub fn perftest_unit(&self) -> PerftestUnit {

@@ -161,7 +161,8 @@ impl Search {
         let mut kept = kept_flags(test, matches);
         let has_length = job.given.contains_key("duration") || job.given.contains_key("iters");
         if !has_length {
-            let window_seconds = (budget.as_secs_f64() * tune::WINNERS_SHARE * 100.0).round() / 100.0;
+            let window_seconds =
+                (budget.as_secs_f64() * tune::WINNERS_SHARE * 100.0).round() / 100.0;
             job.draft.settings.stop = Stop::after_warm_up(window_seconds);
             kept.push(format!("-D {window_seconds}"));
         }
@@ -188,7 +189,13 @@ impl Search {
     }
 
     /// Runs the search and then its winner. Without `host`, both ends are in this process.
-    pub fn run(&self, job: &Job, host: Option<&str>, observer: &mut dyn Observer, show: &dyn Fn(String)) -> Report {
+    pub fn run(
+        &self,
+        job: &Job,
+        host: Option<&str>,
+        observer: &mut dyn Observer,
+        show: &dyn Fn(String),
+    ) -> Report {
         let request = tune::Request {
             job,
             host,

@@ -47,7 +47,9 @@ impl Briefing {
             error!(Usage, "the briefing from --hosts is unreadable ({cause}); install one version on all hosts")
         })?;
         let callers_address = Greeting::own().callers_address;
-        briefing.coordinator = briefing.coordinator.or(callers_address.map(|address| address.to_string()));
+        briefing.coordinator = briefing
+            .coordinator
+            .or(callers_address.map(|address| address.to_string()));
         Ok(briefing)
     }
 }
@@ -125,7 +127,8 @@ impl Launch {
             ..self.briefing.clone()
         };
         let arguments = ["cluster", "--briefed"];
-        let (process, mut stream) = ssh::start(&login, &self.program, &arguments, briefing.join_timeout / 2)?;
+        let (process, mut stream) =
+            ssh::start(&login, &self.program, &arguments, briefing.join_timeout / 2)?;
         let is_copying = self.is_copying.clone();
         // A rank that has gone shows in its exit status, so this thread's errors are not needed.
         let brief_and_admit = move || -> io::Result<()> {
@@ -140,7 +143,12 @@ impl Launch {
         };
         std::thread::Builder::new()
             .spawn(brief_and_admit)
-            .map_err(|cause| error!(Resource, "cannot start a thread: {cause}; raise `ulimit -u`"))?;
+            .map_err(|cause| {
+                error!(
+                    Resource,
+                    "cannot start a thread: {cause}; raise `ulimit -u`"
+                )
+            })?;
         Ok(process)
     }
 

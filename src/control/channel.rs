@@ -123,7 +123,13 @@ impl Channel {
     ) -> std::io::Result<Self> {
         stream.set_nonblocking(true)?;
         let carrier = Carrier::Stream(stream.into());
-        Ok(Self::new(carrier, peer, local_address, peer_address, timeout))
+        Ok(Self::new(
+            carrier,
+            peer,
+            local_address,
+            peer_address,
+            timeout,
+        ))
     }
 
     /// A client's and a server's channel, joined inside this process.

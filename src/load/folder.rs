@@ -14,7 +14,13 @@ const LOG_ENDINGS: [&str; 3] = ["log", "txt", "out"];
 pub fn reports_in(folder: &Path, left_out: Option<&Path>) -> Result<Vec<PathBuf>> {
     let mut files = files_below(folder, left_out)?;
     let has_reports = files.iter().any(|file| is_json(file));
-    files.retain(|file| if has_reports { is_json(file) } else { is_log(file) });
+    files.retain(|file| {
+        if has_reports {
+            is_json(file)
+        } else {
+            is_log(file) && !is_empty(file)
+        }
+    });
     // A pipe or a device could keep us waiting for ever, so it is read only if the user names it.
     let is_special = |file: &mut PathBuf| file.metadata().is_ok_and(|found| !found.is_file());
     for file in files.extract_if(.., is_special) {
@@ -75,7 +81,15 @@ fn is_json(file: &Path) -> bool {
 
 pub fn is_log(file: &Path) -> bool {
     let ending = file.extension().unwrap_or_default();
-    LOG_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known))
+    LOG_ENDINGS
+        .iter()
+        .any(|known| ending.eq_ignore_ascii_case(known))
+}
+
+/// A job's stderr is often kept beside its output, and is often empty.
+fn is_empty(file: &Path) -> bool {
+    file.metadata()
+        .is_ok_and(|found| found.is_file() && found.len() == 0)
 }
 
 fn is_hidden(file: &Path) -> bool {

@@ -58,7 +58,10 @@ fn load_without(paths: &[PathBuf], left_out: Option<&Path>) -> Result<Documents>
         let loaded = match loaded {
             Ok(loaded) => loaded,
             Err(refusal) if is_found_log(file) && refusal.starts_with(NOT_A_REPORT) => {
-                output::warn(format_args!("left out {}, which holds no table of perftest", printable(&path)));
+                output::warn(format_args!(
+                    "left out {}, which holds no table of perftest",
+                    printable(&path)
+                ));
                 continue;
             }
             // Folders further down may hold the JSON of any other program.

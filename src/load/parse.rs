@@ -106,7 +106,9 @@ pub(super) fn parse(text: &str) -> Result<Loaded, Refusal> {
         Err(cause) if cause.is_syntax() && perftest::is_almost_json(text) => {
             return perftest::read_lines(text).map(run);
         }
-        Err(cause) if text.trim_start().starts_with('{') => return Err(not_json(text, &cause)),
+        Err(cause) if text.trim_start().starts_with('{') && !text.contains("#bytes") => {
+            return Err(not_json(text, &cause));
+        }
         Err(cause) => {
             let log = perftest_log::read(text)?;
             return log.map(Loaded::Log).ok_or_else(|| not_json(text, &cause));

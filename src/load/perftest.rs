@@ -111,7 +111,8 @@ fn read_document(document: &Value) -> Result<Stored, Refusal> {
             name_of(unit)
         ),
         None => {
-            "Read from perftest's --out_json. Its maximum and mean leave out the slowest samples.".into()
+            "Read from perftest's --out_json. Its maximum and mean leave out the slowest samples."
+                .into()
         }
     };
     let run = Run {

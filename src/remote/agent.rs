@@ -50,7 +50,9 @@ impl Agent {
             let sink = stream.socket.try_clone()?;
             wire::spawn(move || wire::write_all(&unsent, sink)).map_err(std::io::Error::other)?;
             let _ = greeted.send(greeting);
-            let ending = wire::read_all(stream.socket, &its_pulse, |event| drop(received.send(Ok(event))));
+            let ending = wire::read_all(stream.socket, &its_pulse, |event| {
+                drop(received.send(Ok(event)))
+            });
             if let Err(cause) = &ending
                 && cause.kind() == ErrorKind::InvalidData
             {
@@ -153,7 +155,11 @@ impl Agent {
                 return Ok(port);
             }
         }
-        bail!(Peer, "{} did not start to listen; run `rdmabench doctor` there, or raise --timeout", self.name)
+        bail!(
+            Peer,
+            "{} did not start to listen; run `rdmabench doctor` there, or raise --timeout",
+            self.name
+        )
     }
 
     fn senseless(&self, cause: &str) -> Error {
@@ -166,7 +172,9 @@ impl Agent {
 
     fn exit_reason(&mut self) -> String {
         self.process.wait_briefly();
-        self.process.exit_reason().unwrap_or_else(|| "closed its output".into())
+        self.process
+            .exit_reason()
+            .unwrap_or_else(|| "closed its output".into())
     }
 
     pub fn hang_up(&mut self) {
@@ -178,7 +186,9 @@ impl Drop for Agent {
     /// Providers print to stderr by themselves, and their words may be all that explains a failure.
     fn drop(&mut self) {
         self.process.wait_briefly();
-        let lines = self.banner_bytes.map(|banner| self.process.last_lines(banner));
+        let lines = self
+            .banner_bytes
+            .map(|banner| self.process.last_lines(banner));
         for line in lines.into_iter().flatten() {
             output::warn(printable(&format!("{} printed: {line}", self.name)));
         }

@@ -42,7 +42,9 @@ impl Client {
         observer: &mut dyn Observer,
     ) -> (Report, Result<()>) {
         let host = self.aim(&mut job, meeting);
-        let link = self.link.get_or_insert_with(|| Link::new(Some(host), has_one_path));
+        let link = self
+            .link
+            .get_or_insert_with(|| Link::new(Some(host), has_one_path));
         link.run_once(&job, observer)
     }
 

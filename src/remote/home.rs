@@ -48,15 +48,23 @@ impl Home {
             drop(writing);
         })?;
         wire::spawn(move || {
-            let ending = wire::read_all(std::io::stdin(), &its_pulse, |order| drop(read.send(order)));
+            let ending =
+                wire::read_all(std::io::stdin(), &its_pulse, |order| drop(read.send(order)));
             if let Err(cause) = ending {
-                output::warn(format_args!("cannot read an order ({cause}); install one build on both hosts"));
+                output::warn(format_args!(
+                    "cannot read an order ({cause}); install one build on both hosts"
+                ));
             }
         })?;
         let was_dismissed = Arc::new(AtomicBool::new(false));
         let is_dismissed = was_dismissed.clone();
         wire::spawn(move || watch(&unsorted, passed_on, &pulse, &is_dismissed))?;
-        Ok(Self { orders, reporter: Reporter(events), is_written, was_dismissed })
+        Ok(Self {
+            orders,
+            reporter: Reporter(events),
+            is_written,
+            was_dismissed,
+        })
     }
 
     /// None after a signal, or once home has gone.
@@ -87,13 +95,23 @@ impl Home {
 }
 
 /// Acts on the orders that cannot wait for a run to end, and ends the process when home has gone.
-fn watch(unsorted: &Receiver<Order>, passed_on: Sender<Order>, pulse: &Pulse, is_dismissed: &AtomicBool) {
+fn watch(
+    unsorted: &Receiver<Order>,
+    passed_on: Sender<Order>,
+    pulse: &Pulse,
+    is_dismissed: &AtomicBool,
+) {
     let mut max_silence = Duration::from_secs(60);
     while pulse.silence() < max_silence {
         match unsorted.recv_timeout(BEAT_PERIOD) {
-            Ok(Order::Begin { patience, counter_thresholds }) => {
+            Ok(Order::Begin {
+                patience,
+                counter_thresholds,
+            }) => {
                 max_silence = patience;
-                if let Some(thresholds) = counter_thresholds { site::put_in_force(thresholds); }
+                if let Some(thresholds) = counter_thresholds {
+                    site::put_in_force(thresholds);
+                }
             }
             Ok(Order::Stop(cause)) => {
                 is_dismissed.store(true, Ordering::Relaxed);
@@ -106,7 +124,10 @@ fn watch(unsorted: &Receiver<Order>, passed_on: Sender<Order>, pulse: &Pulse, is
     }
     is_dismissed.store(true, Ordering::Relaxed);
     drop(passed_on);
-    wait::stop(error!(Terminated, "ended because the command that started it through ssh has gone"));
+    wait::stop(error!(
+        Terminated,
+        "ended because the command that started it through ssh has gone"
+    ));
     std::thread::sleep(LAST_MOMENT);
     // A call into a driver may never return, and the kernel frees all that this process holds.
     signal_hook::low_level::exit(1)
@@ -142,7 +163,10 @@ impl Observer for Reporter {
         for samples in samples_us.chunks(SAMPLES_IN_EVENT) {
             self.send(Event::Samples(samples.into()));
         }
-        let run = Run { results: Vec::new(), ..run.clone() };
+        let run = Run {
+            results: Vec::new(),
+            ..run.clone()
+        };
         self.send(Event::Result(run.into(), outcome.clone().into()));
     }
 }

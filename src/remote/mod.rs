@@ -62,7 +62,13 @@ struct StartedServer {
 
 impl Places {
     /// Runs a single test or `tune` from start to end. `show` gets the text that `tune` prints on the way.
-    pub fn run(&self, job: &Job, observer: &mut dyn Observer, show: &dyn Fn(String), here: RunHere) -> Report {
+    pub fn run(
+        &self,
+        job: &Job,
+        observer: &mut dyn Observer,
+        show: &dyn Fn(String),
+        here: RunHere,
+    ) -> Report {
         let mut run = || {
             let mut ends = self.start(job.local.timeout, true)?;
             let meeting = ends.meet(job)??;
@@ -82,16 +88,26 @@ impl Places {
     /// Logs in to both hosts.
     pub fn start(&self, timeout: Duration, has_one_path: bool) -> Result<Ends<'_>> {
         let start = |role, login: &Option<String>| {
-            let started = login.as_ref().map(|login| Agent::start(role, login, &self.program, timeout));
+            let started = login
+                .as_ref()
+                .map(|login| Agent::start(role, login, &self.program, timeout));
             started.transpose()
         };
         let server = start(Role::Server, &self.server)?;
         let mut remote_client = start(Role::Client, &self.client)?;
-        let server = server.map(|agent| StartedServer::new(agent, &self.host)).transpose()?;
+        let server = server
+            .map(|agent| StartedServer::new(agent, &self.host))
+            .transpose()?;
         if let Some(agent) = &mut remote_client {
             agent.wait_for_greeting()?;
         }
-        Ok(Ends { places: self, server, remote_client, own_client: Client::default(), has_one_path })
+        Ok(Ends {
+            places: self,
+            server,
+            remote_client,
+            own_client: Client::default(),
+            has_one_path,
+        })
     }
 
     fn failure(&self, job: &Job, cause: Error) -> Report {
@@ -107,7 +123,12 @@ impl StartedServer {
             .map_err(|cause| error!(Resource, "the kernel gave no random bytes: {cause}"))?;
         // If the user has named another address for the traffic, ssh's is never used in its place.
         let ssh_address = greeting.own_address.filter(|_| agent.is_on(host));
-        Ok(Self { agent, ssh_address, random_secret, serving: None })
+        Ok(Self {
+            agent,
+            ssh_address,
+            random_secret,
+            serving: None,
+        })
     }
 }
 
@@ -129,15 +150,23 @@ impl Ends<'_> {
         meeting.ssh_address = server.ssh_address;
         meeting.secret = Some(secret.clone());
         meeting.port = match server.serving.take() {
-            Some((old_flags, old_secret, port)) if old_flags == flags && old_secret == secret => port,
+            Some((old_flags, old_secret, port)) if old_flags == flags && old_secret == secret => {
+                port
+            }
             _ => {
                 // A connection keeps the flags that the server had when it was made.
                 leave(&self.remote_client, &mut self.own_client, None);
-                server.agent.send(Order::Serve { flags: flags.clone(), secret: secret.clone() });
+                server.agent.send(Order::Serve {
+                    flags: flags.clone(),
+                    secret: secret.clone(),
+                });
                 match server.agent.wait_for_port()? {
                     Ok(port) => port,
                     Err(cause) => {
-                        return Ok(Err(Error::new(cause.kind, format!("{}: {cause}", server.agent.name))));
+                        return Ok(Err(Error::new(
+                            cause.kind,
+                            format!("{}: {cause}", server.agent.name),
+                        )));
                     }
                 }
             }
@@ -158,7 +187,12 @@ impl Ends<'_> {
             unreachable!("the caller has checked that the client is remote")
         };
         let command = job.command.clone();
-        agent.send(Order::Run(Box::new(Task { command, notes: job.notes.clone(), meeting, combination })));
+        agent.send(Order::Run(Box::new(Task {
+            command,
+            notes: job.notes.clone(),
+            meeting,
+            combination,
+        })));
         Replay::new(job, login, &mut NoObserver).follow(agent, observer, show)
     }
 
@@ -193,10 +227,15 @@ impl Measure for Ends<'_> {
         };
         let has_one_path = self.has_one_path;
         let (mut report, ending) = if self.remote_client.is_some() {
-            let combination = Combination { case: job.case.clone(), varied: job.varied.clone(), has_one_path };
+            let combination = Combination {
+                case: job.case.clone(),
+                varied: job.varied.clone(),
+                has_one_path,
+            };
             self.run_remotely(job, meeting, Some(combination), observer, &drop)
         } else {
-            self.own_client.run_combination(job.clone(), &meeting, has_one_path, observer)
+            self.own_client
+                .run_combination(job.clone(), &meeting, has_one_path, observer)
         };
         let ending = self.check_server(&mut report).and(ending);
         (report, ending)
@@ -211,6 +250,9 @@ impl Drop for Ends<'_> {
     /// Both are told before either is waited for.
     fn drop(&mut self) {
         let server = self.server.as_mut().map(|server| &mut server.agent);
-        server.into_iter().chain(&mut self.remote_client).for_each(Agent::hang_up);
+        server
+            .into_iter()
+            .chain(&mut self.remote_client)
+            .for_each(Agent::hang_up);
     }
 }

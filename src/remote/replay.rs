@@ -33,7 +33,10 @@ impl<'a> Replay<'a> {
     pub fn new(job: &'a Job, login: &str, no_observer: &'a mut NoObserver) -> Self {
         let mut session = Session::new(job, Role::Client, no_observer);
         session.report.body.asked.host = Some(crate::ssh::login::without_user(login).into());
-        Self { session, samples_us: Vec::new() }
+        Self {
+            session,
+            samples_us: Vec::new(),
+        }
     }
 
     /// Returns the client's report. The second result is an error if no further run can follow.
@@ -85,7 +88,12 @@ impl<'a> Replay<'a> {
                 observer.result(told, &outcome, &std::mem::take(&mut self.samples_us));
                 told.results.push(*outcome);
             }
-            Event::Show(text) => show(text.split('\n').map(printable).collect::<Vec<_>>().join("\n")),
+            Event::Show(text) => show(
+                text.split('\n')
+                    .map(printable)
+                    .collect::<Vec<_>>()
+                    .join("\n"),
+            ),
             Event::Listening(_) | Event::Done(..) => {}
         }
     }

@@ -43,13 +43,27 @@ impl Server {
     fn prepare(&mut self, job: &Job, is_port_fixed: bool) -> Result<&mut Listener> {
         Session::new(job, Role::Server, &mut NoObserver).check_own_options()?;
         let local = &job.local;
-        let place = |local: &LocalOptions| (local.exchange, local.bind_address, local.control_port, local.timeout);
-        let open = match self.open.take().filter(|(_, old)| place(old) == place(local)) {
+        let place = |local: &LocalOptions| {
+            (
+                local.exchange,
+                local.bind_address,
+                local.control_port,
+                local.timeout,
+            )
+        };
+        let open = match self
+            .open
+            .take()
+            .filter(|(_, old)| place(old) == place(local))
+        {
             Some(open) => open,
             None => match listen(local) {
                 // The usual port comes first, since a firewall is most likely to let it through.
                 Err(cause) if cause.kind == Kind::Resource && !is_port_fixed => {
-                    let any_port = LocalOptions { control_port: 0, ..local.clone() };
+                    let any_port = LocalOptions {
+                        control_port: 0,
+                        ..local.clone()
+                    };
                     (listen(&any_port)?, local.clone())
                 }
                 listener => (listener?, local.clone()),

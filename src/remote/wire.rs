@@ -44,9 +44,16 @@ impl<Source: Read> Read for Listened<'_, Source> {
     }
 }
 
-pub fn spawn<Outcome: Send + 'static>(work: impl FnOnce() -> Outcome + Send + 'static) -> Result<()> {
+pub fn spawn<Outcome: Send + 'static>(
+    work: impl FnOnce() -> Outcome + Send + 'static,
+) -> Result<()> {
     let started = std::thread::Builder::new().name("ssh".into()).spawn(work);
-    started.map(drop).map_err(|cause| error!(Resource, "cannot start a thread: {cause}; raise `ulimit -u`"))
+    started.map(drop).map_err(|cause| {
+        error!(
+            Resource,
+            "cannot start a thread: {cause}; raise `ulimit -u`"
+        )
+    })
 }
 
 /// Writes until every sender has gone.
@@ -71,7 +78,10 @@ pub fn read_all<Message: DeserializeOwned>(
     let mut source = io::BufReader::new(Listened(source, pulse));
     loop {
         let mut line = Vec::new();
-        source.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)?;
+        source
+            .by_ref()
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut line)?;
         match line.strip_suffix(b"\n") {
             None => return Ok(()),
             Some([]) => {}

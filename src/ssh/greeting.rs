@@ -23,7 +23,15 @@ impl Greeting {
     pub fn own() -> Self {
         // It holds the caller's address and port, and then this host's.
         let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
-        let address = |field| connection.split(' ').nth(field)?.split('%').next()?.parse().ok();
+        let address = |field| {
+            connection
+                .split(' ')
+                .nth(field)?
+                .split('%')
+                .next()?
+                .parse()
+                .ok()
+        };
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
             own_address: address(2),

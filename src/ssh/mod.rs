@@ -23,7 +23,8 @@ use crate::model::error::{Result, bail, error};
 pub fn is_this_host(login: &str) -> bool {
     let is_own = |address: IpAddr| !address.is_loopback() && route::interface_of(address).is_some();
     let own_name = rustix::system::uname();
-    login.eq_ignore_ascii_case(&own_name.nodename().to_string_lossy()) || login.parse().is_ok_and(is_own)
+    login.eq_ignore_ascii_case(&own_name.nodename().to_string_lossy())
+        || login.parse().is_ok_and(is_own)
 }
 
 /// Starts `program` with `arguments` at `login`. It does not wait for the login.
@@ -47,6 +48,10 @@ pub fn start(
     let mut command = Command::new("ssh");
     command.args(["-T", "-o", "BatchMode=yes", "-o", &connect_timeout]);
     command.args(["--", login, &program.shell_line(arguments)]);
-    Process::start(command, program.bytes())
-        .map_err(|cause| error!(Resource, "cannot run ssh for {login}: {cause}; check that it is installed"))
+    Process::start(command, program.bytes()).map_err(|cause| {
+        error!(
+            Resource,
+            "cannot run ssh for {login}: {cause}; check that it is installed"
+        )
+    })
 }

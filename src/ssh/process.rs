@@ -37,9 +37,15 @@ pub struct Stream {
 }
 
 impl Process {
-    pub(super) fn start(mut command: Command, program: Option<Arc<Vec<u8>>>) -> io::Result<(Self, Stream)> {
+    pub(super) fn start(
+        mut command: Command,
+        program: Option<Arc<Vec<u8>>>,
+    ) -> io::Result<(Self, Stream)> {
         let (socket, far_end) = UnixStream::pair()?;
-        let stream = Stream { socket: socket.try_clone()?, program };
+        let stream = Stream {
+            socket: socket.try_clone()?,
+            program,
+        };
         let stderr = tempfile::tempfile()?;
         // In a group of its own, so that Ctrl-C reaches this process alone, which then ends the remote one in order.
         let child = command
@@ -48,7 +54,15 @@ impl Process {
             .stdout(OwnedFd::from(far_end))
             .stderr(stderr.try_clone()?)
             .spawn()?;
-        Ok((Self { child, socket, stderr, hung_up_at: None }, stream))
+        Ok((
+            Self {
+                child,
+                socket,
+                stderr,
+                hung_up_at: None,
+            },
+            stream,
+        ))
     }
 
     /// How much it has printed on stderr.
@@ -58,7 +72,10 @@ impl Process {
 
     /// The last lines of its stderr, without the first `skipped_bytes`.
     pub fn last_lines(&self, skipped_bytes: u64) -> Vec<String> {
-        let start = self.stderr_bytes().saturating_sub(STDERR_TAIL_BYTES).max(skipped_bytes);
+        let start = self
+            .stderr_bytes()
+            .saturating_sub(STDERR_TAIL_BYTES)
+            .max(skipped_bytes);
         let mut tail = [0; STDERR_TAIL_BYTES as usize];
         let length = self.stderr.read_at(&mut tail, start).unwrap_or(0);
         let tail = String::from_utf8_lossy(&tail[..length]);
@@ -72,8 +89,13 @@ impl Process {
         let lines = self.last_lines(0);
         // clap follows its error with advice that is of no use here.
         let usage_error = lines.iter().find(|line| line.starts_with("error: "));
-        let last_words = usage_error.or(lines.last()).map_or("nothing was printed", String::as_str);
-        Some(format!("ended with {status}: {last_words:.400}{}", fix(status, usage_error.is_some())))
+        let last_words = usage_error
+            .or(lines.last())
+            .map_or("nothing was printed", String::as_str);
+        Some(format!(
+            "ended with {status}: {last_words:.400}{}",
+            fix(status, usage_error.is_some())
+        ))
     }
 
     /// Closes its stdin, which tells it to end.
@@ -95,7 +117,9 @@ impl Process {
 fn fix(status: ExitStatus, is_usage_error: bool) -> &'static str {
     match status.code() {
         Some(127) => "; install it there, or give --remote-program or --copy-program",
-        Some(2) if is_usage_error => "; its rdmabench is older, so install this one or give --copy-program",
+        Some(2) if is_usage_error => {
+            "; its rdmabench is older, so install this one or give --copy-program"
+        }
         Some(255) => "; check that ssh logs in there without a prompt",
         _ => "",
     }

@@ -15,7 +15,8 @@ pub(super) const HAS_PROGRAM: &str = "rdmabench-has-program";
 // line, so that csh and fish pass them on unchanged.
 
 /// Runs the path in `$1` if it exists, and otherwise the rdmabench in `PATH`.
-const FIND: &str = r#"program=$1; shift; [ -x "$program" ] || program=rdmabench; exec "$program" "$@""#;
+const FIND: &str =
+    r#"program=$1; shift; [ -x "$program" ] || program=rdmabench; exec "$program" "$@""#;
 
 /// Runs the first rdmabench that has the digest in `$2`. If none has, it reads one of `$3` bytes from stdin.
 /// The copy is renamed when it is whole, since hosts may share a home folder.
@@ -48,8 +49,12 @@ pub enum Program {
 }
 
 pub(super) fn own_path() -> Result<PathBuf> {
-    std::env::current_exe()
-        .map_err(|cause| error!(Usage, "cannot find this program: {cause}; give --remote-program"))
+    std::env::current_exe().map_err(|cause| {
+        error!(
+            Usage,
+            "cannot find this program: {cause}; give --remote-program"
+        )
+    })
 }
 
 fn quoted(word: &str) -> String {
@@ -94,9 +99,18 @@ impl Program {
             Self::Named(path) if path.starts_with('-') => vec![format!("./{path}")],
             Self::Named(path) => vec![path.clone()],
             Self::Installed { own_path } => [under_sh(FIND), vec![own_path.clone()]].concat(),
-            Self::Copied { own_path, digest, bytes } => {
+            Self::Copied {
+                own_path,
+                digest,
+                bytes,
+            } => {
                 let machine = rustix::system::uname().machine().to_string_lossy().into();
-                let parameters = vec![own_path.clone(), digest.clone(), bytes.len().to_string(), machine];
+                let parameters = vec![
+                    own_path.clone(),
+                    digest.clone(),
+                    bytes.len().to_string(),
+                    machine,
+                ];
                 [under_sh(COPY), parameters].concat()
             }
         };

@@ -46,7 +46,8 @@ impl Hosts {
 
     /// `-p 0` keeps the tests off each other's ports.
     fn start(&self, arguments: &str) -> Job {
-        self.0.spawn_reporting(&Self::line(&format!("rdmabench {arguments} -p 0")))
+        self.0
+            .spawn_reporting(&Self::line(&format!("rdmabench {arguments} -p 0")))
     }
 
     /// Also checks that it leaves no process behind.
@@ -62,7 +63,8 @@ impl Hosts {
     }
 
     fn is_any_left(&self) -> bool {
-        let is_alive = |pid| std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| !line.is_empty());
+        let is_alive =
+            |pid| std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| !line.is_empty());
         self.text("pids").lines().any(is_alive)
     }
 
@@ -72,7 +74,9 @@ impl Hosts {
 
     /// The host has no rdmabench from now on.
     fn uninstall(&self, host: &str) {
-        self.0.run(&format!("mkdir -p {host} && touch {host}/absent")).ok();
+        self.0
+            .run(&format!("mkdir -p {host} && touch {host}/absent"))
+            .ok();
     }
 }
 
@@ -86,16 +90,35 @@ fn one_command_starts_the_server_or_both_ends_and_keeps_the_output_at_home() {
     let run = hosts.run("write-bw -n 100 --ssh me@localhost").ok();
     assert_eq!(lids(&run.report), [1, 2]);
 
-    hosts.0.run("echo hidden >secret; echo link_flaps=3 >site.toml").ok();
+    hosts
+        .0
+        .run("echo hidden >secret; echo link_flaps=3 >site.toml")
+        .ok();
     let files = "--secret-file secret --counter-thresholds site.toml --junit out.xml";
     let run = hosts
-        .run(&format!("write-bw -s 8,64 -n 100 --from client --ssh=server 127.0.0.1 {files} --min-gbits 1e9"))
+        .run(&format!(
+            "write-bw -s 8,64 -n 100 --from client --ssh=server 127.0.0.1 {files} --min-gbits 1e9"
+        ))
         .exits(4);
     assert_eq!(lids(&run.report), [7, 2]);
-    assert_eq!(run.stdout.lines().filter(|row| row.split_whitespace().nth(1) == Some("100")).count(), 2, "{run:?}");
-    assert_eq!(run.report.to_string().matches("\"link_flaps\":3").count(), 2, "{run:?}");
+    assert_eq!(
+        run.stdout
+            .lines()
+            .filter(|row| row.split_whitespace().nth(1) == Some("100"))
+            .count(),
+        2,
+        "{run:?}"
+    );
+    assert_eq!(
+        run.report.to_string().matches("\"link_flaps\":3").count(),
+        2,
+        "{run:?}"
+    );
     assert!(hosts.text("out.xml").contains("<failure"));
-    assert!(!run.stderr.contains("banner") && !run.stdout.contains("Welcome"), "{run:?}");
+    assert!(
+        !run.stderr.contains("banner") && !run.stdout.contains("Welcome"),
+        "{run:?}"
+    );
 }
 
 #[test]
@@ -103,9 +126,14 @@ fn from_alone_calls_a_server_that_is_running() {
     let hosts = Hosts::new();
     let port = hosts.0.port;
     let server = hosts.0.start(&format!("send-lat -p {port}"));
-    let line = Hosts::line(&format!("rdmabench send-lat -n 50 -U -p {port} --from client 127.0.0.1"));
+    let line = Hosts::line(&format!(
+        "rdmabench send-lat -n 50 -U -p {port} --from client 127.0.0.1"
+    ));
     let run = hosts.0.spawn_reporting(&line).wait().ok();
-    assert!(lids(&run.report) == [7, 1] && run.stdout.lines().count() > 50, "{run:?}");
+    assert!(
+        lids(&run.report) == [7, 1] && run.stdout.lines().count() > 50,
+        "{run:?}"
+    );
     server.wait().ok();
 }
 
@@ -116,30 +144,49 @@ fn lists_suites_and_tune_log_in_once_and_no_word_reaches_a_shell() {
         [[case]]\nname = \"no device\"\nargs = \"write-bw -n 10 --server-flags '-d absent0'\"\n\
         [[case]]\nname = \"pinned\"\nargs = \"send-bw -n 10 --server-flags=--disable_pcie_relaxed\"\n";
     std::fs::write(hosts.0.file("suite.toml"), suite).unwrap();
-    for (ends, logins, client_lid) in [("--ssh localhost", 1, 1), ("--ssh --from client localhost", 2, 7)] {
+    for (ends, logins, client_lid) in [
+        ("--ssh localhost", 1, 1),
+        ("--ssh --from client localhost", 2, 7),
+    ] {
         std::fs::write(hosts.0.file("lines"), "").unwrap();
         let run = hosts.run(&format!("run suite.toml {ends}")).exits(1);
         let runs = run.report["runs"].as_array().unwrap();
         let statuses: Vec<_> = runs.iter().map(|run| &run["status"]).collect();
         assert_eq!(statuses, ["ok", "ok", "failed", "ok"], "{run:?}");
-        assert_eq!((&runs[1]["varied"]["-q"], lids(&runs[1])), (&"2".into(), [client_lid, 2]));
+        assert_eq!(
+            (&runs[1]["varied"]["-q"], lids(&runs[1])),
+            (&"2".into(), [client_lid, 2])
+        );
         assert_eq!(runs[0]["labels"]["x"], "`touch bad`;");
         run.says("the server on localhost: ");
         let ordering = |end: &str| runs[3][end]["features"]["relaxed_ordering"].as_bool();
         assert_eq!(ordering("remote"), Some(false));
-        assert!(hosts.text("lines").lines().count() == logins && !hosts.text("lines").contains("touch"));
+        assert!(
+            hosts.text("lines").lines().count() == logins && !hosts.text("lines").contains("touch")
+        );
 
-        let run = hosts.run(&format!("write-bw -n 10 -t 8,16 --repeat 2 {ends}")).ok();
+        let run = hosts
+            .run(&format!("write-bw -n 10 -t 8,16 --repeat 2 {ends}"))
+            .ok();
         assert_eq!(run.report["runs"][1]["settings"]["tx_depth"], 16);
     }
-    let run = hosts.run("tune write-bw -s 8 --budget 1 --ssh --from client localhost").ok();
-    assert!(lids(&run.report) == [7, 2] && run.stdout.contains("--ssh --from client"), "{run:?}");
+    let run = hosts
+        .run("tune write-bw -s 8 --budget 1 --ssh --from client localhost")
+        .ok();
+    assert!(
+        lids(&run.report) == [7, 2] && run.stdout.contains("--ssh --from client"),
+        "{run:?}"
+    );
 }
 
 #[test]
 fn bad_usage_is_refused_before_any_login() {
     let hosts = Hosts::new();
-    std::fs::write(hosts.0.file("suite.toml"), "[[case]]\nname = \"a\"\nargs = \"write-bw --from other\"\n").unwrap();
+    std::fs::write(
+        hosts.0.file("suite.toml"),
+        "[[case]]\nname = \"a\"\nargs = \"write-bw --from other\"\n",
+    )
+    .unwrap();
     for (arguments, words) in [
         ("write-bw --ssh", "need the server's HOST"),
         ("write-bw --ssh --loopback", "need the server's HOST"),
@@ -148,14 +195,33 @@ fn bad_usage_is_refused_before_any_login() {
         ("write-bw --from=-V localhost", "is not a host"),
         ("write-bw --from 'a;b' localhost", "is not a host"),
         ("write-bw --from client me@localhost", "leave out its user"),
-        ("write-bw --copy-program localhost", "are for --ssh or --from"),
+        (
+            "write-bw --copy-program localhost",
+            "are for --ssh or --from",
+        ),
         ("write-bw --server-flags=-x1 localhost", "add --ssh"),
-        ("write-bw --ssh --server-flags '-x 999' localhost", "--server-flags: invalid value"),
-        ("write-bw --ssh --server-flags '--junit x' localhost", "--junit is not for a server"),
-        ("run suite.toml --ssh localhost", "--from concerns the whole suite"),
-        ("cluster --hosts a,b write-bw --ssh", "--ssh is refused in a cluster run"),
+        (
+            "write-bw --ssh --server-flags '-x 999' localhost",
+            "--server-flags: invalid value",
+        ),
+        (
+            "write-bw --ssh --server-flags '--junit x' localhost",
+            "--junit is not for a server",
+        ),
+        (
+            "run suite.toml --ssh localhost",
+            "--from concerns the whole suite",
+        ),
+        (
+            "cluster --hosts a,b write-bw --ssh",
+            "--ssh is refused in a cluster run",
+        ),
     ] {
-        hosts.0.run(&Hosts::line(&format!("rdmabench {arguments}"))).exits(2).says(words);
+        hosts
+            .0
+            .run(&Hosts::line(&format!("rdmabench {arguments}")))
+            .exits(2)
+            .says(words);
     }
     assert_eq!(hosts.text("lines"), "");
 }
@@ -165,10 +231,26 @@ fn a_host_that_cannot_take_part_is_named_with_the_fix_and_leaves_a_report() {
     let hosts = Hosts::new();
     hosts.uninstall("bare");
     for (ends, code, words) in [
-        ("--ssh=down --from client", 1, "cannot start the server on down: it ended with exit status: 255: ssh: connect"),
-        ("--ssh=server --from bare", 1, "give --remote-program or --copy-program"),
-        ("--ssh=server --server-dev absent0", 3, "the server on server: "),
-        ("--ssh=server --from client --server-dev null0 -d absent0", 3, "absent0"),
+        (
+            "--ssh=down --from client",
+            1,
+            "cannot start the server on down: it ended with exit status: 255: ssh: connect",
+        ),
+        (
+            "--ssh=server --from bare",
+            1,
+            "give --remote-program or --copy-program",
+        ),
+        (
+            "--ssh=server --server-dev absent0",
+            3,
+            "the server on server: ",
+        ),
+        (
+            "--ssh=server --from client --server-dev null0 -d absent0",
+            3,
+            "absent0",
+        ),
     ] {
         let run = hosts.run(&format!("write-bw {ends} localhost")).exits(code);
         assert_eq!(run.says(words).report["status"], "failed");
@@ -179,11 +261,24 @@ fn a_host_that_cannot_take_part_is_named_with_the_fix_and_leaves_a_report() {
 fn the_binary_is_copied_once_and_only_to_a_host_that_lacks_it() {
     let hosts = Hosts::new();
     hosts.uninstall("client");
-    let copies = || hosts.0.run("find . -path '*/.cache/*' -type f -printf '%p %i\\n'").ok().stdout;
-    hosts.run("write-bw -n 10 --ssh --from client --copy-program localhost").ok();
+    let copies = || {
+        hosts
+            .0
+            .run("find . -path '*/.cache/*' -type f -printf '%p %i\\n'")
+            .ok()
+            .stdout
+    };
+    hosts
+        .run("write-bw -n 10 --ssh --from client --copy-program localhost")
+        .ok();
     let first = copies();
-    assert!(first.starts_with("./client/.cache/rdmabench/") && first.lines().count() == 1, "{first}");
-    hosts.run("cluster --hosts client,server --copy-program write-bw -n 10").ok();
+    assert!(
+        first.starts_with("./client/.cache/rdmabench/") && first.lines().count() == 1,
+        "{first}"
+    );
+    hosts
+        .run("cluster --hosts client,server --copy-program write-bw -n 10")
+        .ok();
     assert_eq!(copies(), first);
 }
 
@@ -204,7 +299,10 @@ fn whichever_process_ends_the_others_follow_and_what_was_measured_is_kept() {
         }
         let run = job.wait().exits(code);
         let runs = run.says(words).report["runs"].as_array().unwrap();
-        assert!(runs[0]["status"] == "ok" && runs.len() < 12 && !hosts.is_any_left(), "{run:?}");
+        assert!(
+            runs[0]["status"] == "ok" && runs.len() < 12 && !hosts.is_any_left(),
+            "{run:?}"
+        );
     }
     let hosts = Hosts::new();
     let mut job = hosts.start("write-bw --run_infinitely -D 1 --ssh --from client localhost");
@@ -219,25 +317,46 @@ fn a_cluster_opens_no_port_at_home_unless_the_ranks_are_told_to_call() {
     let mut job = hosts.start("cluster --hosts n1,n2,n3 --tolerance 100 write-bw -D 0.3");
     job.wait_for("round 1");
     let listeners = hosts.0.run("ss -Hltnp").ok().stdout;
-    assert!(!listeners.contains(&format!("pid={},", job.pid())), "{listeners}");
-    assert!(listeners.contains(&format!("pid={},", hosts.text("n1.pid").trim())), "{listeners}");
+    assert!(
+        !listeners.contains(&format!("pid={},", job.pid())),
+        "{listeners}"
+    );
+    assert!(
+        listeners.contains(&format!("pid={},", hosts.text("n1.pid").trim())),
+        "{listeners}"
+    );
     assert_eq!(job.wait().ok().report["flows"].as_array().unwrap().len(), 3);
 
-    let run = hosts.run("cluster --hosts n1,n2 --coordinator 127.0.0.1 write-bw -n 10").ok();
+    let run = hosts
+        .run("cluster --hosts n1,n2 --coordinator 127.0.0.1 write-bw -n 10")
+        .ok();
     run.says("waiting for 2 ranks on port");
 }
 
 #[test]
 fn two_hosts_runs_a_case_of_the_standard_suite_with_each_posting_method() {
     let hosts = Hosts::new();
-    let line = format!("{} -o out -D 1 -p {} -t write-lat -s '-d null0' -a localhost server client", quoted(script("two-hosts")), hosts.0.port);
+    let line = format!(
+        "{} -o out -D 1 -p {} -t read-lat -s '-d null0' -a localhost server client",
+        quoted(script("two-hosts")),
+        hosts.0.port
+    );
     // Stock perftest is not under test here.
-    hosts.0.run("printf '#!/bin/sh\\n' >other && chmod +x other && ln -s other ib_write_bw").ok();
+    hosts
+        .0
+        .run("printf '#!/bin/sh\\n' >other && chmod +x other && ln -s other ib_write_bw")
+        .ok();
     let run = hosts.0.run(&Hosts::line(&line)).ok();
     run.says("refused: ").says("no stock perftest");
-    for name in ["write-lat", "write-lat-send"] {
+    for name in ["read-lat", "read-lat-send"] {
         let report: Value = serde_json::from_str(&hosts.text(&format!("out/{name}.json"))).unwrap();
-        assert_eq!((lids(&report), &report["results"][0]["messages"]), ([7, 2], &1000.into()));
+        assert_eq!(
+            (lids(&report), &report["results"][0]["messages"]),
+            ([7, 2], &1000.into())
+        );
     }
-    assert!(!hosts.0.file("out/write-lat-direct.json").exists() && hosts.text("out/report.html").contains("write-lat"));
+    assert!(
+        !hosts.0.file("out/read-lat-direct.json").exists()
+            && hosts.text("out/report.html").contains("read-lat")
+    );
 }

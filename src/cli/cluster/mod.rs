@@ -198,9 +198,12 @@ impl ClusterFlags {
         join_timeout: Duration,
     ) -> Result<(RankInfo, RankSource)> {
         let test = workload.words_without_secret_file();
-        let names_port = is_typed(&workload.matches, "control_port") && workload.job.local.control_port != 0;
+        let names_port =
+            is_typed(&workload.matches, "control_port") && workload.job.local.control_port != 0;
         if names_port && self.coordinator.is_none() {
-            output::warn("-p is not needed: the ranks answer through ssh, unless --coordinator is given");
+            output::warn(
+                "-p is not needed: the ranks answer through ssh, unless --coordinator is given",
+            );
         }
         let local = &mut workload.job.local;
         if local.bind_address.is_some() {

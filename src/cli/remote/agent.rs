@@ -55,7 +55,10 @@ impl Agent {
         match prepare() {
             Ok((mut local, is_port_fixed)) => {
                 local.secret = Some(Secret(secret));
-                let job = Job { local, ..Job::default() };
+                let job = Job {
+                    local,
+                    ..Job::default()
+                };
                 self.server.serve(&self.home, &job, is_port_fixed);
             }
             Err(cause) => self.home.reporter.send(Event::Listening(Err(cause))),
@@ -64,7 +67,11 @@ impl Agent {
 
     /// The second result is an error if no further run can follow.
     fn run_task(&mut self, task: Task) -> (Report, Result<()>) {
-        let mut job = Job { command: task.command.clone(), notes: task.notes.clone(), ..Job::default() };
+        let mut job = Job {
+            command: task.command.clone(),
+            notes: task.notes.clone(),
+            ..Job::default()
+        };
         if let Some(combination) = &task.combination {
             job.case = combination.case.clone();
             job.varied = combination.varied.clone();
@@ -76,11 +83,18 @@ impl Agent {
         let reporter = &self.home.reporter;
         let observer = &mut reporter.clone();
         if let Some(combination) = task.combination {
-            return self.client.run_combination(job, &task.meeting, combination.has_one_path, observer);
+            return self.client.run_combination(
+                job,
+                &task.meeting,
+                combination.has_one_path,
+                observer,
+            );
         }
         let host = self.client.aim(&mut job, &task.meeting);
         let report = match search {
-            Some(search) => search.run(&job, Some(&host), observer, &|text| reporter.send(Event::Show(text))),
+            Some(search) => search.run(&job, Some(&host), observer, &|text| {
+                reporter.send(Event::Show(text))
+            }),
             None => session::client(&job, &host, observer),
         };
         (report, Ok(()))
@@ -91,11 +105,18 @@ impl Agent {
         let mut words: Vec<_> = job.command.iter().map(Into::into).collect();
         cli::spell_out(&mut words);
         let unreadable = |cause: &dyn std::fmt::Display| {
-            error!(Usage, "the client's rdmabench is another build ({cause:.200}); give --copy-program")
+            error!(
+                Usage,
+                "the client's rdmabench is another build ({cause:.200}); give --copy-program"
+            )
         };
-        let matches = self.parser.try_get_matches_from_mut(words).map_err(|cause| unreadable(&cause))?;
+        let matches = self
+            .parser
+            .try_get_matches_from_mut(words)
+            .map_err(|cause| unreadable(&cause))?;
         let tuned = matches.subcommand_matches("tune");
-        let (test, matches) = test::chosen(tuned.unwrap_or(&matches)).ok_or_else(|| unreadable(&"no such test"))?;
+        let (test, matches) =
+            test::chosen(tuned.unwrap_or(&matches)).ok_or_else(|| unreadable(&"no such test"))?;
         let flags = complete_test(job, test, matches)?;
         Ok(tuned.map(|_| tune::Search::new(test, &flags, matches, job)))
     }
@@ -103,7 +124,8 @@ impl Agent {
 
 /// The files that the line names are at home, which has read them and will write them.
 fn complete_test(job: &mut Job, test: Test, matches: &ArgMatches) -> Result<TestFlags> {
-    let mut flags = TestFlags::from_arg_matches(matches).map_err(|cause| error!(Usage, "{cause}"))?;
+    let mut flags =
+        TestFlags::from_arg_matches(matches).map_err(|cause| error!(Usage, "{cause}"))?;
     flags.local.secret_file = None;
     flags.site = SiteFlags::default();
     flags.remote = RemoteFlags::default();

@@ -36,9 +36,15 @@ pub struct RemoteFlags {
 /// An IPv6 address may stand in brackets, which ssh does not take.
 fn checked_login(text: &str) -> Parsed<String> {
     let (user, host) = text.split_at(text.find('@').map_or(0, |at| at + 1));
-    let address = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    let address = host
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'));
     let login = format!("{user}{}", address.unwrap_or(host));
-    if login::is_login(&login) { Ok(login) } else { Err(login::refusal(text)) }
+    if login::is_login(&login) {
+        Ok(login)
+    } else {
+        Err(login::refusal(text))
+    }
 }
 
 impl RemoteFlags {
@@ -52,25 +58,40 @@ impl RemoteFlags {
 
     pub fn check(&self, host: Option<&str>, style: Style) -> Result<()> {
         if self.server_flags.is_some() && !self.starts_server() {
-            bail!(Usage, "--server-flags is for a server that --ssh starts; add --ssh, or give them to the server");
+            bail!(
+                Usage,
+                "--server-flags is for a server that --ssh starts; add --ssh, or give them to the server"
+            );
         }
         if !self.is_used() {
             if self.remote_program.is_some() || self.copy_program {
-                bail!(Usage, "--remote-program and --copy-program are for --ssh or --from; add one");
+                bail!(
+                    Usage,
+                    "--remote-program and --copy-program are for --ssh or --from; add one"
+                );
             }
             return Ok(());
         }
         if style == Style::Perftest {
-            bail!(Usage, "--ssh and --from are not for perftest's names; use them as in `rdmabench write-bw --ssh HOST`");
+            bail!(
+                Usage,
+                "--ssh and --from are not for perftest's names; use them as in `rdmabench write-bw --ssh HOST`"
+            );
         }
         let Some(host) = host else {
-            bail!(Usage, "--ssh and --from need the server's HOST, as in `--ssh --from node2 node1`");
+            bail!(
+                Usage,
+                "--ssh and --from need the server's HOST, as in `--ssh --from node2 node1`"
+            );
         };
         if let Err(cause) = checked_login(host) {
             bail!(Usage, "{cause}");
         }
         if host.contains('@') && self.ssh != Some(None) {
-            bail!(Usage, "nothing logs in at {host}; leave out its user, or give a plain --ssh");
+            bail!(
+                Usage,
+                "nothing logs in at {host}; leave out its user, or give a plain --ssh"
+            );
         }
         Ok(())
     }

@@ -30,19 +30,32 @@ pub fn read(words: &[String]) -> Result<(LocalOptions, bool)> {
 }
 
 /// The flags of the client's own end, as if its line had been pasted on the server. `given` is `--server-flags`.
-pub fn choose(matches: &ArgMatches, given: Option<&str>, notes: &mut Vec<String>) -> Result<Vec<String>> {
+pub fn choose(
+    matches: &ArgMatches,
+    given: Option<&str>,
+    notes: &mut Vec<String>,
+) -> Result<Vec<String>> {
     let mut line = Line::new(&command(), matches);
     line.remove(NEVER_SHARED);
     let mut own = Line::default();
     if let Some(text) = given {
-        line.flags.retain(|flag| ALWAYS_SHARED.contains(&flag.long.as_str()));
-        own = own_flags(text, matches, notes).map_err(|cause| error!(Usage, "--server-flags: {cause}"))?;
+        line.flags
+            .retain(|flag| ALWAYS_SHARED.contains(&flag.long.as_str()));
+        own = own_flags(text, matches, notes)
+            .map_err(|cause| error!(Usage, "--server-flags: {cause}"))?;
         line.overlay(&own);
     }
-    let mut words: Vec<String> = line.words().iter().map(|word| word.to_string_lossy().into()).collect();
+    let mut words: Vec<String> = line
+        .words()
+        .iter()
+        .map(|word| word.to_string_lossy().into())
+        .collect();
     if let Some(devices) = matches.get_raw("server_devices").and_then(Iterator::last) {
         if own.find(&["ib-dev"]).is_some() {
-            bail!(Usage, "--server-dev and -d in --server-flags both name the server's device; leave one out");
+            bail!(
+                Usage,
+                "--server-dev and -d in --server-flags both name the server's device; leave one out"
+            );
         }
         words.push(format!("--ib-dev={}", devices.to_string_lossy()));
     }
@@ -69,14 +82,26 @@ fn own_flags(text: &str, clients: &ArgMatches, notes: &mut Vec<String>) -> Resul
     let clients = Line::new(&any_test, clients);
     for flag in Line::new(&any_test, &matches).flags {
         let long = [flag.long.as_str()];
-        let is_met = clients.find(&long).is_some_and(|same| same.values == flag.values);
-        if is_met || own.find(&long).is_some() || ["CPU-freq", "noPeak", "report_gbits"].contains(&long[0]) {
+        let is_met = clients
+            .find(&long)
+            .is_some_and(|same| same.values == flag.values);
+        if is_met
+            || own.find(&long).is_some()
+            || ["CPU-freq", "noPeak", "report_gbits"].contains(&long[0])
+        {
             continue;
         }
         if of_the_test.find(&long).is_none() {
-            bail!(Usage, "{} is not for a server that --ssh starts; give it to the command itself", flag.name);
+            bail!(
+                Usage,
+                "{} is not for a server that --ssh starts; give it to the command itself",
+                flag.name
+            );
         }
-        notes.push(format!("the client's test wins over {} in --server-flags", flag.name));
+        notes.push(format!(
+            "the client's test wins over {} in --server-flags",
+            flag.name
+        ));
     }
     Ok(own)
 }

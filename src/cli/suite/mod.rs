@@ -176,7 +176,8 @@ impl Invocation {
             suite,
             host: matches.get_one::<String>("host").cloned(),
             is_loopback: matches.get_flag("loopback"),
-            remote: RemoteFlags::from_arg_matches(matches).map_err(|cause| error!(Usage, "{cause}"))?,
+            remote: RemoteFlags::from_arg_matches(matches)
+                .map_err(|cause| error!(Usage, "{cause}"))?,
             labels: results.labels.iter().cloned().collect(),
             documents,
         })
@@ -203,7 +204,9 @@ impl Invocation {
             baseline,
         };
         let has_one_path = suite::has_one_path(combinations);
-        let timeouts = combinations.iter().map(|combination| combination.job.local.timeout);
+        let timeouts = combinations
+            .iter()
+            .map(|combination| combination.job.local.timeout);
         let (runs, ending) = match &self.remote.places(self.host.as_deref())? {
             None => {
                 let mut link = suite::Link::new(self.host.clone(), has_one_path);

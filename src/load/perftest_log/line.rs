@@ -4,16 +4,35 @@ use crate::model::spec::{Metric, Test};
 
 /// The words of a title, as perftest spells them. It starts with one of the first six.
 const TITLE_WORDS: [&str; 15] = [
-    "Send", "Send_imm", "RDMA_Write", "RDMA_Write_imm", "RDMA_Read", "Atomic",
-    "FETCH_AND_ADD", "CMP_AND_SWAP", "Bidirectional", "Post", "List", "BW", "Latency", "Multicast", "Test",
+    "Send",
+    "Send_imm",
+    "RDMA_Write",
+    "RDMA_Write_imm",
+    "RDMA_Read",
+    "Atomic",
+    "FETCH_AND_ADD",
+    "CMP_AND_SWAP",
+    "Bidirectional",
+    "Post",
+    "List",
+    "BW",
+    "Latency",
+    "Multicast",
+    "Test",
 ];
 const VERB_WORDS: usize = 6;
 
 /// The banner's names, each with its key in `--out_json`. Those of one group can share a line.
 const SETTINGS: [&[(&str, &str)]; 16] = [
     &[("dual-port", "Dual_port"), ("device", "Device")],
-    &[("number of qps", "Number_of_qps"), ("transport type", "Transport_type")],
-    &[("connection type", "Connection_type"), ("using srq", "Using_SRQ")],
+    &[
+        ("number of qps", "Number_of_qps"),
+        ("transport type", "Transport_type"),
+    ],
+    &[
+        ("connection type", "Connection_type"),
+        ("using srq", "Using_SRQ"),
+    ],
     &[("pcie relax order", "PCIe_relax_order")],
     &[("ibv_wr* api", "ibv_wr_API")],
     &[("tx depth", "TX_depth")],
@@ -67,7 +86,10 @@ pub enum Content {
     Title(String),
     Settings(Vec<(&'static str, String)>),
     /// A QP's number and PSN, which the other end prints too.
-    Address { is_local: bool, qp: String },
+    Address {
+        is_local: bool,
+        qp: String,
+    },
     Heading(Heading),
     Row(Row),
     /// With `--report-both`, a table of one direction follows.
@@ -100,10 +122,14 @@ fn heading(_line: &str, lower: &str) -> Found {
     let (_, names) = lower[start..].split_once("#iterations")?;
     let names = names.replace("tps average", "tps average]");
     let key_of = |name: &str| {
-        let known = COLUMNS.iter().find(|(first, _)| name.trim_start().starts_with(first));
+        let known = COLUMNS
+            .iter()
+            .find(|(first, _)| name.trim_start().starts_with(first));
         known.map_or("", |(_, key)| *key)
     };
-    let named = names.split_inclusive(']').filter(|name| name.ends_with(']'));
+    let named = names
+        .split_inclusive(']')
+        .filter(|name| name.ends_with(']'));
     let columns: Vec<_> = named.map(key_of).collect();
     let metric = if columns.contains(&"BW_average") {
         Metric::Bandwidth
@@ -112,7 +138,11 @@ fn heading(_line: &str, lower: &str) -> Found {
     } else {
         return None;
     };
-    let heading = Heading { metric, is_in_gbits: names.contains("[gb/sec]"), columns };
+    let heading = Heading {
+        metric,
+        is_in_gbits: names.contains("[gb/sec]"),
+        columns,
+    };
     Some((start, Content::Heading(heading)))
 }
 
@@ -124,7 +154,9 @@ fn title(_line: &str, lower: &str) -> Found {
     let mut words = Vec::new();
     loop {
         let word = rest.rsplit([' ', ':', '>', ']', '|', '"']).next()?;
-        let index = TITLE_WORDS.iter().position(|known| known.eq_ignore_ascii_case(word))?;
+        let index = TITLE_WORDS
+            .iter()
+            .position(|known| known.eq_ignore_ascii_case(word))?;
         words.insert(0, TITLE_WORDS[index]);
         rest = &rest[..rest.len() - word.len()];
         if index < VERB_WORDS {
@@ -140,7 +172,13 @@ fn address(_line: &str, lower: &str) -> Found {
     let start = local.or_else(|| lower.find("remote address: lid"))?;
     let (_, numbers) = lower[start..].split_once("qpn ")?;
     let qp: Vec<&str> = numbers.split(' ').take(3).collect();
-    Some((start, Content::Address { is_local: local.is_some(), qp: qp.join(" ") }))
+    Some((
+        start,
+        Content::Address {
+            is_local: local.is_some(),
+            qp: qp.join(" "),
+        },
+    ))
 }
 
 /// Where `name` starts, and the word after its colon.
@@ -156,7 +194,10 @@ fn settings(line: &str, lower: &str) -> Found {
         upper => upper.strip_suffix("[B]").unwrap_or(value).to_owned(),
     };
     if let Some(start) = lower.rfind("test with events") {
-        return Some((start, Content::Settings(vec![("Test with events", "ON".into())])));
+        return Some((
+            start,
+            Content::Settings(vec![("Test with events", "ON".into())]),
+        ));
     }
     // Other tools print an MTU too, and only perftest follows it with this unit.
     if let Some((start, mtu)) = value_of("mtu", line, lower).filter(|_| lower.ends_with("[b]")) {
@@ -178,7 +219,9 @@ fn mark(_line: &str, lower: &str) -> Found {
     if let Some(start) = lower.find("--------------------") {
         return Some((start, Content::Rule));
     }
-    let start = lower.find("local results:").or_else(|| lower.find("remote results:"))?;
+    let start = lower
+        .find("local results:")
+        .or_else(|| lower.find("remote results:"))?;
     Some((start, Content::OneDirection))
 }
 
@@ -193,14 +236,27 @@ fn row(_line: &str, lower: &str) -> Found {
     let words: Vec<&str> = lower.split(' ').collect();
     (2..words.len()).rev().find_map(|first_figure| {
         let iterations = words[first_figure - 1].parse().ok()?;
-        let figures: Vec<f64> = words[first_figure..].iter().map_while(|word| figure(word)).collect();
+        let figures: Vec<f64> = words[first_figure..]
+            .iter()
+            .map_while(|word| figure(word))
+            .collect();
         // A prefix may touch the size, as in `node1:65536`.
         let size_word = words[first_figure - 2];
         let size = size_word.rsplit([':', '>', ']', '|', '"']).next()?;
         let size_bytes = size.parse().ok().filter(|_| !figures.is_empty())?;
-        let earlier_bytes: usize = words[..first_figure - 2].iter().map(|word| word.len() + 1).sum();
+        let earlier_bytes: usize = words[..first_figure - 2]
+            .iter()
+            .map(|word| word.len() + 1)
+            .sum();
         let start = earlier_bytes + size_word.len() - size.len();
-        Some((start, Content::Row(Row { size_bytes, iterations, figures })))
+        Some((
+            start,
+            Content::Row(Row {
+                size_bytes,
+                iterations,
+                figures,
+            }),
+        ))
     })
 }
 

@@ -33,7 +33,10 @@ pub fn read(text: &str) -> Result<Option<Log>, Refusal> {
     }
     let Passages { all, stray_row, .. } = Passages::sort(lines_of(text));
     if all.len() > MAX_RUNS {
-        return Err(format!("holds {} runs of perftest, and the limit is {MAX_RUNS}; split it", all.len()));
+        return Err(format!(
+            "holds {} runs of perftest, and the limit is {MAX_RUNS}; split it",
+            all.len()
+        ));
     }
     let stray_row = stray_row.map(|number| {
         format!(
@@ -45,7 +48,9 @@ pub fn read(text: &str) -> Result<Option<Log>, Refusal> {
         return stray_row.map_or(Ok(None), Err);
     }
     let passages = one_end_of_each(all);
-    let has_several_sources = passages.iter().any(|passage| passage.source != passages[0].source);
+    let has_several_sources = passages
+        .iter()
+        .any(|passage| passage.source != passages[0].source);
     let stored = |passage: &Passage| {
         let source = has_several_sources.then(|| ("source".into(), passage.source.clone()));
         passage.stored(BTreeMap::from_iter(source))
@@ -59,7 +64,9 @@ pub fn read(text: &str) -> Result<Option<Log>, Refusal> {
     if runs.iter().all(|run| run.results().is_empty())
         && let Some(cause) = &runs[0].report.error
     {
-        return Err(format!("is a log of perftest with no usable result: {cause}"));
+        return Err(format!(
+            "is a log of perftest with no usable result: {cause}"
+        ));
     }
     let mut warnings = Vec::from_iter(stray_row);
     warnings.extend(both_ends_mixed(&passages));
@@ -69,7 +76,9 @@ pub fn read(text: &str) -> Result<Option<Log>, Refusal> {
 
 fn lines_of(text: &str) -> Vec<Line> {
     let mut lines = Vec::new();
-    let whole_lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
+    let whole_lines = text
+        .lines()
+        .flat_map(|line| line.trim_end_matches('\r').split('\r'));
     for (text, number) in whole_lines.zip(1..) {
         if text.len() > MAX_LINE_BYTES {
             continue;
@@ -94,9 +103,14 @@ fn lines_of(text: &str) -> Vec<Line> {
 
 /// A number before a line may be a rank, or may count lines or seconds. It counts if it parts a row from its heading.
 fn do_prefixes_count(lines: &[Line]) -> bool {
-    let headings = lines.iter().filter(|line| matches!(line.content, Content::Heading(_)));
+    let headings = lines
+        .iter()
+        .filter(|line| matches!(line.content, Content::Heading(_)));
     let sources: HashSet<&str> = headings.map(|line| line.source.as_str()).collect();
-    let names: HashSet<String> = sources.iter().map(|source| prefix::without_numbers(source)).collect();
+    let names: HashSet<String> = sources
+        .iter()
+        .map(|source| prefix::without_numbers(source))
+        .collect();
     lines.iter().any(|line| {
         matches!(&line.content, Content::Row(row) if row.figures.len() >= 2)
             && !sources.contains(line.source.as_str())

@@ -61,7 +61,9 @@ impl Passage {
 
     fn is_begun_anew_by(&self, content: &Content) -> bool {
         match content {
-            Content::Title(_) => !self.rows.is_empty() || self.titles.is_empty() || self.has_both_ends(),
+            Content::Title(_) => {
+                !self.rows.is_empty() || self.titles.is_empty() || self.has_both_ends()
+            }
             Content::Heading(_) => {
                 let has_table_for_each = self.headings.len() >= self.titles.len();
                 !self.rows.is_empty() && has_table_for_each && !self.is_in_table_of_one_direction
@@ -77,7 +79,10 @@ impl Passage {
             // After the rows, a line of this look is some other tool's.
             Content::Settings(values) if self.rows.is_empty() => self.settings.extend(values),
             Content::Address { is_local: true, qp } => drop(self.local_qps.insert(qp)),
-            Content::Address { is_local: false, qp } => drop(self.remote_qps.insert(qp)),
+            Content::Address {
+                is_local: false,
+                qp,
+            } => drop(self.remote_qps.insert(qp)),
             Content::OneDirection => self.is_in_table_of_one_direction = true,
             Content::Heading(_) if self.is_in_table_of_one_direction => {}
             Content::Heading(heading) => self.headings.push(heading),
@@ -121,7 +126,10 @@ impl Passage {
         let last_headings = last_run.filter(|line| matches!(line.content, Content::Heading(_)));
         let sizes: BTreeSet<u64> = self.rows.iter().map(|(_, row)| row.size_bytes).collect();
         let has_one_table = self.closed_tables <= 1 && sizes.len() == self.rows.len();
-        self.titles.len() > 1 && !self.has_both_ends() && has_one_table && last_headings.count() <= 1
+        self.titles.len() > 1
+            && !self.has_both_ends()
+            && has_one_table
+            && last_headings.count() <= 1
     }
 
     /// A passage for each run, if its runs came in turn.

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-const CALENDAR_WORDS: &str = "jan feb mar apr may jun jul aug sep oct nov dec mon tue wed thu fri sat sun";
+const CALENDAR_WORDS: &str =
+    "jan feb mar apr may jun jul aug sep oct nov dec mon tue wed thu fri sat sun";
 /// A longer number is a time since 1970.
 const MAX_NAME_DIGITS: usize = 8;
 
@@ -21,7 +22,9 @@ pub fn source(prefix: &str) -> String {
     let mut kept = Vec::new();
     let mut follows_calendar_word = false;
     for word in prefix.split([' ', '[', ']', '|', '"', '<', '>']) {
-        let is_calendar_word = CALENDAR_WORDS.split(' ').any(|name| name.eq_ignore_ascii_case(word));
+        let is_calendar_word = CALENDAR_WORDS
+            .split(' ')
+            .any(|name| name.eq_ignore_ascii_case(word));
         let is_day = follows_calendar_word && word.parse::<u8>().is_ok();
         follows_calendar_word = is_calendar_word;
         if word.contains(char::is_alphanumeric) && !(is_calendar_word || is_day || is_time(word)) {
@@ -34,7 +37,12 @@ pub fn source(prefix: &str) -> String {
 /// The source without its plain numbers, for a log in which they count lines.
 pub fn without_numbers(source: &str) -> String {
     let words = source.split(|mark: char| !mark.is_alphanumeric());
-    let is_name = |word: &&str| !word.trim_end_matches('s').chars().all(|mark| mark.is_ascii_digit());
+    let is_name = |word: &&str| {
+        !word
+            .trim_end_matches('s')
+            .chars()
+            .all(|mark| mark.is_ascii_digit())
+    };
     words.filter(is_name).collect::<Vec<_>>().join(" ")
 }
 
@@ -43,7 +51,8 @@ pub fn time(prefix: &str) -> Option<String> {
     prefix.match_indices("20").find_map(|(start, _)| {
         let (stamp, rest) = prefix[start..].split_at_checked("2024-03-01 10:00:00".len())?;
         let local = humantime::parse_rfc3339_weak(stamp).ok()?;
-        let zone = rest.trim_start_matches(|mark: char| mark.is_ascii_digit() || ".,".contains(mark));
+        let zone =
+            rest.trim_start_matches(|mark: char| mark.is_ascii_digit() || ".,".contains(mark));
         let utc = match offset(zone) {
             Some(offset) if zone.starts_with('+') => local - offset,
             Some(offset) => local + offset,

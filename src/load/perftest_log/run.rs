@@ -18,7 +18,11 @@ impl Passage {
     fn test(&self) -> Option<Test> {
         match self.titles.first() {
             Some(title) => perftest::test_of(title),
-            None => self.command.filter(|test| self.headings.iter().all(|heading| heading.metric == test.metric)),
+            None => self.command.filter(|test| {
+                self.headings
+                    .iter()
+                    .all(|heading| heading.metric == test.metric)
+            }),
         }
     }
 
@@ -34,7 +38,9 @@ impl Passage {
         let mut info = json!({});
         for (key, value) in values {
             if !disputed.contains(&key) {
-                info[key] = value.parse::<u64>().map_or_else(|_| json!(value), Value::from);
+                info[key] = value
+                    .parse::<u64>()
+                    .map_or_else(|_| json!(value), Value::from);
             }
         }
         (info, disputed)
@@ -52,7 +58,11 @@ impl Passage {
 
     /// Whether the tables of several processes have different rows for one size.
     pub fn has_rival_rows(&self) -> bool {
-        let mut sizes: Vec<u64> = self.distinct_rows().iter().map(|(_, row)| row.size_bytes).collect();
+        let mut sizes: Vec<u64> = self
+            .distinct_rows()
+            .iter()
+            .map(|(_, row)| row.size_bytes)
+            .collect();
         sizes.sort_unstable();
         self.headings.len() > 1 && sizes.windows(2).any(|two| two[0] == two[1])
     }
@@ -61,7 +71,11 @@ impl Passage {
     fn check_is_one_run(&self, disputed: &[&str]) -> Result<(), String> {
         let difference = if self.titles.iter().any(|title| *title != self.titles[0]) {
             "are of different tests".into()
-        } else if self.headings.iter().any(|heading| *heading != self.headings[0]) {
+        } else if self
+            .headings
+            .iter()
+            .any(|heading| *heading != self.headings[0])
+        {
             "have different columns".into()
         } else if self.has_both_ends() {
             return Ok(());
@@ -86,7 +100,10 @@ impl Passage {
             ));
         }
         let Some(heading) = self.headings.first().filter(|_| !self.rows.is_empty()) else {
-            let no_result = format!("perftest printed no result for the run that starts at line {}", self.first_line);
+            let no_result = format!(
+                "perftest printed no result for the run that starts at line {}",
+                self.first_line
+            );
             return Err(self.broken_row.clone().unwrap_or(no_result));
         };
         self.check_is_one_run(disputed)?;
@@ -120,8 +137,12 @@ impl Passage {
 
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::from_iter(self.headings.first().map(|heading| match heading.metric {
-            Metric::Latency => "Read from perftest's output. Its maximum and mean leave out the slowest samples.",
-            Metric::Bandwidth if heading.is_in_gbits => "Read from perftest's output, which was in Gb/s.",
+            Metric::Latency => {
+                "Read from perftest's output. Its maximum and mean leave out the slowest samples."
+            }
+            Metric::Bandwidth if heading.is_in_gbits => {
+                "Read from perftest's output, which was in Gb/s."
+            }
             Metric::Bandwidth => "Read from perftest's output, which was in MiB/s.",
         }));
         if self.titles.is_empty() {
@@ -137,7 +158,11 @@ fn outcome(test: Option<Test>, heading: &Heading, row: &Row) -> Result<Outcome, 
         // A figure that is not finite becomes null.
         results[*key] = json!(figure);
     }
-    let unit = if heading.is_in_gbits { Unit::Gigabits } else { Unit::Mebibytes };
+    let unit = if heading.is_in_gbits {
+        Unit::Gigabits
+    } else {
+        Unit::Mebibytes
+    };
     let verb = test.map(|test| test.verb);
     let read = perftest::outcome(heading.metric, verb, Some(unit), &results);
     read.map(|(outcome, _)| outcome)
