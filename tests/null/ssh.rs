@@ -242,12 +242,12 @@ fn a_host_that_cannot_take_part_is_named_with_the_fix_and_leaves_a_report() {
             "give --remote-program or --copy-program",
         ),
         (
-            "--ssh=server --server-dev absent0",
+            "--ssh=server --server-flags '-d absent0'",
             3,
             "the server on server: ",
         ),
         (
-            "--ssh=server --from client --server-dev null0 -d absent0",
+            "--ssh=server --from client --server-flags '' -d absent0",
             3,
             "absent0",
         ),

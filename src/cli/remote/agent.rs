@@ -129,7 +129,6 @@ fn complete_test(job: &mut Job, test: Test, matches: &ArgMatches) -> Result<Test
     flags.local.secret_file = None;
     flags.site = SiteFlags::default();
     flags.remote = RemoteFlags::default();
-    //SD
     let named = std::mem::take(job);
     *job = Job {
         command: named.command,
