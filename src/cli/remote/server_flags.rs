@@ -50,7 +50,12 @@ pub fn choose(
         .iter()
         .map(|word| word.to_string_lossy().into())
         .collect();
-    if let Some(devices) = matches.try_get_raw("server_devices").ok().flatten().and_then(Iterator::last) {
+    if let Some(devices) = matches
+        .try_get_raw("server_devices")
+        .ok()
+        .flatten()
+        .and_then(Iterator::last)
+    {
         if own.find(&["ib-dev"]).is_some() {
             bail!(
                 Usage,
