@@ -39,7 +39,7 @@ pub struct Agenda {
 pub enum RankSource {
     /// A launcher started them, and this process is rank 0 as well.
     Launched(Box<Member>),
-    Ssh(Launch),
+    Ssh(Box<Launch>),
 }
 
 pub(super) struct Coordinator<'a> {
@@ -133,7 +133,7 @@ pub fn coordinate(
     match source {
         RankSource::Ssh(mut ssh) => {
             ssh.briefing.port = ssh.needs_port().then_some(run.hub.port);
-            launch = Some(ssh);
+            launch = Some(*ssh);
         }
         RankSource::Launched(member) => {
             std::thread::spawn(move || member.run_beside_coordinator());

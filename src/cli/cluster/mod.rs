@@ -233,6 +233,6 @@ impl ClusterFlags {
             hosts: hosts.clone(),
             ..RankInfo::default()
         };
-        Ok((info, RankSource::Ssh(Launch::new(hosts, program, briefing))))
+        Ok((info, RankSource::Ssh(Launch::new(hosts, program, briefing).into())))
     }
 }
