@@ -233,6 +233,9 @@ impl ClusterFlags {
             hosts: hosts.clone(),
             ..RankInfo::default()
         };
-        Ok((info, RankSource::Ssh(Launch::new(hosts, program, briefing).into())))
+        Ok((
+            info,
+            RankSource::Ssh(Launch::new(hosts, program, briefing).into()),
+        ))
     }
 }
