@@ -171,7 +171,7 @@ fn lists_suites_and_tune_log_in_once_and_no_word_reaches_a_shell() {
         assert_eq!(run.report["runs"][1]["settings"]["tx_depth"], 16);
     }
     let run = hosts
-        .run("tune write-bw -s 8 --budget 1 --ssh --from client localhost")
+        .run("tune write-bw -s 8 -q 1,2 --budget 1 --ssh --from client localhost")
         .ok();
     assert!(
         lids(&run.report) == [7, 2] && run.stdout.contains("--ssh --from client"),

@@ -5,6 +5,7 @@ use clap::{ArgMatches, Command, FromArgMatches};
 use super::{RemoteFlags, server_flags};
 use crate::cli::doctor::SiteFlags;
 use crate::cli::test::{self, TestFlags};
+use crate::cli::tune_lists::ListedTune;
 use crate::cli::workload::Style;
 use crate::cli::{self, tune};
 use crate::model::error::{Result, error};
@@ -104,6 +105,11 @@ impl Agent {
     fn complete_job(&mut self, job: &mut Job) -> Result<Option<tune::Search>> {
         let mut words: Vec<_> = job.command.iter().map(Into::into).collect();
         cli::spell_out(&mut words);
+        if let Some(listed) = ListedTune::find(&words) {
+            let (test, matches, lists) = listed.read()?;
+            let flags = complete_test(job, test, &matches)?;
+            return Ok(Some(tune::Search::new(test, &flags, &matches, lists, job)));
+        }
         let unreadable = |cause: &dyn std::fmt::Display| {
             error!(
                 Usage,
@@ -118,7 +124,7 @@ impl Agent {
         let (test, matches) =
             test::chosen(tuned.unwrap_or(&matches)).ok_or_else(|| unreadable(&"no such test"))?;
         let flags = complete_test(job, test, matches)?;
-        Ok(tuned.map(|_| tune::Search::new(test, &flags, matches, job)))
+        Ok(tuned.map(|_| tune::Search::new(test, &flags, matches, Default::default(), job)))
     }
 }
 
