@@ -164,7 +164,13 @@ pub struct Search {
 
 impl Search {
     /// Also makes `job` that of the winner's run.
-    pub fn new(test: Test, flags: &TestFlags, matches: &ArgMatches, lists: Lists, job: &mut Job) -> Self {
+    pub fn new(
+        test: Test,
+        flags: &TestFlags,
+        matches: &ArgMatches,
+        lists: Lists,
+        job: &mut Job,
+    ) -> Self {
         let budget: Duration = *matches.get_one("budget").expect("it has a default");
         let mut kept = kept_flags(test, matches);
         let has_length = job.given.contains_key("duration") || job.given.contains_key("iters");
