@@ -5,6 +5,7 @@ mod doctor;
 mod documents;
 mod fabric;
 mod foreign;
+mod gpu;
 mod limits;
 mod local;
 mod manuals;

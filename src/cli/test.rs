@@ -9,14 +9,14 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 use super::doctor::SiteFlags;
 use super::documents::Documents;
-use super::local::LocalFlags;
+use super::local::{Devices, LocalFlags, devices};
 use super::remote::{RemoteFlags, server_flags};
 use super::results::ResultFlags;
 use super::values::{destination, seconds};
 use super::workload::{Style, WorkloadFlags};
 use super::{foreign, suitability};
 use crate::analysis::gate::Gate;
-use crate::model::error::{Error, Result, error};
+use crate::model::error::{Error, Result, bail, error};
 use crate::model::report::{Document, Report};
 use crate::model::spec::{Metric, Posting, Role, Test};
 use crate::remote::Places;
@@ -37,6 +37,9 @@ pub struct TestFlags {
     /// Run both ends in this process, through the device
     #[arg(long, conflicts_with = "host", help_heading = ENDS)]
     pub loopback: bool,
+    /// The server's -d, where this command starts the server: with --ssh, or --loopback between two adapters
+    #[arg(long = "server-dev", value_name = "DEV,DEV", value_parser = devices, help_heading = ENDS)]
+    pub server_devices: Option<Devices>,
     /// As a server, write the port to this file once it is listening
     #[arg(long, value_name = "PATH", conflicts_with_all = ["host", "loopback"], help_heading = ENDS)]
     ready_file: Option<PathBuf>,
@@ -266,6 +269,15 @@ impl TestFlags {
         foreign::refuse(matches)?;
         self.site.adopt()?;
         job.local = self.local.local()?;
+        if let Some(devices) = &self.server_devices && !self.remote.starts_server() {
+            if !self.loopback {
+                bail!(
+                    Usage,
+                    "--server-dev is for a server that this command starts; add --loopback or --ssh, or give the server -d"
+                );
+            }
+            job.local.own_server_rails = Some(self.local.rails(Some(devices))?);
+        }
         output::set_patience(job.local.timeout);
         self.remote.check(self.host.as_deref(), style)?;
         if self.remote.starts_server() {

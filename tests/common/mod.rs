@@ -6,8 +6,8 @@
 // Each test crate uses its own part.
 #![allow(dead_code)]
 
-pub mod cuda;
 pub mod figures;
+pub mod gpu;
 pub mod invariants;
 pub mod job;
 pub mod lab;

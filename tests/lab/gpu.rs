@@ -1,6 +1,6 @@
 //! GPU memory against the stand-in driver, whose memory faults if the CPU touches it.
 
-use crate::common::cuda::with_gpu;
+use crate::common::gpu::with_gpu;
 use crate::common::job::{Finished, Pair};
 use crate::common::lab::{B0, Lab};
 

@@ -30,7 +30,7 @@ const REFUSED: [(&str, &[&str]); 10] = [
     ),
     (
         "every rank is client and server to the others",
-        &["host", "loopback", "ready_file", "wait_for_client"],
+        &["host", "server_devices", "ready_file", "wait_for_client"],
     ),
     ("each flow must end", &["endless"]),
     ("flows are compared at one size; give it to -s", &["all"]),

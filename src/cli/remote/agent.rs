@@ -135,6 +135,7 @@ fn complete_test(job: &mut Job, test: Test, matches: &ArgMatches) -> Result<Test
     flags.local.secret_file = None;
     flags.site = SiteFlags::default();
     flags.remote = RemoteFlags::default();
+    flags.server_devices = None;
     let named = std::mem::take(job);
     *job = Job {
         command: named.command,

@@ -51,9 +51,7 @@ pub fn choose(
         .map(|word| word.to_string_lossy().into())
         .collect();
     if let Some(devices) = matches
-        .try_get_raw("server_devices")
-        .ok()
-        .flatten()
+        .get_raw("server_devices")
         .and_then(Iterator::last)
     {
         if own.find(&["ib-dev"]).is_some() {
