@@ -269,7 +269,9 @@ impl TestFlags {
         foreign::refuse(matches)?;
         self.site.adopt()?;
         job.local = self.local.local()?;
-        if let Some(devices) = &self.server_devices && !self.remote.starts_server() {
+        if let Some(devices) = &self.server_devices
+            && !self.remote.starts_server()
+        {
             if !self.loopback {
                 bail!(
                     Usage,

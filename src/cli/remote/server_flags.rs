@@ -50,10 +50,7 @@ pub fn choose(
         .iter()
         .map(|word| word.to_string_lossy().into())
         .collect();
-    if let Some(devices) = matches
-        .get_raw("server_devices")
-        .and_then(Iterator::last)
-    {
+    if let Some(devices) = matches.get_raw("server_devices").and_then(Iterator::last) {
         if own.find(&["ib-dev"]).is_some() {
             bail!(
                 Usage,
