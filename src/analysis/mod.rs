@@ -10,6 +10,8 @@ pub mod findings;
 pub mod gate;
 pub mod stored;
 pub mod thresholds;
+pub mod trend;
+pub mod varied;
 
 use crate::model::report::{Document, Status};
 

@@ -60,7 +60,7 @@ impl Command {
         let json = destination("--json", json.as_deref())?;
         let report = doctor::examine(&doctor::Scope { devices, port });
         if report.error.is_none() && json != Some(Destination::Stdout) {
-            output::print(doctor::render(&report));
+            output::print_wrapped(&doctor::render(&report), crate::render::doctor::HANG);
         }
         if let Some(json) = json {
             json.write_json(&report)?;

@@ -263,10 +263,10 @@ impl Shared {
         }
         if json != Some(Destination::Stdout) {
             for line in document.body.to_string().lines() {
-                output::print(line);
+                output::print_wrapped(line, findings::HANG);
             }
             for finding in &document.findings {
-                output::print(format_args!("\n{}", findings::to_text(finding)));
+                output::print_wrapped(&format!("\n{}", findings::to_text(finding)), findings::HANG);
             }
         }
         if let Some(json) = json {

@@ -10,9 +10,11 @@ use crate::analysis::thresholds::Thresholds;
 use crate::model::error::{CHECK_FAILED, Result, bail};
 use crate::model::report::Document;
 use crate::render;
-use crate::render::Format;
+use crate::render::comparison::{ENDINGS, Heading};
+use crate::render::{Format, Keys, View};
 use crate::text::number::counted;
 use crate::text::output::{self, Destination, printable};
+use crate::text::wrap::Width;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -20,6 +22,8 @@ pub enum Command {
     #[command(after_help = "Examples:
   rdmabench report run.json                     A table and a chart in the terminal
   rdmabench report old.json new.json -o a.html  Both runs overlaid on one page
+  rdmabench report nightly/ -o trend.html       Each case by date, with its steps
+  rdmabench report m.json --x qps --y mpps --series mtu_bytes -o a.svg
   rdmabench report nightly/ -o all.csv          One row for each result
   rdmabench report nightly/ --min-gbits 90 --junit verdicts.xml
   rdmabench report nightly/ --gate              Exit 4 if any of the runs failed")]
@@ -27,7 +31,8 @@ pub enum Command {
     /// Compare two reports or folders of reports, and exit 4 on a regression
     #[command(after_help = "Examples:
   rdmabench compare before.json after.json
-  rdmabench compare baseline/ nightly/ --tolerance 3 --fail-on-missing --json changes.json
+  rdmabench compare baseline/ nightly/ --tolerance 3 --fail-on-missing
+  rdmabench compare old.json new.json -o a.html -o a.md --junit a.xml
   rdmabench compare one-qp.json eight-qps.json --ignore qps")]
     Compare(Compare),
     /// Print the JSON Schema of a test's report
@@ -52,6 +57,18 @@ pub struct Report {
     /// The heading of the page, SVG or Markdown
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
+    /// What runs along the axis, such as qps, size_bytes or started_at. A KEY is a column of the CSV [default: what varied]
+    #[arg(long, value_name = "KEY", help_heading = "Plot")]
+    x: Option<String>,
+    /// The figure to plot, such as mpps or p99_us. A setting here makes a heat map with --x
+    #[arg(long, value_name = "KEY", help_heading = "Plot")]
+    y: Option<String>,
+    /// Draw a line for each value of these
+    #[arg(long, value_name = "KEY", value_delimiter = ',', help_heading = "Plot")]
+    series: Vec<String>,
+    /// Draw a chart for each value of these, all to one scale
+    #[arg(long, value_name = "KEY", value_delimiter = ',', help_heading = "Plot")]
+    panel: Vec<String>,
     /// Exit 4 on any stored failure: a run that failed, a missed threshold, or a cluster's bad host or path
     #[arg(long, help_heading = "Verdicts")]
     gate: bool,
@@ -93,6 +110,18 @@ pub struct Compare {
     /// Write the comparison as JSON. With -, stdout holds nothing else
     #[arg(long, value_name = "PATH")]
     json: Option<PathBuf>,
+    /// Also write this file, in the format of its ending: .html .md .txt .xml (JUnit). May be repeated
+    #[arg(short, long, value_name = "OUT")]
+    output: Vec<PathBuf>,
+    /// The format, whatever the ending. Without -o it goes to stdout, in place of the table
+    #[arg(long, ignore_case = true, value_parser = PossibleValuesParser::new(ENDINGS))]
+    format: Option<String>,
+    /// The heading of the page or Markdown
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
+    /// Also write JUnit XML, with a case for each figure and a failure for each regression
+    #[arg(long, value_name = "PATH")]
+    junit: Option<PathBuf>,
 }
 
 fn amount(text: &str) -> Result<f64, &'static str> {
@@ -123,6 +152,22 @@ impl Command {
 impl Report {
     fn run(self) -> Result<u8> {
         let outputs = self.outputs()?;
+        let keys = Keys {
+            x: self.x,
+            y: self.y,
+            series: self.series,
+            panel: self.panel,
+        };
+        if !keys.is_empty() && !outputs.iter().any(|(format, _)| format.has_plots()) {
+            bail!(
+                Usage,
+                "--x, --y, --series and --panel need an .html, .svg, .md or .txt output; add one with -o"
+            );
+        }
+        let view = View {
+            title: self.title,
+            keys,
+        };
         let mut documents = crate::load::load(&self.files)?;
         let thresholds = Thresholds {
             min_gbits: self.min_gbits,
@@ -138,8 +183,13 @@ impl Report {
         for (_, destination) in &outputs {
             refuse_to_replace(destination, documents.paths())?;
         }
-        for (format, destination) in &outputs {
-            destination.write(&format.render(&documents, self.title.as_deref())?)?;
+        // A plot that cannot be made is refused before any file is replaced.
+        let render = |(format, destination): &(Format, _)| {
+            format.render(&documents, &view, width_of(destination))
+        };
+        let contents = outputs.iter().map(render).collect::<Result<Vec<_>>>()?;
+        for ((_, destination), content) in outputs.iter().zip(contents) {
+            destination.write(&content)?;
         }
         if !outputs.contains(&(Format::Text, Destination::Stdout)) {
             // These must not vanish into a file that has no place for them, such as a CSV.
@@ -185,22 +235,7 @@ impl Report {
         if let Some(path) = &self.junit {
             outputs.push((Format::Junit, Destination::checked("--junit", path)?));
         }
-        let mut taken = Vec::new();
-        for (_, destination) in &outputs {
-            if taken.contains(&destination) {
-                bail!(
-                    Usage,
-                    "two outputs go to the same place; give each a file of its own"
-                );
-            }
-            taken.push(destination);
-        }
-        if self.title.is_some() && !outputs.iter().any(|(format, _)| format.has_title()) {
-            bail!(
-                Usage,
-                "--title needs an .html, .svg or .md output; add one with -o"
-            );
-        }
+        check_outputs(&outputs, None, self.title.as_deref())?;
         Ok(outputs)
     }
 }
@@ -208,16 +243,22 @@ impl Report {
 impl Compare {
     fn run(self) -> Result<u8> {
         let json = destination("--json", self.json.as_deref())?;
+        let outputs = self.outputs(json.as_ref())?;
         let rules = Rules {
             tolerance_percent: self.tolerance,
             tail_tolerance_percent: self.tail_tolerance.unwrap_or(self.tolerance),
             ignored: self.ignore,
             fail_on_missing: self.fail_on_missing,
         };
+        let mut heading = Heading::default();
+        let usual_title = || format!("{} against {}", self.new.display(), self.old.display());
+        heading.title = self.title.unwrap_or_else(usual_title);
         let mut inputs = vec![self.old.clone(), self.new.clone()];
+        // A file of an earlier night must not stay behind as tonight's verdict, so a failure is written too.
         let document = match crate::load::load_both(&self.old, &self.new) {
             Ok((old, new)) => {
                 inputs.extend(old.paths().chain(new.paths()).map(Into::into));
+                heading.describe(&old, &new);
                 compare::compare(&old, &new, &rules)
             }
             Err(error) => {
@@ -226,18 +267,101 @@ impl Compare {
                 document
             }
         };
+        for destination in json
+            .iter()
+            .chain(outputs.iter().map(|(_, destination)| destination))
+        {
+            refuse_to_replace(destination, inputs.iter().map(PathBuf::as_path))?;
+        }
         if let Some(json) = &json {
-            refuse_to_replace(json, inputs.iter().map(PathBuf::as_path))?;
             json.write_json(&document)?;
         }
-        if let Some(error) = document.error {
-            return Err(error);
+        for (format, destination) in &outputs {
+            // The error goes to stderr, which a terminal shows too.
+            if document.error.is_none()
+                || (*format, destination) != (Format::Text, &Destination::Stdout)
+            {
+                destination.write(&render::comparison::render(
+                    *format,
+                    &heading,
+                    &document,
+                    width_of(destination),
+                )?)?;
+            }
         }
-        if json != Some(Destination::Stdout) {
-            let text = render::comparison::to_text(&document) + "\n";
-            Destination::Stdout.write(text.as_bytes())?;
+        match document.error {
+            Some(error) => Err(error),
+            None => Ok(document.exit_code(document.body.passed)),
         }
-        Ok(document.exit_code(document.body.passed))
+    }
+
+    /// The table goes to stdout, unless another output does.
+    fn outputs(&self, json: Option<&Destination>) -> Result<Vec<(Format, Destination)>> {
+        let forced = self.format.as_deref().and_then(Format::named);
+        let mut outputs = Vec::new();
+        for path in &self.output {
+            let format = forced.or(Format::of(path).ok());
+            let is_offered = |format: &Format| {
+                ENDINGS
+                    .iter()
+                    .any(|ending| Format::named(ending) == Some(*format))
+            };
+            let Some(format) = format.filter(is_offered) else {
+                bail!(
+                    Usage,
+                    "cannot write a comparison as -o {}; end the name in one of .{}, or use --json",
+                    path.display(),
+                    ENDINGS.join(", .")
+                );
+            };
+            outputs.push((format, Destination::checked("-o", path)?));
+        }
+        if let Some(format) = forced.filter(|_| self.output.is_empty()) {
+            outputs.push((format, Destination::Stdout));
+        }
+        if let Some(path) = &self.junit {
+            outputs.push((Format::Junit, Destination::checked("--junit", path)?));
+        }
+        check_outputs(&outputs, json, self.title.as_deref())?;
+        let mut destinations = outputs
+            .iter()
+            .map(|(_, destination)| destination)
+            .chain(json);
+        if !destinations.any(|destination| *destination == Destination::Stdout) {
+            outputs.push((Format::Text, Destination::Stdout));
+        }
+        Ok(outputs)
+    }
+}
+
+fn check_outputs(
+    outputs: &[(Format, Destination)],
+    json: Option<&Destination>,
+    title: Option<&str>,
+) -> Result<()> {
+    let mut taken = Vec::from_iter(json);
+    for (_, destination) in outputs {
+        if taken.contains(&destination) {
+            bail!(
+                Usage,
+                "two outputs go to the same place; give each a file of its own"
+            );
+        }
+        taken.push(destination);
+    }
+    if title.is_some() && !outputs.iter().any(|(format, _)| format.has_title()) {
+        bail!(
+            Usage,
+            "--title needs an .html, .svg or .md output; add one with -o"
+        );
+    }
+    Ok(())
+}
+
+fn width_of(destination: &Destination) -> Width {
+    match destination {
+        Destination::Stdout => Width::of_stdout(),
+        _ => Width::ANY,
     }
 }
 

@@ -3,6 +3,9 @@
 use crate::analysis::doctor::{CheckResult, Report};
 use crate::text::output::printable;
 
+/// The column of the messages.
+pub const HANG: usize = 22;
+
 /// A line for each check, with its fix beneath it, and a summary.
 pub fn text(report: &Report) -> String {
     // The findings are in the order of the checks that raised them.
@@ -16,7 +19,7 @@ pub fn text(report: &Report) -> String {
             CheckResult::Fix => ("FIX", findings.next().unwrap_or_default()),
         };
         // A finding's advice is on a line of its own, which moves under the messages' column.
-        let message = message.replace("\n    ", &format!("\n{:22}", ""));
+        let message = message.replace("\n    ", &format!("\n{:HANG$}", ""));
         lines.push(format!("{word:<5} {:<15} {message}", check.check));
     }
     let checks = report.body.checks.len();

@@ -3,6 +3,9 @@
 use crate::model::report::Finding;
 use crate::text::output::printable;
 
+/// The column at which a finding goes on, if it is too long for the terminal.
+pub const HANG: usize = 4;
+
 /// Two lines, which are safe to print, without a final line end.
 pub fn to_text(finding: &Finding) -> String {
     format!(

@@ -1,22 +1,27 @@
 //! Runs between two hosts as one HTML page.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use maud::{Markup, html};
 
 use super::blocks;
 use super::page_parts::{self, card, folded, is_empty, note_list, section};
-use super::plot::{self, Chart, Curve, Series, svg};
-use super::tables::{self, MAX_SIDE_BY_SIDE, RunStatus};
+use super::plot::{Gallery, Plot, Series, svg};
+use super::tables::{self, MAX_SIDE_BY_SIDE, RunFinding, RunStatus};
 use crate::analysis::stored::facts::{self, Facts};
 use crate::analysis::stored::{self, Stored, measured};
-use crate::model::report::{Finding, Latency, Outcome};
+use crate::analysis::varied::is_small;
+use crate::model::report::{Latency, Outcome};
 use crate::text::number::{counted, figure, size};
 use crate::text::output::printable;
 use crate::text::table::Table;
 
-pub fn page(title: &str, runs: &[Stored]) -> String {
-    let curves = plot::curves(runs);
+/// How many rows of runs show before a click.
+const MAX_UNFOLDED_RUNS: usize = 24;
+
+pub fn page(title: &str, runs: &[Stored], gallery: &Gallery) -> String {
+    let trends = &gallery.trends;
     let body = html! {
         (page_parts::header(title, &tables::provenance(runs)))
         @if let Some(warning) = tables::software_warning(runs) {
@@ -24,15 +29,21 @@ pub fn page(title: &str, runs: &[Stored]) -> String {
         }
         (problems(runs))
         @if let [run] = runs { (tiles(run)) }
-        div class="cards" {
-            @for chart in plot::charts(&curves) { (chart_card(&chart)) }
+        @if trends.plots.is_empty() {
+            (plot_cards(&gallery.plots))
+        } @else {
+            div class="stack" {
+                div class="steps" { (card("Steps", &tables::steps(&trends.steps))) }
+                (plot_cards(&trends.plots))
+            }
+            (section(gallery.heading(), plot_cards(&gallery.plots)))
         }
         (section("Findings", finding_cards(runs)))
         @if let [run] = runs {
             (section("Results", html! { div class="card" { (results(run)) } }))
             (section("Set-up", set_up(&run.facts, &tables::counters(run))))
         } @else {
-            (several_runs(runs, &curves))
+            (several_runs(runs, gallery.is_latest_only))
         }
     };
     page_parts::document(title, body)
@@ -68,11 +79,17 @@ fn bandwidth_tiles(run: &Stored, best: &Outcome) -> Markup {
     let mpps = |outcome: &Outcome| outcome.arrived_mpps().unwrap_or(0.0);
     let by_mpps = |a: &&Outcome, b: &&Outcome| mpps(a).total_cmp(&mpps(b));
     let busiest = run.results().iter().max_by(by_mpps).unwrap_or(best);
+    let mut rates = [
+        tile("Bandwidth", best.arrived_gbit_per_s(), "Gb/s", best),
+        tile("Message rate", busiest.arrived_mpps(), "Mpps", busiest),
+    ];
+    if is_small(best.size_bytes) {
+        rates.reverse();
+    }
     let loaded = best.loaded_latency_us.as_ref();
     let loaded_p99 = loaded.and_then(|latency| measured(latency.p99));
     html! {
-        (tile("Bandwidth", best.arrived_gbit_per_s(), "Gb/s", best))
-        (tile("Message rate", busiest.arrived_mpps(), "Mpps", busiest))
+        @for tile in rates { (tile) }
         (tile("Share of line rate", best.arrived_line_rate_percent(), "%", best))
         (tile("Slowest interval", stored::slowest_gbit_per_s(best), "Gb/s", best))
         (tile("p99 under load", loaded_p99, "µs", best))
@@ -104,22 +121,25 @@ fn tile(name: &str, value: Option<f64>, unit: &str, outcome: &Outcome) -> Markup
     page_parts::tile(name, &figure(value), unit, Some(&caption))
 }
 
-fn chart_card(chart: &Chart) -> Markup {
+fn plot_cards(plots: &[Plot]) -> Markup {
+    html! {
+        @if !plots.is_empty() {
+            div class="cards" { @for plot in plots { (plot_card(plot)) } }
+        }
+    }
+}
+
+fn plot_card(plot: &Plot) -> Markup {
     let caption = html! {
         ul class="legend" {
-            @for series in chart.legend() {
-                li class=(legend_class(series)) { i {} (printable(&series.legend)) }
+            @for series in plot.legend() {
+                li class=(legend_class(series)) { i {} (printable(&series.label)) }
             }
         }
-        p { (printable(chart.note.trim_end())) }
+        p { (printable(plot.note.trim())) }
     };
-    page_parts::figure_card(
-        &chart.title,
-        svg::WIDTH,
-        svg::HEIGHT,
-        &svg::plot(chart),
-        caption,
-    )
+    let drawing = page_parts::drawing(&plot.title, svg::WIDTH, plot.height(), &plot.svg());
+    page_parts::figure_card(&plot.title, &plot.subtitle, drawing, caption)
 }
 
 fn legend_class(series: &Series) -> String {
@@ -130,33 +150,11 @@ fn legend_class(series: &Series) -> String {
     }
 }
 
-struct RunFinding<'a> {
-    run: &'a Stored,
-    finding: &'a Finding,
-}
-
-impl RunFinding<'_> {
-    fn has_same_text(&self, other: &Self) -> bool {
-        self.finding.message == other.finding.message && self.finding.advice == other.finding.advice
-    }
-}
-
-/// One card for each code, since a hundred runs on one host repeat the same finding. Advice comes last.
 fn finding_cards(runs: &[Stored]) -> Markup {
-    let mut by_code: BTreeMap<(bool, &str), Vec<RunFinding>> = BTreeMap::new();
-    for run in runs {
-        for finding in &run.report.findings {
-            let is_advice = !finding.is_fault();
-            by_code
-                .entry((is_advice, &finding.code))
-                .or_default()
-                .push(RunFinding { run, finding });
-        }
-    }
     html! {
-        @for found in by_code.values() {
+        @for found in &tables::findings_by_code(runs) {
             div class="card finding" {
-                (page_parts::finding_code(found[0].finding))
+                (page_parts::finding_code(found[0].1))
                 (folded(&message_lines(found, runs.len())))
                 (folded(&advice_lines(found)))
             }
@@ -167,8 +165,8 @@ fn finding_cards(runs: &[Stored]) -> Markup {
 /// Neighbouring runs with the same text share a line. Its tooltip is the first one's evidence.
 fn message_lines(found: &[RunFinding], run_count: usize) -> Vec<Markup> {
     let mut lines = Vec::new();
-    for same in found.chunk_by(RunFinding::has_same_text) {
-        let RunFinding { run, finding } = same[0];
+    for same in found.chunk_by(|(_, a), (_, b)| a.message == b.message && a.advice == b.advice) {
+        let (run, finding) = same[0];
         let evidence = facts::flatten("", &finding.evidence.clone().into());
         lines.push(html! {
             p title=(printable(&facts::listed(&evidence))) {
@@ -189,7 +187,7 @@ fn message_lines(found: &[RunFinding], run_count: usize) -> Vec<Markup> {
 fn advice_lines(found: &[RunFinding]) -> Vec<Markup> {
     let mut distinct: BTreeSet<&str> = found
         .iter()
-        .map(|each| each.finding.advice.as_str())
+        .map(|(_, finding)| finding.advice.as_str())
         .collect();
     distinct.remove("");
     let line = |advice| html! { p class="advice" { "Try: " (printable(advice)) } };
@@ -229,19 +227,24 @@ fn set_up(facts: &Facts, counters: &Table) -> Markup {
 }
 
 /// A row for each run that opens to its details, then what the runs do and do not share.
-fn several_runs(runs: &[Stored], curves: &[Curve]) -> Markup {
-    let mut colours = HashMap::new();
-    for curve in curves {
-        for run in &curve.runs {
-            colours.insert(&run.name, curve.colour);
-        }
-    }
+fn several_runs(runs: &[Stored], newest_first: bool) -> Markup {
     let differing_keys = tables::differing(runs);
     let differs = |key: &str| differing_keys.binary_search(&key).is_ok();
+    let mut listed: Vec<_> = runs.iter().zip(tables::varied_settings(runs)).collect();
+    if newest_first {
+        listed.sort_by_cached_key(|(run, _)| Reverse(run.started_seconds()));
+    }
+    let row =
+        |(run, settings): &(&Stored, String)| run_row(run, settings, &facts_where(run, differs));
+    let (shown, hidden) = listed.split_at(listed.len().min(MAX_UNFOLDED_RUNS));
     let rows = html! {
         div class="card runs" {
-            @for run in runs {
-                (run_row(run, colours[&run.name], &facts_where(run, differs)))
+            @for run in shown { (row(run)) }
+            @if !hidden.is_empty() {
+                details class="more" {
+                    summary { (hidden.len()) " more" }
+                    @for run in hidden { (row(run)) }
+                }
             }
         }
     };
@@ -261,18 +264,17 @@ fn facts_where(run: &Stored, is_wanted: impl Fn(&str) -> bool) -> Facts {
     facts
 }
 
-fn run_row(run: &Stored, colour: usize, own_facts: &Facts) -> Markup {
+fn run_row(run: &Stored, settings: &str, own_facts: &Facts) -> Markup {
     let status = tables::status(run);
     let badge = match status {
         RunStatus::Ok | RunStatus::Passed => "badge good",
         _ => "badge bad",
     };
     let labels = facts::listed(&run.report.body.labels);
-    let about = blocks::dotted(&[run.test(), &run.route(), &labels]);
+    let about = blocks::dotted(&[run.test(), settings, &run.route(), &labels]);
     html! {
-        details class={ "run s" (colour) } {
+        details class="run" {
             summary {
-                i {}
                 b { (printable(&run.name)) }
                 span class="about" { (printable(&about)) }
                 span class="best" { (tables::headline(run)) }

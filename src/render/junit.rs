@@ -22,6 +22,10 @@ pub fn junit_of_many<'a>(
     for (name, report) in reports {
         document.add_test_suite(suite(&printable(name), report));
     }
+    encoded(&document)
+}
+
+pub fn encoded(document: &quick_junit::Report) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     document
         .serialize(&mut bytes)

@@ -1,11 +1,12 @@
 //! Markdown, for a pull request or a CI job's summary.
 
 use super::blocks;
+use super::plot::Gallery;
 use super::tables::{self, MAX_SIDE_BY_SIDE};
 use crate::analysis::stored::Stored;
 use crate::text::table::{Table, markdown};
 
-pub fn document(title: &str, runs: &[Stored]) -> String {
+pub fn document(title: &str, runs: &[Stored], gallery: &Gallery) -> String {
     let mut blocks = vec![
         format!("# {}", markdown(title)),
         line("Measured on", &tables::provenance(runs)),
@@ -13,8 +14,17 @@ pub fn document(title: &str, runs: &[Stored]) -> String {
     if let Some(warning) = tables::software_warning(runs) {
         blocks.push(format!("> {warning}"));
     }
+    if runs.len() > 1 || gallery.is_chosen {
+        blocks.push(section("## Steps", &tables::steps(&gallery.trends.steps)));
+        for plot in gallery.all() {
+            blocks.push(section(
+                &format!("## {}", markdown(&plot.heading())),
+                &plot.table,
+            ));
+        }
+    }
     if runs.len() > 1 {
-        blocks.push(tables::overview(runs).to_markdown());
+        blocks.push(section("## Runs", &tables::overview(runs)));
     }
     if (2..=MAX_SIDE_BY_SIDE).contains(&runs.len()) {
         blocks.push(section("## What differs", &tables::differences(runs)));
@@ -34,7 +44,7 @@ pub fn document(title: &str, runs: &[Stored]) -> String {
 }
 
 /// Text from a file never starts a line, where it could open a list or a quote.
-fn line(caption: &str, text: &str) -> String {
+pub fn line(caption: &str, text: &str) -> String {
     if text.is_empty() {
         String::new()
     } else {
@@ -42,7 +52,7 @@ fn line(caption: &str, text: &str) -> String {
     }
 }
 
-fn section(heading: &str, table: &Table) -> String {
+pub fn section(heading: &str, table: &Table) -> String {
     if table.is_empty() {
         String::new()
     } else {

@@ -3,6 +3,7 @@
 
 mod blocks;
 pub mod cluster;
+mod columns;
 pub mod comparison;
 mod csv;
 pub mod doctor;
@@ -28,9 +29,18 @@ pub mod tuning;
 use std::path::Path;
 
 use self::junit::junit_of_many;
+pub use self::plot::Keys;
+use self::plot::{Choice, Gallery};
 use self::prometheus::prometheus_of_many;
 use crate::analysis::stored::Documents;
-use crate::model::error::{Result, error};
+use crate::model::error::{Result, bail, error};
+use crate::text::wrap::Width;
+
+/// What the user asked of the presentation.
+pub struct View {
+    pub title: Option<String>,
+    pub keys: Keys,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -71,22 +81,35 @@ impl Format {
         })
     }
 
-    pub fn render(self, documents: &Documents, title: Option<&str>) -> Result<Vec<u8>> {
+    /// `width` is that of the terminal which text goes to.
+    pub fn render(self, documents: &Documents, view: &View, width: Width) -> Result<Vec<u8>> {
         if !documents.clusters.is_empty() {
-            return cluster::render(self, &documents.clusters, title);
+            if !view.keys.is_empty() {
+                bail!(
+                    Usage,
+                    "a cluster's report is always drawn as a map of its flows; leave out --x, --y, --series and --panel"
+                );
+            }
+            return cluster::render(self, &documents.clusters, view.title.as_deref(), width);
         }
         let runs = &documents.runs;
         let named = runs.iter().map(|run| (run.name.as_str(), &run.report));
-        let title = title.map_or_else(|| tables::title(runs), Into::into);
+        let title = view.title.clone().unwrap_or_else(|| tables::title(runs));
+        let gallery = || Gallery::new(runs, &Choice::new(&view.keys, runs)?);
         Ok(match self {
-            Self::Html => html::page(&title, runs).into(),
-            Self::Svg => sheet::sheet(&title, runs).into(),
+            Self::Html => html::page(&title, runs, &gallery()?).into(),
+            Self::Svg => sheet::sheet(&title, runs, &gallery()?).into(),
             Self::Csv => csv::rows(runs)?,
-            Self::Markdown => markdown::document(&title, runs).into(),
-            Self::Text => plain_text::text(runs).into(),
+            Self::Markdown => markdown::document(&title, runs, &gallery()?).into(),
+            Self::Text => plain_text::text(runs, &gallery()?, width).into(),
             Self::Junit => junit_of_many(named)?,
             Self::Prometheus => prometheus_of_many(named),
         })
+    }
+
+    /// Whether it shows plots, or their figures as tables.
+    pub fn has_plots(self) -> bool {
+        self.has_title() || self == Self::Text
     }
 
     pub fn has_title(self) -> bool {

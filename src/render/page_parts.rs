@@ -92,6 +92,28 @@ pub fn finding_code(finding: &Finding) -> Markup {
     }
 }
 
+pub fn finding_card(finding: &Finding) -> Markup {
+    html! {
+        div class="card finding" {
+            (finding_code(finding))
+            p { (printable(&finding.message)) }
+            (note_list(&likely_causes(finding)))
+            p class="advice" { "Try: " (printable(&finding.advice)) }
+        }
+    }
+}
+
+/// A finding that blames a host holds that host's own findings as evidence.
+fn likely_causes(finding: &Finding) -> Vec<&str> {
+    let Some(serde_json::Value::Array(causes)) = finding.evidence.get("findings") else {
+        return Vec::new();
+    };
+    causes
+        .iter()
+        .filter_map(|cause| cause["message"].as_str())
+        .collect()
+}
+
 /// One large figure, for the top of a page.
 pub fn tile(name: &str, value: &str, unit: &str, caption: Option<&str>) -> Markup {
     html! {
@@ -104,12 +126,20 @@ pub fn tile(name: &str, value: &str, unit: &str, caption: Option<&str>) -> Marku
 }
 
 /// A drawing of `width` by `height`, which scales with its card.
-pub fn figure_card(title: &str, width: f64, height: f64, svg: &Markup, caption: Markup) -> Markup {
-    let title = printable(title);
+pub fn drawing(title: &str, width: f64, height: f64, svg: &Markup) -> Markup {
+    html! {
+        svg viewBox={ "0 0 " (width) " " (height) } role="img" aria-label=(printable(title)) { (svg) }
+    }
+}
+
+pub fn figure_card(title: &str, subtitle: &str, drawing: Markup, caption: Markup) -> Markup {
     html! {
         figure class="card" {
-            h3 { (title) }
-            svg viewBox={ "0 0 " (width) " " (height) } role="img" aria-label=(title) { (svg) }
+            h3 {
+                (printable(title))
+                @if !subtitle.is_empty() { " " span { (printable(subtitle)) } }
+            }
+            (drawing)
             figcaption { (caption) }
         }
     }

@@ -2,22 +2,26 @@
 
 use maud::html;
 
-use super::plot::svg::{self, HEIGHT, MUTED, RED, WIDTH};
-use super::plot::{self, Chart};
+use super::plot::svg::{self, INK, MUTED, RED, WIDTH};
+use super::plot::{Gallery, Plot};
 use super::sheet_parts::{
     self, CONTENT_TOP, LETTER_WIDTH, LINE_HEIGHT, Layout, MARGIN, translated,
 };
 use super::tables;
-use crate::analysis::stored::Stored;
-use crate::text::number::counted;
+use crate::analysis::stored::{self, Stored};
+use crate::analysis::varied;
+use crate::text::number::{counted, figure, size};
 use crate::text::output::printable;
 
 const MAX_PROBLEMS: usize = 3;
-const CHART_TITLE_HEIGHT: f64 = 20.0;
+const MAX_STEPS: usize = 8;
+const MAX_LONE_FIGURES: usize = 8;
+const CHART_TITLE_HEIGHT: f64 = 34.0;
+const MAX_TITLE_LETTERS: usize = 68;
 const MAX_LEGEND_LETTERS: usize = (WIDTH / LETTER_WIDTH) as usize - 6;
 
-pub fn sheet(title: &str, runs: &[Stored]) -> String {
-    let charts = plot::charts(&plot::curves(runs));
+pub fn sheet(title: &str, runs: &[Stored], gallery: &Gallery) -> String {
+    let charts: Vec<_> = gallery.all().collect();
     let columns = charts.len().clamp(1, 2);
     let width = columns as f64 * (WIDTH + MARGIN) + MARGIN;
     let text_width = width - 2.0 * MARGIN;
@@ -28,7 +32,17 @@ pub fn sheet(title: &str, runs: &[Stored]) -> String {
         sheet.paragraph(&warning, MUTED, MARGIN, text_width);
     }
     if charts.is_empty() {
-        sheet.paragraph("There is no result to plot.", MUTED, MARGIN, text_width);
+        for line in lone_figures(runs) {
+            sheet.paragraph(&line, INK, MARGIN, text_width);
+        }
+    }
+    for step in gallery.trends.steps.iter().take(MAX_STEPS) {
+        sheet.paragraph(
+            &step.sentence(),
+            if step.is_worse { RED } else { INK },
+            MARGIN,
+            text_width,
+        );
     }
     for problem in problems(runs) {
         sheet.paragraph(&problem, RED, MARGIN, text_width);
@@ -47,6 +61,38 @@ pub fn sheet(title: &str, runs: &[Stored]) -> String {
     sheet_parts::document(title, width, &sheet)
 }
 
+/// Stands in for the plots, where the runs have only one figure to show.
+fn lone_figures(runs: &[Stored]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for row in varied::rows(runs).into_iter().take(MAX_LONE_FIGURES) {
+        let outcome = row.outcome;
+        let figures = [
+            (stored::stream_gbit_per_s(outcome), "Gb/s"),
+            (stored::stream_mpps(outcome), "Mpps"),
+            (outcome.arrived_latency().and_then(stored::typical_us), "µs"),
+        ];
+        let figures: Vec<_> = figures
+            .iter()
+            .filter_map(|(value, unit)| Some(format!("{} {unit}", figure((*value)?))))
+            .collect();
+        if !figures.is_empty() {
+            lines.push(format!(
+                "{}: {} at {}",
+                row.run.name,
+                figures.join(", "),
+                size(outcome.size_bytes)
+            ));
+        }
+    }
+    let remark = if lines.is_empty() {
+        "There is no result to plot."
+    } else {
+        "Nothing varies, so there is no plot."
+    };
+    lines.push(remark.into());
+    lines
+}
+
 /// The first problem of each of the first few runs that have any.
 fn problems(runs: &[Stored]) -> Vec<String> {
     let mut lines = Vec::new();
@@ -63,11 +109,12 @@ fn problems(runs: &[Stored]) -> Vec<String> {
     lines
 }
 
-fn panel(chart: &Chart) -> Layout {
-    let mut panel = Layout::below(CHART_TITLE_HEIGHT + HEIGHT);
+fn panel(chart: &Plot) -> Layout {
+    let mut panel = Layout::below(CHART_TITLE_HEIGHT + chart.height());
     panel.elements.push(html! {
-        text y="14" font-size="15" font-weight="600" { (printable(&chart.title)) }
-        (translated(0.0, CHART_TITLE_HEIGHT, svg::plot(chart)))
+        text y="14" font-size="15" font-weight="600" { (svg::shortened(&chart.title, MAX_TITLE_LETTERS)) }
+        text y="31" fill=(MUTED) { (svg::shortened(&chart.subtitle, MAX_LEGEND_LETTERS)) }
+        (translated(0.0, CHART_TITLE_HEIGHT, chart.svg()))
     });
     add_legend(&mut panel, chart);
     panel.paragraph(&chart.note, MUTED, 0.0, WIDTH);
@@ -75,11 +122,14 @@ fn panel(chart: &Chart) -> Layout {
 }
 
 /// Entries run from left to right, and wrap.
-fn add_legend(panel: &mut Layout, chart: &Chart) {
+fn add_legend(panel: &mut Layout, chart: &Plot) {
+    if chart.legend().is_empty() {
+        return;
+    }
     panel.bottom += LINE_HEIGHT;
     let mut left = 0.0;
     for series in chart.legend() {
-        let label: String = series.legend.chars().take(MAX_LEGEND_LETTERS).collect();
+        let label: String = series.label.chars().take(MAX_LEGEND_LETTERS).collect();
         let width = 40.0 + label.chars().count() as f64 * LETTER_WIDTH;
         if left + width > WIDTH {
             left = 0.0;

@@ -1,12 +1,14 @@
 //! The tables and phrases that the page, Markdown and the terminal share.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::SystemTime;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::plot::StepRow;
 use crate::analysis::stored;
 use crate::analysis::stored::facts::{self, Facts};
 use crate::analysis::stored::{Stored, measured, stream_gbit_per_s, typical_us};
-use crate::model::report::{Latency, Outcome, Status};
+use crate::analysis::varied::{self, Kind, Knob, is_small};
+use crate::model::report::{Finding, Latency, Outcome, Status};
+use crate::text::date;
 use crate::text::number::{counted, figure, size};
 use crate::text::table::Table;
 
@@ -14,16 +16,21 @@ use crate::text::table::Table;
 pub const MAX_SIDE_BY_SIDE: usize = 6;
 
 pub fn title(runs: &[Stored]) -> String {
-    let tests: Vec<_> = runs
-        .iter()
-        .map(Stored::test)
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .collect();
-    match (runs, tests.len()) {
-        ([run], _) => format!("{}: {}", run.name, run.test()),
-        (_, ..=3) => format!("{} of {}", counted(runs.len(), "run"), tests.join(", ")),
-        (_, count) => format!("{} of {count} tests", counted(runs.len(), "run")),
+    let tests: BTreeSet<_> = runs.iter().map(Stored::test).collect();
+    let tests = Vec::from_iter(tests);
+    let subject = match tests.len() {
+        ..=3 => tests.join(", "),
+        count => format!("{count} tests"),
+    };
+    let is_one_file = runs.iter().all(|run| run.file == runs[0].file);
+    match runs {
+        [run] => format!("{}: {subject}", run.name),
+        [first, ..] if is_one_file => format!(
+            "{}: {} of {subject}",
+            first.file,
+            counted(runs.len(), "run")
+        ),
+        _ => format!("{} of {subject}", counted(runs.len(), "run")),
     }
 }
 
@@ -39,18 +46,12 @@ pub fn provenance(runs: &[Stored]) -> String {
     } else {
         routes.into_iter().collect()
     };
-    let starts: BTreeSet<_> = runs
-        .iter()
-        .filter_map(|run| humantime::parse_rfc3339_weak(&run.report.body.started_at).ok())
-        .collect();
-    let minute = |start: &SystemTime| {
-        humantime::format_rfc3339_seconds(*start).to_string()[..16].replace('T', " ")
-    };
+    let starts: BTreeSet<_> = runs.iter().filter_map(Stored::started_seconds).collect();
     let mut ends: Vec<_> = starts
         .first()
         .into_iter()
         .chain(starts.last())
-        .map(minute)
+        .map(|seconds| date::minute(*seconds))
         .collect();
     ends.dedup();
     if !ends.is_empty() {
@@ -101,6 +102,9 @@ pub fn headline(run: &Stored) -> String {
     };
     let value = match &outcome.latency_us {
         Some(latency) => typical_us(latency).map(|us| format!("{} µs", figure(us))),
+        None if is_small(outcome.size_bytes) => {
+            stored::stream_mpps(outcome).map(|rate| format!("{} Mpps", figure(rate)))
+        }
         None => stream_gbit_per_s(outcome).map(|rate| format!("{} Gb/s", figure(rate))),
     };
     value
@@ -108,18 +112,79 @@ pub fn headline(run: &Stored) -> String {
         .unwrap_or_default()
 }
 
+/// The settings that tell each run from the others, such as `-q 4`. A suite's runs have them in their names.
+pub fn varied_settings(runs: &[Stored]) -> Vec<String> {
+    let rows = varied::rows(runs.iter().filter(|run| run.report.body.case.is_none()));
+    let mut knobs = varied::knobs(&rows);
+    knobs.retain(|knob| knob.kind == Kind::Setting && knob.name != "test");
+    let joined = Knob::joined(&knobs, rows.len());
+    let labelled = rows
+        .iter()
+        .enumerate()
+        .map(|(index, row)| (&row.run.name, &joined.level(index).label));
+    let labels: HashMap<_, _> = labelled.collect();
+    runs.iter()
+        .map(|run| {
+            labels
+                .get(&run.name)
+                .map_or(String::new(), |&label| label.clone())
+        })
+        .collect()
+}
+
+/// A row for each run. What all runs share has no column.
 pub fn overview(runs: &[Stored]) -> Table {
+    let unless_shared = |cell: fn(&Stored) -> String| {
+        let cells: Vec<_> = runs.iter().map(cell).collect();
+        let is_shared = cells.iter().all(|cell| *cell == cells[0]);
+        if is_shared { Vec::new() } else { cells }
+    };
     Table::default()
         .words("run", runs.iter().map(|run| &run.name))
-        .words("test", runs.iter().map(Stored::test))
-        .words("path", runs.iter().map(Stored::route))
+        .words("test", unless_shared(|run| run.test().into()))
+        .words("settings", varied_settings(runs))
+        .words("path", unless_shared(Stored::route))
         .words(
             "labels",
-            runs.iter()
-                .map(|run| facts::listed(&run.report.body.labels)),
+            unless_shared(|run| facts::listed(&run.report.body.labels)),
         )
         .words("best", runs.iter().map(headline))
         .words("status", runs.iter().map(|run| status(run).to_string()))
+}
+
+/// A finding, and the run that it is about.
+pub type RunFinding<'a> = (&'a Stored, &'a Finding);
+
+/// A hundred runs on one host repeat the same finding, so findings are grouped by code. Advice comes last.
+pub fn findings_by_code(runs: &[Stored]) -> Vec<Vec<RunFinding<'_>>> {
+    let mut by_code: BTreeMap<(bool, &str), Vec<RunFinding>> = BTreeMap::new();
+    for run in runs {
+        for finding in &run.report.findings {
+            let is_advice = !finding.is_fault();
+            by_code
+                .entry((is_advice, &finding.code))
+                .or_default()
+                .push((run, finding));
+        }
+    }
+    by_code.into_values().collect()
+}
+
+pub fn steps(steps: &[StepRow]) -> Table {
+    let rows = || steps.iter();
+    let with_unit = |value: f64, step: &StepRow| Some(format!("{} {}", figure(value), step.unit));
+    Table::default()
+        .words("from (UTC)", rows().map(|step| &step.date))
+        .words("case", rows().map(|step| &step.case))
+        .words("figure", rows().map(|step| &step.figure))
+        .numbers("before", rows().map(|step| with_unit(step.before, step)))
+        .numbers("after", rows().map(|step| with_unit(step.after, step)))
+        .numbers("change", rows().map(|step| Some(step.change.clone())))
+        .words(
+            "for the",
+            rows().map(|step| if step.is_worse { "worse" } else { "better" }),
+        )
+        .words("what else changed", rows().map(|step| &step.events))
 }
 
 type LatencyColumn = (&'static str, fn(&Latency) -> f64);

@@ -70,6 +70,7 @@ impl Null {
         shell
             .args(["-c", line])
             .env("PATH", path)
+            .env_remove("COLUMNS")
             .env("LD_PRELOAD", &*LIBRARY)
             .current_dir(&self.files);
         Job::local(line, &mut shell)

@@ -206,3 +206,49 @@ fn the_json_tells_of_bad_input_and_replaces_none() {
         .says("would replace");
     assert_eq!(folder.rows("a.json").len(), 1);
 }
+
+#[test]
+fn junit_markdown_and_html_tell_the_same_verdict() {
+    let old = stream(&[(4096, 50.0), (8192, 60.0), (65536, 100.0)]);
+    let mut new = stream(&[(4096, 50.0), (65536, 80.0)]);
+    new["labels"] = json!({"cable": "<img src=x>|"});
+    let folder = Null::holding(&[("old.json", &old), ("new.json", &new)]);
+    let outputs = "-o a.html -o a.md --junit a.xml";
+    folder
+        .run(&format!("rdmabench compare old.json new.json {outputs}"))
+        .exits(4)
+        .says("REGRESSION");
+    let junit = folder.text("a.xml");
+    assert!(junit.contains(r#"tests="3" failures="1" errors="0""#) && junit.contains("<skipped"));
+    assert!(junit.contains("went from 100.0 to 80.00 Gb/s (-20.0%)"));
+    for name in ["a.html", "a.md"] {
+        let text = folder.text(name);
+        for expected in [
+            "FAIL: 1 of 2 figures",
+            "-20.0%",
+            "labels.cable",
+            "at 8192 bytes",
+        ] {
+            assert!(text.contains(expected), "{expected} in {name}");
+        }
+        assert!(!text.contains("<img") && !text.contains("<script"));
+    }
+    for (words, code, counts) in [
+        ("old.json old.json", 0, r#"failures="0" errors="0""#),
+        (
+            "old.json new.json --fail-on-missing",
+            4,
+            r#"failures="2" errors="0""#,
+        ),
+        ("old.json absent.json", 2, r#"failures="0" errors="1""#),
+    ] {
+        folder
+            .run(&format!("rdmabench compare {words} -o a.xml"))
+            .exits(code);
+        assert!(folder.text("a.xml").contains(counts), "{words}");
+    }
+    folder
+        .run("rdmabench compare old.json new.json -o a.svg")
+        .exits(2)
+        .says(".html, .md");
+}

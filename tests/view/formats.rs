@@ -3,14 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::common::null::Null;
-use crate::{ENDINGS, ping_pong, stream};
-
-fn chart_titles(page: &str) -> Vec<&str> {
-    page.split("aria-label=\"")
-        .skip(1)
-        .map(|rest| rest.split('"').next().unwrap())
-        .collect()
-}
+use crate::{ENDINGS, chart_titles, ping_pong, stream};
 
 #[test]
 fn the_page_overlays_runs_and_stands_alone() {
@@ -75,20 +68,6 @@ fn files_of_one_size_each_make_one_line() {
             .count(),
         2
     );
-}
-
-#[test]
-fn a_crowd_of_runs_is_plotted_by_run() {
-    let folder = Null::new();
-    (0..30).for_each(|night| {
-        folder.put(
-            &format!("d/{night:02}.json"),
-            stream(&[(4096, 60.0 + f64::from(night))]).to_string(),
-        )
-    });
-    let page = folder.run("rdmabench report d --format html").ok().stdout;
-    assert_eq!(chart_titles(&page), ["Bandwidth by run"]);
-    assert!(page.contains("29, 4 KiB: 89.00 Gb/s at run 30"));
 }
 
 #[test]

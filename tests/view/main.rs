@@ -10,10 +10,12 @@ mod compare;
 mod formats;
 mod input;
 mod perftest;
+mod plots;
 mod runs;
 mod schema;
 mod stored;
 mod suites;
+mod terminal;
 mod verdicts;
 
 use std::collections::HashMap;
@@ -71,6 +73,13 @@ fn failed(mut report: Value) -> Value {
     report["status"] = "failed".into();
     report["error"] = json!({"kind": "peer", "message": "b closed the connection"});
     report
+}
+
+fn chart_titles(page: &str) -> Vec<&str> {
+    page.split("aria-label=\"")
+        .skip(1)
+        .map(|rest| rest.split('"').next().unwrap())
+        .collect()
 }
 
 /// The value of the one sample whose line holds all of `parts`.

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::Rules;
 use crate::analysis::stored;
 use crate::analysis::stored::{measured, stream_gbit_per_s};
+use crate::analysis::varied::is_small;
 use crate::model::report::{Outcome, Series};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -22,6 +23,9 @@ pub struct Change {
     pub old_run: String,
     pub new_run: String,
     pub test: String,
+    /// The title of the new run, if it is one of a suite.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub case: Option<String>,
     pub size_bytes: u32,
     /// Names the unit of `old` and `new` too.
     pub metric: &'static str,
@@ -122,7 +126,42 @@ pub fn changes(old: &[&Outcome], new: &[&Outcome], rules: &Rules) -> Vec<Change>
     changes
 }
 
+/// A change in the unit that people quote.
+pub struct Shown {
+    pub old: f64,
+    pub new: f64,
+    pub unit: &'static str,
+}
+
 impl Change {
+    /// The rate of small messages is in Mpps.
+    pub fn shown(&self) -> Shown {
+        let mpps_per_gbit = 1.0 / 8e-3 / f64::from(self.size_bytes);
+        let (factor, unit) = match self.metric {
+            _ if self.size_bytes == 0 || !is_small(self.size_bytes) => (1.0, self.caption),
+            metric if metric == BANDWIDTH.key => (mpps_per_gbit, "Mpps"),
+            metric if metric == DELIVERED.key => (mpps_per_gbit, "delivered Mpps"),
+            _ => (1.0, self.caption),
+        };
+        Shown {
+            old: self.old * factor,
+            new: self.new * factor,
+            unit,
+        }
+    }
+
+    /// The change in percent, with the sign that is positive for the better. A rise from zero counts as 100.
+    pub fn gain_percent(&self) -> f64 {
+        let rise = self
+            .change_percent
+            .unwrap_or(if self.new > self.old { 100.0 } else { 0.0 });
+        if self.metric.ends_with("_us") {
+            -rise
+        } else {
+            rise
+        }
+    }
+
     /// Between two figures of a cluster, which have no repeats. The names are left for the caller.
     pub fn of_flows(is_latency: bool, size_bytes: u32, old: f64, new: f64, rules: &Rules) -> Self {
         let metric = if is_latency { &MEDIAN } else { &BANDWIDTH };
@@ -218,6 +257,7 @@ fn judge(metric: &Metric, size_bytes: u32, old: Sample, new: Sample, rules: &Rul
         old_run: String::new(),
         new_run: String::new(),
         test: String::new(),
+        case: None,
         size_bytes,
         metric: metric.key,
         caption: metric.caption,

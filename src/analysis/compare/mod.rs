@@ -179,6 +179,7 @@ impl Comparison {
                     old_run: old.name(),
                     new_run: new.name(),
                     test: new.first().test().into(),
+                    case: new.first().report.body.case_title(),
                     ..change
                 });
             }

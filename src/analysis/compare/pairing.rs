@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::analysis::stored::{Identity, Stored, WORKLOAD};
-use crate::model::report::{Outcome, Run};
+use crate::model::report::Outcome;
 
 /// The runs of one side that share test, path, settings and labels. Several results of one size are repeats.
 pub struct Experiment<'a> {
@@ -198,10 +198,10 @@ fn same_workload(old: &Stored, new: &Stored, ignored: &[String]) -> bool {
 
 /// A combination that one side lacks must not be paired with its neighbour, unless the user let settings differ.
 fn are_other_cases(old: &Stored, new: &Stored, ignored: &[String]) -> bool {
+    let names = old.named_case().zip(new.named_case());
+    let names_differ = names.is_some_and(|(old, new)| old != new);
     let (old, new) = (&old.report.body, &new.report.body);
-    let is_named = |run: &Run| run.case.is_some() && run.case != run.test;
     let differs = |(flag, value)| new.varied.get(flag).is_some_and(|other| other != value);
-    let names_differ = is_named(old) && is_named(new) && old.case != new.case;
     ignored.is_empty() && (names_differ || old.varied.iter().any(differs))
 }
 

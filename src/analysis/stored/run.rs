@@ -9,6 +9,7 @@ use super::thin::thinned;
 use crate::analysis::failure;
 use crate::analysis::thresholds::Thresholds;
 use crate::model::report::{End, Measurement, Outcome, Report, Status};
+use crate::text::date;
 
 /// The settings that make a run another experiment. The rest only tune it.
 pub const WORKLOAD: [&str; 14] = [
@@ -117,6 +118,17 @@ impl Stored {
     /// Where a user finds it: its file, and its part of that.
     pub fn place(&self) -> String {
         place(&self.path, self.part.as_deref())
+    }
+
+    /// The name that a suite gave it. Lists on the command line have only their test's.
+    pub fn named_case(&self) -> Option<&str> {
+        let run = &self.report.body;
+        run.case.as_deref().filter(|_| run.case != run.test)
+    }
+
+    /// Since 1970.
+    pub fn started_seconds(&self) -> Option<u64> {
+        date::seconds(&self.report.body.started_at)
     }
 
     pub fn results(&self) -> &[Outcome] {

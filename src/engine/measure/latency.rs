@@ -2,7 +2,10 @@
 
 use hdrhistogram::Histogram;
 
-use crate::model::report::{Latency, Quantile, Span};
+use crate::model::report::{Bin, Latency, Quantile, Span};
+
+/// The bins of the histogram up to p99.
+const BINS: u32 = 16;
 
 /// Round trips, in clock ticks.
 pub struct Recorder {
@@ -80,13 +83,46 @@ impl Recorder {
             stdev: variance.max(0.0).sqrt() * scale,
             clock_cost: None,
             distribution: distribution.collect(),
+            histogram: self.bins(us),
         })
+    }
+
+    /// A few outliers would squeeze all other samples into one bin, so those above p99 share the last.
+    fn bins(&self, us: impl Fn(u64) -> f64) -> Vec<Bin> {
+        let lowest = self.min.max(1) as f64;
+        let span = self.histogram.value_at_percentile(99.0) as f64 / lowest;
+        let end = |bin| (lowest * span.powf(f64::from(bin) / f64::from(BINS))).round() as u64;
+        let ends = (1..=BINS).map(end).chain([self.max]);
+        let mut ends: Vec<_> = ends
+            .map(|ticks| self.histogram.highest_equivalent(ticks.min(self.max)))
+            .collect();
+        ends.dedup();
+        let mut start = 0;
+        let bin = |end| Bin {
+            up_to_us: us(end),
+            samples: self
+                .histogram
+                .count_between(std::mem::replace(&mut start, end + 1), end),
+        };
+        ends.into_iter().map(bin).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn two_modes_show_as_two_peaks_and_every_sample_is_in_one_bin() {
+        let mut recorder = Recorder::new(0);
+        for (ticks, count) in [(10_000, 700), (40_000, 299), (9_000_000, 1)] {
+            (0..count).for_each(|_| recorder.record(ticks));
+        }
+        let bins = recorder.summary(Span::RoundTrip, 0.001).unwrap().histogram;
+        let counts: Vec<_> = bins.iter().map(|bin| bin.samples).collect();
+        assert_eq!(counts, [&[700][..], &[0; 14], &[299, 1]].concat());
+        assert_eq!(bins[16].up_to_us, 9000.0);
+    }
 
     #[test]
     fn the_maximum_is_the_worst_sample_and_a_small_deviation_survives() {

@@ -191,6 +191,16 @@ pub struct Latency {
     pub clock_cost: Option<f64>,
     /// Ascending, with finer steps toward the tail.
     pub distribution: Vec<Quantile>,
+    /// Bins that grow by a constant factor from the minimum to p99, and one more for the rest.
+    pub histogram: Vec<Bin>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Bin {
+    pub up_to_us: f64,
+    /// Samples above the bin before, up to this one's end.
+    pub samples: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

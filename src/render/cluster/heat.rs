@@ -105,10 +105,9 @@ pub fn maps(cluster: &Cluster) -> Vec<HeatMap> {
 fn draw(cluster: &Cluster, subject: &str, flows: &[&Flow], map_count: usize) -> HeatMap {
     let ranks = cluster.ranks.len();
     let mut note =
-        "Senders run down and receivers across. Colour is speed as a share of the median."
+        "Senders run down and receivers across. Colour is speed as a share of the median. An empty cell had no flow."
             .to_owned();
     let cells = if ranks <= MAX_DETAILED && flows.len() <= ranks * ranks {
-        note += " A small square repeats a flow that ran only the other way.";
         detailed_cells(cluster, flows)
     } else {
         let max_cells_a_side = (MAX_CELLS / map_count.clamp(1, 16)).isqrt();
@@ -134,38 +133,18 @@ fn draw(cluster: &Cluster, subject: &str, flows: &[&Flow], map_count: usize) -> 
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum CellKind {
-    /// The flow ran from this row's rank to this column's.
-    Own,
-    /// The flow ran the other way, and none ran this way.
-    Mirrored,
-}
-
 fn detailed_cells(cluster: &Cluster, flows: &[&Flow]) -> Markup {
-    let mut cells = BTreeMap::new();
-    for &flow in flows {
-        cells.insert((flow.to_rank, flow.from_rank), (flow, CellKind::Mirrored));
-    }
-    for &flow in flows {
-        cells.insert((flow.from_rank, flow.to_rank), (flow, CellKind::Own));
-    }
-    html! {
-        @for ((row, column), (flow, kind)) in cells {
-            (detailed_cell(cluster, row, column, flow, kind))
-        }
-    }
+    let by_place =
+        |&flow: &&'_ Flow| ((flow.from_rank, flow.to_rank), detailed_cell(cluster, flow));
+    let cells: BTreeMap<_, _> = flows.iter().map(by_place).collect();
+    html! { @for cell in cells.values() { (cell) } }
 }
 
-fn detailed_cell(cluster: &Cluster, row: u32, column: u32, flow: &Flow, kind: CellKind) -> Markup {
+fn detailed_cell(cluster: &Cluster, flow: &Flow) -> Markup {
     let pitch = SIDE / cluster.ranks.len() as f64;
-    let inset = match kind {
-        CellKind::Own => 0.5,
-        CellKind::Mirrored => pitch * 0.3,
-    };
-    let x = f64::from(column) * pitch + inset;
-    let y = f64::from(row) * pitch + inset;
-    let size = pitch - 2.0 * inset;
+    let x = f64::from(flow.to_rank) * pitch + 0.5;
+    let y = f64::from(flow.from_rank) * pitch + 0.5;
+    let size = pitch - 1.0;
     let shade = shade_of(cluster, flow);
     let text_colour = if shade >= FIRST_DARK_SHADE {
         "#fff"
@@ -180,7 +159,7 @@ fn detailed_cell(cluster: &Cluster, row: u32, column: u32, flow: &Flow, kind: Ce
         rect x=(px(x)) y=(px(y)) width=(px(size)) height=(px(size)) fill=(SHADES[shade].colour) {
             title { (printable(&tooltip)) }
         }
-        @if kind == CellKind::Own && value_fits {
+        @if value_fits {
             text x=(px(x + size / 2.0)) y=(px(y + size / 2.0 + 4.0)) fill=(text_colour)
                 font-size="12" text-anchor="middle" pointer-events="none" { (value) }
         }

@@ -15,9 +15,15 @@ use super::Format;
 use crate::analysis::stored::StoredCluster;
 use crate::model::error::{Result, error};
 use crate::text::output::printable;
+use crate::text::wrap::Width;
 
 /// There is at least one run.
-pub fn render(format: Format, runs: &[StoredCluster], title: Option<&str>) -> Result<Vec<u8>> {
+pub fn render(
+    format: Format,
+    runs: &[StoredCluster],
+    title: Option<&str>,
+    width: Width,
+) -> Result<Vec<u8>> {
     let title = match (title, runs) {
         (Some(title), _) => title.into(),
         (None, [only]) => tables::title(&only.report.body),
@@ -36,7 +42,7 @@ pub fn render(format: Format, runs: &[StoredCluster], title: Option<&str>) -> Re
         Format::Markdown => one_after_another(runs, |run| {
             text::markdown(&format!("{}: {title}", run.name), &run.report)
         }),
-        Format::Text => one_after_another(runs, named_text),
+        Format::Text => one_after_another(runs, |run| named_text(run, width)),
         Format::Junit => junit(&named)?,
         Format::Prometheus => prometheus(&named),
     })
@@ -47,10 +53,14 @@ fn one_after_another(runs: &[StoredCluster], render: impl Fn(&StoredCluster) -> 
     texts.join("\n").into_bytes()
 }
 
-fn named_text(run: &StoredCluster) -> String {
-    let mut text = format!("{}: {}", printable(&run.name), text(&run.report));
+fn named_text(run: &StoredCluster, width: Width) -> String {
+    let mut text = format!(
+        "{}: {}",
+        printable(&run.name),
+        text::text_in(&run.report, width)
+    );
     if let Some(cause) = run.trouble() {
         text += &format!("{}\n", printable(cause));
     }
-    text
+    width.wrap(&text, super::findings::HANG)
 }

@@ -5,10 +5,9 @@ use maud::{Markup, html};
 use super::heat::{self, HEIGHT, WIDTH};
 use super::tables;
 use crate::analysis::stored::{StoredCluster, facts};
-use crate::model::report::Finding;
 use crate::model::report::cluster::{Cluster, ClusterReport, Standing};
 use crate::render::blocks;
-use crate::render::page_parts::{self, card, figure_card, folded, note_list, section, tile};
+use crate::render::page_parts::{self, card, figure_card, folded, section, tile};
 use crate::text::number::figure;
 use crate::text::output::printable;
 use crate::text::table::Table;
@@ -37,7 +36,11 @@ fn header(title: &str, report: &ClusterReport) -> Markup {
 
 fn content(report: &ClusterReport) -> Markup {
     let cluster = &report.body;
-    let findings: Vec<_> = report.findings.iter().map(finding_card).collect();
+    let findings: Vec<_> = report
+        .findings
+        .iter()
+        .map(page_parts::finding_card)
+        .collect();
     html! {
         @if let Some(warning) = tables::software_warning(cluster) {
             p class="notice" { (warning) }
@@ -49,7 +52,7 @@ fn content(report: &ClusterReport) -> Markup {
         (folded(&findings))
         div class="cards" {
             @for map in heat::maps(cluster) {
-                (figure_card(&map.title, WIDTH, HEIGHT, &map.svg, html! { p { (map.note) } }))
+                (figure_card(&map.title, "", page_parts::drawing(&map.title, WIDTH, HEIGHT, &map.svg), html! { p { (map.note) } }))
             }
             (card("Hosts, worst first", &tables::ranks(cluster, MAX_ROWS)))
             (card("Worst flows", &tables::worst(cluster)))
@@ -85,28 +88,6 @@ fn tiles(cluster: &Cluster) -> Markup {
             }
         }
     }
-}
-
-fn finding_card(finding: &Finding) -> Markup {
-    html! {
-        div class="card finding" {
-            (page_parts::finding_code(finding))
-            p { (printable(&finding.message)) }
-            (note_list(&likely_causes(finding)))
-            p class="advice" { "Try: " (printable(&finding.advice)) }
-        }
-    }
-}
-
-/// A finding that blames a host holds that host's own findings as evidence.
-fn likely_causes(finding: &Finding) -> Vec<&str> {
-    let Some(serde_json::Value::Array(causes)) = finding.evidence.get("findings") else {
-        return Vec::new();
-    };
-    causes
-        .iter()
-        .filter_map(|cause| cause["message"].as_str())
-        .collect()
 }
 
 fn set_up(cluster: &Cluster) -> Markup {

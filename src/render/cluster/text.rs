@@ -5,6 +5,7 @@ use crate::model::report::cluster::{Cluster, ClusterReport};
 use crate::render::{blocks, findings};
 use crate::text::output::printable;
 use crate::text::table::{Table, markdown as escaped};
+use crate::text::wrap::Width;
 
 const MAX_FINDINGS: usize = 20;
 const MAX_ROWS: usize = 8;
@@ -29,12 +30,17 @@ fn more_findings_note(report: &ClusterReport) -> Option<String> {
     }
 }
 
-/// The verdict comes last, so that it stays on the screen.
+/// For stdout.
 pub fn text(report: &ClusterReport) -> String {
+    text_in(report, Width::of_stdout())
+}
+
+/// The verdict comes last, so that it stays on the screen.
+pub fn text_in(report: &ClusterReport, width: Width) -> String {
     let cluster = &report.body;
     let mut blocks = vec![printable(&tables::title(cluster))];
     for (heading, table) in sections(cluster) {
-        blocks.push(format!("{heading}\n{}", table.to_text()));
+        blocks.push(format!("{heading}\n{}", table.to_text_in(width)));
     }
 
     let mut notes = Vec::new();
@@ -52,7 +58,7 @@ pub fn text(report: &ClusterReport) -> String {
     blocks.push(findings.join("\n"));
 
     blocks.push(tables::verdict(report));
-    blocks::join(&blocks)
+    width.wrap(&blocks::join(&blocks), findings::HANG)
 }
 
 pub fn markdown(title: &str, report: &ClusterReport) -> String {

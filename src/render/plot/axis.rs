@@ -1,5 +1,7 @@
 //! Scales: where a value falls, and which values get a tick.
 
+use crate::analysis::varied::Knob;
+use crate::text::date;
 use crate::text::number::{brief, figure, size};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -13,12 +15,22 @@ pub enum Scale {
     Nines,
     /// Whole numbers, each with a slot of its own.
     Index,
+    /// A knob's values, each with a tick.
+    Levels {
+        is_log: bool,
+    },
+    /// Seconds since 1970.
+    Date,
 }
 
 #[derive(Clone)]
 pub struct Axis {
     pub scale: Scale,
     pub title: String,
+    /// Values that it must reach even if its chart has none so far out, so that panels agree.
+    pub holds: Vec<f64>,
+    /// The ticks of [`Scale::Levels`].
+    levels: Vec<(f64, String)>,
 }
 
 /// An axis stretched over its data. The ends are in the scale's own space, such as exponents.
@@ -34,11 +46,36 @@ impl Axis {
         Self {
             scale,
             title: title.into(),
+            holds: Vec::new(),
+            levels: Vec::new(),
+        }
+    }
+
+    /// Values such as 1, 4 and 16 are spaced by their logarithm, and such as 1, 2 and 3 evenly.
+    pub fn of_knob(knob: &Knob) -> Self {
+        let ticks = knob
+            .levels
+            .iter()
+            .filter_map(|level| Some((level.number?, level.value.clone())));
+        let levels: Vec<_> = ticks.collect();
+        let holds: Vec<_> = levels.iter().map(|(value, _)| *value).collect();
+        let is_log = match holds[..] {
+            [first, second, .., before_last, last] => {
+                first > 0.0 && last - before_last >= 2.0 * (second - first)
+            }
+            [first, second, last] => first > 0.0 && last - second >= 2.0 * (second - first),
+            _ => false,
+        };
+        Self {
+            holds,
+            levels,
+            ..Self::new(Scale::Levels { is_log }, &knob.name)
         }
     }
 
     pub fn fit(&self, values: impl Iterator<Item = f64>) -> Fitted {
         let spaced = values
+            .chain(self.holds.iter().copied())
             .map(|value| self.scale.space(value))
             .filter(|value| value.is_finite());
         let (least, most) = spaced
@@ -54,6 +91,8 @@ impl Axis {
             Scale::Size => sizes(least, most),
             Scale::Nines => nines(most),
             Scale::Index => indices(least, most),
+            Scale::Levels { .. } => with_margin(least, most, self.levels.clone()),
+            Scale::Date => with_margin(least, most, dates(least as u64, most as u64)),
         };
         Fitted {
             scale: self.scale,
@@ -69,7 +108,8 @@ impl Axis {
             Scale::Linear | Scale::Log => format!("{} {}", figure(value), self.title),
             Scale::Size => size(value as u32),
             Scale::Nines => percentile(value),
-            Scale::Index => format!("{} {value}", self.title),
+            Scale::Index | Scale::Levels { .. } => format!("{} {value}", self.title),
+            Scale::Date => date::minute(value as u64),
         }
     }
 }
@@ -77,9 +117,9 @@ impl Axis {
 impl Scale {
     fn space(self, value: f64) -> f64 {
         match self {
-            Self::Log => value.log10(),
+            Self::Log | Self::Levels { is_log: true } => value.log10(),
             Self::Size => value.max(0.5).log2(),
-            Self::Linear | Self::Nines | Self::Index => value,
+            Self::Linear | Self::Nines | Self::Index | Self::Levels { .. } | Self::Date => value,
         }
     }
 }
@@ -192,6 +232,59 @@ fn sizes(least: f64, most: f64) -> Span {
     (least - margin, most + margin, powers.map(tick).collect())
 }
 
+fn with_margin(least: f64, most: f64, ticks: Vec<(f64, String)>) -> Span {
+    let margin = if most > least {
+        (most - least) * 0.03
+    } else {
+        1.0
+    };
+    (least - margin, most + margin, ticks)
+}
+
+/// Up to five round times: days, or times of day within a shorter span.
+fn dates(first: u64, last: u64) -> Vec<(f64, String)> {
+    const HOUR: u64 = 3600;
+    const DAY: u64 = 24 * HOUR;
+    const WITHIN_A_DAY: [u64; 12] = [
+        1,
+        5,
+        15,
+        30,
+        60,
+        300,
+        900,
+        1800,
+        HOUR,
+        3 * HOUR,
+        6 * HOUR,
+        12 * HOUR,
+    ];
+    let span = last - first;
+    let least_step = span / 5 + 1;
+    let short_step = WITHIN_A_DAY
+        .into_iter()
+        .find(|step| *step >= least_step && span < 2 * DAY);
+    let step = short_step.unwrap_or(match least_step.div_ceil(DAY) {
+        days @ ..7 => days * DAY,
+        days => days.next_multiple_of(7) * DAY,
+    });
+    // Days count from the first run, so that a tick stands under a night.
+    let start = if step < DAY {
+        first.next_multiple_of(step)
+    } else {
+        first
+    };
+    let label = |seconds| match step {
+        ..60 => date::second(seconds)[11..].into(),
+        60..DAY => date::minute(seconds)[5..].into(),
+        _ => date::day(seconds),
+    };
+    (start..=last)
+        .step_by(step as usize)
+        .map(|seconds| (seconds as f64, label(seconds)))
+        .collect()
+}
+
 fn percentile(nines: f64) -> String {
     let percent = format!(
         "{:.*}",
@@ -257,6 +350,10 @@ mod tests {
         );
         assert_eq!(labels(Scale::Size, [1000.0, 1000.0]), "1000 B");
         assert_eq!(labels(Scale::Size, [0.0, 0.0]), "0 B");
+        assert_eq!(
+            labels(Scale::Date, [7200.0, 7200.0 + 2.0 * 86400.0]),
+            "1970-01-01, 1970-01-02, 1970-01-03"
+        );
         assert_eq!(
             labels(Scale::Nines, [0.0, 4.0]),
             "p50, p90, p99, p99.9, p99.99"

@@ -4,7 +4,8 @@
 use maud::{Markup, html};
 
 use super::axis::Fitted;
-use super::{COLOURS, Chart, Point, Series, Style};
+use super::{COLOURS, Chart, Mark, Point, Series, Style};
+use crate::text::date;
 use crate::text::number::figure;
 use crate::text::output::printable;
 
@@ -13,7 +14,10 @@ pub const HEIGHT: f64 = 320.0;
 pub const INK: &str = "#1b2230";
 pub const MUTED: &str = "#586174";
 pub const RED: &str = "#e5484d";
-const GREY: &str = "#7b8494";
+pub const GREY: &str = "#7b8494";
+pub const GREEN: &str = "#1a9e77";
+/// A mean for 12-pixel text, which cannot be measured without the viewer's font.
+pub const LETTER_WIDTH: f64 = 7.0;
 
 // The edges of the area that holds the data. In SVG, y grows downwards.
 const LEFT: f64 = 60.0;
@@ -22,7 +26,7 @@ const TOP: f64 = 38.0;
 const BOTTOM: f64 = HEIGHT - 50.0;
 
 /// Above this many points in a chart, they get no marker and tooltip of their own.
-const MAX_MARKERS: usize = 300;
+const MAX_MARKERS: usize = 600;
 /// Above this many points in a series, a marker shows only under the pointer.
 const MAX_VISIBLE_MARKERS: usize = 32;
 
@@ -37,6 +41,17 @@ pub fn colour(series: &Series) -> &'static str {
 /// A coordinate, to a tenth of a pixel. More digits would only make the file larger.
 pub fn px(coordinate: f64) -> String {
     format!("{coordinate:.1}")
+}
+
+/// Safe to print, and without its middle if it is too long. Names differ at their ends.
+pub fn shortened(text: &str, max_letters: usize) -> String {
+    let letters: Vec<_> = printable(text).chars().collect();
+    if letters.len() <= max_letters {
+        return letters.into_iter().collect();
+    }
+    let start = &letters[..max_letters / 2];
+    let end = &letters[letters.len() - (max_letters - start.len() - 1)..];
+    start.iter().chain(&['…']).chain(end).collect()
 }
 
 /// The axes and the data, `WIDTH` by `HEIGHT`, without title or legend.
@@ -64,6 +79,7 @@ pub fn plot(chart: &Chart) -> Markup {
         (canvas.axes())
         @for (index, series) in data.iter().enumerate() { (canvas.series(index, series)) }
         @for series in references { (canvas.reference(series)) }
+        (canvas.marks())
     }
 }
 
@@ -105,13 +121,79 @@ impl Canvas<'_> {
         BOTTOM - self.y_axis.place(value) * (BOTTOM - TOP)
     }
 
+    /// Those whose labels have room.
+    fn x_ticks(&self) -> Vec<(f64, String)> {
+        let mut ticks = Vec::new();
+        let mut free_from = f64::MIN;
+        for (value, label) in &self.x_axis.ticks {
+            let label = shortened(label, 16);
+            let half_width = 0.5 * LETTER_WIDTH * label.chars().count() as f64 + 3.0;
+            if self.pixel_x(*value) - half_width >= free_from {
+                free_from = self.pixel_x(*value) + half_width;
+                ticks.push((*value, label));
+            }
+        }
+        ticks
+    }
+
+    /// A rule with the date of each step, and a ring with its size on each line that took it.
+    fn marks(&self) -> Markup {
+        let mut marks: Vec<&Mark> = self.chart.marks.iter().collect();
+        marks.sort_by(|a, b| a.at.x.total_cmp(&b.at.x));
+        let mut elements = Vec::new();
+        let mut last_rule = f64::MIN;
+        let mut last_date = f64::MIN;
+        let mut labels: Vec<(f64, f64)> = Vec::new();
+        for mark in marks {
+            let (x, y) = (self.pixel_x(mark.at.x), self.pixel_y(mark.at.y));
+            if x - last_rule > 2.0 {
+                last_rule = x;
+                let rule = format!("M{x:.1} {}V{BOTTOM}", TOP - 10.0);
+                elements.push(html! { path d=(rule) stroke=(GREY) stroke-dasharray="2 3" {} });
+            }
+            let date_x = x.clamp(LEFT + 40.0, WIDTH - 40.0);
+            if date_x - last_date > 80.0 {
+                last_date = date_x;
+                elements.push(html! {
+                    text class="figure" x=(px(date_x)) y=(TOP - 16.0) fill=(INK) font-size="12" text-anchor="middle" {
+                        (date::day(mark.at.x as u64))
+                    }
+                });
+            }
+            // The label stands on the side that the line has left free.
+            let is_near_edge = x > RIGHT - 56.0;
+            let is_below = mark.is_fall && y < BOTTOM - 24.0;
+            let label_y = if is_below { y + 18.0 } else { y - 10.0 };
+            let is_free = labels
+                .iter()
+                .all(|(left, top)| (left - x).abs() > 54.0 || (top - label_y).abs() > 13.0);
+            if is_free {
+                labels.push((x, label_y));
+            }
+            elements.push(html! {
+                g class={ "series s" (mark.colour) } {
+                    circle cx=(px(x)) cy=(px(y)) r="5.5" fill="none" stroke=(COLOURS[mark.colour]) stroke-width="2" {
+                        title { "step of " (mark.label) " on " (date::minute(mark.at.x as u64)) }
+                    }
+                    @if is_free {
+                        text class="halo" x=(px(if is_near_edge { x - 6.0 } else { x + 6.0 })) y=(px(label_y))
+                            fill=(if mark.is_worse { RED } else { GREEN }) stroke="#fff" stroke-width="3" paint-order="stroke"
+                            font-size="12" font-weight="700" text-anchor=[is_near_edge.then_some("end")] { (mark.label) }
+                    }
+                }
+            });
+        }
+        html! { @for element in elements { (element) } }
+    }
+
     fn axes(&self) -> Markup {
         let mut grid = String::new();
         for (value, _) in &self.y_axis.ticks {
             grid += &format!("M{LEFT} {:.1}H{RIGHT}", self.pixel_y(*value));
         }
+        let x_ticks = self.x_ticks();
         let mut base_line = format!("M{LEFT} {BOTTOM}H{RIGHT}");
-        for (value, _) in &self.x_axis.ticks {
+        for (value, _) in &x_ticks {
             base_line += &format!("M{:.1} {BOTTOM}v5", self.pixel_x(*value));
         }
         html! {
@@ -123,13 +205,13 @@ impl Canvas<'_> {
                         (label)
                     }
                 }
-                @for (value, label) in &self.x_axis.ticks {
+                @for (value, label) in &x_ticks {
                     // The last label moves left if it would run over the edge.
-                    @let rightmost = WIDTH - 4.5 * label.len() as f64;
+                    @let rightmost = WIDTH - 0.5 * LETTER_WIDTH * label.chars().count() as f64;
                     text x=(px(self.pixel_x(*value).min(rightmost))) y=(BOTTOM + 22.0) { (label) }
                 }
-                text x=((LEFT + RIGHT) / 2.0) y=(HEIGHT - 6.0) { (self.chart.x.title) }
-                text x=(LEFT - 36.0) y="18" text-anchor="start" { (self.chart.y.title) }
+                text x=((LEFT + RIGHT) / 2.0) y=(HEIGHT - 6.0) { (printable(&self.chart.x.title)) }
+                text x=(LEFT - 36.0) y="18" text-anchor="start" { (printable(&self.chart.y.title)) }
             }
         }
     }
@@ -138,7 +220,7 @@ impl Canvas<'_> {
         let colour = colour(series);
         html! {
             g class={ "series s" (series.colour) } fill=(colour) stroke=(colour) {
-                @if matches!(series.style, Style::Line | Style::Dashed) { (self.line(series)) }
+                @if series.style == Style::Line { (self.line(series)) }
                 @for point in &series.points { (self.point(index, series, point)) }
             }
         }
@@ -192,20 +274,14 @@ impl Canvas<'_> {
     }
 
     fn line(&self, series: &Series) -> Markup {
-        let is_crowded = self.series_count > 2 * COLOURS.len();
-        let width = if is_crowded {
-            "1"
-        } else if series.points.len() > 200 {
+        let width = if series.points.len() > 200 {
             "1.2"
         } else {
             "2"
         };
-        let opacity = is_crowded.then_some(".35");
-        let dashes = (series.style == Style::Dashed).then_some("5 4");
         html! {
             polyline points=(self.polyline_points(&series.points)) fill="none"
-                stroke-linejoin="round" stroke-width=(width) stroke-opacity=[opacity]
-                stroke-dasharray=[dashes]
+                stroke-linejoin="round" stroke-width=(width)
             {
                 title { (printable(&series.label)) }
             }
@@ -217,7 +293,7 @@ impl Canvas<'_> {
         let y = self.chart.y.describe(point.y);
         html! {
             title {
-                (printable(&series.label)) ": " (y) " at " (x)
+                (printable(&series.label)) ": " (printable(&y)) " at " (printable(&x))
                 @if let Some(reason) = point.alarm { " (" (reason) ")" }
             }
         }
@@ -235,7 +311,7 @@ impl Canvas<'_> {
         } else if series.points.len() > MAX_VISIBLE_MARKERS {
             class = Some("hidden");
             fill_opacity = Some("0");
-        } else if self.point_count > MAX_MARKERS || series.style == Style::Dashed {
+        } else if self.point_count > MAX_MARKERS {
             radius = "1.8";
         }
         // The clear stroke widens what the pointer can hit.

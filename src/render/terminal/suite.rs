@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::summary;
-use super::table::bandwidth_cells;
+use super::table::{bandwidth_cells, in_columns, microseconds, print_sentence};
 use crate::analysis::stored::{latency, stream_gbit_per_s, stream_mpps};
 use crate::model::report::{Finding, Outcome, Report, Suite};
 use crate::model::spec::Metric;
@@ -88,12 +88,9 @@ impl SuiteTable {
     }
 
     fn print_row(&self, cells: &[String], remark: &str) {
-        let mut row = String::new();
-        for (cell, (_, width)) in cells.iter().zip(&self.columns) {
-            row += &format!("{cell:>width$} ");
-        }
-        row += remark;
-        print(printable(row.trim_end()));
+        let widths = self.columns.iter().map(|(_, width)| *width);
+        let row = format!("{} {remark}", in_columns(cells, widths));
+        print_sentence(&printable(row.trim_end()));
     }
 
     /// Describes the first run of a case that connected, without what an earlier case has said.
@@ -105,13 +102,13 @@ impl SuiteTable {
         let mut lines = summary::opening(run, plan, false).into_iter();
         let settings = lines.next().unwrap_or_default();
         let prefix = if run.varied.is_empty() { "" } else { "first  " };
-        print(printable(&format!("{prefix}{settings}")));
+        print_sentence(&printable(&format!("{prefix}{settings}")));
         for line in lines {
             let is_about_an_end = ["local", "remote", "here", "there"]
                 .iter()
                 .any(|side| line.starts_with(side));
             if !line.is_empty() && (!is_about_an_end || self.said.insert(line.clone())) {
-                print(printable(&line));
+                print_sentence(&printable(&line));
             }
         }
         let headings = self.columns.iter().map(|(heading, _)| heading.clone());
@@ -150,7 +147,7 @@ impl SuiteTable {
             self.print_row(&cells, remark);
         }
         if let Some(cause) = &report.error {
-            print(printable(&format!("error  {}: {cause}", title(report))));
+            print_sentence(&printable(&format!("error  {}: {cause}", title(report))));
         }
     }
 
@@ -165,7 +162,7 @@ impl SuiteTable {
             // A run that has an error has been listed with it.
             for verdict in &report.body.verdicts {
                 if !verdict.passed && report.error.is_none() {
-                    print(printable(&format!(
+                    print_sentence(&printable(&format!(
                         "FAIL {}: {}",
                         title(report),
                         verdict.message
@@ -176,7 +173,7 @@ impl SuiteTable {
         if self.names_cases && !suite.runs.is_empty() {
             print(format_args!("\n{}", cases_table(&suite.runs).to_text()));
         }
-        print(tally(suite));
+        print_sentence(&tally(suite));
     }
 }
 
@@ -196,7 +193,7 @@ fn latency_cells(outcome: &Outcome) -> Vec<String> {
                 latency.p99_9,
                 latency.max,
             ]
-            .map(|us| format!("{us:.3}")),
+            .map(microseconds),
         );
     }
     cells.resize(LATENCY_COLUMNS.len(), "-".into());
@@ -222,14 +219,14 @@ fn print_findings(runs: &[Report]) {
         }
     }
     for (finding, indices) in by_code.into_values() {
-        print(findings::to_text(finding));
+        print_sentence(&findings::to_text(finding));
         let named = indices.iter().take(MAX_NAMED);
         let named: Vec<String> = named.map(|&index| title(&runs[index])).collect();
         let mut line = format!("    In: {}", named.join("; "));
         if indices.len() > MAX_NAMED {
             line += &format!("; and {} more", indices.len() - MAX_NAMED);
         }
-        print(printable(&line));
+        print_sentence(&printable(&line));
     }
 }
 

@@ -8,23 +8,38 @@ use crate::engine::measure::clock;
 use crate::model::qp_info::QpInfo;
 use crate::model::report::{Interval, Latency, Measurement, Outcome, Report, Run};
 use crate::model::spec::{Metric, Stop};
-use crate::render::histogram;
+use crate::render::{findings, histogram};
 use crate::session::Observer;
 use crate::text::number::column;
-use crate::text::output::{print, printable};
+use crate::text::output::{print, print_wrapped, printable};
 
-const BANDWIDTH_HEADINGS: &[&str] = &[
-    "bytes",
-    "messages",
-    "peak_Gb/s",
-    "avg_Gb/s",
-    "Mpps",
-    "seconds",
-    "of_ceiling",
+/// Headings and widths. With a space between them, each set fits in 80 columns.
+const BANDWIDTH_COLUMNS: &[(&str, usize)] = &[
+    ("bytes", 8),
+    ("messages", 11),
+    ("peak_Gb/s", 10),
+    ("avg_Gb/s", 10),
+    ("Mpps", 10),
+    ("seconds", 8),
+    ("of_ceiling", 10),
 ];
-const LATENCY_HEADINGS: &[&str] = &[
-    "bytes", "samples", "min", "p50", "mean", "stdev", "p99", "p99.9", "p99.99", "max",
+const LATENCY_COLUMNS: &[(&str, usize)] = &[
+    ("bytes", 7),
+    ("samples", 8),
+    ("min", TIME_WIDTH),
+    ("p50", TIME_WIDTH),
+    ("mean", TIME_WIDTH),
+    ("stdev", TIME_WIDTH),
+    ("p99", TIME_WIDTH),
+    ("p99.9", TIME_WIDTH),
+    ("p99.99", TIME_WIDTH),
+    ("max", TIME_WIDTH),
 ];
+const TIME_WIDTH: usize = 7;
+/// For a cell after those, such as the CPU's share.
+const FURTHER_WIDTH: usize = 5;
+/// The lines around the table start with a word of up to six letters, and go on after it.
+const HANG: usize = 7;
 
 const SAMPLES_PER_TEXT: usize = 1_000_000;
 
@@ -32,11 +47,39 @@ pub struct Table {
     show: Presentation,
     /// Whether each interval is a row, as in a run without end.
     rolling: bool,
+    columns: &'static [(&'static str, usize)],
 }
 
-fn print_row(cells: &[impl std::fmt::Display]) {
-    let padded: Vec<_> = cells.iter().map(|cell| format!("{cell:>11}")).collect();
-    print(padded.join(" "));
+/// Aligns each cell to the right. One that is too long takes the padding of those after it.
+pub(super) fn in_columns(cells: &[impl AsRef<str>], widths: impl Iterator<Item = usize>) -> String {
+    let mut row = String::new();
+    let mut right_edge = 0;
+    for (cell, width) in cells
+        .iter()
+        .zip(widths.chain(std::iter::repeat(FURTHER_WIDTH)))
+    {
+        if !row.is_empty() {
+            row.push(' ');
+            right_edge += 1;
+        }
+        right_edge += width;
+        let room = right_edge.saturating_sub(row.len());
+        row += &format!("{:>room$}", cell.as_ref());
+    }
+    row
+}
+
+/// Three decimals, or as many as leave it within its column.
+pub(super) fn microseconds(us: f64) -> String {
+    let whole_digits = format!("{us:.0}").len();
+    let decimals = (TIME_WIDTH - 1).saturating_sub(whole_digits).min(3);
+    format!("{us:.decimals$}")
+}
+
+/// `text` is safe to print.
+pub(super) fn print_sentence(text: &str) {
+    let is_finding = text.starts_with('[');
+    print_wrapped(text, if is_finding { findings::HANG } else { HANG });
 }
 
 fn or_dash(value: Option<String>) -> String {
@@ -96,7 +139,13 @@ impl Table {
         Self {
             show,
             rolling: false,
+            columns: BANDWIDTH_COLUMNS,
         }
+    }
+
+    fn print_row(&self, cells: &[impl AsRef<str>]) {
+        let widths = self.columns.iter().map(|(_, width)| *width);
+        print_sentence(&in_columns(cells, widths));
     }
 
     /// A time in the unit that was asked for.
@@ -104,7 +153,7 @@ impl Table {
         if self.show.cycles {
             clock::ticks_in(us / 1e6).to_string()
         } else {
-            format!("{us:.3}")
+            microseconds(us)
         }
     }
 
@@ -137,7 +186,7 @@ impl Table {
                 outcome.size_bytes.to_string(),
                 outcome.measurement.messages.to_string(),
             ];
-            cells.resize(LATENCY_HEADINGS.len(), or_dash(None));
+            cells.resize(LATENCY_COLUMNS.len(), or_dash(None));
             return cells;
         }
         let mut cells = bandwidth_cells(outcome);
@@ -162,7 +211,7 @@ impl Table {
     pub fn close(&self, report: &Report) {
         if self.show.only.is_none() {
             for line in summary::closing(report) {
-                print(line);
+                print_sentence(&line);
             }
         }
     }
@@ -176,16 +225,17 @@ impl Observer for Table {
             return;
         }
         for line in summary::opening(run, plan, self.show.cycles) {
-            print(printable(&line));
+            print_sentence(&printable(&line));
         }
-        let mut headings = match plan.metric {
-            Metric::Bandwidth => BANDWIDTH_HEADINGS.to_vec(),
-            Metric::Latency => LATENCY_HEADINGS.to_vec(),
+        self.columns = match plan.metric {
+            Metric::Bandwidth => BANDWIDTH_COLUMNS,
+            Metric::Latency => LATENCY_COLUMNS,
         };
+        let mut headings: Vec<_> = self.columns.iter().map(|(heading, _)| *heading).collect();
         if self.show.cpu {
             headings.push("CPU");
         }
-        print_row(&headings);
+        self.print_row(&headings);
     }
 
     fn interval(&mut self, size_bytes: u32, interval: Interval) {
@@ -196,7 +246,7 @@ impl Observer for Table {
         match self.show.only {
             Some(Figure::MessageRate) => print(format_args!("{:.6}", measured.mpps)),
             Some(_) => print(format_args!("{:.6}", measured.gbit_per_s)),
-            None => print_row(&interval_cells(size_bytes, &measured)),
+            None => self.print_row(&interval_cells(size_bytes, &measured)),
         }
     }
 
@@ -212,9 +262,9 @@ impl Observer for Table {
         if outcome.partial {
             cells.push("partial".into());
         }
-        print_row(&cells);
+        self.print_row(&cells);
         for line in summary::details(run, outcome, &self.show.counters) {
-            print(format_args!("            {}", printable(&line)));
+            print_sentence(&format!("         {}", printable(&line)));
         }
         if self.show.histogram {
             let loaded = outcome.loaded_latency_us.as_ref();

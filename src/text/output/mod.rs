@@ -19,6 +19,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 pub use destination::Destination;
 pub use spool::{Spool, hurry, set_patience};
 
+use super::wrap::Width;
 use crate::model::error::{Error, Result, error};
 
 struct Detached {
@@ -55,9 +56,14 @@ pub fn print(line: impl Display) {
     }
 }
 
+/// Prints sentences on stdout. On a terminal they are broken between words, and go on at column `hang`.
+pub fn print_wrapped(text: &str, hang: usize) {
+    print(Width::of_stdout().wrap(text, hang));
+}
+
 /// Prints a line on stderr, under the program's name.
 pub fn warn(line: impl Display) {
-    draw(format!("rdmabench: {line}\n"));
+    draw(Width::of_stderr().wrap(&format!("rdmabench: {line}\n"), 2));
 }
 
 /// Puts `text` on stderr as it is. A failure there has nowhere to be reported.

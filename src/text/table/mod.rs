@@ -1,11 +1,10 @@
 //! One table, for a terminal, Markdown or a page. Cells hold raw text, and each form escapes it.
 
+mod terminal;
+
 use maud::{Markup, html};
 
 use super::output::printable;
-
-/// A longer cell overflows its column, so that it does not push every other row to the right.
-const MAX_COLUMN_WIDTH: usize = 60;
 
 /// Built column by column. A column with nothing in it is left out, and an empty cell shows as `-`.
 #[derive(Default)]
@@ -82,30 +81,6 @@ impl Table {
         self.columns.first().map_or(0, |column| column.cells.len())
     }
 
-    pub fn to_text(&self) -> String {
-        if self.is_empty() {
-            return String::new();
-        }
-        let widths: Vec<_> = self.columns.iter().map(Column::width).collect();
-        let mut text = self.text_line(&widths, |column| &column.heading);
-        for row in 0..self.row_count() {
-            text += &self.text_line(&widths, |column| column.cell(row));
-        }
-        text
-    }
-
-    fn text_line(&self, widths: &[usize], text_of: impl Fn(&Column) -> &str) -> String {
-        let mut cells = Vec::new();
-        for (column, &width) in self.columns.iter().zip(widths) {
-            let text = printable(text_of(column));
-            cells.push(match column.align {
-                Align::Left => format!("{text:<width$}"),
-                Align::Right => format!("{text:>width$}"),
-            });
-        }
-        format!("{}\n", cells.join("  ").trim_end())
-    }
-
     pub fn to_markdown(&self) -> String {
         if self.is_empty() {
             return String::new();
@@ -154,12 +129,6 @@ impl Column {
             Some(cell) if !cell.is_empty() => cell,
             _ => "-",
         }
-    }
-
-    fn width(&self) -> usize {
-        let texts = self.cells.iter().chain([&self.heading]);
-        let longest = texts.map(|text| printable(text).chars().count()).max();
-        longest.unwrap_or(0).min(MAX_COLUMN_WIDTH)
     }
 }
 
