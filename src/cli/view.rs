@@ -251,7 +251,7 @@ impl Compare {
             fail_on_missing: self.fail_on_missing,
         };
         let mut heading = Heading::default();
-        let usual_title = || format!("{} against {}", self.new.display(), self.old.display());
+        let usual_title = || title_of(&self.old, &self.new);
         heading.title = self.title.unwrap_or_else(usual_title);
         let mut inputs = vec![self.old.clone(), self.new.clone()];
         // A file of an earlier night must not stay behind as tonight's verdict, so a failure is written too.
@@ -331,6 +331,14 @@ impl Compare {
             outputs.push((Format::Text, Destination::Stdout));
         }
         Ok(outputs)
+    }
+}
+
+/// Names each side by the end of its path, if that tells them apart.
+fn title_of(old: &Path, new: &Path) -> String {
+    match old.file_name().zip(new.file_name()) {
+        Some((old, new)) if old != new => format!("{} against {}", new.display(), old.display()),
+        _ => format!("{} against {}", new.display(), old.display()),
     }
 }
 

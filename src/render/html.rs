@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::blocks;
 use super::page_parts::{self, card, folded, is_empty, note_list, section};
-use super::plot::{Gallery, Plot, Series, svg};
+use super::plot::{Gallery, Plot, Series, StepRow, svg};
 use super::tables::{self, MAX_SIDE_BY_SIDE, RunFinding, RunStatus};
 use crate::analysis::stored::facts::{self, Facts};
 use crate::analysis::stored::{self, Stored, measured};
@@ -33,7 +33,7 @@ pub fn page(title: &str, runs: &[Stored], gallery: &Gallery) -> String {
             (plot_cards(&gallery.plots))
         } @else {
             div class="stack" {
-                div class="steps" { (card("Steps", &tables::steps(&trends.steps))) }
+                (steps(&trends.steps))
                 (plot_cards(&trends.plots))
             }
             (section(gallery.heading(), plot_cards(&gallery.plots)))
@@ -119,6 +119,24 @@ fn tile(name: &str, value: Option<f64>, unit: &str, outcome: &Outcome) -> Markup
     };
     let caption = format!("at {}", size(outcome.size_bytes));
     page_parts::tile(name, &figure(value), unit, Some(&caption))
+}
+
+/// The newest comes first.
+fn steps(steps: &[StepRow]) -> Markup {
+    let row = |step: &StepRow| {
+        html! {
+            div class="step" {
+                span class=(if step.is_worse { "badge bad" } else { "badge good" }) { (step.change) }
+                span class="about" { (step.date) }
+                div {
+                    b { (printable(&step.case)) } " " (step.movement())
+                    @if !step.events.is_empty() { p class="about" { "Also changed: " (printable(&step.events)) } }
+                }
+            }
+        }
+    };
+    let rows: Vec<_> = steps.iter().rev().map(row).collect();
+    html! { @if !rows.is_empty() { div class="card" { h3 { "Steps" } (folded(&rows)) } } }
 }
 
 fn plot_cards(plots: &[Plot]) -> Markup {

@@ -45,12 +45,16 @@ pub fn text(runs: &[Stored], gallery: &Gallery, width: Width) -> String {
 
 /// The figures of the plots, the steps, and a row for each run.
 fn summary(runs: &[Stored], gallery: &Gallery, width: Width) -> Vec<String> {
+    let is_bars = |plot: &Plot| matches!(plot.drawing, Drawing::Bars(_));
     let has_tables = gallery.all().any(|plot| !plot.table.is_empty());
-    let lists_runs = !gallery.is_chosen
-        && (runs.len() <= MAX_LISTED_RUNS && !gallery.is_latest_only || !has_tables);
+    // Lines and heat maps of one test hold every result. Otherwise a run could be in none of the tables.
+    let is_one_test = runs.iter().all(|run| run.test() == runs[0].test());
+    let is_covered = is_one_test && !gallery.all().any(is_bars);
+    let is_long = runs.len() > MAX_LISTED_RUNS || gallery.is_latest_only;
+    let lists_runs = !has_tables || !(gallery.is_chosen || is_covered || is_long);
     let table = |plot: &Plot| {
         // The list of runs holds what bars would.
-        let is_repeated = lists_runs && matches!(plot.drawing, Drawing::Bars(_));
+        let is_repeated = lists_runs && is_bars(plot);
         let is_shown = !plot.table.is_empty() && !is_repeated;
         is_shown.then(|| {
             format!(
@@ -208,10 +212,7 @@ fn bars(run: &Stored, width: Width) -> String {
             "µs",
             figures(|outcome| typical_us(outcome.latency_us.as_ref()?)),
         )
-        .numbers(
-            "Mpps",
-            figures(|outcome| stream_mpps(outcome).filter(|_| is_small(outcome.size_bytes))),
-        );
+        .numbers("Mpps", figures(stream_mpps));
     if !in_mpps {
         table = table.numbers("Gb/s", figures(stream_gbit_per_s));
     }

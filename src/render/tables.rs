@@ -18,7 +18,9 @@ pub const MAX_SIDE_BY_SIDE: usize = 6;
 pub fn title(runs: &[Stored]) -> String {
     let tests: BTreeSet<_> = runs.iter().map(Stored::test).collect();
     let tests = Vec::from_iter(tests);
+    let cases: BTreeSet<_> = runs.iter().filter_map(Stored::named_case).collect();
     let subject = match tests.len() {
+        _ if cases.len() > 1 => counted(cases.len(), "case"),
         ..=3 => tests.join(", "),
         count => format!("{count} tests"),
     };
@@ -344,6 +346,8 @@ pub fn differences(runs: &[Stored]) -> Table {
         .iter()
         .any(|run| run.is_perftest() != runs[0].is_perftest());
     let mut keys = differing(runs);
+    // The headings name each run's case.
+    keys.retain(|key| *key != "case");
     keys.retain(|key| {
         let values: BTreeSet<_> = runs.iter().filter_map(|run| run.facts.get(*key)).collect();
         !mixed || values.len() > 1

@@ -200,13 +200,13 @@ fn a_wrong_key_is_refused_before_a_file_is_written() {
     }
 }
 
-/// On the 14th, new firmware slows one of the two cases.
+/// On the 14th, new firmware slows one of the two cases. The other is named after its test.
 fn night(day: u32) -> Value {
     let is_new = day >= 14;
     let noise = f64::from(day * 7 % 5) / 10.0;
     let cases = [
         ("line rate", if is_new { 80.0 } else { 90.0 }),
-        ("steady", 50.0),
+        ("write-bw", 50.0),
     ];
     suite(cases.map(|(case, gbit_per_s)| {
         let mut report = of_case(stream(&[(65536, gbit_per_s + noise)]), case, json!({}));
@@ -233,12 +233,12 @@ fn nights_give_a_line_for_each_case_with_the_step_marked() {
         chart_titles(&page),
         ["Bandwidth by date", "Bandwidth by case"]
     );
-    assert_eq!(legends(&page)[0], ["line rate", "steady"]);
+    assert_eq!(legends(&page)[0], ["line rate", "write-bw"]);
     assert_eq!(page.matches("<title>step of ").count(), 1);
     assert!(page.contains("<title>step of -11.1% on 2026-11-14 02:00</title>"));
     let text = folder.run("rdmabench report d").ok();
     text.says("line rate, 64 KiB: bandwidth fell from 90.20 to 80.20 Gb/s (-11.1%) on 2026-11-14")
-        .says("firmware 28.39 → 28.41; labels.commit c13 → c14");
+        .says("firmware 28.39 → 28.41; commit c13 → c14");
     assert!(text.stdout.lines().count() < 24, "{text:?}");
 }
 
@@ -256,5 +256,5 @@ fn a_setting_that_changed_one_night_is_a_step_and_one_that_alternates_is_a_line(
     folder
         .run("rdmabench report d")
         .ok()
-        .says("settings.mtu_bytes 4096 → 1024");
+        .says("MTU (-m) 4096 → 1024");
 }

@@ -5,7 +5,9 @@ use crate::common::quoted;
 
 /// What the command printed on a terminal of 80 columns. The null device's own lines go to stderr.
 fn on_terminal(null: &Null, line: &str) -> String {
-    let line = quoted(format!("stty cols 80 rows 24; rdmabench {line} 2>/dev/null"));
+    let line = quoted(format!(
+        "stty cols 80 rows 24; rdmabench {line} 2>/dev/null"
+    ));
     let printed = null.run(&format!("script -qc {line} /dev/null")).stdout;
     let text = printed.replace("\r\n", "\n");
     assert!(

@@ -45,6 +45,8 @@ pub struct Stored {
     pub file: String,
     /// Which of its file's runs it is, if the file holds many. In a suite this is the case's title.
     pub part: Option<String>,
+    /// Whether its file holds other cases too.
+    pub is_among_cases: bool,
     pub report: Report,
     pub facts: Facts,
     /// The file's value for each of [`WORKLOAD`]: empty if null, and `None` if the file does not say.
@@ -85,6 +87,7 @@ impl Stored {
             name: String::new(),
             file: String::new(),
             part: None,
+            is_among_cases: false,
             report,
             facts,
             workload: WORKLOAD.map(setting).into(),
@@ -123,7 +126,9 @@ impl Stored {
     /// The name that a suite gave it. Lists on the command line have only their test's.
     pub fn named_case(&self) -> Option<&str> {
         let run = &self.report.body;
-        run.case.as_deref().filter(|_| run.case != run.test)
+        run.case
+            .as_deref()
+            .filter(|_| self.is_among_cases || run.case != run.test)
     }
 
     /// Since 1970.

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 pub use self::knob::{Kind, Knob, Level, both};
 use self::names::{CHOSEN, OF_LENGTH};
-pub use self::names::{fact_knob, is_small};
+pub use self::names::{fact_knob, fact_word, is_small};
 use super::stored::{Stored, facts};
 use crate::model::report::Outcome;
 
@@ -92,7 +92,7 @@ impl<'a> Search<'a> {
             self.try_knob(words("case", Kind::Case, rows, |run| {
                 match run.named_case() {
                     Some(_) => run.fact("case").into(),
-                    None => run.name.clone(),
+                    None => run.test().into(),
                 }
             }));
         }

@@ -59,7 +59,7 @@ pub fn is_about_sizes(key: &str) -> bool {
 }
 
 /// A fact, the flag or word that stands before its value, and what an axis calls it.
-const NAMES: [(&str, &str, &str); 37] = [
+const NAMES: &[(&str, &str, &str)] = &[
     ("settings.transport", "-c", "transport"),
     ("settings.direction", "", "direction"),
     ("settings.threads", "--threads", "threads"),
@@ -138,12 +138,23 @@ fn level(flag: &str, value: &str) -> Level {
     Level::new(value, label.trim().into())
 }
 
-pub fn fact_knob(key: &str, rows: &[Row]) -> Knob {
+/// The word before a fact's value, and what an axis calls the fact.
+fn names(key: &str) -> (&str, &str) {
     let own_name = key
         .trim_start_matches("settings.")
         .trim_start_matches("labels.");
     let named = NAMES.iter().find(|(fact, ..)| *fact == key);
-    let (flag, noun) = named.map_or((own_name, own_name), |&(_, flag, noun)| (flag, noun));
+    named.map_or((own_name, own_name), |&(_, flag, noun)| (flag, noun))
+}
+
+/// A fact's name in a sentence, such as `MTU (-m)` or `firmware`.
+pub fn fact_word(key: &str) -> String {
+    let (flag, noun) = names(key);
+    axis_name(flag, noun)
+}
+
+pub fn fact_knob(key: &str, rows: &[Row]) -> Knob {
+    let (flag, noun) = names(key);
     let is_setting = key.starts_with("settings.") || OF_ENDS.contains(&key);
     let kind = if is_setting {
         Kind::Setting

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 
-use super::Point;
 use super::measure::Measure;
 use super::svg::{INK, LETTER_WIDTH, MUTED, RED, WIDTH, px, shortened};
+use super::{COLOURS, Point};
 use crate::analysis::varied::{Knob, both};
 use crate::text::number::figure;
 use crate::text::output::printable;
@@ -83,8 +83,8 @@ impl HeatMap {
 
     pub fn note(&self) -> String {
         let mut note = String::from(match self.more_is_better {
-            Some(_) => "Darker is better. ",
-            None => "Darker is more. ",
+            Some(_) => "A deeper blue is better. ",
+            None => "A deeper blue is more. ",
         });
         let best = self.cells.iter().find(|(_, point)| point.y == self.darkest);
         if let (Some((&place, point)), Some(_)) = (best, self.more_is_better) {
@@ -176,10 +176,11 @@ impl HeatMap {
         let value = figure(point.y);
         let value_fits = width > LETTER_WIDTH * value.len() as f64 + 4.0 && height > 15.0;
         let gap = if width.min(height) > 12.0 { 2.0 } else { 0.0 };
-        let outline = point.alarm.map(|_| RED);
+        let is_best = point.y == self.darkest && self.more_is_better.is_some();
+        let outline = point.alarm.map(|_| RED).or(is_best.then_some(COLOURS[1]));
         html! {
             rect x=(px(x + gap / 2.0)) y=(px(y + gap / 2.0)) width=(px(width - gap)) height=(px(height - gap))
-                rx=(gap) fill=(SHADES[shade]) stroke=[outline]
+                rx=(gap) fill=(SHADES[shade]) stroke=[outline] stroke-width=[outline.map(|_| 2)]
             {
                 @if self.cells.len() <= MAX_TOOLTIPS {
                     title {
@@ -192,7 +193,7 @@ impl HeatMap {
             @if value_fits {
                 text x=(px(x + width / 2.0)) y=(px(y + height / 2.0)) dy=".35em"
                     fill=(if shade >= FIRST_DARK_SHADE { "#fff" } else { INK }) font-size="12.5"
-                    font-weight=[(point.y == self.darkest).then_some("800")] text-anchor="middle" pointer-events="none" { (value) }
+                    font-weight=[is_best.then_some("800")] text-anchor="middle" pointer-events="none" { (value) }
             }
         }
     }

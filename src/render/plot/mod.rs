@@ -22,7 +22,7 @@ pub use self::axis::{Axis, Scale};
 pub use self::choice::{Choice, Keys};
 pub use self::gallery::Gallery;
 pub use self::trend::StepRow;
-use crate::analysis::varied::both;
+use super::blocks;
 use crate::text::table::Table;
 
 /// Told apart on white and on near-black.
@@ -193,16 +193,11 @@ impl Plot {
             Drawing::Heat(map) => map.unit(),
             Drawing::Bars(_) => "",
         };
-        let unit = if unit.is_empty() {
-            String::new()
+        let heading = blocks::dotted(&[&self.title, &self.subtitle]);
+        if unit.is_empty() {
+            heading
         } else {
-            format!("in {unit}")
-        };
-        let about = both(&self.subtitle, &unit);
-        if about.is_empty() {
-            self.title.clone()
-        } else {
-            format!("{}: {about}", self.title)
+            format!("{heading}, in {unit}")
         }
     }
 }

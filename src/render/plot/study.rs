@@ -40,15 +40,19 @@ pub fn plots(subject: &str, rows: &[Row], choice: &Choice) -> Vec<Plot> {
         }
         // One figure is no plot, unless it was asked for.
         let min_points = if choice.is_empty() { 2 } else { 1 };
-        for layout in layout::layouts(&rows, choice, is_sweep) {
-            plots.extend(
-                Study {
-                    rows: &rows,
-                    measure,
-                    min_points,
+        let study = Study {
+            rows: &rows,
+            measure,
+            min_points,
+        };
+        for (index, layout) in layout::layouts(&rows, choice, is_sweep).iter().enumerate() {
+            for mut plot in study.panels(layout) {
+                // A further layout shows the same figures again.
+                if index > 0 {
+                    plot.table = Table::default();
                 }
-                .panels(&layout),
-            );
+                plots.push(plot);
+            }
         }
     }
     for plot in plots.iter_mut().filter(|_| !subject.is_empty()) {

@@ -251,6 +251,10 @@ impl Canvas<'_> {
         };
         let low = self.pixel_y(least);
         let high = self.pixel_y(most);
+        // So short a whisker would only blur its marker.
+        if low - high < 5.0 {
+            return html! {};
+        }
         let path = format!(
             "M{x:.1} {low:.1}V{high:.1}m-4 0h8M{:.1} {low:.1}h8",
             x - 4.0

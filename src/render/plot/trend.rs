@@ -4,14 +4,14 @@ use super::measure::{Measure, USUAL};
 use super::{Axis, Chart, Drawing, Mark, Plot, Point, Scale, Series, Style};
 use crate::analysis::stored::Stored;
 use crate::analysis::trend::{self, History, Step};
-use crate::analysis::varied::{Knob, both};
+use crate::analysis::varied::{Knob, both, fact_word};
 use crate::text::date;
-use crate::text::number::{counted, figure, size};
+use crate::text::number::{figure, size};
 use crate::text::table::Table;
 
 const LINES_PER_PANEL: usize = 6;
 const MAX_PANELS: usize = 12;
-const MAX_EVENTS: usize = 3;
+const MAX_EVENTS: usize = 4;
 const SPARK_COLUMNS: usize = 24;
 const SPARK_LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -229,11 +229,8 @@ fn plot(lines: &[Line], measure: Measure, scale: &[Point]) -> Plot {
         .flat_map(|series| marks(series, measure))
         .collect();
     let steps = match chart.marks.len() {
-        0 => "No step was found.".into(),
-        count => format!(
-            "Rings mark {}, where a figure moved and stayed.",
-            counted(count, "step")
-        ),
+        0 => "No step was found.",
+        _ => "A ring marks a step, where a figure moved and stayed.",
     };
     let end = |point: Option<&Point>| point.map(|point| figure(point.y));
     let table = Table::default()
@@ -269,7 +266,7 @@ fn step_row(line: &Line, step: &Step, measure: Measure) -> StepRow {
     for event in events.iter().take(MAX_EVENTS) {
         phrases.push(format!(
             "{} {} → {}",
-            event.key,
+            fact_word(event.key),
             or_none(event.old),
             or_none(event.new)
         ));
@@ -293,21 +290,27 @@ fn step_row(line: &Line, step: &Step, measure: Measure) -> StepRow {
 }
 
 impl StepRow {
-    pub fn sentence(&self) -> String {
-        let Self {
-            date,
-            case,
-            figure: name,
-            unit,
-            change,
-            ..
-        } = self;
+    /// Such as `bandwidth fell from 90.00 to 80.00 Gb/s`.
+    pub fn movement(&self) -> String {
         let verb = if self.after < self.before {
             "fell"
         } else {
             "rose"
         };
         let (before, after) = (figure(self.before), figure(self.after));
-        format!("{case}: {name} {verb} from {before} to {after} {unit} ({change}) on {date} UTC.")
+        format!(
+            "{} {verb} from {before} to {after} {}",
+            self.figure, self.unit
+        )
+    }
+
+    pub fn sentence(&self) -> String {
+        format!(
+            "{}: {} ({}) on {} UTC.",
+            self.case,
+            self.movement(),
+            self.change,
+            self.date
+        )
     }
 }
