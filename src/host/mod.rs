@@ -6,6 +6,8 @@ pub mod counters;
 pub mod facts;
 pub mod inventory;
 mod netdevs;
+pub mod partners;
+pub mod pcie;
 pub mod route;
 pub mod select;
 pub mod ways;
