@@ -7,7 +7,7 @@ const MIN_COLUMNS: usize = 20;
 
 /// How many columns a line may take. A file or pipe has no limit, so that a sentence stays on one line for grep.
 #[derive(Clone, Copy)]
-pub struct Width(usize);
+pub struct Width(pub(super) usize);
 
 impl Width {
     pub const ANY: Self = Self(usize::MAX);

@@ -17,6 +17,8 @@ use crate::model::report::Outcome;
 
 /// Above this size, both perftest and our tests signal every message by default.
 const LARGE_BYTES: u32 = 8192;
+/// A label with more words than this is a serial number, such as the commit, and not a knob.
+const MAX_LABEL_WORDS: usize = 40;
 /// More files than this that differ in nothing else are repeats, and are not told apart.
 const MAX_SWEEP_SOURCES: usize = 10;
 const MAX_ONE_SIZE_SOURCES: usize = 40;
@@ -131,7 +133,10 @@ impl<'a> Search<'a> {
             self.try_knob(of_fact(key));
         }
         for key in differing.iter().filter(|key| key.starts_with("labels.")) {
-            self.try_knob(of_fact(key));
+            let candidate = of_fact(key);
+            if candidate.is_numeric() || candidate.levels.len() <= MAX_LABEL_WORDS {
+                self.try_knob(candidate);
+            }
         }
         self.try_or_name_twin(words("path", Kind::Source, rows, Stored::route));
         for key in names::PLATFORM {

@@ -74,11 +74,8 @@ impl Bars {
     fn bar(&self, bar: &Bar, left: f64, middle: f64) -> Markup {
         let x = |value: f64| left + value / self.full * (RIGHT - left);
         let value = format!("{} {}", figure(bar.point.y), self.unit);
-        let fill = if bar.point.alarm.is_some() {
-            RED
-        } else {
-            COLOURS[bar.colour]
-        };
+        let is_sound = bar.point.alarm.is_none();
+        let fill = if is_sound { COLOURS[bar.colour] } else { RED };
         html! {
             text class="muted" x=(px(left - 8.0)) y=(middle) dy=".35em" fill=(MUTED) font-size="12" text-anchor="end" {
                 (shortened(&bar.label, MAX_LETTERS))
@@ -99,7 +96,7 @@ impl Bars {
                 @let mark = format!("M{:.1} {}v{PITCH}", x(line_rate), middle - PITCH / 2.0);
                 path d=(mark) stroke=(GREY) stroke-width="1.5" stroke-dasharray="4 3" { title { "line rate" } }
             }
-            text class="figure" x=(WIDTH - 4.0) y=(middle) dy=".35em" fill=(INK) font-size="12" font-weight="600"
+            text class=[is_sound.then_some("figure")] x=(WIDTH - 4.0) y=(middle) dy=".35em" fill=(if is_sound { INK } else { RED }) font-size="12" font-weight="600"
                 text-anchor="end" { (value) }
         }
     }

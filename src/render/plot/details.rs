@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::curves::{Curve, series_of};
+use super::measure::span_remark;
 use super::{Axis, Chart, Drawing, Plot, Point, Scale, Series, Style};
-use crate::analysis::stored;
 use crate::analysis::stored::thin::thinned;
 use crate::analysis::stored::{interval_gbit_per_s, measured};
 use crate::analysis::varied::is_small;
-use crate::model::report::{Latency, Measurement, Outcome, Share, Span, fairness};
+use crate::model::report::{Latency, Measurement, Outcome, Share, fairness};
 use crate::text::number::figure;
 
 /// A chart of one curve shows up to this many of its sizes. A chart of several shows one size of each.
@@ -205,22 +205,12 @@ fn by_percentile(
         results.sort_by(|(_, a), (_, b)| tail(a).total_cmp(&tail(b)));
         results.drain(MAX_LINES / 2..run_count - MAX_LINES / 2);
     }
-    let spans: Vec<_> = results
+    let latencies: Vec<_> = results
         .iter()
-        .filter_map(|(_, outcome)| stored::latency(outcome))
-        .filter(|latency| latency.samples > 0)
-        .map(|latency| latency.span)
+        .filter_map(|(_, outcome)| latency(outcome))
         .collect();
-    let has_half = spans.contains(&Span::HalfRoundTrip);
-    let has_whole = spans.contains(&Span::RoundTrip);
-    let mut note = match (has_half, has_whole) {
-        (true, true) => "Send and write time half a round trip; read and atomic time a whole one. ",
-        (true, false) => "Half a round trip. ",
-        (false, true) => "A whole round trip. ",
-        (false, false) => "",
-    }
-    .to_owned();
-    if !spans.is_empty() {
+    let mut note = span_remark(&latencies).to_owned();
+    if latencies.iter().any(|latency| latency.samples > 0) {
         note += "Each line ends at the maximum. ";
     }
     if run_count > MAX_LINES {

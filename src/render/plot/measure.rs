@@ -4,7 +4,7 @@ use super::{Axis, Point, Scale};
 use crate::analysis::stored::{self, measured, stream_gbit_per_s, stream_mpps, typical_us};
 use crate::analysis::trend::median;
 use crate::analysis::varied::{Row, is_small};
-use crate::model::report::{Outcome, Series};
+use crate::model::report::{Latency, Outcome, Series, Span};
 
 type Figure = fn(&Outcome) -> Option<f64>;
 
@@ -135,11 +135,16 @@ impl<'a> Measure<'a> {
     }
 
     /// The median of the results that have this figure, with a whisker over all their repeats.
+    /// A result that was cut short counts only if there is no other.
     pub fn point<'o>(
         &self,
         x: f64,
         repeats: impl IntoIterator<Item = &'o Outcome>,
     ) -> Option<Point> {
+        let mut repeats = Vec::from_iter(repeats);
+        if repeats.iter().any(|outcome| !outcome.partial) {
+            repeats.retain(|outcome| !outcome.partial);
+        }
         let mut values = Vec::new();
         let mut extremes = Vec::new();
         let mut alarm = None;
@@ -170,12 +175,33 @@ impl<'a> Measure<'a> {
         format!("{} by {name}", self.title)
     }
 
-    /// What a note must say for the figure to be understood.
-    pub fn remark(&self) -> &'static str {
-        if self.title == MEDIAN.title {
-            "The median, or the mean where a file has no median. "
-        } else {
-            ""
+    /// What a note must say for this figure of these results to be understood.
+    pub fn remark<'o>(&self, results: impl Iterator<Item = &'o Outcome>) -> String {
+        if !self.is_time() {
+            return String::new();
         }
+        let latencies: Vec<_> = results.filter_map(stored::latency).collect();
+        let has_only_mean = latencies.iter().any(|latency| latency.p50 == 0.0);
+        let statistic = match self.title == MEDIAN.title {
+            true if has_only_mean => "The median, or the mean where a file has no median. ",
+            true => "The median. ",
+            false => "",
+        };
+        format!("{statistic}{}", span_remark(&latencies))
+    }
+}
+
+/// How much of a round trip the times are. A file without samples does not say.
+pub fn span_remark(latencies: &[&Latency]) -> &'static str {
+    let has = |span| {
+        latencies
+            .iter()
+            .any(|latency| latency.samples > 0 && latency.span == span)
+    };
+    match (has(Span::HalfRoundTrip), has(Span::RoundTrip)) {
+        (true, true) => "Send and write time half a round trip; read and atomic time a whole one. ",
+        (true, false) => "Half a round trip. ",
+        (false, true) => "A whole round trip. ",
+        (false, false) => "",
     }
 }

@@ -18,7 +18,7 @@ const MAX_PANELS: usize = 24;
 const LINES_PER_PART: usize = 8;
 const BARS_PER_PART: usize = 40;
 
-/// Each title starts with `subject`, if that is not empty.
+/// Each subtitle starts with `subject`, if that is not empty.
 pub fn plots(subject: &str, rows: &[Row], choice: &Choice) -> Vec<Plot> {
     let measures = choice
         .measure(rows)
@@ -56,7 +56,7 @@ pub fn plots(subject: &str, rows: &[Row], choice: &Choice) -> Vec<Plot> {
         }
     }
     for plot in plots.iter_mut().filter(|_| !subject.is_empty()) {
-        plot.title = format!("{subject}: {}", plot.title);
+        plot.subtitle = both(subject, &plot.subtitle);
     }
     plots
 }
@@ -157,10 +157,17 @@ impl Study<'_> {
         }
     }
 
-    fn note<'p>(&self, mut points: impl Iterator<Item = &'p Point>) -> String {
-        let mut note = self.measure.remark().to_owned();
-        if points.any(|point| point.range.is_some()) {
+    fn remark(&self) -> String {
+        self.measure.remark(self.rows.iter().map(|row| row.outcome))
+    }
+
+    fn note<'p>(&self, mut points: impl Iterator<Item = &'p Point> + Clone) -> String {
+        let mut note = self.remark();
+        if points.clone().any(|point| point.range.is_some()) {
             note += "Whiskers span the repeats. ";
+        }
+        if points.any(|point| point.alarm.is_some()) {
+            note += "Red marks a result that was cut short. ";
         }
         note
     }
@@ -303,7 +310,7 @@ impl Study<'_> {
         let title = self
             .measure
             .by(&format!("{} and {}", across.name, down.name));
-        let note = self.measure.remark().to_owned() + &map.note();
+        let note = self.remark() + &map.note();
         Plot {
             table: map.table(),
             ..Plot::new(title, note, Drawing::Heat(map))

@@ -5,6 +5,7 @@ use super::{Axis, Chart, Drawing, Mark, Plot, Point, Scale, Series, Style};
 use crate::analysis::stored::Stored;
 use crate::analysis::trend::{self, History, Step};
 use crate::analysis::varied::{Knob, both, fact_word};
+use crate::model::report::Outcome;
 use crate::text::date;
 use crate::text::number::{figure, size};
 use crate::text::table::Table;
@@ -41,6 +42,8 @@ pub struct StepRow {
 struct Line<'a> {
     label: String,
     size_bytes: u32,
+    /// Its oldest result.
+    first: &'a Outcome,
     points: Vec<Point>,
     /// The points that were measured to their end, with their runs. A step's index counts these.
     whole: Vec<(Point, &'a Stored)>,
@@ -138,10 +141,11 @@ fn line<'a>(history: &History<'a>, case: &str, rows: &[usize], measure: Measure)
         }
     }
     let values: Vec<_> = whole.iter().map(|(point, _)| point.y).collect();
-    let size_bytes = history.rows[rows[0]].outcome.size_bytes;
+    let first = history.rows[rows[0]].outcome;
     Line {
         label: case.into(),
-        size_bytes,
+        size_bytes: first.size_bytes,
+        first,
         points,
         whole,
         steps: trend::steps(&values),
@@ -242,7 +246,7 @@ fn plot(lines: &[Line], measure: Measure, scale: &[Point]) -> Plot {
         .numbers("first", lines.iter().map(|line| end(line.points.first())))
         .numbers("last", lines.iter().map(|line| end(line.points.last())))
         .words("trend", lines.iter().map(Line::spark));
-    let note = format!("{}{steps}", measure.remark());
+    let note = measure.remark(lines.iter().map(|line| line.first)) + steps;
     let subtitle = if has_one_size {
         size(lines[0].size_bytes)
     } else {

@@ -209,10 +209,6 @@ fn title(report: &Report) -> String {
     report.body.case_title().unwrap_or_default()
 }
 
-fn microseconds(us: f64) -> String {
-    format!("{us:.3}")
-}
-
 /// perftest's five numbers, and the share of the ceiling.
 fn stream_cells(outcome: &Outcome) -> Vec<String> {
     let mut cells = bandwidth_cells(outcome)[..5].to_vec();

@@ -1,5 +1,7 @@
 //! A table as plain text that fits a terminal.
 
+use std::collections::HashSet;
+
 use console::{Alignment, measure_text_width, pad_str};
 
 use super::{Align, Column, Table};
@@ -28,7 +30,7 @@ impl Table {
     }
 
     /// In a table that is too wide, cells of words are wrapped. If that is not enough, the columns
-    /// that are left over follow as another table, with the first column again.
+    /// that are left over follow as another table with the first column again, or under each row.
     pub fn to_text_in(&self, width: Width) -> String {
         let slots = self.columns.iter().map(|column| Slot {
             column,
@@ -41,15 +43,44 @@ impl Table {
             Some(slots) => vec![slots],
             None => split(&natural, width.columns()),
         };
-        let part_text = |slots: &Vec<Slot>| {
-            let mut text = row_text(slots, wraps, |column| &column.heading);
-            for row in 0..self.row_count() {
-                text += &row_text(slots, wraps, |column| column.cell(row));
-            }
-            text
+        // Where the first column does not tell the rows apart, a row's parts must stay together.
+        let keys: HashSet<_> = self
+            .columns
+            .iter()
+            .take(1)
+            .flat_map(|column| &column.cells)
+            .collect();
+        let together = if keys.len() == self.row_count() {
+            1
+        } else {
+            parts.len().max(1)
         };
-        parts.iter().map(part_text).collect::<Vec<_>>().join("\n")
+        let mut tables = Vec::new();
+        for parts in parts.chunks(together) {
+            let mut text = folded_row(parts, wraps, |column| &column.heading);
+            for row in 0..self.row_count() {
+                text += &folded_row(parts, wraps, |column| column.cell(row));
+            }
+            tables.push(text);
+        }
+        tables.join("\n")
     }
+}
+
+/// A line for each part. Only the first shows the first column.
+fn folded_row(parts: &[Vec<Slot>], wraps: bool, text_of: impl Fn(&Column) -> &str) -> String {
+    let mut text = String::new();
+    for (index, slots) in parts.iter().enumerate() {
+        let is_repeated = |column: &Column| index > 0 && std::ptr::eq(column, slots[0].column);
+        text += &row_text(slots, wraps, |column| {
+            if is_repeated(column) {
+                ""
+            } else {
+                text_of(column)
+            }
+        });
+    }
+    text
 }
 
 impl Column {
@@ -127,4 +158,54 @@ fn row_text(slots: &[Slot], wraps: bool, text_of: impl Fn(&Column) -> &str) -> S
         text.push('\n');
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ports(names: [&str; 2]) -> Table {
+        Table::default()
+            .words("device", names)
+            .words("state", ["active", "down for repair since May"])
+            .words("GID", ["fe80::1c34:da03:71:b2c4", "::ffff:192.0.2.1"])
+    }
+
+    fn lines(table: &Table, columns: usize) -> Vec<String> {
+        table
+            .to_text_in(Width(columns))
+            .lines()
+            .map(Into::into)
+            .collect()
+    }
+
+    #[test]
+    fn words_wrap_in_their_cell_before_the_table_is_split() {
+        let expected = [
+            "device  state            GID",
+            "rxe0    active           fe80::1c34:da03:71:b2c4",
+            "rxe1    down for repair  ::ffff:192.0.2.1",
+            "         since May",
+        ];
+        assert_eq!(lines(&ports(["rxe0", "rxe1"]), 48), expected);
+    }
+
+    #[test]
+    fn a_split_row_can_be_put_together_again() {
+        let apart = lines(&ports(["rxe0", "rxe1"]), 40);
+        assert_eq!(
+            apart[3..],
+            [
+                "",
+                "device  GID",
+                "rxe0    fe80::1c34:da03:71:b2c4",
+                "rxe1    ::ffff:192.0.2.1"
+            ]
+        );
+        let folded = lines(&ports(["rxe0", "rxe0"]), 40);
+        assert_eq!(
+            folded[2..4],
+            ["rxe0    active", "        fe80::1c34:da03:71:b2c4"]
+        );
+    }
 }
