@@ -167,6 +167,12 @@ fn suite(text: &str, outline: &Outline) -> Result<Loaded, Refusal> {
         ));
     }
 
+    let cases: HashSet<_> = runs.iter().map(|run| &run.report.body.case).collect();
+    let has_several_cases = cases.len() > 1;
+    for run in &mut runs {
+        run.is_among_cases = has_several_cases;
+    }
+
     // The runs that were never begun must fail a gate too. One run without results stands for them.
     let begun = runs.len() + clusters.len();
     let ended_early = begun == 0 || outline.planned_runs > Some(begun as f64);
