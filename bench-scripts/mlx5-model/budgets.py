@@ -1,6 +1,6 @@
 """The most that rdmabench may spend on the model, and the check that holds it to that.
 
-Every count is the trap flag's. Callgrind's varies too much on a busy machine to be held to a budget.
+Counts are the trap flag's, since callgrind's vary too much on a busy machine to be held to a close budget.
 """
 
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from counting import TRANSPORTS, VERBS, by_ping, by_step, can_run, floor_case
+from counting import TRANSPORTS, VERBS, by_callgrind, by_ping, by_step, can_run, floor_case
 
 # Instructions for a message with no --posting flag, by the flags that every verb is run with.
 DIRECT = {"": 16, "-l 32 -Q 32": 16, "-l 1 -Q 64": 50, "-l 1 -Q 1": 70}
@@ -35,6 +35,10 @@ SHARE_OF_PERFTEST = {
     "write": {"wr": 1.0, "send": 1.0},
     "receive": {"direct": 1 / 4, "wr": 1.0},
 }
+
+# On SRD, the same for a stream and for a ping. Most of both tools' instructions are libefa's.
+SRD_SHARE_OF_PERFTEST = {"send": 0.7, "read -l 1": 0.85, "receive": 0.7}
+SRD_SHARE_OF_PERFTEST_PING = {"send": 0.8, "read": 1.0}
 
 
 @dataclass(frozen=True)
@@ -74,10 +78,10 @@ def judge_verb(binary: str, verb: str) -> list[Verdict]:
     return verdicts + judge_direct(binary, f"{verb} -q 16", MANY_QPS_FACTOR * one_qp, yardstick=verb)
 
 
-def judge_latency(binary: str, case: str) -> list[Verdict]:
+def judge_latency(binary: str, case: str, share: float = SHARE_OF_PERFTEST_PING) -> list[Verdict]:
     ours = by_ping(f"{binary} {{}}-lat", case)
     perftest = by_ping("ib_{}_lat", case)
-    return [Verdict(f"{case}: instructions in a ping", ours.sample, SHARE_OF_PERFTEST_PING * perftest.sample)]
+    return [Verdict(f"{case}: instructions in a ping", ours.sample, share * perftest.sample)]
 
 
 def judge_provider(binary: str, case: str, method: str) -> list[Verdict]:
@@ -95,6 +99,13 @@ def judge_against_perftest(binary: str, case: str, shares: dict[str, float]) -> 
             measured = by_step(command, case).instructions
             verdicts.append(Verdict(f"{case} --posting {method}: instructions", measured, share * perftest))
     return verdicts
+
+
+def judge_srd(binary: str, case: str, share: float) -> list[Verdict]:
+    """The shares leave room for callgrind's error, and stepping through the provider would take far longer."""
+    ours = by_callgrind(f"{binary} {{}}-bw", case)
+    perftest = by_callgrind("ib_{}_bw", case)
+    return [Verdict(f"{case}: instructions", ours.instructions, share * perftest.instructions)]
 
 
 def direct_jobs(binary: str) -> list[Job]:
@@ -122,7 +133,22 @@ def transport_jobs(binary: str) -> list[Job]:
     return jobs
 
 
-GROUPS = {"direct": direct_jobs, "latency": latency_jobs, "provider": provider_jobs, "transports": transport_jobs}
+def srd_jobs(binary: str) -> list[Job]:
+    jobs: list[Job] = []
+    for case, share in SRD_SHARE_OF_PERFTEST.items():
+        jobs.append(partial(judge_srd, binary, f"{case} -c SRD", share))
+    for case, share in SRD_SHARE_OF_PERFTEST_PING.items():
+        jobs.append(partial(judge_latency, binary, f"{case} -c SRD", share))
+    return jobs
+
+
+GROUPS = {
+    "direct": direct_jobs,
+    "latency": latency_jobs,
+    "provider": provider_jobs,
+    "transports": transport_jobs,
+    "srd": srd_jobs,
+}
 
 
 def check(binary: str, groups: list[str]) -> None:

@@ -34,10 +34,8 @@ TRANSPORTS = ("XRC", "DC")
 CASES += [f"{case} -c {transport}" for transport in TRANSPORTS for case in (*VERBS, "write -l 1 -Q 1", "receive")]
 PING_CASES = [*VERBS, *(f"{verb} -c {transport}" for transport in TRANSPORTS for verb in VERBS)]
 # These run on the EFA model. Debian's perftest and libefa have no writes on SRD.
-SRD_CASES = [f"{case} -c SRD" for case in ("send", "send -l 1", "send -l 32", "read", "read -l 1", "receive")]
-SRD_PING_CASES = ["send -c SRD", "read -c SRD"]
-CASES += SRD_CASES
-PING_CASES += SRD_PING_CASES
+CASES += [f"{case} -c SRD" for case in ("send", "read", "read -l 1", "read -l 32", "receive")]
+PING_CASES += ["send -c SRD", "read -c SRD"]
 
 # UCX has other flags than perftest and no lists, so it takes only the default case of write.
 UCX = "ucx_perftest"

@@ -12,7 +12,7 @@ use crate::model::error::{Error, Result, error};
 use crate::model::plan::MAX_CYCLED_SLOTS;
 use crate::model::spec::PostingMethod;
 use crate::sys::wait;
-use crate::verbs::{CompletionChannel, Cq, CqKind, CqSpec, Pd, Qp, QpSpec, Srq, largest_granted};
+use crate::verbs::{CompletionChannel, Cq, CqSpec, Pd, Qp, QpSpec, Srq, largest_granted};
 
 pub(super) struct Queues {
     pub qps: Vec<QpState>,
@@ -189,12 +189,7 @@ impl CqSet {
                 entries: (served_queues * depth).max(1),
                 channel: channel.cloned(),
                 vector: spec.local.completion_vector,
-                // Only a whole work completion tells a write's immediate data.
-                kind: if spec.plan.verifies_unordered_writes() {
-                    CqKind::Plain
-                } else {
-                    cq_kind(spec.method)
-                },
+                kind: cq_kind(spec.method),
             };
             match Cq::new(pd, &cq_spec) {
                 Ok(cq) => cqs.push(cq),

@@ -440,7 +440,12 @@ impl<'a> Worker<'a> {
                 plan.post_list.unwrap_or(plan.tx_depth)
             },
             depth: plan.tx_depth,
-            poll_batch: plan.poll_batch,
+            // Where a request's completion is its answer there is only one, and looking for more would be timed.
+            poll_batch: if plan.metric == Metric::Latency && !plan.ping_pongs() {
+                1
+            } else {
+                plan.poll_batch
+            },
         };
         let destinations: Vec<_> = resources
             .qps

@@ -144,7 +144,7 @@ const PROVIDERS: &[Provider] = &[
     },
     // verbs.c: `efa_create_qp_ex` makes only UD and `efadv_create_qp_ex` only SRD, `efa_post_send_validate` refuses an
     // unsignalled send, and `efa_send_wr_complete` copies every WQE of a list. efa.h: `wrid_idx_pool` lets either queue
-    // of either transport complete in any order.
+    // of either transport complete in any order. On the model, `ibv_poll_cq` takes fewer instructions than an extended CQ.
     // Kernel, hw/efa/efa_verbs.c: `efa_query_port` gives no LID, and `efa_create_ah` reads only the peer's GID.
     Provider {
         name: "efa",
@@ -154,7 +154,6 @@ const PROVIDERS: &[Provider] = &[
         refuses_unsignalled_sends: true,
         completes_in_any_order: true,
         wr_api: WrApi::Sound,
-        polling: Polling::Extended,
         ..UNKNOWN
     },
     // hns_roce_u_verbs.c: `check_qp_create_mask` refuses UC, and UD on the oldest hardware. Its `ibv_wr_*` is unproven

@@ -100,7 +100,7 @@ impl Settings {
             ),
             (
                 self.service_level != 0,
-                "service level that rdmabench sets",
+                "service level for rdmabench to set",
                 "-S",
             ),
             (!self.flow_labels.is_empty(), "flow label", "--flow_label"),
