@@ -24,9 +24,13 @@ pub struct Limit {
 }
 
 impl Limit {
-    pub fn covers(&self, outcome: &Outcome) -> bool {
+    pub fn covers_size(&self, size_bytes: u32) -> bool {
         let sizes = self.sizes_bytes.as_ref();
-        sizes.is_none_or(|sizes| sizes.contains(&outcome.size_bytes))
+        sizes.is_none_or(|sizes| sizes.contains(&size_bytes))
+    }
+
+    fn covers(&self, outcome: &Outcome) -> bool {
+        self.covers_size(outcome.size_bytes)
     }
 
     pub fn covers_any(&self, report: &Report) -> bool {
@@ -52,6 +56,7 @@ impl fmt::Display for Limit {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.threshold.fmt(out)?;
         match &self.sizes_bytes {
+            Some(sizes) if *sizes.end() == u32::MAX => write!(out, "@{}-", sizes.start()),
             Some(sizes) => write!(out, "@{}-{}", sizes.start(), sizes.end()),
             None => Ok(()),
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crossbeam::channel::{Receiver, unbounded};
 use rustix::event::PollFd;
 
-use super::listener;
+use super::listener::AcceptLoops;
 use super::message::{Account, Down, Join, Up, beat, send};
 use crate::control::{Channel, Listener, frame, secret};
 use crate::model::error::{Error, Kind, Result, bail, error};
@@ -30,6 +30,7 @@ pub struct Hub {
     pub port: u16,
     /// Callers that have passed the secret and said who they are.
     pub arrivals: Receiver<(Channel, Join)>,
+    accept_loops: AcceptLoops,
     links: Vec<Option<Channel>>,
     /// Each with the rank that it is about.
     events: VecDeque<(u32, Event)>,
@@ -62,7 +63,8 @@ impl Hub {
         let port = listener.port;
         let local = local.clone();
         let (arrived, arrivals) = unbounded();
-        listener::spawn_accept_loop(listener, move |mut channel| {
+        let mut accept_loops = AcceptLoops::default();
+        accept_loops.spawn(listener, move |mut channel| {
             match receive_join(&mut channel, &local) {
                 Ok(join) => drop(arrived.send((channel, join))),
                 Err(cause) if cause.is_signal() => {}
@@ -72,6 +74,7 @@ impl Hub {
         Ok(Self {
             port,
             arrivals,
+            accept_loops,
             links: (0..size).map(|_| None).collect(),
             events: VecDeque::new(),
         })
@@ -199,6 +202,8 @@ impl Hub {
 
     /// Sends the last frame, and lets the ranks close first, so that no TCP reset overtakes it.
     pub fn close(mut self, last: &Down) {
+        // In a suite the ranks call again at once, and must reach the next run's hub.
+        drop(std::mem::take(&mut self.accept_loops));
         for rank in 0..self.links.len() as u32 {
             self.send(rank, last);
         }

@@ -4,8 +4,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use super::flow_threads::Flows;
-use super::listener;
-use super::listener::own_host;
+use super::listener::{AcceptLoops, own_host};
 use super::message::{Down, Join, ListenAddress, Up, beat, send};
 use super::workload;
 use crate::control::{self, Channel, Greeting, Listener, secret};
@@ -31,7 +30,7 @@ pub struct Member {
 impl Member {
     /// Takes part until the coordinator says that the run is over.
     pub fn run(&self) -> Result<()> {
-        self.run_on(self.reach_coordinator()?)
+        self.take_part()?
     }
 
     /// As rank 0. Once it has joined, the coordinator in this process reports its failures.
@@ -40,6 +39,11 @@ impl Member {
             Ok(channel) => drop(self.run_on(channel)),
             Err(cause) => crate::text::output::warn(format_args!("rank 0 cannot join: {cause}")),
         }
+    }
+
+    /// As [`Self::run`]. The outer error is that no coordinator could be reached.
+    pub fn take_part(&self) -> Result<Result<()>> {
+        Ok(self.run_on(self.reach_coordinator()?))
     }
 
     fn run_on(&self, mut channel: Channel) -> Result<()> {
@@ -136,6 +140,7 @@ impl Member {
         send(channel, &Up::Join(join));
 
         let mut flows = Flows::new()?;
+        let mut accept_loops = AcceptLoops::default();
         // The listeners accept nobody until `Welcome` brings the key.
         let mut unserved = opened;
         loop {
@@ -145,7 +150,7 @@ impl Member {
                         for (job, opened) in jobs.iter_mut().zip(std::mem::take(&mut unserved)) {
                             job.local.secret.get_or_insert(Secret(key.into()));
                             if let Ok((_, listener)) = opened {
-                                serve(listener, job.clone())?;
+                                serve(&mut accept_loops, listener, job.clone())?;
                             }
                         }
                     }
@@ -231,8 +236,8 @@ fn open_rail(job: &Job, route: &Route) -> Result<(ListenAddress, Listener)> {
 }
 
 /// A flow's client reports its failure, and this end's with it.
-fn serve(listener: Listener, job: Job) -> Result<()> {
-    listener::spawn_accept_loop(listener, move |channel| {
+fn serve(accept_loops: &mut AcceptLoops, listener: Listener, job: Job) -> Result<()> {
+    accept_loops.spawn(listener, move |channel| {
         drop(Session::new(&job, Role::Server, &mut NoObserver).serve_client(channel))
     })
 }

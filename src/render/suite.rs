@@ -1,9 +1,12 @@
-//! A suite's report for machines. Each run is named by its case and combination.
+//! A suite's report for machines, and the closing table of a cluster's suite. Each run is named by its case and combination.
 
 use super::junit::junit_of_many;
 use super::prometheus::prometheus_of_many;
 use crate::model::error::Result;
+use crate::model::report::cluster::ClusterReport;
 use crate::model::report::{Report, Run, SuiteReport};
+use crate::text::number::{counted, figure};
+use crate::text::table::Table;
 
 pub fn junit(suite: &SuiteReport) -> Result<Vec<u8>> {
     with_named_runs(suite, |runs| junit_of_many(runs))
@@ -41,4 +44,36 @@ fn early_end(suite: &SuiteReport) -> Option<Report> {
     });
     report.fail(cause);
     Some(report)
+}
+
+/// A row for each cluster run, which comes with its title.
+pub fn cluster_table(runs: &[(&str, &ClusterReport)], planned_runs: usize) -> String {
+    let reports = || runs.iter().map(|(_, report)| *report);
+    let summaries = || reports().map(|report| report.body.summary.as_ref());
+    let verdict = |report: &ClusterReport| match report.error {
+        Some(_) => "ERROR",
+        None if report.has_faults() => "FAIL",
+        None => "PASS",
+    };
+    let table = Table::default()
+        .words("verdict", reports().map(verdict))
+        .words("case", runs.iter().map(|(title, _)| *title))
+        .numbers(
+            "median Gb/s",
+            summaries().map(|summary| summary?.median_gbit_per_s.map(figure)),
+        )
+        .numbers(
+            "median p50 us",
+            summaries().map(|summary| summary?.median_p50_us.map(figure)),
+        );
+    let passed = reports().filter(|report| verdict(report) == "PASS").count();
+    let mut text = format!(
+        "{}\nOf {}: {passed} passed",
+        table.to_text(),
+        counted(planned_runs, "run")
+    );
+    if runs.len() < planned_runs {
+        text += &format!(", {} not begun", planned_runs - runs.len());
+    }
+    text
 }

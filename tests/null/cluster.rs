@@ -388,3 +388,43 @@ fn bad_usage_is_refused_by_name_before_anything_starts() {
     }
     assert!(!null.file("started").exists());
 }
+
+#[test]
+fn the_ranks_go_through_a_suite_together_past_a_refused_case_and_a_failed_one() {
+    let null = Null::new();
+    let suite = r#"args = "-n 10 --timeout 30"
+        [[case]]
+        name = "sweep"
+        args = "write-bw -s 64,128 -t 16,65536 --min-gbits 1e9@128"
+        [[case]]
+        name = "short"
+        args = "read-bw --fail-on too_short"
+        [[case]]
+        name = "pings"
+        args = "read-lat --max-p50-us 1e9"
+    "#;
+    std::fs::write(null.file("suite.toml"), suite).unwrap();
+    let rest = "--pattern ring --retests 0 run suite.toml --junit j.xml";
+    let run = finish(ranks(&null, 3, rest)).exits(1);
+    let runs = run.report["runs"].as_array().unwrap();
+    let flows: Vec<usize> = runs.iter().map(|run| pairs(run).len()).collect();
+    assert_eq!(flows, [3, 3, 0, 0, 3, 3], "{run:?}");
+    assert_eq!(
+        [&runs[1]["case"], &runs[1]["varied"]["-s"]],
+        ["sweep", "128"]
+    );
+    for row in [
+        "PASS     sweep -s 64 -t 16",
+        "FAIL     sweep -s 128 -t 16",
+        "ERROR    sweep -s 64 -t 65536",
+        "FAIL     short",
+        "PASS     pings",
+    ] {
+        run.says(row);
+    }
+    let junit = std::fs::read_to_string(null.file("j.xml")).unwrap();
+    assert_eq!(junit.matches("<testsuite ").count(), 6);
+    null.run("rdmabench report run.json --gate")
+        .exits(4)
+        .says("pings");
+}

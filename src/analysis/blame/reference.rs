@@ -48,6 +48,8 @@ pub enum Miss {
     Measured(Threshold),
     /// The flow lacks the figure.
     Unchecked(Threshold),
+    /// The flow has a finding with this code, which `--fail-on` names.
+    Finding(String),
 }
 
 impl fmt::Display for Miss {
@@ -55,6 +57,7 @@ impl fmt::Display for Miss {
         match self {
             Self::Measured(threshold) => write!(out, "{threshold}"),
             Self::Unchecked(threshold) => write!(out, "{threshold}, which could not be checked"),
+            Self::Finding(code) => write!(out, "--fail-on {code}"),
         }
     }
 }
@@ -82,7 +85,11 @@ pub fn missed(cluster: &Cluster, flow: &Flow) -> Option<Miss> {
             return Some(Miss::Measured(threshold));
         }
     }
-    None
+    let fatal = flow
+        .findings
+        .iter()
+        .find(|code| cluster.fail_on.contains(code));
+    fatal.cloned().map(Miss::Finding)
 }
 
 /// Finds a median without keeping every speed, since a large cluster has millions of flows.

@@ -13,6 +13,7 @@ const LAUNCH: &str = "Launch (srun and mpirun need none of these)";
 const VERDICT: &str = "Verdict and output";
 const EXAMPLES: &str = "Examples:
   srun -N 16 --ntasks-per-node=1 rdmabench cluster --json all.json write-bw -d mlx5_0,mlx5_1
+  srun -N 16 --ntasks-per-node=1 rdmabench cluster --pattern ring run nightly.toml --junit all.xml
   mpirun --map-by node --bind-to none rdmabench cluster --pattern incast send-bw -D 5
   rdmabench cluster --hosts 'node[01-04]' --pattern ring write-lat --max-p99-us 5
 
@@ -79,7 +80,7 @@ pub struct ClusterFlags {
     #[arg(long, value_name = "PATH", help_heading = VERDICT)]
     pub(super) json: Option<PathBuf>,
 
-    /// One of the eight tests, with its flags and thresholds. A bandwidth test without -n or -D runs for a second
+    /// One of the eight tests, with its flags and thresholds, or `run SUITE`. A bandwidth test without -n or -D runs for a second
     #[arg(
         value_name = "TEST",
         required_unless_present = "briefed",

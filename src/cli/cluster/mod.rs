@@ -3,6 +3,8 @@
 mod flags;
 mod lists;
 mod outputs;
+mod suite;
+mod suite_record;
 mod workload;
 
 use std::time::{Duration, SystemTime};
@@ -10,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use flags::ClusterFlags;
 pub use flags::Command;
 use outputs::Outputs;
+use suite::ClusterSuite;
 use workload::{Workload, is_typed};
 
 use crate::cluster::launcher::{self, Overrides, RankInfo};
@@ -78,9 +81,41 @@ fn absent_ranks(info: &RankInfo) -> Vec<Rank> {
     ranks
 }
 
+/// What this process does in one run.
+enum Part {
+    Rank(Box<Member>),
+    /// The agenda has no place for its JSON yet, and the report holds what is known beforehand.
+    Coordinator(Box<(Agenda, RankSource, ClusterReport)>),
+}
+
 impl ClusterFlags {
     fn run(self) -> Result<u8> {
-        let mut workload = Workload::new(&self.test)?;
+        if let Some(suite) = ClusterSuite::find(&self.test)? {
+            return suite.run(&self);
+        }
+        let workload = Workload::new(&self.test)?;
+        workload.refuse_idle_limits()?;
+        let matches = workload.matches.clone();
+        let (mut agenda, source, mut report) = match self.prepare(workload)? {
+            // Only rank 0 reports the verdict: a launcher ends the whole job when any rank fails.
+            Part::Rank(member) => return member.run().map(|()| 0),
+            Part::Coordinator(parts) => *parts,
+        };
+        let outputs = Outputs::new(self.json.as_ref(), &matches)?;
+        agenda.json = outputs.json.clone();
+        let mut written = Ok(());
+        cluster::coordinate(&agenda, source, &mut report, &mut |report| {
+            written = outputs.write(report);
+        });
+        let code = report.exit_code(!report.has_faults());
+        if let Some(cause) = report.error {
+            return Err(cause);
+        }
+        written?;
+        Ok(code)
+    }
+
+    fn prepare(&self, mut workload: Workload) -> Result<Part> {
         self.apply_coordinator_port(&mut workload)?;
         let local = &workload.job.local;
         output::set_patience(local.timeout);
@@ -99,14 +134,12 @@ impl ClusterFlags {
         };
         schedule::check_size(schedule.pattern, info.size as usize, rails_at_once)?;
         match source {
-            // Only rank 0 reports the verdict: a launcher ends the whole job when any rank fails.
-            RankSource::Launched(member) if info.rank > 0 => return member.run().map(|()| 0),
+            RankSource::Launched(member) if info.rank > 0 => return Ok(Part::Rank(member)),
             _ => {}
         }
 
-        let outputs = Outputs::new(self.json.as_ref(), &workload.matches)?;
         let pairs = self.pairs.as_deref().map(lists::pairs).transpose()?;
-        let mut report = ClusterReport::new(Cluster {
+        let report = ClusterReport::new(Cluster {
             test: workload.test.to_string(),
             pattern: schedule.pattern,
             launcher: info.launcher.into(),
@@ -116,28 +149,20 @@ impl ClusterFlags {
             started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             labels: workload.results.labels.iter().cloned().collect(),
             criteria,
+            fail_on: workload.results.gate(1.0).fatal_findings,
             ranks: absent_ranks(&info),
             ..Cluster::default()
         });
         let agenda = Agenda {
             job: workload.job,
             schedule,
-            root: self.root,
+            root: self.root.clone(),
             pairs,
             retests: self.retests,
             join_timeout,
-            json: outputs.json.clone(),
+            json: None,
         };
-        let mut written = Ok(());
-        cluster::coordinate(&agenda, source, &mut report, &mut |report| {
-            written = outputs.write(report);
-        });
-        let code = report.exit_code(!report.has_faults());
-        if let Some(cause) = report.error {
-            return Err(cause);
-        }
-        written?;
-        Ok(code)
+        Ok(Part::Coordinator(Box::new((agenda, source, report))))
     }
 
     /// A port in `--coordinator` stands for the test's `-p`.

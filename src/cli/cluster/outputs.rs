@@ -42,20 +42,27 @@ impl Outputs {
         Ok(outputs)
     }
 
-    /// Writes all but the JSON, which the coordinator keeps. A failed file does not stop the next from being tried.
+    /// Whether one of them has stdout to itself.
+    pub fn take_stdout(&self) -> bool {
+        [&self.json, &self.junit, &self.prometheus].contains(&&Some(Destination::Stdout))
+    }
+
+    /// Writes all but the JSON, which the coordinator keeps.
     pub fn write(&self, report: &ClusterReport) -> Result<()> {
-        let is_stdout_taken =
-            [&self.json, &self.junit, &self.prometheus].contains(&&Some(Destination::Stdout));
-        if !is_stdout_taken && report.body.summary.is_some() {
+        if !self.take_stdout() && report.body.summary.is_some() {
             output::print(render::cluster::text(report).trim_end());
         }
-        let named = [("cluster", report)];
+        self.write_for_machines(&[("cluster", report)])
+    }
+
+    /// Writes the JUnit and Prometheus files. A failed file does not stop the next from being tried.
+    pub fn write_for_machines(&self, named: &[(&str, &ClusterReport)]) -> Result<()> {
         let junit_written = match &self.junit {
-            Some(file) => render::cluster::junit(&named).and_then(|xml| file.write(&xml)),
+            Some(file) => render::cluster::junit(named).and_then(|xml| file.write(&xml)),
             None => Ok(()),
         };
         let prometheus_written = match &self.prometheus {
-            Some(file) => file.write(&render::cluster::prometheus(&named)),
+            Some(file) => file.write(&render::cluster::prometheus(named)),
             None => Ok(()),
         };
         junit_written.and(prometheus_written)

@@ -6,7 +6,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, FromArgMatches};
 
 use super::flags::ClusterFlags;
-use crate::analysis::gate::Limit;
+use crate::analysis::gate::{ANY_FAULT, Limit};
 use crate::analysis::thresholds::Check;
 use crate::cli::results::ResultFlags;
 use crate::cli::test::TestFlags;
@@ -19,11 +19,7 @@ use crate::model::spec::{Metric, Stop, Test};
 use crate::session::Job;
 
 /// Each entry is a reason, and the ids of the test flags that it rules out.
-const REFUSED: [(&str, &[&str]); 9] = [
-    (
-        "every finding that is a fault already fails it",
-        &["fail_on"],
-    ),
+const REFUSED: [(&str, &[&str]); 8] = [
     (
         "every rank is client and server to the others",
         &["host", "loopback", "ready_file", "wait_for_client"],
@@ -74,7 +70,7 @@ impl Workload {
             let tests: Vec<String> = Test::all().map(|test| test.to_string()).collect();
             bail!(
                 Usage,
-                "'{name}' is not a test; give one of {}",
+                "'{name}' is not a test; give one of {}, or `run SUITE`",
                 tests.join(", ")
             );
         };
@@ -153,26 +149,53 @@ impl Workload {
         kept
     }
 
+    /// The limits that cover the run's one size, and the others.
+    fn sorted_limits(&self) -> (Vec<Limit>, Vec<Limit>) {
+        // A test that cannot run at all is refused later, with its own cause.
+        let plan = self.job.draft.check_for_any_device().ok();
+        let size = plan.map(|plan| plan.largest_size());
+        let limits = self.results.gate(1.0).limits.into_iter();
+        limits.partition(|limit| size.is_none_or(|size| limit.covers_size(size)))
+    }
+
+    pub fn limits_in_force(&self) -> Vec<Limit> {
+        self.sorted_limits().0
+    }
+
+    pub fn refuse_idle_limits(&self) -> Result<()> {
+        match self.sorted_limits().1.first() {
+            Some(idle) => bail!(
+                Usage,
+                "`{idle}` does not cover this run's size; leave out its @SIZES"
+            ),
+            None => Ok(()),
+        }
+    }
+
     pub fn criteria(&self, tolerance_percent: f64) -> Result<Criteria> {
         let mut criteria = Criteria {
             tolerance_percent,
             ..Criteria::default()
         };
-        for Limit {
-            threshold,
-            sizes_bytes,
-        } in self.results.gate(1.0).limits
+        if self
+            .results
+            .gate(1.0)
+            .fatal_findings
+            .iter()
+            .any(|code| code == ANY_FAULT)
         {
+            bail!(
+                Usage,
+                "--fail-on {ANY_FAULT} is refused in a cluster run; name the codes"
+            );
+        }
+        for Limit { threshold, .. } in self.limits_in_force() {
             let is_latency = self.test.metric == Metric::Latency;
             let slot = match threshold.check {
                 Check::Bandwidth | Check::MessageRate if is_latency => bail!(
                     Usage,
                     "--min-gbits and --min-mpps have no meaning in a cluster's {}; use --max-p99-us",
                     self.test
-                ),
-                _ if sizes_bytes.is_some() => bail!(
-                    Usage,
-                    "a cluster run has one size, so `{threshold}` takes no @SIZES; leave them out"
                 ),
                 Check::Bandwidth => &mut criteria.min_gbit_per_s,
                 Check::MessageRate => &mut criteria.min_mpps,
@@ -184,7 +207,10 @@ impl Workload {
                     "`{threshold}` is refused in a cluster run, whose flows do not record that figure; run it on a pair"
                 ),
             };
-            *slot = Some(threshold.limit);
+            // Ranges of sizes may overlap, and then the stricter limit holds.
+            if slot.is_none_or(|other| !threshold.is_met_by(other)) {
+                *slot = Some(threshold.limit);
+            }
         }
         Ok(criteria)
     }

@@ -54,7 +54,7 @@ pub fn of(cases: &[Case], peer: Option<&str>) -> Result<Vec<Combination>> {
 
 /// Lists may well hold a few impossible combinations, such as a list longer than its queue. Those are only listed.
 fn check_one_can_run(case: &[Combination]) -> Result<()> {
-    let check = |combination: &Combination| combination.job.draft.check_for_any_device();
+    let check = |combination: &Combination| combination.job.draft.check_for_any_device().map(drop);
     match case.iter().find(|combination| check(combination).is_ok()) {
         Some(_) => Ok(()),
         None => case.first().map_or(Ok(()), check),

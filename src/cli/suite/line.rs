@@ -7,6 +7,10 @@ use clap::builder::{Resettable, ValueParser};
 use clap::{Arg, ArgMatches, Command};
 
 use crate::cli::test::{is_typed, shortest_name};
+use crate::model::spec;
+
+/// What `-a` stands for.
+const EVERY_SIZE: &str = "2-8M";
 
 /// The long names of the flags that take a list here, and one value in a single test.
 const KNOBS: [&str; 14] = [
@@ -41,6 +45,7 @@ pub struct Flag {
     has_short_form: bool,
     /// A switch has none, and `--label` may have several.
     pub values: Vec<OsString>,
+    takes_list: bool,
     /// Whether its value is one of a list.
     is_varied: bool,
 }
@@ -75,7 +80,7 @@ impl Flag {
     pub fn list(&self) -> Vec<&str> {
         let text = self.values.last().and_then(|value| value.to_str());
         match text {
-            Some(text) if KNOBS.contains(&self.long.as_str()) && text.contains(',') => {
+            Some(text) if self.takes_list && text.contains(',') => {
                 text.split(',').map(str::trim).collect()
             }
             _ => Vec::new(),
@@ -135,6 +140,7 @@ impl Line {
                 name: shortest_name(flag),
                 has_short_form: flag.get_short().is_some(),
                 values,
+                takes_list: is_knob(flag),
                 is_varied: false,
             });
         }
@@ -168,6 +174,31 @@ impl Line {
             }
             self.flags.push(flag.clone());
         }
+    }
+
+    /// Makes each size of `-s` or `-a` a combination, where a run can have only one.
+    pub fn make_sizes_a_list(&mut self) {
+        let typed = match self.find(&["all"]) {
+            Some(_) => Some(EVERY_SIZE),
+            None => self
+                .find(&["size"])
+                .and_then(|flag| flag.values[0].to_str()),
+        };
+        let Some(Ok(mut sizes)) = typed.map(spec::sizes) else {
+            return;
+        };
+        let mut seen = HashSet::new();
+        sizes.retain(|&size| seen.insert(size));
+        let sizes: Vec<String> = sizes.iter().map(u32::to_string).collect();
+        self.remove(&["all", "size"]);
+        self.flags.push(Flag {
+            long: "size".into(),
+            name: "-s".into(),
+            has_short_form: true,
+            values: vec![sizes.join(",").into()],
+            takes_list: true,
+            is_varied: false,
+        });
     }
 
     pub fn has_lists(&self) -> bool {

@@ -1,7 +1,7 @@
 //! `rdmabench run`, and a test whose flags hold lists. Both are a list of cases, run over one connection.
 
 pub mod cases;
-mod combinations;
+pub mod combinations;
 mod file;
 pub mod line;
 mod matrix;

@@ -36,13 +36,13 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Refuses a test that no device could run, without looking at any.
-    pub fn check_for_any_device(&self) -> Result<()> {
+    /// Refuses a test that no device could run, without looking at any. The plan is for a device without limits.
+    pub fn check_for_any_device(&self) -> Result<Plan> {
         let with_widest_mtu = Self {
             mtu_bytes: self.mtu_bytes.or(Some(4096)),
             ..self.clone()
         };
-        with_widest_mtu.settle(&[], &[]).map(drop)
+        with_widest_mtu.settle(&[], &[])
     }
 
     /// The plan for these ports, or the limit that rules it out. Before the peer is known, `remote` is empty.

@@ -19,6 +19,11 @@ pub type ClusterReport = Document<Cluster>;
 pub struct Cluster {
     /// Such as `write-bw`.
     pub test: String,
+    /// Only in a suite or matrix, as in a test's report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub case: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub varied: BTreeMap<String, String>,
     pub pattern: Pattern,
     /// `slurm`, `open_mpi`, `mpich`, `kubernetes`, `ssh` or `flags`.
     pub launcher: String,
@@ -31,6 +36,9 @@ pub struct Cluster {
     /// Those of the first flow that ran.
     pub settings: Option<Settings>,
     pub criteria: Criteria,
+    /// The codes of the findings that flag a flow.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fail_on: Vec<String>,
     /// Null until the flows have been judged.
     pub summary: Option<Summary>,
     /// In order of rank.
