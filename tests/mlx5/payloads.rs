@@ -1,6 +1,6 @@
 //! Every payload arrives whole, through each posting method.
 
-use crate::common::cuda::with_gpu;
+use crate::common::gpu::with_gpu;
 use crate::common::model::Model;
 use crate::{METHODS, TRAP, assert_all_arrived, features, run_with};
 

@@ -5,12 +5,14 @@ mod common;
 
 mod cluster;
 mod differential;
+mod gpu;
 mod harness;
 mod hosts;
 mod loops;
 mod matrix;
 mod outputs;
 mod perftest;
+mod ports;
 mod posting;
 mod providers;
 mod scale;

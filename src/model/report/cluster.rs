@@ -25,7 +25,8 @@ pub struct Cluster {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub varied: BTreeMap<String, String>,
     pub pattern: Pattern,
-    /// `slurm`, `open_mpi`, `mpich`, `kubernetes`, `ssh` or `flags`.
+    /// `slurm`, `open_mpi`, `mpich`, `kubernetes`, `ssh` or `flags`. With `loopback`, the ranks are one
+    /// host's ports, and each has its device's name as its `host`.
     pub launcher: String,
     pub command: Vec<String>,
     /// RFC 3339, in UTC.
