@@ -31,8 +31,14 @@ impl ListedTune {
         line.has_lists().then_some(Self { test, line, host })
     }
 
-    /// The search starts from the first value of each list. Returns the exit code.
+    /// Returns the exit code.
     pub fn run(self) -> Result<u8> {
+        let (test, matches, lists) = self.read()?;
+        tune::run_test(test, &matches, &lists)
+    }
+
+    /// The search starts from the first value of each list, which is the one in the matches.
+    pub fn read(self) -> Result<(Test, ArgMatches, Lists)> {
         let mut command = tune::command_of(self.test);
         let mut lists = Lists::default();
         let mut start = self.line.clone();
@@ -50,7 +56,7 @@ impl ListedTune {
         }
         let mut words = start.words();
         words.extend(self.host.map(Into::into));
-        tune::run_test(self.test, &parse(&mut command, words)?, &lists)
+        Ok((self.test, parse(&mut command, words)?, lists))
     }
 }
 

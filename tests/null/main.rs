@@ -18,6 +18,7 @@ mod providers;
 mod scale;
 mod serve;
 mod signals;
+mod ssh;
 mod suite;
 mod tune;
 mod usage;

@@ -9,6 +9,7 @@ use super::thin::thinned;
 use crate::analysis::failure;
 use crate::analysis::thresholds::Thresholds;
 use crate::model::report::{End, Measurement, Outcome, Report, Status};
+use crate::text::date;
 
 /// The settings that make a run another experiment. The rest only tune it.
 pub const WORKLOAD: [&str; 14] = [
@@ -44,6 +45,8 @@ pub struct Stored {
     pub file: String,
     /// Which of its file's runs it is, if the file holds many. In a suite this is the case's title.
     pub part: Option<String>,
+    /// Whether its file holds other cases too.
+    pub is_among_cases: bool,
     pub report: Report,
     pub facts: Facts,
     /// The file's value for each of [`WORKLOAD`]: empty if null, and `None` if the file does not say.
@@ -84,6 +87,7 @@ impl Stored {
             name: String::new(),
             file: String::new(),
             part: None,
+            is_among_cases: false,
             report,
             facts,
             workload: WORKLOAD.map(setting).into(),
@@ -117,6 +121,19 @@ impl Stored {
     /// Where a user finds it: its file, and its part of that.
     pub fn place(&self) -> String {
         place(&self.path, self.part.as_deref())
+    }
+
+    /// The name that a suite gave it. Lists on the command line have only their test's.
+    pub fn named_case(&self) -> Option<&str> {
+        let run = &self.report.body;
+        run.case
+            .as_deref()
+            .filter(|_| self.is_among_cases || run.case != run.test)
+    }
+
+    /// Since 1970.
+    pub fn started_seconds(&self) -> Option<u64> {
+        date::seconds(&self.report.body.started_at)
     }
 
     pub fn results(&self) -> &[Outcome] {

@@ -183,8 +183,15 @@ fn check_key(peer: &Peer, endpoint: &Endpoint, key: Key, first: Option<&QpInfo>)
     let no_gid = key
         .gid
         .is_none_or(|(_, gid)| gid.is_unspecified() || gid.is_multicast());
-    let is_unready_target = key.keys.qp == 0;
+    // EFA has no management, and numbers its QPs from 0.
+    let is_reserved_qp = key.keys.qp < 2 && rail.port.provider().own_network.is_none();
+    // A DC target has an SRQ from the start, but no number until it is ready.
+    let is_unready_target = is_reserved_qp && key.keys.qp == 0 && key.keys.srq.is_some();
     let faults = [
+        (
+            is_reserved_qp && !is_unready_target,
+            "names QP 0 or 1, which belong to management",
+        ),
         (
             is_unready_target && plan.transport != Transport::Dc,
             "runs with -c DC",
@@ -255,6 +262,12 @@ fn learn_path(session: &mut Session, peer: &Peer, endpoint: &mut Endpoint, key: 
             lid: key.lid,
             link_layer: own.port.link_layer,
             iwarp: own.port.iwarp,
+            // Only one provider has ports on a network of its own.
+            provider: own
+                .port
+                .provider()
+                .own_network
+                .and(own.port.provider.clone()),
             ..Port::default()
         },
         gid_named: gid.is_some(),
@@ -343,6 +356,7 @@ fn describe(peer: &Peer, rail: &Rail) -> End {
             path: path.clone(),
             link_layer: rail.port.link_layer,
             iwarp: rail.port.iwarp,
+            provider: rail.port.provider.clone(),
             ..RailRecord::default()
         }],
         path,
