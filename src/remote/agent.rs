@@ -17,6 +17,7 @@ use crate::text::output::{self, printable};
 /// A login may take this many time-outs, since it can wait for a name service or a home folder.
 const LOGIN_TIMEOUTS: u32 = 3;
 const MIN_LOGIN_TIME: Duration = Duration::from_secs(10);
+const MAX_RELAYED_LINES: usize = 10;
 
 pub struct Agent {
     /// Such as `the server on node1`.
@@ -185,11 +186,14 @@ impl Agent {
 impl Drop for Agent {
     /// Providers print to stderr by themselves, and their words may be all that explains a failure.
     fn drop(&mut self) {
+        let Some(banner_bytes) = self.banner_bytes else {
+            // It has had no order, so it has nothing to finish.
+            return self.process.kill();
+        };
         self.process.wait_briefly();
-        let lines = self
-            .banner_bytes
-            .map(|banner| self.process.last_lines(banner));
-        for line in lines.into_iter().flatten() {
+        let mut lines = self.process.last_lines(banner_bytes);
+        lines.dedup();
+        for line in &lines[lines.len().saturating_sub(MAX_RELAYED_LINES)..] {
             output::warn(printable(&format!("{} printed: {line}", self.name)));
         }
     }

@@ -27,6 +27,7 @@ use crate::model::spec::Role;
 use crate::session::{Job, NoObserver, Observer};
 use crate::ssh::Program;
 use crate::suite::Measure;
+use crate::sys::wait;
 
 /// Where the ends run.
 pub struct Places {
@@ -196,13 +197,19 @@ impl Ends<'_> {
         Replay::new(job, login, &mut NoObserver).follow(agent, observer, show)
     }
 
-    /// If the run lost its peer because the server is gone, says how that ended, and fails.
+    /// If the run failed because the server is gone, says how that ended, and fails.
     fn check_server(&mut self, report: &mut Report) -> Result<()> {
         let (Some(server), Some(failure)) = (&mut self.server, &mut report.error) else {
             return Ok(());
         };
-        if failure.kind == Kind::Peer
-            && let Err(loss) = server.agent.next_event(crate::sys::wait::SLICE)
+        // The client may see the server's end a moment before ssh tells of it.
+        let max_wait = if failure.kind == Kind::Peer {
+            wait::SLICE
+        } else {
+            Duration::ZERO
+        };
+        if !failure.is_signal()
+            && let Err(loss) = server.agent.next_event(max_wait)
         {
             *failure = loss.clone();
             return Err(loss);

@@ -104,6 +104,11 @@ impl Process {
         self.hung_up_at.get_or_insert_with(Instant::now);
     }
 
+    /// Ends ssh at once. The remote process then finds its stdin closed.
+    pub fn kill(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+
     /// Hangs up, and waits a moment for it to end.
     pub fn wait_briefly(&mut self) {
         self.hang_up();
@@ -128,7 +133,7 @@ fn fix(status: ExitStatus, is_usage_error: bool) -> &'static str {
 impl Drop for Process {
     fn drop(&mut self) {
         self.wait_briefly();
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        self.kill();
         let _ = self.socket.shutdown(Shutdown::Both);
     }
 }

@@ -1,4 +1,4 @@
-//! `bench-scripts/two-hosts`, over real sshd.
+//! `--ssh`, `--from` and `bench-scripts/two-hosts`, over real sshd.
 
 use crate::common::lab::Lab;
 use crate::common::{quoted, script};
@@ -24,4 +24,22 @@ fn both_tools_run_and_leave_their_reports_and_a_page() {
     );
     assert!(read("write.perftest.json").contains("BW_average"));
     assert!(read("report.html").contains("perftest"));
+}
+
+#[test]
+fn a_suite_runs_the_other_way_through_rdma_cm_and_leaves_no_process() {
+    let lab = Lab::take();
+    let _server = lab.sshd("b");
+    let suite = "[[case]]\nname = 'tcp'\nargs = 'send-bw --verify'\n[[case]]\nname = 'cm'\nargs = 'write-lat -R'\n";
+    std::fs::write(lab.file("suite.toml"), suite).unwrap();
+    let line = "run suite.toml -s 64 -n 20 -d rxe1 --ssh=a --from root@b 198.51.100.1";
+    let run = lab.start("a", line).wait().ok();
+    let runs = run.report["runs"].as_array().unwrap();
+    for report in [&runs[0], &runs[1]] {
+        let ends = ["local", "remote"].map(|end| [&report[end]["host"], &report[end]["device"]]);
+        assert_eq!(ends, [["b", "rxe1"], ["a", "rxe1"]], "{run:?}");
+    }
+    for host in ["a", "b"] {
+        lab.run(host, "pgrep -x rdmabench").exits(1);
+    }
 }

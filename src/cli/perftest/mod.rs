@@ -12,6 +12,7 @@ use clap::error::ErrorKind;
 
 use super::foreign;
 use super::perftest_names;
+use super::remote::LOGIN_FLAGS;
 use super::test::{self, Announce, Invocation};
 use super::workload::Style;
 use crate::control::perftest::VERSION;
@@ -64,11 +65,18 @@ fn command(test: Test) -> clap::Command {
     let examples = format!(
         "Examples:\n  {name} -d mlx5_0        a server for one run\n  {name} -d mlx5_0 HOST   its client"
     );
-    // Scripts search perftest's help for the flags that they may pass, so none is hidden here.
+    // Scripts search perftest's help for the flags that they may pass, so none of those is hidden.
     let mut command = test::command_with_full_help(test)
         .name(&name)
         .about(about)
-        .after_help(examples);
+        .after_help(examples)
+        .mut_args(|flag| {
+            // These are refused under perftest's names.
+            let is_for_ssh = flag
+                .get_long()
+                .is_some_and(|long| LOGIN_FLAGS.contains(&long) || long == "server-flags");
+            if is_for_ssh { flag.hide(true) } else { flag }
+        });
     let own_help = [
         (
             "connection",
