@@ -68,8 +68,11 @@ impl Endpoint {
             self.path_mtu_bytes = self.path_mtu_bytes.min(path.mtu_bytes);
             rails.push(rail.record_of(&path.address));
         }
-        for (index, record) in rails.iter_mut().enumerate() {
-            record.gpu = self.gpu_of_rail(index)?;
+        // A rail's first worker has the rail's own index.
+        for ((record, rail), worker) in rails.iter_mut().zip(&self.rails).zip(&self.workers) {
+            if let (Memory::Gpu(asked), Some(gpu)) = (&self.local.memory, worker.buffer.gpu()) {
+                gpus::describe(record, asked, rail, gpu)?;
+            }
         }
         let features = self.features(rails[0].gpu.clone());
         Ok(End {
@@ -177,16 +180,6 @@ impl Endpoint {
                 (GpuVendor::Amd, _) if is_dmabuf => MemoryKind::RocmDmabuf,
                 (GpuVendor::Amd, _) => MemoryKind::RocmPeerMemory,
             },
-        }
-    }
-
-    /// It is read from the buffer of the rail's first worker, which has the rail's own index.
-    fn gpu_of_rail(&self, index: usize) -> Result<Option<Gpu>> {
-        match (&self.local.memory, self.workers[index].buffer.gpu()) {
-            (Memory::Gpu(asked), Some(gpu)) => {
-                gpus::record(asked, &self.rails[index], gpu).map(Some)
-            }
-            _ => Ok(None),
         }
     }
 }

@@ -1,12 +1,13 @@
 //! Giving each rail its GPU.
 
 use super::local_checks::open_context;
+use crate::host::facts;
 use crate::host::pcie::{self, Place};
 use crate::memory::gpu;
 use crate::model::error::{Result, error};
 use crate::model::note::Note;
 use crate::model::rail::Rail;
-use crate::model::report::Gpu;
+use crate::model::report::{Gpu, RailRecord};
 use crate::model::spec::{GpuAccess, GpuMemory, GpuName, GpuVendor, Memory};
 use crate::sys::sysfs::Folder;
 use crate::verbs::mlx5::data_direct;
@@ -35,7 +36,7 @@ pub fn memory_of_rails(memory: &Memory, rails: &[Rail]) -> Result<Vec<Memory>> {
 pub(super) fn check_rails(memory: &Memory, rails: &[Rail]) -> Result<()> {
     if let Memory::Gpu(asked) = memory {
         for rail in rails {
-            adapter_place(asked, rail)?;
+            data_direct_function(asked, rail)?;
         }
     }
     memory_of_rails(memory, rails).map(drop)
@@ -61,29 +62,48 @@ fn nearest(asked: &GpuMemory, rails: &[Rail]) -> Result<Vec<GpuName>> {
     Ok(chosen.into_iter().map(name).collect())
 }
 
-/// The place of the PCIe function by which the rail reaches GPU memory. Fails if that is a Data Direct function
-/// which the adapter lacks.
-fn adapter_place(asked: &GpuMemory, rail: &Rail) -> Result<Place> {
-    let sysfs = Folder::sysfs();
-    let device = &rail.port.device;
+/// The folder under sysfs of the adapter's Data Direct function, if that was asked for. Fails if it has none.
+fn data_direct_function(asked: &GpuMemory, rail: &Rail) -> Result<Option<String>> {
     if asked.access != GpuAccess::DataDirect {
-        return Ok(Place::of_adapter(&sysfs, device));
+        return Ok(None);
     }
+    let device = &rail.port.device;
     let context = open_context(rail)?;
     let path = data_direct::sysfs_path(&context)
         .map_err(|cause| error!(Path, "--use_data_direct cannot work on {device}: {cause}"))?;
-    Ok(Place::of(&sysfs, &path))
+    Ok(Some(path))
 }
 
-/// The rail's GPU as the report shows it.
-pub(super) fn record(asked: &GpuMemory, rail: &Rail, gpu: &Gpu) -> Result<Gpu> {
-    let place = Place::at_address(&Folder::sysfs(), &gpu.pci_address);
+/// The place of the PCIe function by which the rail reaches GPU memory.
+fn adapter_place(asked: &GpuMemory, rail: &Rail) -> Result<Place> {
+    let sysfs = Folder::sysfs();
+    Ok(match data_direct_function(asked, rail)? {
+        Some(path) => Place::of(&sysfs, &path),
+        None => Place::of_adapter(&sysfs, &rail.port.device),
+    })
+}
+
+/// Adds the rail's GPU to its record.
+pub(super) fn describe(
+    record: &mut RailRecord,
+    asked: &GpuMemory,
+    rail: &Rail,
+    gpu: &Gpu,
+) -> Result<()> {
+    let sysfs = Folder::sysfs();
+    let place = Place::at_address(&sysfs, &gpu.pci_address);
     let distance = adapter_place(asked, rail)?.distance(&place);
-    Ok(Gpu {
+    record.gpu = Some(Gpu {
         pcie_distance: distance.map(|distance| distance.to_string()),
         numa_node: place.numa_node,
         ..gpu.clone()
-    })
+    });
+    // The payload then avoids the adapter's first link, which is often the narrower, so that sets no ceiling.
+    if let Some(path) = data_direct_function(asked, rail)? {
+        let function = sysfs.follow(&path);
+        record.adapter.pcie = function.as_ref().and_then(facts::pcie_of);
+    }
+    Ok(())
 }
 
 /// What a user of this memory should know, and that the run cannot find out.

@@ -237,12 +237,17 @@ fn pcie(device: &Folder) -> Option<Pcie> {
     let card = device
         .follow("device/physfn")
         .or_else(|| device.follow("device"))?;
-    let link = pcie_link(&card, "current")?;
+    pcie_of(&card)
+}
+
+/// `card` is a function's own folder, and not a link to it.
+pub fn pcie_of(card: &Folder) -> Option<Pcie> {
+    let link = pcie_link(card, "current")?;
     let mut pcie = Pcie {
         address: card.name(),
         link,
         narrowed_at: None,
-        capable: pcie_link(&card, "max"),
+        capable: pcie_link(card, "max"),
     };
     for bridge in card.path().ancestors().skip(1).map(Folder::new) {
         // The folders above the root port are no PCIe devices.

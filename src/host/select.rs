@@ -322,6 +322,14 @@ impl Rail {
     pub fn detour(&self, ports: &[Port], route: Option<&Route>) -> Option<String> {
         let route =
             route.filter(|route| !self.port.owns(route.source) && !route.to.is_loopback())?;
+        // The kernel's route to one of its own addresses starts at that address.
+        if route.source == route.to && ports.iter().any(|port| port.owns(route.to)) {
+            return Some(format!(
+                "{} is this host's own, and Linux drops what comes from such an address. Check that the two ports \
+                 are on one network, and on both netdevs set the sysctls accept_local=1 and rp_filter=0",
+                route.to
+            ));
+        }
         let way = format!(
             "the route to {} leaves by {}",
             route.to,

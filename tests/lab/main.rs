@@ -15,6 +15,7 @@ mod iwarp;
 mod limits;
 mod paths;
 mod perftest;
+mod ports;
 mod scale;
 mod selection;
 mod serve;

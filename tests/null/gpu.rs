@@ -39,6 +39,13 @@ fn run(host: &Host, stand_in: &str, arguments: &str) -> Finished {
         std::fs::create_dir_all(link.parent().unwrap()).unwrap();
         std::fs::create_dir_all(&function).unwrap();
         std::fs::write(function.join("numa_node"), node.to_string()).unwrap();
+        let lanes = if function.ends_with("adapter") {
+            "8"
+        } else {
+            "16"
+        };
+        std::fs::write(function.join("current_link_width"), lanes).unwrap();
+        std::fs::write(function.join("current_link_speed"), "32.0 GT/s PCIe").unwrap();
         if function.ends_with("gpu") {
             std::fs::write(function.join("vendor"), "0x10de").unwrap();
             std::fs::write(function.join("class"), "0x030200").unwrap();
@@ -160,6 +167,8 @@ fn data_direct_takes_the_gpu_beside_its_function_and_regions_from_page_boundarie
     let features = &good.report["local"]["features"];
     assert_eq!(features["memory"], "cuda_data_direct");
     assert_eq!(features["gpu"]["index"], 1);
+    let adapter = &good.report["local"]["rails"][0]["adapter"];
+    assert_eq!(adapter["pcie"]["link"]["lanes"], 16);
     assert_eq!(features["gpu"]["pcie_distance"], "same_switch");
     assert_eq!([good.gpu_total("pcie"), good.gpu_total("direct")], [2, 6]);
 

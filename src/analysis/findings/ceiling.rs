@@ -109,8 +109,10 @@ fn lowest_limit(run: &Run, plan: &Settings, index: usize, size_bytes: u32) -> Op
         );
     }
 
-    // Loopback traffic crosses one slot down and up again, so it fills both directions by itself.
-    let directions = if both_ways && !is_loopback { 2.0 } else { 1.0 };
+    // Traffic within one card crosses its slot down and up again, so it fills both directions by itself.
+    let is_one_card = matches!(ports[..], [one, other]
+        if one.end.host == other.end.host && slot(one.rail) == slot(other.rail));
+    let directions = if both_ways && !is_one_card { 2.0 } else { 1.0 };
     let pcie_packets = (size / PCIE_PAYLOAD_BYTES).ceil();
     let payload_share = directions * size / (size + pcie_packets * PCIE_PACKET_OVERHEAD_BYTES);
     limits.extend(

@@ -21,16 +21,17 @@ const HIP_NAMES: [&str; 5] = [
     "/opt/rocm/lib/libamdhip64.so",
 ];
 
-/// The error is the loader's for each name.
-static HIP: LazyLock<Result<Library, Vec<String>>> = LazyLock::new(|| {
+static HIP: LazyLock<Result<Library, String>> = LazyLock::new(|| {
     let mut causes = Vec::new();
     for name in HIP_NAMES {
         match load(name) {
             Ok(library) => return Ok(library),
-            Err(cause) => causes.push(cause.to_string()),
+            Err(cause) => causes.push((name, cause.to_string())),
         }
     }
-    Err(causes)
+    // Most names are simply absent. One that was found and lacks a library of its own tells more.
+    causes.sort_by_key(|(name, cause)| cause.starts_with(&format!("{name}:")));
+    Err(causes.swap_remove(0).1)
 });
 
 /// HIP is built on this library and has loaded it, so this finds the copy that owns HIP's memory.
@@ -38,12 +39,11 @@ static HSA: LazyLock<Result<Library, libloading::Error>> =
     LazyLock::new(|| load("libhsa-runtime64.so.1"));
 
 fn library() -> Result<&'static Library> {
-    HIP.as_ref().map_err(|causes| {
+    HIP.as_ref().map_err(|cause| {
         error!(
             Path,
-            "--use_rocm needs AMD's HIP runtime, and it did not load; install ROCm, or add its lib folder to \
-             LD_LIBRARY_PATH. The loader said: {}",
-            causes.join("; ")
+            "--use_rocm needs AMD's HIP runtime, and it did not load: {cause}; install ROCm, or add its lib \
+             folder to LD_LIBRARY_PATH"
         )
     })
 }
