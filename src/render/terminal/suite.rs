@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::summary;
-use super::table::{bandwidth_cells, percent};
+use super::table::{bandwidth_cells, in_columns, microseconds, percent, print_sentence};
 use crate::analysis::stored::{latency, stream_gbit_per_s, stream_mpps};
 use crate::model::report::{Finding, Outcome, Report, Suite};
 use crate::model::spec::Metric;
@@ -102,12 +102,9 @@ impl SuiteTable {
     }
 
     fn print_row(&self, cells: &[String], remark: &str) {
-        let mut row = String::new();
-        for (cell, (_, width)) in cells.iter().zip(&self.columns) {
-            row += &format!("{cell:>width$} ");
-        }
-        row += remark;
-        print(printable(row.trim_end()));
+        let widths = self.columns.iter().map(|(_, width)| *width);
+        let row = format!("{} {remark}", in_columns(cells, widths));
+        print_sentence(&printable(row.trim_end()));
     }
 
     /// Describes the first run of a case that connected, without what an earlier case has said.
@@ -119,13 +116,13 @@ impl SuiteTable {
         let mut lines = summary::opening(run, plan, false).into_iter();
         let settings = lines.next().unwrap_or_default();
         let prefix = if run.varied.is_empty() { "" } else { "first  " };
-        print(printable(&format!("{prefix}{settings}")));
+        print_sentence(&printable(&format!("{prefix}{settings}")));
         for line in lines {
             let is_about_an_end = ["local", "remote", "here", "there"]
                 .iter()
                 .any(|side| line.starts_with(side));
             if !line.is_empty() && (!is_about_an_end || self.said.insert(line.clone())) {
-                print(printable(&line));
+                print_sentence(&printable(&line));
             }
         }
         let headings = self.columns.iter().map(|(heading, _)| heading.clone());
@@ -174,7 +171,7 @@ impl SuiteTable {
             print(format_args!("TCP between the same addresses: {rate} Gb/s"));
         }
         if let Some(cause) = &report.error {
-            print(printable(&format!("error  {}: {cause}", title(report))));
+            print_sentence(&printable(&format!("error  {}: {cause}", title(report))));
         }
     }
 
@@ -189,7 +186,7 @@ impl SuiteTable {
             // A run that has an error has been listed with it.
             for verdict in &report.body.verdicts {
                 if !verdict.passed && report.error.is_none() {
-                    print(printable(&format!(
+                    print_sentence(&printable(&format!(
                         "FAIL {}: {}",
                         title(report),
                         verdict.message
@@ -204,16 +201,12 @@ impl SuiteTable {
                 cases_table(&suite.runs, unfinished).to_text()
             ));
         }
-        print(tally(suite));
+        print_sentence(&tally(suite));
     }
 }
 
 fn title(report: &Report) -> String {
     report.body.case_title().unwrap_or_default()
-}
-
-fn microseconds(us: f64) -> String {
-    format!("{us:.3}")
 }
 
 /// perftest's five numbers, and the share of the ceiling.
@@ -263,14 +256,14 @@ fn print_findings(runs: &[Report]) {
         }
     }
     for (finding, indices) in distinct {
-        print(findings::to_text(finding));
+        print_sentence(&findings::to_text(finding));
         let named = indices.iter().take(MAX_NAMED);
         let named: Vec<String> = named.map(|&index| title(&runs[index])).collect();
         let mut line = format!("    In: {}", named.join("; "));
         if indices.len() > MAX_NAMED {
             line += &format!("; and {} more", indices.len() - MAX_NAMED);
         }
-        print(printable(&line));
+        print_sentence(&printable(&line));
     }
 }
 
