@@ -88,6 +88,7 @@ fn load_without(paths: &[PathBuf], left_out: Option<&Path>) -> Result<Documents>
         }
         match loaded {
             Loaded::Runs(runs) | Loaded::Log(Log { runs, .. }) => {
+                documents.runs.reserve(runs.len());
                 for mut run in runs {
                     run.name = name_of(run.part.clone());
                     run.file = name.clone();

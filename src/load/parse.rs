@@ -141,13 +141,10 @@ pub(super) fn parse(text: &str) -> Result<Loaded, Refusal> {
 
 /// Each run of a suite or matrix stands by itself, as if it had a file of its own.
 fn suite(text: &str, outline: &Outline) -> Result<Loaded, Refusal> {
-    let mut runs = Vec::new();
+    let entries = sift::sift_runs(text).map_err(located)?;
+    let mut runs = Vec::with_capacity(entries.len() + 1);
     let mut clusters = Vec::new();
-    for (index, sifted) in sift::sift_runs(text)
-        .map_err(located)?
-        .into_iter()
-        .enumerate()
-    {
+    for (index, sifted) in entries.into_iter().enumerate() {
         let in_run = |refusal: Refusal| format!("has an entry, runs[{index}], that {refusal}");
         let Case { case, varied } = typed(&sifted.json).map_err(in_run)?;
         let part = Some(case.map_or(format!("run {}", index + 1), |case| {

@@ -21,8 +21,8 @@ const BYTES_PER_BYTE: usize = 4;
 /// What a value takes in a map or a `serde_json::Value`, and what an object takes as a table of facts.
 const LOOSE_VALUE_BYTES: usize = 128;
 const LOOSE_OBJECT_BYTES: usize = 1024;
-/// What even an empty run of a suite takes, in a list that doubles as it grows.
-const RUN_BYTES: usize = 3 * size_of::<Stored>();
+/// What even an empty run of a suite takes, in its file's list and in that of all files.
+const RUN_BYTES: usize = 2 * size_of::<Stored>();
 const MAX_TEXT_BYTES: usize = 1 << 20;
 
 /// How many values of no known shape are kept in the set-up, and in each finding's evidence.
@@ -322,6 +322,10 @@ impl<'de> Visitor<'de> for Place<'_> {
 
     /// Any key may be null, which is the same as absent.
     fn visit_unit<E: Error>(self) -> Result<bool, E> {
+        // A null gives no fact.
+        if self.sieve.is_in_set_up() && matches!(self.sieve.path.last(), Some(Step::Key(_))) {
+            self.sieve.passing_bytes += LOOSE_VALUE_BYTES;
+        }
         match self.sieve.path.last() {
             _ if self.takes(|shape| shape.null) => self.keep(()),
             Some(Step::Key(_)) => Ok(false),
@@ -419,7 +423,7 @@ impl<'de> Visitor<'de> for Place<'_> {
         if self.shape.is_none() || self.sieve.is_in_set_up() {
             self.sieve.spend::<A::Error>(LOOSE_OBJECT_BYTES)?;
             if self.sieve.is_in_set_up() {
-                self.sieve.passing_bytes += LOOSE_OBJECT_BYTES;
+                self.sieve.passing_bytes += LOOSE_VALUE_BYTES + LOOSE_OBJECT_BYTES;
             }
         }
         let map_value = self.shape.and_then(|shape| shape.values.as_deref());

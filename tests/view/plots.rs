@@ -145,6 +145,9 @@ fn the_flags_override_the_axis_the_figure_the_legend_and_the_panels() {
     assert_eq!(legends(&by_mtu), [["-m 1024", "-m 4096"]; 3]);
     assert!(!by_mtu.contains("Whiskers"));
 
+    let scatter = page(&folder, "loops --x mpps --y gbit_per_s");
+    assert_eq!(legends(&scatter), [["-q 1", "-q 4", "-q 16"]; 2]);
+
     let heat = page(&folder, "loops --x mtu_bytes --y qps");
     assert_eq!(chart_titles(&heat)[0], "Bandwidth by MTU (-m) and QPs (-q)");
 }

@@ -169,12 +169,13 @@ impl Column {
             Source::Run(of) => {
                 Knob::of_runs(&self.name, Kind::Source, rows, |run| Level::word(of(run)))
             }
+            // Two sizes never share a point, even if this figure is the same for both.
             Source::Figure(of) => Knob::of_rows(&self.name, rows, |row| {
                 let number = of(row.outcome);
                 let value = number.map_or(String::new(), brief);
                 Level {
                     value,
-                    label: format!("{number:?}"),
+                    label: format!("{number:?} at {}", row.outcome.size_bytes),
                     number,
                 }
             }),

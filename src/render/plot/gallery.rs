@@ -28,7 +28,7 @@ impl Gallery {
     pub fn new(runs: &[Stored], choice: &Choice) -> Result<Self> {
         let rows = varied::rows(runs);
         if !choice.is_empty() {
-            let plots = study::plots("", &rows, choice);
+            let plots = study::plots(&rows, choice);
             if plots.is_empty() {
                 bail!(
                     Usage,
@@ -52,8 +52,8 @@ impl Gallery {
         let is_latest_only = latest.is_some();
         let rows = latest.unwrap_or(rows);
         let mut plots = Vec::new();
-        for (subject, rows) in studies(&rows) {
-            plots.extend(study::plots(subject, &rows, choice));
+        for rows in studies(&rows) {
+            plots.extend(study::plots(&rows, choice));
         }
         plots.extend(details::plots(&curves::curves(&rows)));
         Ok(Self {
@@ -80,7 +80,7 @@ impl Gallery {
 
 /// The cases of a suite have little in common, so each that varies something is plotted by itself. Tests
 /// that ran alone, and lists on the command line, are plotted together.
-fn studies<'a>(rows: &[Row<'a>]) -> Vec<(&'a str, Vec<Row<'a>>)> {
+fn studies<'a>(rows: &[Row<'a>]) -> Vec<Vec<Row<'a>>> {
     let mut results: HashMap<&str, BTreeSet<_>> = HashMap::new();
     for row in rows {
         if let Some(case) = row.run.named_case() {
@@ -90,18 +90,20 @@ fn studies<'a>(rows: &[Row<'a>]) -> Vec<(&'a str, Vec<Row<'a>>)> {
                 .insert((row.run.fact("case"), row.outcome.size_bytes));
         }
     }
-    let mut studies = vec![("", Vec::new()), ("", Vec::new())];
+    const AMONG_CASES: usize = 0;
+    const ALONE: usize = 1;
+    let mut studies = vec![Vec::new(), Vec::new()];
     let mut places = HashMap::new();
     for &row in rows {
         let place = match row.run.named_case() {
-            None => 1,
-            Some(case) if results[case].len() <= MAX_RESULTS_AMONG_CASES => 0,
+            None => ALONE,
+            Some(case) if results[case].len() <= MAX_RESULTS_AMONG_CASES => AMONG_CASES,
             Some(case) => *places.entry(case).or_insert_with(|| {
-                studies.push((case, Vec::new()));
+                studies.push(Vec::new());
                 studies.len() - 1
             }),
         };
-        studies[place].1.push(row);
+        studies[place].push(row);
     }
     studies
 }

@@ -180,7 +180,7 @@ impl HeatMap {
         let outline = point.alarm.map(|_| RED).or(is_best.then_some(COLOURS[1]));
         html! {
             rect x=(px(x + gap / 2.0)) y=(px(y + gap / 2.0)) width=(px(width - gap)) height=(px(height - gap))
-                rx=(gap) fill=(SHADES[shade]) stroke=[outline] stroke-width=[outline.map(|_| 2)]
+                rx=(gap) shape-rendering=[(gap == 0.0).then_some("crispEdges")] fill=(SHADES[shade]) stroke=[outline] stroke-width=[outline.map(|_| 2)]
             {
                 @if self.cells.len() <= MAX_TOOLTIPS {
                     title {

@@ -76,6 +76,13 @@ impl Unplaced {
         self.joined().levels.len() as f64 >= 0.6 * possible
     }
 
+    /// Among bars, a source gets the colours, so that old stands beside new.
+    fn take_colours(&mut self) -> Knob {
+        let is_alone = self.knobs.len() == 1;
+        let source = self.take(|knob| knob.kind == Kind::Source && !is_alone);
+        source.unwrap_or_else(|| self.nothing())
+    }
+
     /// Old and new belong in one chart, so a source comes first.
     fn take_series(&mut self) -> Knob {
         let is_few = self.joined().levels.len() <= MAX_MIXED_LINES;
@@ -160,8 +167,8 @@ pub fn layouts(rows: &[Row], choice: &Choice, is_sweep: bool) -> Vec<Layout> {
     let is_of_cases = rest.knobs.iter().any(|knob| knob.kind == Kind::Case);
     if !is_sweep && sizes.varies() && x.is_none() && (is_of_cases || placed.determines(&sizes)) {
         // These are tests that have little in common, each with a size of its own.
+        let series = series.unwrap_or_else(|| rest.take_colours());
         let names = rest.take_all().with(&sizes);
-        let series = series.unwrap_or_else(|| rest.nothing());
         let panels = panels.unwrap_or_else(|| rest.nothing());
         return vec![Layout {
             shape: Shape::Bars { names, series },
@@ -171,7 +178,8 @@ pub fn layouts(rows: &[Row], choice: &Choice, is_sweep: bool) -> Vec<Layout> {
 
     let has_own_panels = panels.is_some();
     let mut panels = panels.unwrap_or_else(|| rest.nothing());
-    if !placed.determines(&sizes) {
+    let is_scatter = choice.x.as_ref().is_some_and(Column::is_measured);
+    if !placed.determines(&sizes) && !is_scatter {
         panels = panels.with(&sizes);
     }
     let shapes = match (x, down) {
@@ -252,10 +260,7 @@ fn lines_or_bars(
         Some((knob, axis))
     });
     let Some((x, axis)) = x else {
-        // Sources get the colours, so that old stands beside new.
-        let is_alone = rest.knobs.len() == 1;
-        let source = series.or_else(|| rest.take(|knob| knob.kind == Kind::Source && !is_alone));
-        let series = source.unwrap_or_else(|| rest.nothing());
+        let series = series.unwrap_or_else(|| rest.take_colours());
         return Shape::Bars {
             names: rest.take_all(),
             series,

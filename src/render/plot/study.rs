@@ -18,8 +18,7 @@ const MAX_PANELS: usize = 24;
 const LINES_PER_PART: usize = 8;
 const BARS_PER_PART: usize = 40;
 
-/// Each subtitle starts with `subject`, if that is not empty.
-pub fn plots(subject: &str, rows: &[Row], choice: &Choice) -> Vec<Plot> {
+pub fn plots(rows: &[Row], choice: &Choice) -> Vec<Plot> {
     let measures = choice
         .measure(rows)
         .map_or(USUAL.to_vec(), |measure| vec![measure]);
@@ -54,9 +53,6 @@ pub fn plots(subject: &str, rows: &[Row], choice: &Choice) -> Vec<Plot> {
                 plots.push(plot);
             }
         }
-    }
-    for plot in plots.iter_mut().filter(|_| !subject.is_empty()) {
-        plot.subtitle = both(subject, &plot.subtitle);
     }
     plots
 }
@@ -101,6 +97,15 @@ impl Study<'_> {
                 .all(|&row| self.rows[row].outcome.size_bytes == first_size);
             if has_one_size && !about.contains(&size(first_size)) {
                 about = both(&size(first_size), &about);
+            }
+            let case = self.rows[0].run.named_case().unwrap_or_default();
+            if self
+                .rows
+                .iter()
+                .all(|row| row.run.named_case() == Some(case))
+                && !about.contains(case)
+            {
+                about = both(case, &about);
             }
             for mut plot in self.panel(&layout.shape, rows, &scale) {
                 plot.subtitle = both(&about, &plot.subtitle);

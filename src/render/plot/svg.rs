@@ -140,6 +140,9 @@ impl Canvas<'_> {
     fn marks(&self) -> Markup {
         let mut marks: Vec<&Mark> = self.chart.marks.iter().collect();
         marks.sort_by(|a, b| a.at.x.total_cmp(&b.at.x));
+        let spans_days = self.x_axis.slot() < 1.0 / (2.0 * 86_400.0);
+        let date_of = if spans_days { date::day } else { date::minute };
+        let date_room = LETTER_WIDTH * date_of(0).len() as f64 + 10.0;
         let mut elements = Vec::new();
         let mut last_rule = f64::MIN;
         let mut last_date = f64::MIN;
@@ -151,12 +154,12 @@ impl Canvas<'_> {
                 let rule = format!("M{x:.1} {}V{BOTTOM}", TOP - 10.0);
                 elements.push(html! { path d=(rule) stroke=(GREY) stroke-dasharray="2 3" {} });
             }
-            let date_x = x.clamp(LEFT + 40.0, WIDTH - 40.0);
-            if date_x - last_date > 80.0 {
+            let date_x = x.clamp(LEFT + date_room / 2.0, WIDTH - date_room / 2.0);
+            if date_x - last_date > date_room {
                 last_date = date_x;
                 elements.push(html! {
                     text class="figure" x=(px(date_x)) y=(TOP - 16.0) fill=(INK) font-size="12" text-anchor="middle" {
-                        (date::day(mark.at.x as u64))
+                        (date_of(mark.at.x as u64))
                     }
                 });
             }
