@@ -47,14 +47,23 @@ pub fn join(port: &mut Port, ties: &Ties, netdevs: &[Netdev]) {
     port.netdev = carriers.first().map(|netdev| netdev.name.clone());
     let addresses = carriers.iter().flat_map(|netdev| &netdev.addresses);
     port.addresses = addresses.map(|&(address, _)| address).collect();
-    port.carriers = carriers.iter().map(|netdev| carrier(netdev, netdevs)).collect();
+    port.carriers = carriers
+        .iter()
+        .map(|netdev| carrier(netdev, netdevs))
+        .collect();
 }
 
 fn carrier(netdev: &Netdev, netdevs: &[Netdev]) -> Carrier {
-    let mut slaves = netdevs.iter().filter(|other| other.master == Some(netdev.index));
+    let mut slaves = netdevs
+        .iter()
+        .filter(|other| other.master == Some(netdev.index));
     Carrier {
         name: netdev.name.clone(),
-        addresses: netdev.addresses.iter().map(|&(address, _)| address).collect(),
+        addresses: netdev
+            .addresses
+            .iter()
+            .map(|&(address, _)| address)
+            .collect(),
         is_child: netdev.parent.is_some() || slaves.any(|slave| slave.parent.is_some()),
     }
 }
@@ -274,7 +283,11 @@ mod tests {
             state: PortState::Active,
             ..port
         }];
-        for (netdev, address) in [("ib0", "10.0.0.1"), ("ib0.8001", "10.0.1.1"), ("b", "10.0.2.1")] {
+        for (netdev, address) in [
+            ("ib0", "10.0.0.1"),
+            ("ib0.8001", "10.0.1.1"),
+            ("b", "10.0.2.1"),
+        ] {
             let name = RailName {
                 device: Some(netdev.into()),
                 ..RailName::default()

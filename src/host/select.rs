@@ -6,8 +6,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use super::route::{Route, as_gid, common_bits};
 use super::ways::{self, Merit, Way};
 use crate::model::error::{Result, bail, error};
-use crate::model::port::{Family, family};
 use crate::model::port::{Carrier, Gid, Port, PortState};
+use crate::model::port::{Family, family};
 use crate::model::rail::{MAX_ALTERNATIVES, Rail};
 use crate::model::report::GidType;
 use crate::model::spec::RailName;
@@ -33,7 +33,10 @@ impl Port {
 
     /// The partition, VLAN or bond of this name on an InfiniBand or iWARP port.
     fn upper(&self, name: &str) -> Option<&Carrier> {
-        self.carriers.iter().skip(1).find(|upper| upper.name == name)
+        self.carriers
+            .iter()
+            .skip(1)
+            .find(|upper| upper.name == name)
     }
 
     pub fn is_partition(&self, name: &str) -> bool {
@@ -132,14 +135,17 @@ fn alternatives(rail: &Rail, candidates: &[&Port]) -> Vec<IpAddr> {
         }
         match &rail.gid {
             Some(own) if port.is_roce() => {
-                let is_allowed = |gid: &&Gid| gid.suits(own) && (!rail.gid_named || gid.index == own.index);
+                let is_allowed =
+                    |gid: &&Gid| gid.suits(own) && (!rail.gid_named || gid.index == own.index);
                 let gids = port.gids.iter().filter(is_allowed);
                 addresses.extend(gids.map(|gid| gid.value.to_canonical()));
             }
             _ => addresses.extend(&port.addresses),
         }
     }
-    addresses.retain(|&address| Some(address) != rail.address && family(as_gid(address)) != Family::LinkLocal);
+    addresses.retain(|&address| {
+        Some(address) != rail.address && family(as_gid(address)) != Family::LinkLocal
+    });
     addresses.truncate(MAX_ALTERNATIVES);
     addresses
 }
@@ -183,7 +189,11 @@ fn routed_port<'a>(candidates: &[&'a Port], hint: Hint) -> Option<(&'a Port, Rou
     Some((port, route.clone()))
 }
 
-fn select_port<'a>(candidates: &[&'a Port], name: &RailName, hint: Hint) -> Result<(&'a Port, String)> {
+fn select_port<'a>(
+    candidates: &[&'a Port],
+    name: &RailName,
+    hint: Hint,
+) -> Result<(&'a Port, String)> {
     let mut candidates = candidates.to_vec();
     // Unless a device is named, the port that the route to the peer leaves from is the only choice.
     let mut followed_route = None;
@@ -251,7 +261,8 @@ struct Closeness {
 }
 
 fn closeness(local: Ipv6Addr, netdev: Option<&str>, hint: Hint) -> Closeness {
-    let starts_here = |way: &&Way| as_gid(way.source) == local && netdev.is_none_or(|name| name == way.netdev);
+    let starts_here =
+        |way: &&Way| as_gid(way.source) == local && netdev.is_none_or(|name| name == way.netdev);
     let ways = hint.ways.iter().filter(starts_here);
     let route = hint.route.filter(|route| !route.to.is_loopback());
     let peers_choice = hint.peer.and_then(|peer| peer.address);

@@ -20,7 +20,12 @@ impl Session<'_> {
     }
 
     /// If `is_bound`, the first rail is tied to the source address of `route`.
-    fn choose_rails(&mut self, route: Option<Route>, peers: &[Rail], is_bound: bool) -> Result<Vec<Rail>> {
+    fn choose_rails(
+        &mut self,
+        route: Option<Route>,
+        peers: &[Rail],
+        is_bound: bool,
+    ) -> Result<Vec<Rail>> {
         if self.ports.is_empty() {
             self.ports = inventory::ports()?;
         }

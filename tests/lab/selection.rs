@@ -97,7 +97,10 @@ fn an_unnamed_end_finds_a_rail_whose_routes_are_in_a_table_of_their_own() {
         );
         lab.wait_until(host, "rdmabench devices | grep -q 10.7.0.");
     }
-    assert_eq!(gids_of(&lab, &format!("-d eth1.7 {B0}")), ["10.7.0.1", "10.7.0.2"]);
+    assert_eq!(
+        gids_of(&lab, &format!("-d eth1.7 {B0}")),
+        ["10.7.0.1", "10.7.0.2"]
+    );
 
     lab.sh(
         "b",
@@ -131,7 +134,9 @@ fn with_control_over_a_lan_the_ends_take_the_ports_that_share_a_subnet() {
     assert_eq!(gids_of(&lab, B0), [A1, B1]);
 
     let cluster = |rank: u8| {
-        format!("cluster --rank {rank} --ranks 2 --coordinator 192.0.2.1 write-bw -s 4096 -t 4 -D 1 --rate_limit 0.004 -e")
+        format!(
+            "cluster --rank {rank} --ranks 2 --coordinator 192.0.2.1 write-bw -s 4096 -t 4 -D 1 --rate_limit 0.004 -e"
+        )
     };
     let member = lab.spawn("b", &format!("rdmabench {}", cluster(1)));
     let run = lab.start("a", &cluster(0)).wait();
@@ -139,6 +144,9 @@ fn with_control_over_a_lan_the_ends_take_the_ports_that_share_a_subnet() {
     // Busy emulators may differ in speed, which is a finding and no failure of the path.
     assert!(run.code == 0 || run.code == 4, "{run:?}");
     let flows = run.report["flows"].as_array().unwrap();
-    assert!(!flows.is_empty() && flows.iter().all(|flow| flow["error"].is_null()), "{run:?}");
+    assert!(
+        !flows.is_empty() && flows.iter().all(|flow| flow["error"].is_null()),
+        "{run:?}"
+    );
     assert_eq!(lab.sent_pkts("a", "rxe0") + lab.sent_pkts("b", "rxe0"), 0);
 }

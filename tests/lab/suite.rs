@@ -157,13 +157,11 @@ fn both_directions_are_reported() {
     let lab = Lab::take();
     for test in ["send-bw -R --verify", "write-bw", "send-bw -c UD"] {
         let run = assert_counts(&lab, &format!("{test} -b -s 1k -n 100"), 200);
+        // Both directions share one window, which lasts until the slower has finished.
         let each =
             ["local", "remote"].map(|end| run.client.figure(&format!("{end}/sent/gbit_per_s")));
-        crate::common::figures::assert_near(
-            run.client.figure("gbit_per_s"),
-            each[0] + each[1],
-            1e-9,
-        );
+        let slower = each[0].min(each[1]);
+        crate::common::figures::assert_near(run.client.figure("gbit_per_s"), 2.0 * slower, 1e-9);
         run.client.says("from the client").says("from the server");
     }
 }

@@ -482,6 +482,8 @@ fn a_lossy_stream_is_judged_by_what_arrived() {
         assert_eq!(finding.is_fault(), is_fault);
         // A write uses no receives.
         assert!(!finding.advice.contains("raise -r"), "{finding:?}");
+        // Going slower cannot help if nothing arrives.
+        assert_eq!(finding.advice.contains("--rate_limit"), lost < sent);
     }
 }
 

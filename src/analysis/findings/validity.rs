@@ -103,13 +103,22 @@ fn messages_lost(run: &Run, plan: &Settings) -> Option<Finding> {
     };
     let allowance = exposure.allowance(Meaning::Discard, &counter_thresholds(run));
     let is_stray = lost as f64 <= allowance && lost < sent / 2;
-    let is_stream = plan.metric == Metric::Bandwidth;
+    // A receiver that is merely overrun still gets the first messages.
+    let some_arrived = lost < sent;
+    let may_be_overrun = plan.metric == Metric::Bandwidth && some_arrived;
     let is_paced = plan.rate_limit.is_some();
     let advice = steps(&[
-        (is_stream && plan.two_sided(), "raise -r"),
-        (is_stream && !is_paced, "pace the sender with --rate_limit"),
-        (is_stream && is_paced, "lower --rate_limit"),
-        (true, "look for drops on the path"),
+        (may_be_overrun && plan.two_sided(), "raise -r"),
+        (
+            may_be_overrun && !is_paced,
+            "pace the sender with --rate_limit",
+        ),
+        (may_be_overrun && is_paced, "lower --rate_limit"),
+        (some_arrived, "look for drops on the path"),
+        (
+            !some_arrived,
+            "check that the path carries RDMA packets of this MTU at all",
+        ),
     ]);
     let finding = Finding::new(
         Code::MessagesLost,

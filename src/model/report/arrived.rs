@@ -12,6 +12,11 @@ impl Outcome {
         self.delivered_messages.unwrap_or(self.measurement.messages)
     }
 
+    /// The window that the rate of arrivals covers.
+    pub fn arrived_seconds(&self) -> f64 {
+        self.delivered.as_ref().unwrap_or(&self.measurement).seconds
+    }
+
     /// Whether the result's own figures include messages that never arrived.
     pub fn counts_lost_messages(&self) -> bool {
         self.arrived_messages() < self.measurement.messages
@@ -162,6 +167,16 @@ mod tests {
             ..stream(Some(1_000_000))
         };
         assert_eq!(rates(&late), [Some(4.0), Some(0.5)]);
+    }
+
+    #[test]
+    fn a_stream_that_was_queued_on_its_path_has_the_receivers_window() {
+        let queued = Outcome {
+            delivered: Some(Measurement::new(1000, 1_000_000, 4.0)),
+            ..stream(Some(1_000_000))
+        };
+        assert_eq!(queued.arrived_seconds(), 4.0);
+        assert_eq!(stream(None).arrived_seconds(), 1.0);
     }
 
     #[test]

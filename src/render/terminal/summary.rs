@@ -228,7 +228,7 @@ fn delivery_line(run: &Run, outcome: &Outcome) -> Option<String> {
         Some(delivered) => {
             let lost = outcome.lost_messages?;
             let mut line = format!("sent {sent}, delivered {delivered}, lost {lost}");
-            if plan.metric == Metric::Bandwidth && outcome.counts_lost_messages() {
+            if plan.metric == Metric::Bandwidth && outcome.outran_receiver() {
                 let sent_rate = column(outcome.measurement.gbit_per_s);
                 line += &format!("; the row is what arrived of {sent_rate} Gb/s sent");
             }
@@ -262,9 +262,19 @@ fn qp_line(measured: &Measurement) -> Option<String> {
     let fairness = measured.qp_fairness?;
     let least = measured.qp_messages.iter().min().unwrap_or(&0);
     let most = measured.qp_messages.iter().max().unwrap_or(&0);
-    Some(format!(
-        "by QP: {least} to {most} messages, fairness {fairness:.3}"
-    ))
+    let times = || measured.qp_seconds.iter().copied();
+    let spread = match (times().reduce(f64::min), times().reduce(f64::max)) {
+        // In a counted run every QP has the same messages, and only their times differ.
+        (Some(fastest), Some(slowest)) if least == most => {
+            format!(
+                "{most} messages in {} to {} s",
+                column(fastest),
+                column(slowest)
+            )
+        }
+        _ => format!("{least} to {most} messages"),
+    };
+    Some(format!("by QP: {spread}, fairness {fairness:.3}"))
 }
 
 fn repeats_line(outcome: &Outcome) -> Option<String> {

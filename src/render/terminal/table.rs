@@ -63,7 +63,7 @@ fn bandwidth_cells(outcome: &Outcome) -> Vec<String> {
         or_dash(peak.map(column)),
         or_dash(average.map(column)),
         or_dash(outcome.arrived_mpps().map(|mpps| format!("{mpps:.6}"))),
-        column(outcome.measurement.seconds),
+        column(outcome.arrived_seconds()),
     ]
 }
 

@@ -49,7 +49,9 @@ pub struct Entry {
 
 impl Entry {
     pub fn hop_by(&self, netdev_index: u32) -> Option<&Hop> {
-        self.hops.iter().find(|hop| hop.netdev_index == netdev_index)
+        self.hops
+            .iter()
+            .find(|hop| hop.netdev_index == netdev_index)
     }
 }
 
@@ -159,7 +161,10 @@ fn hops(route: &RouteMessage) -> Vec<Hop> {
         match attribute {
             RouteAttribute::Oif(index) => hops.push(hop(*index, &route.attributes)),
             RouteAttribute::MultiPath(all) => {
-                hops.extend(all.iter().map(|next| hop(next.interface_index, &next.attributes)));
+                hops.extend(
+                    all.iter()
+                        .map(|next| hop(next.interface_index, &next.attributes)),
+                );
             }
             _ => {}
         }
