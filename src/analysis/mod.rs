@@ -7,8 +7,11 @@ pub mod compare;
 pub mod doctor;
 pub mod fabric;
 pub mod findings;
+pub mod gate;
 pub mod stored;
 pub mod thresholds;
+pub mod trend;
+pub mod varied;
 
 use crate::model::report::{Document, Status};
 

@@ -9,15 +9,17 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 use super::doctor::SiteFlags;
 use super::documents::Documents;
-use super::local::LocalFlags;
+use super::local::{Devices, LocalFlags, devices};
+use super::remote::{RemoteFlags, server_flags};
 use super::results::ResultFlags;
 use super::values::{destination, seconds};
 use super::workload::{Style, WorkloadFlags};
 use super::{foreign, suitability};
-use crate::analysis::thresholds::Thresholds;
-use crate::model::error::{Error, Result, error};
-use crate::model::report::Report;
+use crate::analysis::gate::Gate;
+use crate::model::error::{Error, Result, bail, error};
+use crate::model::report::{Document, Report};
 use crate::model::spec::{Metric, Posting, Role, Test};
+use crate::remote::Places;
 use crate::render::terminal::{Live, Presentation, Table};
 use crate::session::{self, Job, NoObserver, Observer, Session};
 use crate::sys::wait;
@@ -35,12 +37,17 @@ pub struct TestFlags {
     /// Run both ends in this process, through the device
     #[arg(long, conflicts_with = "host", help_heading = ENDS)]
     pub loopback: bool,
+    /// The server's -d, where this command starts the server: with --ssh, or --loopback between two adapters
+    #[arg(long = "server-dev", value_name = "DEV,DEV", value_parser = devices, help_heading = ENDS)]
+    pub server_devices: Option<Devices>,
     /// As a server, write the port to this file once it is listening
     #[arg(long, value_name = "PATH", conflicts_with_all = ["host", "loopback"], help_heading = ENDS)]
     ready_file: Option<PathBuf>,
     /// As a server, give up if no client comes in this time [default: wait until a signal]
     #[arg(long, value_name = "SECONDS", conflicts_with_all = ["host", "loopback"], value_parser = seconds(0.1), help_heading = ENDS)]
     wait_for_client: Option<Duration>,
+    #[command(flatten)]
+    pub remote: RemoteFlags,
     #[command(flatten)]
     pub local: LocalFlags,
     #[command(flatten)]
@@ -64,7 +71,10 @@ pub fn command_with_full_help(test: Test) -> Command {
     let examples = format!(
         "Examples:\n  rdmabench {test} -d mlx5_0                       a server for one run\n  \
          rdmabench {test} -d mlx5_0 -D 10 HOST            its client, for ten seconds\n  \
-         rdmabench {test} -R -T 96 HOST --json run.json   through rdma_cm, marked, with a report"
+         rdmabench {test} -R -T 96 HOST --json run.json   through rdma_cm, marked, with a report\n  \
+         rdmabench {test} --ssh --from CLIENT SERVER      both ends through ssh\n  \
+         rdmabench {test} -s 8-64k -m 1024,4096 HOST      every combination\n\n\
+         These take a list: -q -t -r -l -Q -I -o -m -S -T --dscp --threads --posting"
     );
     let command = TestFlags::augment_args(Command::new(test.to_string()))
         .about(about)
@@ -167,7 +177,7 @@ impl Invocation {
         &self,
         printer: &mut dyn Observer,
         announce: Announce,
-        thresholds: Thresholds,
+        gate: &Gate,
     ) -> Result<Report> {
         let mut no_observer = NoObserver;
         let mut live = Live::new(if self.documents.take_stdout {
@@ -179,26 +189,37 @@ impl Invocation {
         live.announces = announce == Announce::Always || self.job.local.control_port == 0;
         wait::catch_signals();
         live.json_lines = self.documents.open_json_lines()?;
-        let mut report = match &self.flags.host {
-            Some(host) => session::client(&self.job, host, &mut live),
-            None if self.flags.loopback => session::loopback(&self.job, &mut live),
-            None => session::server(&self.job, &mut live),
+        let mut report = match (self.flags.places()?, &self.flags.host) {
+            (Some(places), _) => places.run(&self.job, &mut live, &drop, &session::client),
+            (None, Some(host)) => session::client(&self.job, host, &mut live),
+            (None, None) if self.flags.loopback => session::loopback(&self.job, &mut live),
+            (None, None) => session::server(&self.job, &mut live),
         };
-        report.body.verdicts = thresholds.judge(&report.body);
+        report.body.verdicts = gate.judge(&report);
         Ok(report)
     }
 
     /// Writes the documents, and returns the exit code.
     pub fn conclude(&self, report: Report) -> Result<u8> {
         let written = self.documents.write(&report);
-        let passed = report.body.verdicts.iter().all(|verdict| verdict.passed);
-        let code = report.exit_code(passed);
-        match (report.error, written) {
-            (None, Ok(())) => Ok(code),
-            (None, Err(cause)) | (Some(cause), Ok(())) => Err(cause),
-            (Some(cause), Err(also)) => Err(Error::new(cause.kind, format!("{cause}; and {also}"))),
-        }
+        exit_code(&report, report.body.has_passed(), written)
     }
+}
+
+/// The exit code of a command that has tried to write its documents, or the error that ends it.
+pub fn exit_code<Body>(report: &Document<Body>, passed: bool, written: Result<()>) -> Result<u8> {
+    match (report.error.clone(), written) {
+        (None, Ok(())) => Ok(report.exit_code(passed)),
+        (None, Err(cause)) | (Some(cause), Ok(())) => Err(cause),
+        (Some(cause), Err(also)) => Err(Error::new(cause.kind, format!("{cause}; and {also}"))),
+    }
+}
+
+pub fn own_command_line() -> Vec<String> {
+    let arguments = std::env::args_os();
+    arguments
+        .map(|word| word.to_string_lossy().into())
+        .collect()
 }
 
 /// The report of a run that was refused before it began.
@@ -215,13 +236,16 @@ impl TestFlags {
         }
     }
 
+    /// None unless an end is started through ssh.
+    pub fn places(&self) -> Result<Option<Places>> {
+        self.remote.places(self.host.as_deref())
+    }
+
     /// The parts of a job that cannot be refused. They are enough for the report of a refusal.
-    fn bare_job(&self, test: Test, matches: &ArgMatches) -> Job {
+    pub fn bare_job(&self, test: Test, matches: &ArgMatches) -> Job {
         let mut job = Job {
             given: given(test, matches),
-            command: std::env::args_os()
-                .map(|argument| argument.to_string_lossy().into())
-                .collect(),
+            command: own_command_line(),
             labels: self.results.labels.iter().cloned().collect(),
             peer: self.host.clone(),
             watch_path: self.results.watch_path.clone(),
@@ -235,7 +259,7 @@ impl TestFlags {
     }
 
     /// Checks the flags and fills in the rest of `job`. Returns how its results are to be shown.
-    fn complete_job(
+    pub fn complete_job(
         &self,
         job: &mut Job,
         style: Style,
@@ -245,7 +269,23 @@ impl TestFlags {
         foreign::refuse(matches)?;
         self.site.adopt()?;
         job.local = self.local.local()?;
+        if let Some(devices) = &self.server_devices
+            && !self.remote.starts_server()
+        {
+            if !self.loopback {
+                bail!(
+                    Usage,
+                    "--server-dev is for a server that this command starts; add --loopback or --ssh, or give the server -d"
+                );
+            }
+            job.local.own_server_rails = Some(self.local.rails(Some(devices))?);
+        }
         output::set_patience(job.local.timeout);
+        self.remote.check(self.host.as_deref(), style)?;
+        if self.remote.starts_server() {
+            let given = self.remote.server_flags.as_deref();
+            job.server_flags = server_flags::choose(matches, given, &mut job.notes)?;
+        }
         if style == Style::Perftest && self.local.posting.is_none() {
             // perftest goes through the provider, and figures under its names must compare with
             // its own.
@@ -258,6 +298,9 @@ impl TestFlags {
         // A server cannot know yet whether its client will ask for latency under load.
         let under_load = job.draft.settings.latency_under_load || self.role() == Role::Server;
         let show = self.results.presentation(test, under_load)?;
+        if self.remote.from.is_none() {
+            self.results.check_counters()?;
+        }
         // perftest's histogram is a list of every sample.
         let lists_samples = show.unsorted || (show.histogram && style == Style::Perftest);
         job.keep_samples = if lists_samples { MAX_LISTED_SAMPLES } else { 0 };
@@ -269,8 +312,8 @@ impl TestFlags {
 pub fn run(test: Test, matches: &ArgMatches) -> Result<u8> {
     let invocation = Invocation::new(test, Style::Native, matches)?;
     let mut table = Table::new(invocation.show.clone());
-    let thresholds = invocation.flags.results.thresholds(1.0);
-    let report = invocation.run(&mut table, Announce::Always, thresholds)?;
+    let gate = invocation.flags.results.gate(1.0);
+    let report = invocation.run(&mut table, Announce::Always, &gate)?;
     if !invocation.documents.take_stdout {
         table.close(&report);
     }

@@ -10,14 +10,14 @@ use super::footprint::Footprint;
 use super::local_checks::{check_local_options, open_context};
 use super::placement::{self, Demand, Placement};
 use super::worker_resources::WorkerSpec;
-use super::{QpState, WorkerResources, posting};
+use super::{QpState, WorkerResources, gpus, posting};
 use crate::host::facts;
 use crate::model::error::{Result, bail, error};
 use crate::model::note::Note;
 use crate::model::plan::Plan;
 use crate::model::qp_info::QpInfo;
 use crate::model::rail::{Rail, RailPairs};
-use crate::model::spec::{LocalOptions, Memory, Role};
+use crate::model::spec::{LocalOptions, Memory, Role, Transport};
 use crate::verbs::Context;
 use crate::verbs::cm::Id;
 
@@ -69,6 +69,15 @@ impl Endpoint {
             postings.push(posting);
         }
 
+        let mut rail_options = Vec::new();
+        for memory in gpus::memory_of_rails(&local.memory, rails.local)? {
+            rail_options.push(LocalOptions {
+                memory,
+                ..local.clone()
+            });
+        }
+        notes.extend(gpus::caveat(&local.memory));
+
         let least_area_bytes = local.least_area_bytes;
         // The probe always uses pinned host memory, whatever the load uses.
         let probe_options = LocalOptions {
@@ -91,7 +100,8 @@ impl Endpoint {
         let mut specs = Vec::new();
         for thread in 0..plan.threads {
             let rail = thread as usize % rails.local.len();
-            specs.push(spec_of(plan.clone(), local, rail, plan.qps_of(thread)));
+            let options = &rail_options[rail];
+            specs.push(spec_of(plan.clone(), options, rail, plan.qps_of(thread)));
         }
         if plan.latency_under_load {
             specs.push(spec_of(plan.probe(), &probe_options, 0, 1));
@@ -110,7 +120,7 @@ impl Endpoint {
         let placements = placement::assign(local, &demands, notes)?;
         let workers = allocate_on_own_cores(&specs, placements)?;
 
-        Ok(Self {
+        let mut endpoint = Self {
             cm_ids: Vec::new(),
             workers,
             plan: plan.clone(),
@@ -123,7 +133,13 @@ impl Endpoint {
             contexts,
             postings,
             membership: None,
-        })
+        };
+        // Stock perftest names its port only later, and for that reason swaps the QPs' numbers twice.
+        let knows_peer = rails.remote.iter().all(|rail| !rail.port.device.is_empty());
+        if plan.transport == Transport::Dc && knows_peer {
+            endpoint.ready_dc_targets()?;
+        }
+        Ok(endpoint)
     }
 
     /// Every QP with its rail, in the order that both ends share.

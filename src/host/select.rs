@@ -26,7 +26,7 @@ pub struct Hint<'a> {
 }
 
 impl Port {
-    fn owns(&self, address: IpAddr) -> bool {
+    pub(super) fn owns(&self, address: IpAddr) -> bool {
         self.addresses.contains(&address)
             || (self.is_roce() && self.gids.iter().any(|gid| gid.value == as_gid(address)))
     }
@@ -118,6 +118,7 @@ pub fn select(ports: &[Port], name: &RailName, hint: Hint) -> Result<Rail> {
         address,
         because,
         alternatives: Vec::new(),
+        optional: false,
     };
     let is_guess = name.device.is_none() && routed_port(&candidates, hint).is_none();
     if is_guess && hint.peer.is_none() {
@@ -321,6 +322,14 @@ impl Rail {
     pub fn detour(&self, ports: &[Port], route: Option<&Route>) -> Option<String> {
         let route =
             route.filter(|route| !self.port.owns(route.source) && !route.to.is_loopback())?;
+        // The kernel's route to one of its own addresses starts at that address.
+        if route.source == route.to && ports.iter().any(|port| port.owns(route.to)) {
+            return Some(format!(
+                "{} is this host's own, and Linux drops what comes from such an address. Check that the two ports \
+                 are on one network, and on both netdevs set the sysctls accept_local=1 and rp_filter=0",
+                route.to
+            ));
+        }
         let way = format!(
             "the route to {} leaves by {}",
             route.to,

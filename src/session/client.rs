@@ -1,5 +1,6 @@
 //! The client's end: reach a server, and send it tests.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::stock;
@@ -9,6 +10,7 @@ use crate::endpoint::check_inline_limit;
 use crate::host::route::Route;
 use crate::model::error::{Result, bail};
 use crate::model::plan::{Draft, Plan};
+use crate::model::port::Port;
 use crate::model::rail::Rail;
 use crate::model::rail::RailPairs;
 use crate::model::report::{Outcome, Report};
@@ -49,7 +51,7 @@ impl Session<'_> {
         &mut self,
         converse: impl FnOnce(&mut Session, Client) -> Result<()>,
     ) -> Result<()> {
-        let job = self.job;
+        let job = &self.job.of_own_server();
         let rails = self.preflight(None)?;
         let (to_server, to_client) = Channel::pair(job.local.timeout)?;
         std::thread::scope(|scope| {
@@ -62,13 +64,34 @@ impl Session<'_> {
 
     /// Refuses what this host alone rules out, before any peer is contacted.
     pub fn preflight(&mut self, route: Option<Route>) -> Result<Vec<Rail>> {
-        let rails = self.choose(route, &[])?;
-        let plan = settle(&self.job.draft, &rails, &[])?;
-        crate::endpoint::check_local_options(&plan, self.role, &self.job.local, &rails)?;
-        for rail in &rails {
+        let rails = if self.job.local.all_ports {
+            self.usable_rails(route)?
+        } else {
+            self.choose(route, &[])?
+        };
+        self.check_can_run(&rails)?;
+        Ok(rails)
+    }
+
+    pub(super) fn check_can_run(&self, rails: &[Rail]) -> Result<()> {
+        let plan = settle(&self.job.draft, rails, &[])?;
+        crate::endpoint::check_local_options(&plan, self.role, &self.job.local, rails)?;
+        for rail in rails {
             check_inline_limit(&plan, &self.job.local, rail)?;
         }
-        Ok(rails)
+        Ok(())
+    }
+
+    /// Connects to the server on `host`, for a command that sends it many tests.
+    pub fn enter_server(&mut self, host: &str) -> Result<Client> {
+        let (channel, greeting, rails) = self.reach(host)?;
+        if greeting != Greeting::Native {
+            bail!(
+                Peer,
+                "{host} runs perftest, which takes one fixed test; start `rdmabench serve` there"
+            );
+        }
+        Client::enter(self, channel, rails)
     }
 
     /// Returns the greeted channel, and the rails that the route suggests.
@@ -110,6 +133,9 @@ pub struct Client {
     channel: Channel,
     rails: Vec<Rail>,
     peer_rails: Vec<Rail>,
+    /// What the session that connected learnt of this host, for later ones.
+    ports: Vec<Port>,
+    route: Option<Route>,
 }
 
 impl Client {
@@ -119,6 +145,8 @@ impl Client {
             channel,
             rails,
             peer_rails: Vec::new(),
+            ports: Vec::new(),
+            route: None,
         };
         match client.agree(session) {
             Ok(()) => Ok(client),
@@ -132,12 +160,11 @@ impl Client {
     fn agree(&mut self, session: &mut Session) -> Result<()> {
         secret::authenticate_server(&mut self.channel, session.job.local.secret.as_ref())?;
         self.channel.send(&Message::Offer(self.rails.clone()));
-        self.peer_rails = loop {
+        let answer = loop {
             match self.channel.receive()? {
                 Message::Queued(_) => session
                     .note("the server is busy with another test; waiting in its queue".into()),
-                Message::Offer(rails) if rails.len() == self.rails.len() => break rails,
-                other => return Err(self.channel.unexpected(&other)),
+                answer => break answer,
             }
         };
         if let Some(cap) = self.channel.announced_cap
@@ -148,10 +175,35 @@ impl Client {
                 cap.as_secs_f64()
             ));
         }
+        let count = self.rails.len();
+        self.peer_rails = match answer {
+            Message::Offer(rails) if rails.len() == count => rails,
+            Message::Partners(partners) if partners.len() == count && self.rails[0].optional => {
+                (self.rails, self.peer_rails) =
+                    session.follow_partners(&mut self.channel, &self.rails, partners)?;
+                return Ok(());
+            }
+            other => return Err(self.channel.unexpected(&other)),
+        };
+        if self.rails[0].optional {
+            session.note(
+                "the server's release cannot leave out a port, so -d all uses every usable one"
+                    .into(),
+            );
+            self.rails = session.choose_again(&self.channel, &self.rails, &self.peer_rails)?;
+            return Ok(());
+        }
         // The server may use another rail or GID than the route suggested, so this end chooses
         // again to match it.
         self.rails = session.choose_on(&self.channel, &self.peer_rails)?;
+        self.ports = session.ports.clone();
+        self.route = session.route.clone();
         session.check_pairs(&self.rails, &self.peer_rails)
+    }
+
+    /// How long the server lets one connection last, if it has said so.
+    pub fn duration_cap(&self) -> Option<Duration> {
+        self.channel.announced_cap
     }
 
     /// The plan for both ends' devices. A refusal leaves the connection usable.
@@ -159,14 +211,35 @@ impl Client {
         settle(draft, &self.rails, &self.peer_rails)
     }
 
-    /// Runs one plan. Its results replace those in the session's report.
-    pub fn run(&mut self, session: &mut Session, plan: &Plan) -> Result<()> {
-        let request = TestRequest {
+    fn request(&self, plan: &Plan, given: BTreeMap<String, String>) -> Box<TestRequest> {
+        Box::new(TestRequest {
             plan: serde_json::json!(plan.to_settings()),
             rails: self.rails.clone(),
-            given: session.job.given.clone(),
+            given,
+        })
+    }
+
+    /// Runs the session's own test. The inner error is a refusal, which leaves the connection usable.
+    pub fn try_run(&mut self, session: &mut Session) -> Result<Result<()>> {
+        session.ports = self.ports.clone();
+        session.route = self.route.clone();
+        let plan = match self.settle(&session.job.draft) {
+            Ok(plan) => plan,
+            Err(refusal) => return Ok(Err(refusal)),
         };
-        self.channel.send(&Message::Test(Box::new(request)));
+        let request = self.request(&plan, session.job.given.clone());
+        self.channel.send(&Message::Attempt(request));
+        let rails = RailPairs {
+            local: &self.rails,
+            remote: &self.peer_rails,
+        };
+        session.declinable_trial(&mut self.channel, rails, |_| Ok(plan))
+    }
+
+    /// Runs one plan. Its results replace those in the session's report.
+    pub fn run(&mut self, session: &mut Session, plan: &Plan) -> Result<()> {
+        let request = self.request(plan, session.job.given.clone());
+        self.channel.send(&Message::Test(request));
         session.trial(
             &mut self.channel,
             plan,
@@ -179,12 +252,8 @@ impl Client {
 
     /// Runs a plan of one size, unseen by the observer. The inner error is a refusal, which leaves the connection usable.
     pub fn attempt(&mut self, session: &mut Session, plan: &Plan) -> Result<Result<Outcome>> {
-        let request = TestRequest {
-            plan: serde_json::json!(plan.to_settings()),
-            rails: self.rails.clone(),
-            given: Default::default(),
-        };
-        self.channel.send(&Message::Attempt(Box::new(request)));
+        let request = self.request(plan, BTreeMap::new());
+        self.channel.send(&Message::Attempt(request));
         session.attempt(
             &mut self.channel,
             RailPairs {

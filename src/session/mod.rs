@@ -1,5 +1,6 @@
 //! The orchestrator: the phases of a run on each end, from choosing a port to the finished report.
 
+mod all_ports;
 mod attempt;
 mod caps;
 mod choose;
@@ -20,11 +21,11 @@ use std::time::{Duration, SystemTime};
 
 pub use caps::Caps;
 pub use client::{Client, client, loopback};
-pub use outcome::outcome;
+pub use outcome::{median_of, outcome};
+#[cfg(any(test, feature = "fuzzing"))]
+pub use serve::log_line;
 pub use serve::serve;
 pub use server::server;
-#[cfg(any(test, feature = "fuzzing"))]
-pub use {outcome::median_of, serve::log_line};
 
 use crate::analysis::findings;
 use crate::host::route::Route;
@@ -46,8 +47,13 @@ pub struct Job {
     pub given: BTreeMap<String, String>,
     pub command: Vec<String>,
     pub labels: BTreeMap<String, String>,
+    /// In a suite or matrix, the case's name, and this run's value of each flag that had a list.
+    pub case: Option<String>,
+    pub varied: BTreeMap<String, String>,
     /// The client's HOST, as typed.
     pub peer: Option<String>,
+    /// With `--ssh`, the flags of the server that is started.
+    pub server_flags: Vec<String>,
     /// What the command line already had to say.
     pub notes: Vec<String>,
     /// How many latency samples to keep in order.
@@ -60,8 +66,19 @@ pub struct Job {
     pub perftest_unit: crate::model::spec::PerftestUnit,
 }
 
+impl Job {
+    /// The job of the server that `--loopback` starts.
+    pub fn of_own_server(&self) -> Self {
+        let mut job = self.clone();
+        if let Some(rails) = job.local.own_server_rails.take() {
+            job.local.rails = rails;
+        }
+        job
+    }
+}
+
 /// How far a round has come.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct LiveProgress {
     pub size_bytes: u32,
     pub messages: u64,
@@ -109,10 +126,14 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(job: &'a Job, role: Role, observer: &'a mut dyn Observer) -> Self {
         let rails = job.local.rails.iter();
+        let mut devices: Vec<String> = rails.filter_map(|rail| rail.device.clone()).collect();
+        if job.local.all_ports {
+            devices.push("all".into());
+        }
         let asked = Asked {
             host: Some(rustix::system::uname().nodename().to_string_lossy().into()),
             peer: job.peer.clone(),
-            devices: rails.filter_map(|rail| rail.device.clone()).collect(),
+            devices,
         };
         let run = Run {
             test: Some(job.draft.settings.test().to_string()),
@@ -120,6 +141,8 @@ impl<'a> Session<'a> {
             command: job.command.clone(),
             started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             labels: job.labels.clone(),
+            case: job.case.clone(),
+            varied: job.varied.clone(),
             asked,
             ..Run::default()
         };

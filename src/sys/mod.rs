@@ -6,6 +6,7 @@ pub mod barrier;
 pub mod cycles;
 pub mod ethtool;
 pub mod netlink;
+pub mod stdout;
 pub mod sysfs;
 pub mod usage;
 pub mod wait;
@@ -118,6 +119,7 @@ zeroed!(
     ibv_send_wr,
     ibv_sge,
     ibv_srq_init_attr,
+    ibv_srq_init_attr_ex,
     ibv_wc,
     rdma_conn_param,
     PortAttributes

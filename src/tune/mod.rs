@@ -1,16 +1,17 @@
 //! `rdmabench tune`: search for the fastest settings over one connection, then run the winner as any test runs.
 
+mod lists;
 mod search;
 mod space;
 
 use std::time::{Duration, Instant};
 
+pub use lists::Lists;
 use search::{Search, Tester};
 use space::Space;
 
-use crate::control::Greeting;
 use crate::host::cores::TOPOLOGY;
-use crate::model::error::{Result, bail, error};
+use crate::model::error::{Result, error};
 use crate::model::plan::Settings;
 use crate::model::plan::{Draft, MAX_THREADS};
 use crate::model::report::{Candidate, Knobs, Outcome, Report, Tuning};
@@ -29,6 +30,7 @@ pub struct Request<'a> {
     /// None runs both ends in this process.
     pub host: Option<&'a str>,
     pub budget: Duration,
+    pub lists: &'a Lists,
     /// The shell line that runs some settings.
     pub command: &'a dyn Fn(Knobs) -> String,
     /// Is given the table of candidates, before the winner runs.
@@ -50,12 +52,9 @@ pub fn tune(request: &Request, observer: &mut dyn Observer) -> Report {
     };
     let ending = match request.host {
         None => session.with_own_server(search_and_run),
-        Some(host) => session.reach(host).and_then(|(channel, greeting, rails)| {
-            if greeting != Greeting::Native {
-                bail!(Peer, "{host} runs perftest, which takes one fixed test; start `rdmabench serve` there");
-            }
-            Client::enter(&mut session, channel, rails).and_then(|client| search_and_run(&mut session, client))
-        }),
+        Some(host) => session
+            .enter_server(host)
+            .and_then(|client| search_and_run(&mut session, client)),
     };
     session.finish(ending)
 }
@@ -100,6 +99,7 @@ impl Request<'_> {
             .candidates(local.cores.as_deref(), local.numa, None)?
             .len() as u32;
         let mut space = Space::new(&start, cores.min(MAX_THREADS), local.memory.is_gpu());
+        space.lists = self.lists.clone();
 
         let seconds = budget_seconds * (1.0 - WINNERS_SHARE);
         let mut connection = Connection {

@@ -7,6 +7,7 @@ mod cq;
 mod datagram;
 mod device;
 pub mod diagnosis;
+mod efa;
 pub mod mlx5;
 mod mr;
 mod pd;
@@ -14,6 +15,7 @@ pub mod post;
 mod qp;
 mod srq;
 mod transition;
+mod xrc;
 
 use std::io;
 use std::ptr::NonNull;

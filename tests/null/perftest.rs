@@ -431,7 +431,7 @@ fn help_can_be_scraped_and_flags_abbreviated() {
     let help = linked().run("ours/ib_send_bw --help").exits(1);
     assert!(
         [
-            "--connection=<RC/UC/UD>",
+            "--connection=<RC/XRC/UC/UD/DC/SRD>",
             "--report_gbits",
             "--use_cuda_dmabuf"
         ]
@@ -506,9 +506,9 @@ fn exit_codes_are_perftests() {
     alone("ib_read_bw -d absent").exits(7);
     alone("ib_read_bw -i 9").exits(1);
     alone("ib_read_bw --nonsense").exits(1);
-    alone("ib_read_bw --use_rocm=0")
+    alone("ib_read_bw --use_neuron=0")
         .exits(1)
-        .says("--use_rocm is refused");
+        .says("--use_neuron is refused");
 }
 
 #[test]

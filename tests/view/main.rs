@@ -10,9 +10,13 @@ mod compare;
 mod formats;
 mod input;
 mod perftest;
+mod perftest_log;
+mod plots;
 mod runs;
 mod schema;
 mod stored;
+mod suites;
+mod terminal;
 mod verdicts;
 
 use std::collections::HashMap;
@@ -54,10 +58,29 @@ fn ping_pong(p50: f64, p99: f64) -> Value {
     report
 }
 
+/// One run of a suite, with the values of the flags that had a list.
+fn of_case(mut report: Value, case: &str, varied: Value) -> Value {
+    report["case"] = case.into();
+    report["varied"] = varied;
+    report
+}
+
+fn suite(runs: impl IntoIterator<Item = Value>) -> Value {
+    let runs: Vec<_> = runs.into_iter().collect();
+    json!({"schema": "rdmabench/1", "status": "ok", "planned_runs": runs.len(), "runs": runs})
+}
+
 fn failed(mut report: Value) -> Value {
     report["status"] = "failed".into();
     report["error"] = json!({"kind": "peer", "message": "b closed the connection"});
     report
+}
+
+fn chart_titles(page: &str) -> Vec<&str> {
+    page.split("aria-label=\"")
+        .skip(1)
+        .map(|rest| rest.split('"').next().unwrap())
+        .collect()
 }
 
 /// The value of the one sample whose line holds all of `parts`.

@@ -48,6 +48,8 @@ pub enum Miss {
     Measured(Threshold),
     /// The flow lacks the figure.
     Unchecked(Threshold),
+    /// The flow has a finding with this code, which `--fail-on` names.
+    Finding(String),
 }
 
 impl fmt::Display for Miss {
@@ -55,17 +57,25 @@ impl fmt::Display for Miss {
         match self {
             Self::Measured(threshold) => write!(out, "{threshold}"),
             Self::Unchecked(threshold) => write!(out, "{threshold}, which could not be checked"),
+            Self::Finding(code) => write!(out, "--fail-on {code}"),
         }
     }
 }
 
 /// The first threshold that a flow misses.
 pub fn missed(cluster: &Cluster, flow: &Flow) -> Option<Miss> {
-    for threshold in Thresholds::from(cluster.criteria).each() {
+    let on_median = cluster.criteria.max_p50_us.map(|limit| Threshold {
+        check: Check::MedianLatency,
+        limit,
+    });
+    for threshold in Thresholds::from(cluster.criteria).each().chain(on_median) {
         let figure = match threshold.check {
             Check::Bandwidth => cluster.figure(flow),
             Check::MessageRate => flow.arrived_mpps(),
+            Check::MedianLatency => flow.p50_us,
             Check::TailLatency => flow.p99_us,
+            // A flow records neither, and a cluster run refuses their flags.
+            Check::Fairness | Check::Stall => None,
             Check::LineRate => flow.line_rate_percent,
         };
         let Some(figure) = figure else {
@@ -75,7 +85,11 @@ pub fn missed(cluster: &Cluster, flow: &Flow) -> Option<Miss> {
             return Some(Miss::Measured(threshold));
         }
     }
-    None
+    let fatal = flow
+        .findings
+        .iter()
+        .find(|code| cluster.fail_on.contains(code));
+    fatal.cloned().map(Miss::Finding)
 }
 
 /// Finds a median without keeping every speed, since a large cluster has millions of flows.

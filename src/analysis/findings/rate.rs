@@ -111,7 +111,7 @@ fn measured_round_trip_us(run: &Run, outcome: &Outcome) -> Option<f64> {
     })
 }
 
-/// Only RC holds a request until the far end has answered.
+/// Only a reliable transport holds a request until the far end has answered.
 fn window_too_small(run: &Run, plan: &Settings, outcome: &Outcome) -> Option<Finding> {
     let window = window(plan);
     let flight = flight_us(plan, outcome)?;
@@ -120,7 +120,7 @@ fn window_too_small(run: &Run, plan: &Settings, outcome: &Outcome) -> Option<Fin
         Some(round_trip) => flight <= (round_trip * 1.5).max(BARE_ROUND_TRIP_US),
         None => flight <= BARE_ROUND_TRIP_US && reached_percent(run, outcome).is_some(),
     };
-    let depth_flags = if matches!(plan.verb, Verb::Read | Verb::Atomic) {
+    let depth_flags = if plan.verb.fetches() && plan.transport.has_read_depth() {
         "-o and -t"
     } else {
         "-t"

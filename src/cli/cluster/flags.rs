@@ -13,8 +13,10 @@ const LAUNCH: &str = "Launch (srun and mpirun need none of these)";
 const VERDICT: &str = "Verdict and output";
 const EXAMPLES: &str = "Examples:
   srun -N 16 --ntasks-per-node=1 rdmabench cluster --json all.json write-bw -d mlx5_0,mlx5_1
+  srun -N 16 --ntasks-per-node=1 rdmabench cluster --pattern ring run nightly.toml --junit all.xml
   mpirun --map-by node --bind-to none rdmabench cluster --pattern incast send-bw -D 5
   rdmabench cluster --hosts 'node[01-04]' --pattern ring write-lat --max-p99-us 5
+  rdmabench cluster write-bw --loopback        every pair of this host's ports
 
 Rank 0 prints and writes the result. Exit codes: 0 all is well, 4 a host, rail or path is bad, 1 a rank is missing.";
 
@@ -47,10 +49,14 @@ pub struct ClusterFlags {
     /// Start a rank on each of these through ssh: a list such as 'node[01-16],gpu7', or a file of them
     #[arg(long, value_name = "LIST|PATH", conflicts_with_all = ["rank", "ranks"], help_heading = LAUNCH)]
     pub(super) hosts: Option<String>,
-    /// The path of rdmabench on those hosts [default: the same as here]
+    /// The path of rdmabench on those hosts [default: the same as here, or else the one in their PATH]
     #[arg(long, value_name = "PATH", requires = "hosts", help_heading = LAUNCH)]
     pub(super) remote_program: Option<String>,
-    /// Where the ranks meet: rank 0's host, or with --hosts this one [default: from the launcher, at the test's -p]
+    /// Copy this binary to those hosts that lack it, into ~/.cache/rdmabench
+    #[arg(long, requires = "hosts", conflicts_with = "remote_program", help_heading = LAUNCH)]
+    pub(super) copy_program: bool,
+    /// Where the ranks meet: rank 0's host, or with --hosts this one [default: from the launcher, at the test's -p;
+    /// with --hosts, through ssh]
     #[arg(long, value_name = "HOST[:PORT]", value_parser = host_and_port, help_heading = LAUNCH)]
     pub(super) coordinator: Option<(String, Option<u16>)>,
     /// This process's rank, where no launcher tells it
@@ -79,7 +85,7 @@ pub struct ClusterFlags {
     #[arg(long, value_name = "PATH", help_heading = VERDICT)]
     pub(super) json: Option<PathBuf>,
 
-    /// One of the eight tests, with its flags and thresholds. A bandwidth test without -n or -D runs for a second
+    /// One of the eight tests, with its flags and thresholds, or `run SUITE`. A bandwidth test without -n or -D runs for a second
     #[arg(
         value_name = "TEST",
         required_unless_present = "briefed",
@@ -107,7 +113,7 @@ impl ClusterFlags {
     }
 
     /// The schedule as far as flags decide it. The coordinator adds the ranks once they have joined.
-    pub(super) fn schedule(&self, rails: u8) -> Result<Schedule> {
+    pub(super) fn schedule(&self, rails: u8, finds_ports: bool) -> Result<Schedule> {
         let pattern = match self.pattern {
             Some(pattern) => pattern,
             None if self.pairs.is_some() => Pattern::Pairs,
@@ -120,10 +126,10 @@ impl ClusterFlags {
         if self.root.is_some() && !has_root {
             bail!(Usage, "--root is for --pattern incast or outcast");
         }
-        if self.rails.is_some() && rails < 2 {
+        if self.rails.is_some() && rails < 2 && !finds_ports {
             bail!(
                 Usage,
-                "--rails needs several devices; give the test -d DEV,DEV"
+                "--rails needs several devices; give the test -d DEV,DEV or -d all"
             );
         }
         if self.both_ways && pattern == Pattern::AllToAll {

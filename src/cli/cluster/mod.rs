@@ -2,7 +2,10 @@
 
 mod flags;
 mod lists;
+mod loopback;
 mod outputs;
+mod suite;
+mod suite_record;
 mod workload;
 
 use std::time::{Duration, SystemTime};
@@ -10,15 +13,17 @@ use std::time::{Duration, SystemTime};
 use flags::ClusterFlags;
 pub use flags::Command;
 use outputs::Outputs;
+use suite::ClusterSuite;
 use workload::{Workload, is_typed};
 
 use crate::cluster::launcher::{self, Overrides, RankInfo};
-use crate::cluster::schedule::{self, Rails};
+use crate::cluster::schedule;
 use crate::cluster::ssh::{Briefing, Launch};
 use crate::cluster::{self, Agenda, Member, RankSource, names};
-use crate::model::error::{Result, bail, error};
+use crate::model::error::{Result, bail};
 use crate::model::report::cluster::{Cluster, ClusterReport, Rank, RankState};
 use crate::model::spec::Secret;
+use crate::ssh::Program;
 use crate::sys::wait;
 use crate::text::output;
 
@@ -47,19 +52,24 @@ fn run_briefed() -> Result<()> {
         secret,
         test,
     } = Briefing::receive()?;
-    let coordinator = coordinator
-        .ok_or_else(|| error!(Usage, "sshd did not set SSH_CONNECTION; give --coordinator"))?;
     let mut job = Workload::new(&test)?.job;
-    job.local.control_port = port;
+    job.local.control_port = port.unwrap_or(0);
     job.local.secret = Some(Secret(secret));
     let member = Member {
         job,
         rank,
         size,
-        coordinator: vec![coordinator],
+        coordinator: Vec::from_iter(coordinator),
         join_timeout,
         flow_port,
     };
+    if port.is_none() {
+        return member.run_through_ssh();
+    }
+    if member.coordinator.is_empty() {
+        bail!(Usage, "sshd did not set SSH_CONNECTION; give --coordinator");
+    }
+    cluster::ssh::end_with_stdin(std::io::sink());
     member.run()
 }
 
@@ -78,56 +88,28 @@ fn absent_ranks(info: &RankInfo) -> Vec<Rank> {
     ranks
 }
 
+/// What this process does in one run.
+enum Part {
+    Rank(Box<Member>),
+    /// The agenda has no place for its JSON yet, and the report holds what is known beforehand.
+    Coordinator(Box<(Agenda, RankSource, ClusterReport)>),
+}
+
 impl ClusterFlags {
     fn run(self) -> Result<u8> {
-        let mut workload = Workload::new(&self.test)?;
-        self.apply_coordinator_port(&mut workload)?;
-        let local = &workload.job.local;
-        output::set_patience(local.timeout);
-        let join_timeout = self.join_timeout.unwrap_or(local.timeout * 3);
-        let rails = local.rails.len().max(1) as u8;
-        let schedule = self.schedule(rails)?;
-        let criteria = workload.criteria(self.tolerance)?;
-        let (info, source) = match &self.hosts {
-            Some(list) => self.through_ssh(lists::hosts(list)?, &mut workload, join_timeout)?,
-            None => self.launched(&workload, join_timeout)?,
-        };
-        let rails_at_once = if schedule.rail_order == Rails::Together {
-            schedule.rails.into()
-        } else {
-            1
-        };
-        schedule::check_size(schedule.pattern, info.size as usize, rails_at_once)?;
-        match source {
-            // Only rank 0 reports the verdict: a launcher ends the whole job when any rank fails.
-            RankSource::Launched(member) if info.rank > 0 => return member.run().map(|()| 0),
-            _ => {}
+        if let Some(suite) = ClusterSuite::find(&self.test)? {
+            return suite.run(&self);
         }
-
-        let outputs = Outputs::new(self.json.as_ref(), &workload.matches)?;
-        let pairs = self.pairs.as_deref().map(lists::pairs).transpose()?;
-        let mut report = ClusterReport::new(Cluster {
-            test: workload.test.to_string(),
-            pattern: schedule.pattern,
-            launcher: info.launcher.into(),
-            command: std::env::args_os()
-                .map(|argument| argument.to_string_lossy().into())
-                .collect(),
-            started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-            labels: workload.results.labels.iter().cloned().collect(),
-            criteria,
-            ranks: absent_ranks(&info),
-            ..Cluster::default()
-        });
-        let agenda = Agenda {
-            job: workload.job,
-            schedule,
-            root: self.root,
-            pairs,
-            retests: self.retests,
-            join_timeout,
-            json: outputs.json.clone(),
+        let workload = Workload::new(&self.test)?;
+        workload.refuse_idle_limits()?;
+        let matches = workload.matches.clone();
+        let (mut agenda, source, mut report) = match self.prepare(workload)? {
+            // Only rank 0 reports the verdict: a launcher ends the whole job when any rank fails.
+            Part::Rank(member) => return member.run().map(|()| 0),
+            Part::Coordinator(parts) => *parts,
         };
+        let outputs = Outputs::new(self.json.as_ref(), &matches)?;
+        agenda.json = outputs.json.clone();
         let mut written = Ok(());
         cluster::coordinate(&agenda, source, &mut report, &mut |report| {
             written = outputs.write(report);
@@ -138,6 +120,62 @@ impl ClusterFlags {
         }
         written?;
         Ok(code)
+    }
+
+    fn prepare(&self, mut workload: Workload) -> Result<Part> {
+        self.apply_coordinator_port(&mut workload)?;
+        let local = &workload.job.local;
+        output::set_patience(local.timeout);
+        let join_timeout = self.join_timeout.unwrap_or(local.timeout * 3);
+        let is_loopback = is_typed(&workload.matches, "loopback");
+        let rails = if is_loopback {
+            1
+        } else {
+            local.rails.len().max(1) as u8
+        };
+        let schedule = self.schedule(rails, local.all_ports || is_loopback)?;
+        let criteria = workload.criteria(self.tolerance)?;
+        let (info, source) = match &self.hosts {
+            _ if is_loopback => self.on_own_ports(&mut workload, join_timeout)?,
+            Some(list) => self.through_ssh(lists::hosts(list)?, &mut workload, join_timeout)?,
+            None => self.launched(&workload, join_timeout)?,
+        };
+        schedule::check_size(
+            schedule.pattern,
+            info.size as usize,
+            schedule.rails_at_once(),
+        )?;
+        match source {
+            RankSource::Launched(member) if info.rank > 0 => return Ok(Part::Rank(member)),
+            _ => {}
+        }
+
+        let pairs = self.pairs.as_deref().map(lists::pairs).transpose()?;
+        let report = ClusterReport::new(Cluster {
+            test: workload.test.to_string(),
+            pattern: schedule.pattern,
+            launcher: info.launcher.into(),
+            command: std::env::args_os()
+                .map(|argument| argument.to_string_lossy().into())
+                .collect(),
+            started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            labels: workload.results.labels.iter().cloned().collect(),
+            criteria,
+            fail_on: workload.results.gate(1.0).fatal_findings,
+            ranks: absent_ranks(&info),
+            notes: workload.job.notes.clone(),
+            ..Cluster::default()
+        });
+        let agenda = Agenda {
+            job: workload.job,
+            schedule,
+            root: self.root.clone(),
+            pairs,
+            retests: self.retests,
+            join_timeout,
+            json: None,
+        };
+        Ok(Part::Coordinator(Box::new((agenda, source, report))))
     }
 
     /// A port in `--coordinator` stands for the test's `-p`.
@@ -192,6 +230,13 @@ impl ClusterFlags {
         join_timeout: Duration,
     ) -> Result<(RankInfo, RankSource)> {
         let test = workload.words_without_secret_file();
+        let names_port =
+            is_typed(&workload.matches, "control_port") && workload.job.local.control_port != 0;
+        if names_port && self.coordinator.is_none() {
+            output::warn(
+                "-p is not needed: the ranks answer through ssh, unless --coordinator is given",
+            );
+        }
         let local = &mut workload.job.local;
         if local.bind_address.is_some() {
             bail!(
@@ -199,10 +244,7 @@ impl ClusterFlags {
                 "--bind_source_ip is refused with --hosts: an address belongs to one host. Use --coordinator"
             );
         }
-        let program = match &self.remote_program {
-            Some(program) => program.clone(),
-            None => own_path()?,
-        };
+        let program = Program::choose(self.remote_program.as_deref(), self.copy_program)?;
         // The ranks get the secret through ssh, so a run without one can have a random one.
         let random = Secret(cluster::random_key()?.into());
         let Secret(secret) = local.secret.get_or_insert(random).clone();
@@ -223,16 +265,9 @@ impl ClusterFlags {
             hosts: hosts.clone(),
             ..RankInfo::default()
         };
-        Ok((info, RankSource::Ssh(Launch::new(hosts, program, briefing))))
+        Ok((
+            info,
+            RankSource::Ssh(Launch::new(hosts, program, briefing).into()),
+        ))
     }
-}
-
-fn own_path() -> Result<String> {
-    let path = std::env::current_exe().map_err(|cause| {
-        error!(
-            Usage,
-            "cannot find this program: {cause}; give --remote-program"
-        )
-    })?;
-    Ok(path.to_string_lossy().into())
 }

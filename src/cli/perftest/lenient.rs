@@ -104,6 +104,8 @@ fn ignore_overridden(line: &mut Line) {
         ("use_hugepages", "mmap"),
         ("use_hugepages", "use_cuda"),
         ("use_hugepages", "use_cuda_bus_id"),
+        ("use_hugepages", "use_rocm"),
+        ("inline_size", "use_rocm"),
         ("inline_size", "use_cuda"),
         ("inline_size", "use_cuda_bus_id"),
     ] {
@@ -171,7 +173,7 @@ pub fn lowered(job: &Job, run: &Run) -> Vec<String> {
         ("-t", "tx-depth", draft.tx_depth, Some(settings.tx_depth)),
         ("-r", "rx-depth", draft.rx_depth, Some(settings.rx_depth)),
         ("-Q", "cq-mod", draft.cq_moderation, Some(settings.cq_moderation)),
-        ("-o", "outs", asked.outstanding_reads, settings.outstanding_reads),
+        ("-o", "outs", asked.outstanding_reads, settings.outstanding_reads.or(Some(0))),
         ("-I", "inline_size", asked.inline_bytes, granted_inline),
     ];
     let mut warnings = Vec::new();

@@ -6,7 +6,7 @@ use crate::model::port::Port;
 use crate::model::report::LinkLayer;
 use crate::model::spec::{
     AtomicOperation, Direction, Exchange, LARGEST_MESSAGE_BYTES, MAX_SIZES, Metric, Rate, Role,
-    Stop, Verb,
+    Stop, Transport, Verb,
 };
 
 pub const MAX_QPS: u32 = 65536;
@@ -180,6 +180,14 @@ impl Settings {
         let verb = self.verb;
         let transport = self.transport;
         refuse_if!(
+            self.old_post_send && transport == Transport::Dc,
+            "ibv_post_send cannot post {transport} requests; leave out --use_old_post_send"
+        );
+        refuse_if!(
+            transport == Transport::Srd && verb == Verb::Atomic,
+            "SRD cannot carry atomic requests, and EFA has no transport that can; use a send, write or read test"
+        );
+        refuse_if!(
             verb.fetches() && !transport.carries(verb),
             "{transport} cannot carry {verb} requests; use -c RC"
         );
@@ -188,7 +196,7 @@ impl Settings {
             "{verb} requests carry no immediate data"
         );
         refuse_if!(
-            verb.fetches() && self.outstanding_reads.is_none(),
+            verb.fetches() && transport.has_read_depth() && self.outstanding_reads.is_none(),
             "a {verb} test needs a number of outstanding reads"
         );
         refuse_if!(
@@ -315,7 +323,7 @@ impl Settings {
 
     fn fit_limits(&self, port: &Port, name: &str) -> Result<()> {
         let limits = &port.limits;
-        let receive_limit = if self.srq {
+        let receive_limit = if self.receives_through_srqs() {
             limits.srq_depth
         } else {
             limits.queue_depth
@@ -328,7 +336,7 @@ impl Settings {
             (
                 "-s",
                 self.largest_size(),
-                limits.message_bytes,
+                limits.largest_message(self),
                 "largest message",
             ),
             ("-m", self.mtu_bytes, port.active_mtu_bytes, "active MTU"),
@@ -373,7 +381,7 @@ impl Settings {
             "{name} has no atomic operations"
         );
         refuse_if!(
-            !self.transport.is_connected() && !limits.datagrams,
+            self.transport == Transport::Ud && !limits.datagrams,
             "{name} has no UD; use -c RC"
         );
         refuse_if!(

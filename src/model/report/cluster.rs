@@ -19,8 +19,14 @@ pub type ClusterReport = Document<Cluster>;
 pub struct Cluster {
     /// Such as `write-bw`.
     pub test: String,
+    /// Only in a suite or matrix, as in a test's report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub case: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub varied: BTreeMap<String, String>,
     pub pattern: Pattern,
-    /// `slurm`, `open_mpi`, `mpich`, `kubernetes`, `ssh` or `flags`.
+    /// `slurm`, `open_mpi`, `mpich`, `kubernetes`, `ssh` or `flags`. With `loopback`, the ranks are one
+    /// host's ports, and each has its device's name as its `host`.
     pub launcher: String,
     pub command: Vec<String>,
     /// RFC 3339, in UTC.
@@ -31,6 +37,9 @@ pub struct Cluster {
     /// Those of the first flow that ran.
     pub settings: Option<Settings>,
     pub criteria: Criteria,
+    /// The codes of the findings that flag a flow.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fail_on: Vec<String>,
     /// Null until the flows have been judged.
     pub summary: Option<Summary>,
     /// In order of rank.
@@ -86,6 +95,8 @@ pub struct Criteria {
     pub tolerance_percent: f64,
     pub min_gbit_per_s: Option<f64>,
     pub min_mpps: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_p50_us: Option<f64>,
     pub max_p99_us: Option<f64>,
     pub min_line_rate_percent: Option<f64>,
 }
@@ -97,6 +108,7 @@ impl Default for Criteria {
             tolerance_percent,
             min_gbit_per_s: None,
             min_mpps: None,
+            max_p50_us: None,
             max_p99_us: None,
             min_line_rate_percent: None,
         }

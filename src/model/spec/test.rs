@@ -89,6 +89,9 @@ pub enum Transport {
     Rc,
     Uc,
     Ud,
+    Xrc,
+    Dc,
+    Srd,
 }
 
 /// Code asks for the property that it depends on, so that a new transport is a new arm in each match here.
@@ -96,7 +99,7 @@ impl Transport {
     /// Whether every message arrives, or else the sender gets an error.
     pub fn is_reliable(self) -> bool {
         match self {
-            Self::Rc => true,
+            Self::Rc | Self::Xrc | Self::Dc | Self::Srd => true,
             Self::Uc | Self::Ud => false,
         }
     }
@@ -104,31 +107,57 @@ impl Transport {
     /// Whether a QP's nth arrival is always its peer's nth message.
     pub fn keeps_sequence(self) -> bool {
         match self {
-            Self::Rc => true,
-            Self::Uc | Self::Ud => false,
+            Self::Rc | Self::Xrc | Self::Dc => true,
+            Self::Uc | Self::Ud | Self::Srd => false,
+        }
+    }
+
+    /// Whether a QP is told how many reads and atomics may be outstanding.
+    pub fn has_read_depth(self) -> bool {
+        match self {
+            Self::Rc | Self::Xrc | Self::Dc => true,
+            Self::Uc | Self::Ud | Self::Srd => false,
         }
     }
 
     /// Whether a QP is tied to one peer. If not, each request names its destination by an address handle.
     pub fn is_connected(self) -> bool {
         match self {
-            Self::Rc | Self::Uc => true,
-            Self::Ud => false,
+            Self::Rc | Self::Uc | Self::Xrc => true,
+            Self::Ud | Self::Dc | Self::Srd => false,
+        }
+    }
+
+    /// Whether requests are taken by a QP of another kind than the one that sends. Such a target needs an SRQ.
+    pub fn has_targets(self) -> bool {
+        match self {
+            Self::Rc | Self::Uc | Self::Ud | Self::Srd => false,
+            Self::Xrc | Self::Dc => true,
+        }
+    }
+
+    /// Whether `ibv_post_send` has no way to name a request's destination.
+    pub fn needs_wr_api(self, verb: Verb) -> bool {
+        match self {
+            Self::Rc | Self::Uc | Self::Ud | Self::Xrc => false,
+            Self::Dc => true,
+            Self::Srd => verb != Verb::Send,
         }
     }
 
     pub fn carries(self, verb: Verb) -> bool {
         match self {
-            Self::Rc => true,
+            Self::Rc | Self::Xrc | Self::Dc => true,
             Self::Uc => matches!(verb, Verb::Send | Verb::Write),
             Self::Ud => verb == Verb::Send,
+            Self::Srd => verb != Verb::Atomic,
         }
     }
 
-    /// Whether a message must fit in one packet.
+    /// Whether a message must fit in the path's MTU.
     pub fn is_limited_to_mtu(self) -> bool {
         match self {
-            Self::Rc | Self::Uc => false,
+            Self::Rc | Self::Uc | Self::Xrc | Self::Dc | Self::Srd => false,
             Self::Ud => true,
         }
     }
@@ -136,14 +165,14 @@ impl Transport {
     /// Whether each receive begins with room for a GRH.
     pub fn receives_grh(self) -> bool {
         match self {
-            Self::Rc | Self::Uc => false,
+            Self::Rc | Self::Uc | Self::Xrc | Self::Dc | Self::Srd => false,
             Self::Ud => true,
         }
     }
 
     pub fn can_multicast(self) -> bool {
         match self {
-            Self::Rc | Self::Uc => false,
+            Self::Rc | Self::Uc | Self::Xrc | Self::Dc | Self::Srd => false,
             Self::Ud => true,
         }
     }
@@ -155,6 +184,9 @@ impl fmt::Display for Transport {
             Self::Rc => "RC",
             Self::Uc => "UC",
             Self::Ud => "UD",
+            Self::Xrc => "XRC",
+            Self::Dc => "DC",
+            Self::Srd => "SRD",
         })
     }
 }

@@ -149,7 +149,11 @@ impl<'a> Banner<'a> {
         let tx_depth = plan.initiates(self.role).then_some(plan.tx_depth);
         let rx_depth = takes_messages.then_some(plan.rx_depth);
         let moderation = is_bandwidth.then_some(plan.cq_moderation);
-        let reads = plan.outstanding_reads;
+        // SRD has no such limit, and perftest prints zero.
+        let reads = plan
+            .verb
+            .fetches()
+            .then(|| plan.outstanding_reads.unwrap_or(0));
         let inline = reads.is_none().then_some(self.features.inline_bytes);
         [
             Setting::new("TX depth", "TX_depth", tx_depth),
@@ -191,13 +195,13 @@ impl<'a> Banner<'a> {
             ),
             format!(
                 " Number of qps   : {}\t\tTransport type : {}",
-                plan.qps,
+                plan.perftest_qp_count(),
                 self.transport_type()
             ),
             format!(
                 " Connection type : {}\t\tUsing SRQ      : {}",
                 plan.transport,
-                switch(plan.srq)
+                switch(plan.srq || plan.transport.has_targets())
             ),
             format!(" PCIe relax order: {relaxed}\t\tLock-free      : {lock_free}"),
             format!(
@@ -241,10 +245,13 @@ impl<'a> Banner<'a> {
         entries.extend([
             ("Dual_port", switch(plan.rails > 1).into()),
             ("Device", device.into()),
-            ("Number_of_qps", plan.qps.into()),
+            ("Number_of_qps", plan.perftest_qp_count().into()),
             ("Transport_type", self.transport_type().into()),
             ("Connection_type", plan.transport.to_string().into()),
-            ("Using_SRQ", switch(plan.srq).into()),
+            (
+                "Using_SRQ",
+                switch(plan.srq || plan.transport.has_targets()).into(),
+            ),
             ("PCIe_relax_order", switch(features.relaxed_ordering).into()),
             ("ibv_wr_API", switch(features.extended_posting).into()),
         ]);
@@ -254,10 +261,11 @@ impl<'a> Banner<'a> {
             }
         }
         entries.push(("rdma_cm_QPs", switch(self.through_cm()).into()));
-        if let Some(gpu) = &features.gpu {
+        let on_rocm = features.memory.starts_with("rocm");
+        if !on_rocm && let Some(gpu) = &features.gpu {
             entries.push(("cuda_device", gpu.index.into()));
         }
-        entries.push(("Use_ROCm_memory", "OFF".into()));
+        entries.push(("Use_ROCm_memory", switch(on_rocm).into()));
         entries.push(("Use_MUSA_memory", "OFF".into()));
         entries.push(("Data_ex_method", self.exchange_method().into()));
         if let Some(tos) = self.tos() {
@@ -293,8 +301,19 @@ impl<'a> Banner<'a> {
         let shows_gids =
             self.rail.path.gid_index.is_some() || self.rail.link_layer == LinkLayer::Ethernet;
         let mut lines = Vec::new();
+        let mut rails = Vec::new();
+        let mut shown = Vec::new();
         for (rail, qp) in self.qp_rails().into_iter().zip(qps) {
             let Some(rail) = rail else { continue };
+            rails.push(rail);
+            shown.push(*qp);
+        }
+        for (qp, &rail) in self
+            .plan
+            .to_perftest_qps(&shown)
+            .iter()
+            .zip(rails.iter().cycle())
+        {
             let path = end.rails.get(rail).map_or(&end.path, |rail| &rail.path);
             let lid = if path.lid == 0 {
                 "0000".into()
@@ -321,10 +340,16 @@ impl<'a> Banner<'a> {
             return text;
         }
         if plan.verb == Verb::Read {
-            text += &format!(" OUT {:#04x}", plan.outstanding_reads.unwrap_or(1));
+            text += &format!(" OUT {:#04x}", plan.outstanding_reads.unwrap_or(0));
         }
         if plan.verb != Verb::Atomic && !plan.two_sided() {
             text += &format!(" RKey {:#08x} VAddr {:#016x}", info.key, info.address);
+        }
+        if plan.transport.has_targets() {
+            text += &match info.srq {
+                Some(srq) => format!(" SRQn {srq:#08x}"),
+                None => " SRQn 00000000".into(),
+            };
         }
         text
     }

@@ -9,6 +9,8 @@
 //! and its signal.
 
 mod cq_ring;
+pub mod data_direct;
+pub(super) mod dc;
 mod doorbell;
 mod dv;
 mod receiver;

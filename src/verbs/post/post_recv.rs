@@ -3,9 +3,12 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::in_order::Numbered;
 use super::poller::{Poller, wr_id};
 use super::wr_list::WrList;
-use super::{Batch, PollError, PostError, Poster, Receiver, RecvTemplate};
+use super::{
+    Batch, PollError, PostError, Poster, Receiver, RecvTemplate, with_distinct_receive_queues,
+};
 use crate::sys;
 use crate::verbs::{MrSlice, Qp};
 
@@ -39,13 +42,14 @@ impl<'a> Receiver<'a> for VerbsReceiver<'a> {
             first_slot: template.first_slot(incoming),
             lkey: incoming.lkey,
         };
-        let queues = match &qps[0].spec().srq {
-            Some(srq) => [queue(RawQueue::Srq(srq.raw.as_ptr()), &srq.incoming)].into(),
-            None => qps
-                .iter()
-                .map(|qp| queue(RawQueue::Qp(qp.raw.as_ptr()), &qp.spec().incoming))
-                .collect(),
+        let queue_of = |qp: &&Qp| match &qp.spec().srq {
+            Some(srq) => queue(RawQueue::Srq(srq.raw.as_ptr()), &srq.incoming),
+            None => queue(RawQueue::Qp(qp.raw.as_ptr()), &qp.spec().incoming),
         };
+        let queues = with_distinct_receive_queues(qps)
+            .iter()
+            .map(queue_of)
+            .collect();
         let length = (template.slots.count + template.depth) as usize;
         let mut receiver = Self {
             queues,
@@ -75,6 +79,34 @@ impl VerbsReceiver<'_> {
             entry.sge.lkey = lkey;
         }
     }
+
+    #[inline(always)]
+    fn post_range(&mut self, queue: u32, range: Range<usize>, list: u32) -> Result<(), PostError> {
+        let raw = self.queues[queue as usize].raw;
+        let mut bad_wr = MaybeUninit::uninit();
+        // SAFETY: the queue is alive and guarded, and the requests name its own memory.
+        self.wrs.post(range, list as usize, |first| unsafe {
+            match raw {
+                RawQueue::Qp(qp) => sys::ibv_post_recv(qp, first, bad_wr.as_mut_ptr()),
+                RawQueue::Srq(srq) => sys::ibv_post_srq_recv(srq, first, bad_wr.as_mut_ptr()),
+            }
+        })
+    }
+}
+
+impl Numbered for VerbsReceiver<'_> {
+    fn post_numbered(&mut self, queue: u32, batch: Batch, list: u32) -> Result<(), PostError> {
+        let start = self.template.slots.index(batch.sequence);
+        let range = start..start + batch.count as usize;
+        self.set_addresses(queue, range.clone());
+        for (entry, sequence) in self.wrs.entries()[range.clone()]
+            .iter_mut()
+            .zip(batch.sequence..)
+        {
+            entry.wr.wr_id = wr_id(queue, sequence as u32);
+        }
+        self.post_range(queue, range, list)
+    }
 }
 
 impl Poster for VerbsReceiver<'_> {
@@ -85,16 +117,7 @@ impl Poster for VerbsReceiver<'_> {
         if self.queues.len() > 1 {
             self.set_addresses(queue, range.clone());
         }
-        let raw = self.queues[queue as usize].raw;
-        let mut bad_wr = MaybeUninit::uninit();
-        // SAFETY: the queue is alive and guarded, and the requests name its own memory.
-        self.wrs
-            .post(range, self.template.list as usize, |first| unsafe {
-                match raw {
-                    RawQueue::Qp(qp) => sys::ibv_post_recv(qp, first, bad_wr.as_mut_ptr()),
-                    RawQueue::Srq(srq) => sys::ibv_post_srq_recv(srq, first, bad_wr.as_mut_ptr()),
-                }
-            })
+        self.post_range(queue, range, self.template.list)
     }
 
     #[inline(always)]
