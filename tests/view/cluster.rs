@@ -80,3 +80,11 @@ fn compare_follows_hosts_by_name_when_their_ranks_change() {
         .exits(4)
         .says("lacks 4 flows");
 }
+
+#[test]
+fn the_map_has_a_cell_only_where_a_flow_ran() {
+    let null = Null::new();
+    write(&null, "run.json", &hosts(4), "n2");
+    let sheet = null.run("rdmabench report run.json --format svg").ok();
+    assert_eq!(sheet.stdout.matches("</title></rect>").count(), 6);
+}

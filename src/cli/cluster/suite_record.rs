@@ -74,7 +74,10 @@ impl Record {
                 output::print(render::cluster::text(report).trim_end());
             }
             if let Some(cause) = &report.error {
-                output::print(format_args!("error  {}", printable(&cause.message)));
+                output::print_wrapped(
+                    &format!("error  {}", printable(&cause.message)),
+                    "error  ".len(),
+                );
             }
             output::print("");
         }

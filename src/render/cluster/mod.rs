@@ -9,6 +9,7 @@ mod tables;
 mod text;
 
 pub use machine::{junit, prometheus};
+pub(super) use tables::software_warning;
 pub use text::text;
 
 use super::Format;

@@ -7,7 +7,7 @@ mod page;
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::{Format, blocks, findings, tables};
+use super::{Format, blocks, cluster, findings, tables};
 use crate::analysis::compare::change::{Change, Judgement};
 use crate::analysis::compare::{Comparison, Missing};
 use crate::analysis::stored::Documents;
@@ -42,6 +42,11 @@ impl Heading {
         let mut runs = old.runs.iter().chain(&new.runs);
         let warning = "Measured on a software device: such figures are a CPU's, not an adapter's.";
         self.software_warning = runs.any(|run| run.on_software_device()).then_some(warning);
+        for run in old.clusters.iter().chain(&new.clusters) {
+            self.software_warning = self
+                .software_warning
+                .or(cluster::software_warning(&run.report.body));
+        }
     }
 }
 
