@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use super::thresholds::Threshold;
+use super::thresholds::{Check, NEEDS_TWO_QPS, Threshold};
 use crate::model::report::{Finding, Outcome, Report, Verdict};
 
 /// The word for `--fail-on` that stands for every finding that is a fault.
@@ -30,7 +30,10 @@ impl Limit {
     }
 
     fn covers(&self, outcome: &Outcome) -> bool {
-        self.covers_size(outcome.size_bytes)
+        // So that one limit on fairness suits a list such as -q 1,4,16.
+        let has_one_qp = outcome.measurement.qp_messages.len() == 1;
+        let is_moot = self.threshold.check == Check::Fairness && has_one_qp;
+        self.covers_size(outcome.size_bytes) && !is_moot
     }
 
     pub fn covers_any(&self, report: &Report) -> bool {
@@ -40,13 +43,18 @@ impl Limit {
 
     /// The failed verdict of a limit that found no result to judge.
     pub fn unchecked(&self, report: &Report) -> Verdict {
+        let results = &report.body.results;
+        let has_size = results
+            .iter()
+            .any(|outcome| self.covers_size(outcome.size_bytes));
         let reason = match &self.sizes_bytes {
-            Some(sizes) if !report.body.results.is_empty() => format!(
+            _ if results.is_empty() => "the run has no result".into(),
+            Some(sizes) if !has_size => format!(
                 "no result has a size from {} to {} bytes",
                 sizes.start(),
                 sizes.end()
             ),
-            _ => "the run has no result".into(),
+            _ => NEEDS_TWO_QPS.into(),
         };
         self.threshold.unmeasured(0, &reason)
     }
@@ -122,7 +130,6 @@ impl Gate {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::thresholds::Check;
     use crate::model::report::{Latency, Level, Measurement, Run};
 
     fn passes(check: Check, limit: f64, outcome: &Outcome) -> bool {

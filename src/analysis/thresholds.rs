@@ -7,6 +7,8 @@ use strum::IntoEnumIterator;
 use crate::model::report::cluster::Criteria;
 use crate::model::report::{Latency, Outcome, Run, Verdict};
 
+pub const NEEDS_TWO_QPS: &str = "fairness needs two or more QPs; raise -q";
+
 /// The limits that the user asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Thresholds {
@@ -260,7 +262,7 @@ fn fairness(outcome: &Outcome) -> Result<f64, String> {
         .flatten()
         .flat_map(|record| [record.qp_fairness, record.thread_fairness]);
     let worst = indices.flatten().reduce(f64::min);
-    worst.ok_or_else(|| "fairness needs two or more QPs; raise -q".into())
+    worst.ok_or_else(|| NEEDS_TWO_QPS.into())
 }
 
 fn longest_stall_ms(outcome: &Outcome) -> Result<f64, String> {

@@ -156,6 +156,10 @@ fn a_limit_with_sizes_judges_only_those_and_fails_if_there_are_none() {
     run("--fail-on link_flap -q 2 --min-fairness 0.001")
         .ok()
         .says("PASS fairness of");
+    run("-q 1,2 --min-fairness 0.001").ok();
+    run("-t 16,32 --min-fairness 0.001")
+        .exits(4)
+        .says("needs two or more QPs");
     run("--fail-on retransmision")
         .exits(2)
         .says("retransmissions");

@@ -154,12 +154,9 @@ impl SuiteTable {
                 cells.push(relative_stdev(outcome).unwrap_or("-".into()));
             }
             cells.extend(run.varied.values().cloned());
-            let mut verdicts = run.verdicts.iter();
             let remark = if outcome.partial {
                 "partial"
-            } else if verdicts
-                .any(|verdict| !verdict.passed && verdict.size_bytes == outcome.size_bytes)
-            {
+            } else if has_failed(report, outcome) {
                 "FAIL"
             } else {
                 ""
@@ -203,6 +200,16 @@ impl SuiteTable {
         }
         print_sentence(&tally(suite));
     }
+}
+
+/// A verdict on the run as a whole, such as that of `--fail-on`, has no size and marks every row.
+fn has_failed(report: &Report, outcome: &Outcome) -> bool {
+    let mut failed = report
+        .body
+        .verdicts
+        .iter()
+        .filter(|verdict| !verdict.passed);
+    failed.any(|verdict| [0, outcome.size_bytes].contains(&verdict.size_bytes))
 }
 
 fn title(report: &Report) -> String {
