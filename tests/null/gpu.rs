@@ -117,6 +117,8 @@ fn each_port_of_one_host_has_its_own_gpu_against_another() {
     let cluster = run(SWITCHES, &with_gpu(""), arguments).ok();
     assert_eq!(of_gpus(&cluster.report["ranks"][0], "index"), json!([1]));
     assert_eq!(of_gpus(&cluster.report["ranks"][1], "index"), json!([0]));
+    let pairings = "null0 with GPU 1 (same switch), null1 with GPU 0 (same switch)";
+    assert!(cluster.stdout.contains(pairings), "{cluster:?}");
 }
 
 #[test]

@@ -183,3 +183,22 @@ fn a_transport_that_a_released_server_lacks_is_refused_with_the_reason() {
         run.client.exits(2).says("an older rdmabench");
     }
 }
+
+#[test]
+fn a_released_server_takes_every_rail_of_d_all() {
+    let null = Null::new();
+    let start = |version: Version, rest: &str| {
+        let program = version.program();
+        let line = format!(
+            "NULL_VERBS_DEVICES=ada {program} write-bw {TIMEOUT} -p {}",
+            null.port
+        );
+        null.spawn_reporting(&format!("{line} {rest}"))
+    };
+    let server = start(Version::Released, "");
+    let client = start(Version::Today, "-d all -n 10 127.0.0.1");
+    let run = Pair { server, client }.wait().ok();
+    assert_eq!(run.client.report["remote"]["rails"][1]["device"], "null2");
+    assert_eq!(results(&run.client)[0]["messages"], 20);
+    run.client.says("cannot leave out a port");
+}

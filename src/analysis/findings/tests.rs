@@ -226,6 +226,25 @@ fn loopback_is_bound_by_pcie_in_one_direction_or_two() {
 }
 
 #[test]
+fn two_ports_of_one_card_share_its_slot_in_both_directions() {
+    let card = || {
+        let (tree, port) = Tree::mlx5();
+        (
+            tree,
+            Port {
+                active_speed: 64,
+                ..port
+            },
+        )
+    };
+    let mut run = between(&card(), &card(), 150.0);
+    run.remote = run.local.clone();
+    run.remote.as_mut().unwrap().rails[0].path.device = Some("mlx5_1".into());
+    plan(&mut run).direction = Direction::Both;
+    assert_ceiling(&run, 240.78, "PCIe");
+}
+
+#[test]
 fn rails_add_up_until_they_fill_the_slot_that_they_share() {
     for (active_speed, expected, limit) in [
         (32, 198.69, "and the 4x EDR link of a mlx5_1"),

@@ -1,6 +1,6 @@
 //! What every format says about a judged cluster run. None of it reads the flows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::report::RailRecord;
 use crate::model::report::cluster::{
@@ -8,6 +8,8 @@ use crate::model::report::cluster::{
 };
 use crate::text::number::{counted, figure, size};
 use crate::text::table::Table;
+
+const MAX_PAIRINGS: usize = 32;
 
 /// Such as `write-bw, all-pairs, 16 ranks, 64 KiB`.
 pub fn title(cluster: &Cluster) -> String {
@@ -248,7 +250,26 @@ pub fn remarks(cluster: &Cluster) -> Vec<String> {
             first.message
         )
     });
-    seen.chain(cluster.notes.iter().cloned()).collect()
+    let notes = cluster.notes.iter().cloned();
+    seen.chain(gpu_pairings(cluster)).chain(notes).collect()
+}
+
+/// Each pairing of an adapter and a GPU that any rank has, once.
+fn gpu_pairings(cluster: &Cluster) -> Option<String> {
+    let mut pairings = BTreeSet::new();
+    for rail in cluster.ranks.iter().flat_map(|rank| &rank.rails).flatten() {
+        if let (Some(device), Some(gpu)) = (&rail.path.device, &rail.gpu) {
+            let distance = gpu.pcie_distance.as_deref().unwrap_or("distance unknown");
+            let distance = distance.replace('_', " ");
+            pairings.insert(format!("{device} with GPU {} ({distance})", gpu.index));
+        }
+    }
+    let mut listed: Vec<&str> = pairings.iter().map(String::as_str).collect();
+    if listed.len() > MAX_PAIRINGS {
+        listed.truncate(MAX_PAIRINGS);
+        listed.push("and more in the JSON report");
+    }
+    (!listed.is_empty()).then(|| format!("the rails ran as {}", listed.join(", ")))
 }
 
 /// When not every round fits in the table, the heading says which ones it shows.
