@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crossbeam::channel::{Receiver, Sender, unbounded};
 use rustix::event::PollFd;
 
-use super::listener;
+use super::listener::AcceptLoops;
 use super::message::{Account, Down, Join, Up, beat, send};
 use crate::control::{Channel, Listener, frame, secret};
 use crate::model::error::{Error, Kind, Result, bail, error};
@@ -32,6 +32,7 @@ pub struct Hub {
     pub entrance: Entrance,
     /// Callers that have passed the secret and said who they are.
     pub arrivals: Receiver<(Channel, Join)>,
+    accept_loops: AcceptLoops,
     links: Vec<Option<Channel>>,
     /// Each with the rank that it is about.
     events: VecDeque<(u32, Event)>,
@@ -82,6 +83,7 @@ impl Entrance {
 impl Hub {
     pub fn open(local: &LocalOptions, size: u32, listens: bool) -> Result<Self> {
         let (arrived, arrivals) = unbounded();
+        let mut accept_loops = AcceptLoops::default();
         let entrance = Entrance {
             local: local.clone(),
             arrived,
@@ -92,12 +94,13 @@ impl Hub {
             listener.open_tcp()?;
             port = listener.port;
             let entrance = entrance.clone();
-            listener::spawn_accept_loop(listener, move |channel| entrance.admit(channel))?;
+            accept_loops.spawn(listener, move |channel| entrance.admit(channel))?;
         }
         Ok(Self {
             port,
             entrance,
             arrivals,
+            accept_loops,
             links: (0..size).map(|_| None).collect(),
             events: VecDeque::new(),
         })
@@ -225,6 +228,8 @@ impl Hub {
 
     /// Sends the last frame, and lets the ranks close first, so that no TCP reset overtakes it.
     pub fn close(mut self, last: &Down) {
+        // In a suite the ranks call again at once, and must reach the next run's hub.
+        drop(std::mem::take(&mut self.accept_loops));
         for rank in 0..self.links.len() as u32 {
             self.send(rank, last);
         }
