@@ -45,7 +45,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Report {
-    /// Reports from --json or perftest's --out_json, folders of them, or - for stdin
+    /// Reports from --json, perftest's output or its --out_json, folders of them, or - for stdin
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Write this file, in the format of its ending: .html .svg .csv .md .txt .xml (JUnit) .prom. May be repeated
@@ -91,7 +91,7 @@ pub struct Report {
 
 #[derive(clap::Args)]
 pub struct Compare {
-    /// The baseline: a report, or a folder of reports
+    /// The baseline: a report or a log of perftest, or a folder of them
     old: PathBuf,
     /// The report or folder to judge
     new: PathBuf,

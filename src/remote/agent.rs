@@ -138,7 +138,7 @@ impl Agent {
             }
             Err(RecvTimeoutError::Timeout) if self.pulse.silence() > self.timeout => bail!(
                 Peer,
-                "{} has been silent for {} s: its process is stopped, or the way of ssh to it is down. \
+                "{} has been silent for {} s: its process is stopped, or the ssh connection is down. \
                  Check both, or raise --timeout",
                 self.name,
                 self.timeout.as_secs_f64()
