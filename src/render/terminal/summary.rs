@@ -5,7 +5,7 @@ use crate::model::report::{
     End, EndOutcome, Features, Gpu, Measurement, Outcome, Report, Run, Share, Span,
 };
 use crate::model::spec::{Direction, Exchange, Metric, PostingMethod, Stop};
-use crate::text::number::column;
+use crate::text::number::{brief, column};
 use crate::text::output::printable;
 
 /// The most shares that are listed one by one.
@@ -166,7 +166,9 @@ pub fn opening(run: &Run, plan: &Settings, cycles: bool) -> Vec<String> {
     } = plan.stop
     {
         lines.push(format!(
-            "window {window_seconds} s, after a warm-up of {warm_up_seconds} s"
+            "window {} s, after a warm-up of {} s",
+            brief(window_seconds),
+            brief(warm_up_seconds)
         ));
     }
     if plan.metric == Metric::Latency {
