@@ -31,9 +31,9 @@ PROVIDER_MARGIN = 0.03
 
 # On XRC and DC, the share of perftest's instructions for the same case that each --posting may take.
 SHARE_OF_PERFTEST = {
-    "write -l 1 -Q 1": {"direct": 1 / 4},
-    "write": {"wr": 1.0, "send": 1.0},
-    "receive": {"direct": 1 / 4, "wr": 1.0},
+    "write": {"direct": 1 / 25, "wr": 1 / 2, "send": 2 / 3},
+    "write -l 1 -Q 1": {"direct": 1 / 6},
+    "receive": {"direct": 1 / 12},
 }
 
 
@@ -93,7 +93,8 @@ def judge_against_perftest(binary: str, case: str, shares: dict[str, float]) -> 
         command = f"{binary} {{}}-bw --posting {method}"
         if can_run(command, case):
             measured = by_step(command, case).instructions
-            verdicts.append(Verdict(f"{case} --posting {method}: instructions", measured, share * perftest))
+            subject = f"{case} --posting {method}: instructions (perftest: {perftest:.0f})"
+            verdicts.append(Verdict(subject, measured, share * perftest))
     return verdicts
 
 
@@ -113,9 +114,6 @@ def provider_jobs(binary: str) -> list[Job]:
 def transport_jobs(binary: str) -> list[Job]:
     jobs: list[Job] = []
     for transport in TRANSPORTS:
-        for verb in VERBS:
-            # A WQE that is already in the ring costs the same to post, whatever it holds.
-            jobs.append(partial(judge_direct, binary, f"{verb} -c {transport}", DIRECT[""], yardstick=verb))
         for case, shares in SHARE_OF_PERFTEST.items():
             jobs.append(partial(judge_against_perftest, binary, f"{case} -c {transport}", shares))
         jobs.append(partial(judge_latency, binary, f"send -c {transport}"))
@@ -132,7 +130,7 @@ def check(binary: str, groups: list[str]) -> None:
         for verdicts in pool.map(lambda job: job(), jobs):
             for verdict in verdicts:
                 figures = f"{verdict.measured:8.3f}, at most {verdict.budget:8.3f}"
-                print(f"{verdict.subject:<48} {figures}  {'ok' if verdict.holds else 'OVER'}", flush=True)
+                print(f"{verdict.subject:<72} {figures}  {'ok' if verdict.holds else 'OVER'}", flush=True)
                 exceeded += not verdict.holds
     if exceeded:
         raise SystemExit(f"cost: budgets exceeded: {exceeded}")

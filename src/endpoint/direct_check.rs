@@ -254,8 +254,10 @@ impl Check<'_> {
             incoming,
             ..QpSpec::smallest(plan.transport, Cq::new(&pd, &cq_spec)?)
         };
-        if plan.srq || plan.transport.has_targets() {
-            spec.srq = Some(Srq::new(&spec)?);
+        if plan.srq {
+            spec.srq = Some(Srq::shared(&spec)?);
+        } else if plan.transport.has_targets() {
+            spec.srq = Some(Srq::of_one_target(&spec)?);
         }
         let qp = Qp::with_most_inline(spec)?;
 

@@ -76,8 +76,12 @@ impl Queues {
             qp_spec.outgoing = regions.outgoing.slice_of(index);
             qp_spec.incoming = regions.incoming.slice_of(index);
             if has_srqs && (index == 0 || !shares_srq) {
-                let srq = Srq::new(&qp_spec).map_err(spec.cannot_make("a shared receive queue"))?;
-                qp_spec.srq = Some(srq);
+                let srq = if shares_srq {
+                    Srq::shared(&qp_spec)
+                } else {
+                    Srq::of_one_target(&qp_spec)
+                };
+                qp_spec.srq = Some(srq.map_err(spec.cannot_make("a shared receive queue"))?);
             }
             // The first QP finds the inline size that the device grants, and the others copy it.
             let qp = if index == 0 && takes_less_inline(spec) {

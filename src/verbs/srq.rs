@@ -29,8 +29,20 @@ unsafe impl Send for Srq {}
 unsafe impl Sync for Srq {}
 
 impl Srq {
-    /// An SRQ in place of the receive queue that this spec describes.
-    pub fn new(spec: &QpSpec) -> io::Result<Arc<Self>> {
+    /// An SRQ in place of the receive queue that this spec describes, for any number of QPs.
+    pub fn shared(spec: &QpSpec) -> io::Result<Arc<Self>> {
+        Self::new(spec, mlx5::RecvRing::of_shared_srq)
+    }
+
+    /// As [`Self::shared`], for only one target, which only one initiator sends to. Its receives complete in order.
+    pub fn of_one_target(spec: &QpSpec) -> io::Result<Arc<Self>> {
+        Self::new(spec, mlx5::RecvRing::of_ordered_srq)
+    }
+
+    fn new(
+        spec: &QpSpec,
+        ring_of: fn(&Self) -> io::Result<mlx5::RecvRing>,
+    ) -> io::Result<Arc<Self>> {
         let pd = &spec.pd;
         let attr = sys::ibv_srq_attr {
             max_wr: spec.recv_depth,
@@ -61,7 +73,7 @@ impl Srq {
             srq.number = Some(unsafe { pd.xrc_domain()?.srq_number(raw) }?);
         }
         if spec.method == PostingMethod::Direct {
-            srq.ring = Some(Mutex::new(mlx5::RecvRing::of_srq(&srq)?));
+            srq.ring = Some(Mutex::new(ring_of(&srq)?));
         }
         Ok(Arc::new(srq))
     }

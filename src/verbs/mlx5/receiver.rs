@@ -146,13 +146,13 @@ impl<'a> RecvQueue<'a> {
         Ok(())
     }
 
-    /// The part of [`Self::write_wqes`] for a QP's own queue.
+    /// The part of [`Self::write_wqes`] for a queue that is a ring.
     #[inline(always)]
     fn write_ring(&self, template: &RecvTemplate, count: u32) {
         let RecvRing { wqes, posted, .. } = *self.ring;
         for sequence in posted..posted + u64::from(count) {
             let address = self.first_slot + template.slots.offset(sequence) as u64;
-            // SAFETY: the poster holds the guard, and the queue is no SRQ.
+            // SAFETY: the poster holds the guard, and the queue has no free list.
             unsafe { wqes.write(sequence as u16, address, template.bytes, self.lkey) };
         }
     }

@@ -2,7 +2,8 @@
 //!
 //! A QP's own queue is a ring, which the adapter uses in order. An SRQ is a linked list, because messages
 //! on different QPs can finish in any order: receives are posted at its head, and a WQE that has
-//! completed is linked in behind its tail.
+//! completed is linked in behind its tail. An SRQ whose receives do complete in order keeps its first
+//! links for good, and is used as a ring.
 
 use std::io;
 
@@ -17,7 +18,7 @@ pub(in crate::verbs) struct RecvRing {
     /// The receives posted so far, and the number that have completed.
     pub(super) posted: u64,
     pub(super) completed: u64,
-    /// Present on an SRQ.
+    /// Present on an SRQ that is not used as a ring.
     pub(super) free_list: Option<FreeList>,
 }
 
@@ -44,7 +45,7 @@ impl RecvRing {
         }
     }
 
-    pub fn of_srq(srq: &Srq) -> io::Result<Self> {
+    pub fn of_shared_srq(srq: &Srq) -> io::Result<Self> {
         let layout = dv::srq_layout(srq)?;
         let stride = layout.stride as usize;
         let wqes = RecvWqes {
@@ -65,6 +66,19 @@ impl RecvRing {
             completed: 0,
             free_list: Some(free_list),
         })
+    }
+
+    /// Joins the ends of a new SRQ's list, in which each WQE leads to the one after it.
+    pub fn of_ordered_srq(srq: &Srq) -> io::Result<Self> {
+        let mut ring = Self::of_shared_srq(srq)?;
+        let starts_as_ring =
+            |list: &mut FreeList| list.head == 0 && (u32::from(list.tail) + 1).is_power_of_two();
+        if let Some(mut list) = ring.free_list.take_if(starts_as_ring) {
+            ring.wqes.mask = list.tail.into();
+            // SAFETY: nothing else has the SRQ yet, and its first WQE holds no receive.
+            unsafe { list.push(ring.wqes, 0) };
+        }
+        Ok(ring)
     }
 
     /// Hands the adapter the next `count` WQEs. A receive queue has no doorbell register: the adapter
@@ -94,7 +108,7 @@ pub(super) struct RecvWqes {
 }
 
 impl RecvWqes {
-    /// The size of a QP's own queue.
+    /// The size of a queue that is a ring.
     pub fn count(self) -> u32 {
         self.mask as u32 + 1
     }
@@ -107,7 +121,7 @@ impl RecvWqes {
             .cast()
     }
 
-    /// Gives the scatter list of this receive, and on each further call the next one's. A QP's own queue
+    /// Gives the scatter list of this receive, and on each further call the next one's. A ring
     /// completes in order, and stepping through it costs less than reading each CQE's index.
     #[inline(always)]
     pub fn in_order_from(self, sequence: u64) -> impl FnMut() -> *mut DataPointer {
@@ -124,7 +138,7 @@ impl RecvWqes {
     /// Writes a receive for one piece of memory, or for none if `bytes` is zero.
     ///
     /// # Safety
-    /// The queue is guarded, and on an SRQ the index came from its free list.
+    /// The queue is guarded, and if it has a free list the index came from that.
     #[inline(always)]
     pub unsafe fn write(self, index: u16, address: u64, bytes: u32, lkey: u32) {
         let list = self.pointer(index);
@@ -173,7 +187,7 @@ impl FreeList {
     }
 
     /// # Safety
-    /// As for [`Self::pop`], and the index is that of a receive that has completed.
+    /// As for [`Self::pop`], and the WQE with this index holds no receive.
     #[inline(always)]
     pub unsafe fn push(&mut self, wqes: RecvWqes, index: u16) {
         // SAFETY: the caller's promise.
