@@ -18,9 +18,12 @@ const TESTS: [(&str, &str, &str); 7] = [
 ];
 
 /// perftest has only initiators or only targets in a one-way stream, and both kinds in the other tests.
+///
+/// Streams of sends have at least an MTU. Below that, 6.29 posts receives to an SRQ that reach past its MR, and the
+/// model fails them even when both ends are stock.
 const TESTS_WITH_TARGETS: [(&str, &str, &str); 11] = [
-    ("send", "bw", "-s 24 -n 300 -q 3"),
-    ("send", "bw", "-s 500 -n 300 -q 2 -b"),
+    ("send", "bw", "-s 4096 -n 300 -q 3"),
+    ("send", "bw", "-s 5000 -n 300 -q 2 -b"),
     ("write", "bw", "-s 5000 -n 300 -q 2 -b"),
     ("read", "bw", "-s 5000 -n 300 -q 2"),
     ("atomic", "bw", "-n 300"),
@@ -29,7 +32,7 @@ const TESTS_WITH_TARGETS: [(&str, &str, &str); 11] = [
     ("read", "lat", "-n 20"),
     ("atomic", "lat", "-n 20"),
     ("write", "bw", "-s 64 -n 300 -q 2 --reversed"),
-    ("send", "bw", "-s 64 -n 320 -l 8"),
+    ("send", "bw", "-s 4096 -n 320 -l 8"),
 ];
 
 fn run_against_stock(tests: &[(&str, &str, &str)], more_flags: &str, stock_serves: bool) {
