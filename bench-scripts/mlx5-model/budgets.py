@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from counting import TRANSPORTS, VERBS, by_callgrind, by_ping, by_step, can_run, floor_case
+from counting import TRANSPORTS, VERBS, by_callgrind, by_ping, by_step, floor_case
 
 # Instructions for a message with no --posting flag, by the flags that every verb is run with.
 DIRECT = {"": 16, "-l 32 -Q 32": 16, "-l 1 -Q 64": 50, "-l 1 -Q 1": 70}
@@ -29,14 +29,19 @@ PROVIDER = {
 # Work that is done on a timer falls into the window more often on a slow machine.
 PROVIDER_MARGIN = 0.03
 
-# On XRC and DC, the share of perftest's instructions for the same case that each --posting may take.
-SHARE_OF_PERFTEST = {
-    "write": {"direct": 1 / 25, "wr": 1 / 2, "send": 2 / 3},
-    "write -l 1 -Q 1": {"direct": 1 / 6},
-    "receive": {"direct": 1 / 12},
+# On XRC and DC: the instructions of perftest 6.06 for a message, and the budget of each --posting beside them.
+# Stepping through perftest takes minutes, so only --record counts it again.
+BESIDE_PERFTEST = {
+    "write -c XRC": (457, {"direct": DIRECT[""], "wr": 210, "send": 230}),
+    "write -c DC": (510, {"direct": DIRECT[""], "wr": 217}),
+    "write -l 1 -Q 1 -c XRC": (588, {"direct": DIRECT["-l 1 -Q 1"]}),
+    # A DC request fills two blocks, and both go through BlueFlame.
+    "write -l 1 -Q 1 -c DC": (641, {"direct": 100}),
+    "receive -c XRC": (393, {"direct": RECEIVER}),
+    "receive -c DC": (401, {"direct": RECEIVER}),
 }
 
-# On SRD, the same for a stream and for a ping. Most of both tools' instructions are libefa's.
+# On SRD, the share of perftest's instructions for a stream and for a ping. Most of both tools' are libefa's.
 SRD_SHARE_OF_PERFTEST = {"send": 0.7, "read -l 1": 0.85, "receive": 0.7}
 SRD_SHARE_OF_PERFTEST_PING = {"send": 0.8, "read": 1.0}
 
@@ -90,16 +95,10 @@ def judge_provider(binary: str, case: str, method: str) -> list[Verdict]:
     return [Verdict(f"{case} --posting {method}: instructions", measured, budget)]
 
 
-def judge_against_perftest(binary: str, case: str, shares: dict[str, float]) -> list[Verdict]:
-    perftest = by_step("ib_{}_bw", case).instructions
-    verdicts = []
-    for method, share in shares.items():
-        command = f"{binary} {{}}-bw --posting {method}"
-        if can_run(command, case):
-            measured = by_step(command, case).instructions
-            subject = f"{case} --posting {method}: instructions (perftest: {perftest:.0f})"
-            verdicts.append(Verdict(subject, measured, share * perftest))
-    return verdicts
+def judge_beside_perftest(binary: str, case: str, method: str) -> list[Verdict]:
+    perftest, budgets = BESIDE_PERFTEST[case]
+    measured = by_step(f"{binary} {{}}-bw --posting {method}", case).instructions
+    return [Verdict(f"{case} --posting {method}: instructions (perftest: {perftest})", measured, budgets[method])]
 
 
 def judge_srd(binary: str, case: str, share: float) -> list[Verdict]:
@@ -124,11 +123,9 @@ def provider_jobs(binary: str) -> list[Job]:
 
 def transport_jobs(binary: str) -> list[Job]:
     jobs: list[Job] = []
-    for transport in TRANSPORTS:
-        for case, shares in SHARE_OF_PERFTEST.items():
-            jobs.append(partial(judge_against_perftest, binary, f"{case} -c {transport}", shares))
-        jobs.append(partial(judge_latency, binary, f"send -c {transport}"))
-    return jobs
+    for case, (_, budgets) in BESIDE_PERFTEST.items():
+        jobs += [partial(judge_beside_perftest, binary, case, method) for method in budgets]
+    return jobs + [partial(judge_latency, binary, f"send -c {transport}") for transport in TRANSPORTS]
 
 
 def srd_jobs(binary: str) -> list[Job]:
