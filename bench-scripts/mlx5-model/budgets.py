@@ -42,8 +42,8 @@ BESIDE_PERFTEST = {
 }
 
 # On SRD, the share of perftest's instructions for a stream and for a ping. Most of both tools' are libefa's.
-SRD_SHARE_OF_PERFTEST = {"send": 0.7, "read -l 1": 0.85, "receive": 0.7}
-SRD_SHARE_OF_PERFTEST_PING = {"send": 0.8, "read": 1.0}
+SRD_SHARE_OF_PERFTEST = {"send": 0.7, "receive": 0.7}
+SRD_SHARE_OF_PERFTEST_PING = {"read": 1.0}
 
 
 @dataclass(frozen=True)
