@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 /// Lists whose entries depend on timing, so that today's run may have none.
 const MAY_BE_EMPTY: [&str; 5] = ["findings", "notes", "retests", "differences", "finals_mpps"];
 
+/// The kernel counts CPU time in ticks, and either version's run may end before the next tick.
+const MAY_BE_NULL: &str = ".cpu_percent";
+
 #[track_caller]
 pub fn assert_kept(released: &Value, today: &Value) {
     assert!(released.is_object(), "the released binary wrote no report");
@@ -31,7 +34,7 @@ fn compare(path: &str, released: &Value, today: &[&Value], lost: &mut Vec<String
         return;
     };
     // Null means "not measured", and says nothing about the key's type.
-    if released.is_null() {
+    if released.is_null() || (first.is_null() && path.ends_with(MAY_BE_NULL)) {
         return;
     }
     let expected = type_name(released);
