@@ -116,7 +116,7 @@ impl Context {
             .fw_ver
             .iter()
             .take_while(|&&byte| byte != 0)
-            .map(|&byte| byte as u8 as char);
+            .map(|byte| char::from(byte.to_ne_bytes()[0]));
         Ok(Port {
             device: self.name.clone(),
             number,
