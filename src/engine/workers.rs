@@ -110,13 +110,7 @@ fn work(
     let spins = resources.channel.is_none() && !resources.placement.shared;
     let wait_for_start = || {
         drop(ready.take());
-        while shared.command.load(Acquire) == HOLD {
-            if spins {
-                std::hint::spin_loop();
-            } else {
-                std::thread::park();
-            }
-        }
+        hold_until_start(shared, spins);
     };
     let worker = Worker {
         resources,
@@ -139,6 +133,18 @@ fn work(
     shared.received.finished.store(true, Release);
     notify();
     totals
+}
+
+/// Not inlined, so that `bench-scripts/loop-cost` can leave the wait out of its counts by this name.
+#[inline(never)]
+fn hold_until_start(shared: &Shared, spins: bool) {
+    while shared.command.load(Acquire) == HOLD {
+        if spins {
+            std::hint::spin_loop();
+        } else {
+            std::thread::park();
+        }
+    }
 }
 
 impl Workers<'_> {
