@@ -24,6 +24,9 @@ const LOOSE_OBJECT_BYTES: usize = 1024;
 /// What even an empty run of a suite takes, in its file's list and in that of all files.
 const RUN_BYTES: usize = 2 * size_of::<Stored>();
 const MAX_TEXT_BYTES: usize = 1 << 20;
+/// serde holds a list of numbers at many times its size while it reads a flattened struct.
+/// The longest real ones have an entry for each QP, and are far shorter than this.
+const MAX_LISTED_NUMBERS: usize = 1 << 20;
 
 /// How many values of no known shape are kept in the set-up, and in each finding's evidence.
 const MAX_EXTRA_VALUES: usize = 200;
@@ -397,8 +400,13 @@ impl<'de> Visitor<'de> for Place<'_> {
         let shape = self.shape.and_then(|shape| shape.items.as_deref());
         let shape = shape.filter(|shape| !shape.any);
         let sieve = self.sieve;
+        let holds_numbers = shape.is_some_and(|shape| shape.real || shape.max_whole.is_some());
         sieve.json.push(b'[');
         for index in 0.. {
+            if holds_numbers && index > MAX_LISTED_NUMBERS {
+                let cause = format!("the list has more than {MAX_LISTED_NUMBERS} numbers");
+                return Err(A::Error::custom(cause));
+            }
             sieve.path.push(Step::Index(index));
             let is_kept = items.next_element_seed(Place { sieve, shape })?;
             sieve.path.pop();

@@ -71,6 +71,15 @@ fn the_negative_interval_of_the_released_version_still_opens() {
     Null::holding(&[("a.json", &report)]).render_all("a.json");
 }
 
+#[test]
+fn a_list_of_more_numbers_than_any_run_has_is_refused() {
+    let mut report = stream(&[(64, 1.0)]);
+    report["results"][0]["qp_messages"] = json!(vec![1_000_000; (1 << 20) + 1]);
+    let folder = Null::holding(&[("a.json", &report)]);
+    let run = folder.run("rdmabench report a.json").exits(2);
+    run.says("qp_messages").says("more than 1048576 numbers");
+}
+
 /// bench-scripts/report-speed does the same at 100 MB.
 #[test]
 fn ten_megabytes_of_anything_are_read_or_refused_in_a_small_multiple_of_that() {
