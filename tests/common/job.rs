@@ -221,6 +221,21 @@ pub struct Pair<End = Finished> {
 }
 
 impl Pair<Job> {
+    /// Kills one end of an endless run once it shows its table. The other must fail, and blame its peer or the path.
+    #[track_caller]
+    pub fn assert_outlives_a_kill(mut self, kills_server: bool) {
+        self.client.wait_for("Mpps");
+        let (victim, survivor) = if kills_server {
+            (self.server, self.client)
+        } else {
+            (self.client, self.server)
+        };
+        victim.signal("KILL");
+        let survivor = survivor.wait().exits(1);
+        let kind = survivor.report["error"]["kind"].as_str().unwrap();
+        assert!(matches!(kind, "peer" | "transfer"), "{survivor:?}");
+    }
+
     /// A server whose client failed may never hear of it. After 15 s it gets SIGTERM, and so exits 143.
     #[track_caller]
     pub fn wait(self) -> Pair {

@@ -27,16 +27,6 @@ fn each_end_outlives_a_killed_peer() {
     for (test, kills_server) in [("send-bw", true), ("send-bw", false), ("read-bw", true)] {
         let model = Model::efa("");
         let client = format!("rdmabench {test} -s 8 --run_infinitely -D 0.1");
-        let mut run = start(&model, &client);
-        run.client.wait_for("Mpps");
-        let (victim, survivor) = if kills_server {
-            (run.server, run.client)
-        } else {
-            (run.client, run.server)
-        };
-        victim.signal("KILL");
-        let survivor = survivor.wait().exits(1);
-        let kind = survivor.report["error"]["kind"].as_str().unwrap();
-        assert!(matches!(kind, "peer" | "transfer"), "{survivor:?}");
+        start(&model, &client).assert_outlives_a_kill(kills_server);
     }
 }

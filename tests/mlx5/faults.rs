@@ -62,20 +62,11 @@ fn one_failing_worker_stops_all_and_the_report_keeps_what_was_measured() {
 pub fn assert_outlives_killed_peer(flags: &str, kills_server: bool) {
     let model = Model::new();
     let test = format!("send-bw -s 8 --run_infinitely -D 0.1 --posting direct {flags}");
-    let mut run = model.start_lines(
+    let run = model.start_lines(
         "rdmabench send-bw --posting direct",
         &format!("rdmabench {test}"),
     );
-    run.client.wait_for("Mpps");
-    let (victim, survivor) = if kills_server {
-        (run.server, run.client)
-    } else {
-        (run.client, run.server)
-    };
-    victim.signal("KILL");
-    let survivor = survivor.wait().exits(1);
-    let kind = survivor.report["error"]["kind"].as_str().unwrap();
-    assert!(matches!(kind, "peer" | "transfer"), "{survivor:?}");
+    run.assert_outlives_a_kill(kills_server);
 }
 
 #[test]
